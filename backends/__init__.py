@@ -1,0 +1,1 @@
+"""Hand-written device and host code, and how each is built."""

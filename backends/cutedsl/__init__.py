@@ -1,0 +1,1 @@
+"""Device code in CuTeDSL. Only the build process and printed kernels import `cutlass`."""

@@ -1,0 +1,107 @@
+"""What the host does for one call: the contract between the printers and the native entry.
+
+Every GPU kernel takes one parameter, a block of bytes aligned to 64:
+
+1. a 128-byte tensor map for each of `Launch.views`;
+2. a 64-bit word for each of `Launch.sizes`;
+3. for each of `Launch.buffers`, a tensor's address and then its strides in elements, a word each,
+   or a host scalar's bits in the low end of one word.
+
+`f4E2M1FN` tensors appear to the device as bytes: their last axis is halved, in views too.
+"""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from ..dialects.dims import Dim, Facts
+from ..dialects.types import Element
+
+
+@dataclass(frozen=True)
+class Buffer:
+    """An argument, a result, or a temporary in the workspace. A host scalar has no shape."""
+
+    name: str
+    role: Literal["argument", "result", "workspace"]
+    element: Element
+    shape: tuple[Dim, ...] | None
+
+
+@dataclass(frozen=True)
+class Piece:
+    """`size` positions along one axis of a buffer, `step` apart."""
+
+    axis: int
+    step: Dim
+    size: Dim
+
+
+@dataclass(frozen=True)
+class View:
+    """Part of a buffer as TMA sees it: up to five dimensions, the contiguous one first.
+
+    A dimension is a run of pieces, slowest first, that must collapse to one stride; no pieces means
+    size 1. Where the caller's strides or address rule that out, the host copies the view to or from an
+    aligned temporary.
+    """
+
+    buffer: int
+    origin: tuple[Dim, ...]
+    dims: tuple[tuple[Piece, ...], ...]
+    box: tuple[int, ...]
+    swizzle: int  # in bytes: 32, 64, 128, or 16 for none
+    written: bool = False
+    tf32: bool = False  # TMA rounds f32 to tf32 as it loads
+    flip: int | None = None  # the bit of `Variant.flipped` that exchanges the first two dimensions
+
+
+@dataclass(frozen=True)
+class Launch:
+    """One GPU kernel. Its grid is one-dimensional, and each block loops until the work is done.
+
+    The grid has `work * max(spread, 1)` clusters, or as many as the device holds at once if that is
+    fewer. With no `work`, nothing is launched.
+    """
+
+    source: str
+    threads: int
+    cluster: int
+    shared_bytes: int
+    work: Dim
+    spread: Dim
+    views: tuple[View, ...]
+    sizes: tuple[str, ...]
+    buffers: tuple[int, ...]
+    limited: tuple[Dim, ...] = ()  # extents that the kernel indexes with 32 bits
+
+
+@dataclass(frozen=True)
+class Padding:
+    """A result to fill with zeros first, unless the kernels write all of its `written` elements."""
+
+    buffer: int
+    written: Dim
+
+
+@dataclass(frozen=True)
+class Variant:
+    """Which calls a build is tuned for. Every variant gives the right result for every call."""
+
+    size_class: str = "general"
+    flipped: int = 0
+
+
+@dataclass(frozen=True)
+class Plan:
+    """A whole program. `buffers` lists the arguments, then the results, then the temporaries."""
+
+    name: str
+    arch: str
+    variant: Variant
+    facts: Facts
+    derived: tuple[tuple[str, Dim], ...]  # sizes that follow from those which the arguments bind
+    problem: tuple[Dim, Dim, Dim, Dim] | None  # the batch, M, N and K that decide the size class
+    buffers: tuple[Buffer, ...]
+    in_place: frozenset[tuple[int, int]]  # (result, argument) buffers that may be the same tensor
+    paddings: tuple[Padding, ...]
+    launches: tuple[Launch, ...]

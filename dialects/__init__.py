@@ -1,0 +1,1 @@
+"""Types, ops, inference, verifiers, diagnostics, and the NumPy meaning of each op."""
