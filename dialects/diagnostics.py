@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 
 from xdsl.dialects.builtin import FileLineColLoc, IntAttr, LocationAttr, NameLoc, StringAttr
@@ -67,3 +69,16 @@ def error(op: Operation, message: str) -> CompileError:
             return CompileError(message, position)
         holder = holder.parent_op()
     return CompileError(message)
+
+
+@contextmanager
+def located(where: Operation | LocationAttr | None) -> Iterator[None]:
+    """Gives a position to a CompileError that is raised without one."""
+    try:
+        yield
+    except CompileError as fault:
+        if fault.position is not None or where is None:
+            raise
+        if isinstance(where, Operation):
+            raise error(where, fault.message) from None
+        raise CompileError(fault.message, position_of(where)) from None

@@ -58,7 +58,9 @@ class Dim:
         atoms: list[Atom] = []
         for factor in factors:
             base, power = factor.as_base_exp()
-            atoms += [base.name if base.is_Symbol else (Dim(base.args[0]), int(base.args[1]))] * int(power)
+            atoms += [base.name if base.is_Symbol else (_intern(base.args[0]), int(base.args[1]))] * int(
+                power
+            )
         atoms.sort(key=lambda atom: (not isinstance(atom, str), _atom_text(atom)))
         return Fraction(coefficient.p, coefficient.q), tuple(atoms)
 

@@ -9,7 +9,7 @@ from typing import NoReturn
 from xdsl.ir import Data, SSAValue, TypeAttribute
 from xdsl.printer import Printer
 
-from .dims import Dim
+from .dims import Dim, Facts
 
 
 class Element(Enum):
@@ -52,6 +52,9 @@ class ValueType(Data[tuple[Element, tuple[Dim, ...]]], TypeAttribute):
 
     def with_element(self, element: Element) -> ValueType:
         return type(self)((element, self.shape))
+
+    def simplified(self, facts: Facts) -> ValueType:
+        return type(self)((self.element, tuple(map(facts.simplify, self.shape))))
 
     @classmethod
     def parse_parameter(cls, parser: object) -> NoReturn:

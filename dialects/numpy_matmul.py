@@ -1,0 +1,63 @@
+"""The NumPy meaning of the matrix products."""
+
+from collections.abc import Sequence
+from itertools import pairwise
+
+import numpy as np
+
+from .epi import GroupedMatmulOp, ProductOp
+from .numpy_types import Array
+
+
+def blocked_offsets(rows: int, columns: int) -> Array:
+    """Where each element of a matrix goes in the `to_blocked` layout."""
+    r, c = np.ogrid[:rows, :columns]
+    return 512 * (r // 128 * -(-columns // 4) + c // 4) + 16 * (r % 32) + 4 * (r % 128 // 32) + c % 4
+
+
+def clamped_ends(ends: Array, limit: int) -> Array:
+    """Group ends that never decrease and lie between 0 and `limit`."""
+    return np.maximum.accumulate(np.clip(ends.astype(np.int64), 0, limit))
+
+
+def group_index(ends: Array, rows: int) -> Array:
+    return np.searchsorted(clamped_ends(ends, rows)[:-1], np.arange(rows), side="right").astype(np.int32)
+
+
+def scale_operands(op: ProductOp) -> tuple[int, ...]:
+    """The positions of the scales of A and B among the op's operands; none if it has no scales."""
+    count = len(op.operands)
+    return (count - 2, count - 1) if count > 3 else ()
+
+
+def spread_scales(op: ProductOp, side: int, scales: Array, shape: tuple[int, ...]) -> Array:
+    """The scale of each element of operand `side`, which has this shape."""
+    block = op.attr(("block_a", "block_b")[side])
+    if op.attr("scale_layout") == "blocked":
+        rows, columns = (-(-extent // size) for extent, size in zip(shape[-2:], block, strict=True))
+        scales = scales[..., blocked_offsets(columns, rows).T if side else blocked_offsets(rows, columns)]
+    r, c = np.ogrid[: shape[-2], : shape[-1]]
+    return scales[..., r // block[0], c // block[1]]
+
+
+def contract(op: ProductOp, a: Array, b: Array, operands: Sequence[Array]) -> Array:
+    """The product of `a` and `b`, which are float64, cut by the op's group ends if it has them."""
+    if not isinstance(op, GroupedMatmulOp):
+        return a @ b
+    by_rows = b.ndim == 3
+    ends = clamped_ends(operands[2], a.shape[0 if by_rows else 1])
+    result = np.zeros((*(() if by_rows else ends.shape), a.shape[0], b.shape[-1]))
+    for group, (start, end) in enumerate(pairwise([0, *ends])):
+        if by_rows:
+            result[start:end] = a[start:end] @ b[group]
+        else:
+            result[group] = a[:, start:end] @ b[start:end]
+    return result
+
+
+def matmul(op: ProductOp, operands: Sequence[Array]) -> Array:
+    """The product in float64. That is exact for bytes, as their sums stay far below 2^53."""
+    factors = [operand.astype(np.float64) for operand in operands[:2]]
+    for side, position in enumerate(scale_operands(op)):
+        factors[side] *= spread_scales(op, side, operands[position].astype(np.float64), factors[side].shape)
+    return contract(op, factors[0], factors[1], operands)

@@ -1,0 +1,5 @@
+"""The dialects that the parser knows."""
+
+from .epi import EPI
+
+DIALECTS = (EPI,)

@@ -1,0 +1,47 @@
+"""The `decompose` pass."""
+
+import math
+from dataclasses import dataclass
+
+from xdsl.context import Context
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import SSAValue
+from xdsl.passes import ModulePass
+
+from ..dialects.epi import EpiOp
+from ..dialects.types import Element, type_of
+from .rewriting import Builder, epi_functions, rewrite
+
+_GELU_LINEAR = math.sqrt(2 / math.pi)
+_GELU_CUBIC = 0.044715 * _GELU_LINEAR
+
+
+@dataclass(frozen=True)
+class Decompose(ModulePass):
+    """Write relu, clamp, silu and gelu with primitive ops."""
+
+    name = "decompose"
+
+    def apply(self, ctx: Context, op: ModuleOp) -> None:
+        for function in epi_functions(op):
+            rewrite(function, _decomposed)
+
+
+def _decomposed(op: EpiOp, b: Builder) -> SSAValue | None:
+    match op.mnemonic, tuple(op.operands):
+        case "relu", (x,):
+            return b("max", x, 0.0 if type_of(op.result).element is Element.f32 else 0)
+        case "clamp", (x, low, high):
+            return b("min", b("max", x, low), high)
+        case "silu", (x,):
+            return b("mul", x, b("sigmoid", x))
+        case "gelu", (x,):
+            half = b("mul", x, 0.5)
+            if op.attr("approximate") == "tanh":
+                slope = b("add", b("mul", b("mul", x, _GELU_CUBIC), x), _GELU_LINEAR)
+                step = b("tanh", b("mul", x, slope))
+            else:
+                step = b("erf", b("mul", x, math.sqrt(0.5)))
+            return b("add", b("mul", half, step), half)
+        case _:
+            return None
