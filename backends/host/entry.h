@@ -1,0 +1,60 @@
+/* The native entry of one compiled variant. */
+#ifndef FGC_ENTRY_H
+#define FGC_ENTRY_H
+
+#include <stdint.h>
+
+#define FGC_EXPORT __attribute__((visibility("default")))
+
+enum { FGC_CPU = 1, FGC_CUDA = 2, FGC_CUDA_MANAGED = 13 };
+enum { FGC_ABSENT = -1, FGC_ANY_VARIANT = -1, FGC_WORKSPACE_ALIGNMENT = 256 };
+
+/* Laid out as DLPack's DLTensor. A host scalar is a tensor of rank 0 on the CPU. */
+typedef struct {
+  void *data;
+  int32_t device_type, device_id;
+  int32_t rank; /* FGC_ABSENT for a result whose shape the caller asks for */
+  uint8_t code, bits;
+  uint16_t lanes;
+  const int64_t *shape;
+  const int64_t *strides; /* in elements; null means row-major */
+  uint64_t byte_offset;
+} fgc_tensor;
+
+typedef struct {
+  /* Given by the caller. */
+  fgc_tensor *tensors; /* the arguments, then the results */
+  int64_t count;
+  void *stream;
+  void *workspace;
+  int64_t workspace_bytes;
+  int64_t variant; /* launch only if the call wants this variant, or FGC_ANY_VARIANT */
+
+  /* Reported by the entry. Either array may be null. */
+  int64_t *result_shapes; /* every result's sizes, one after the other */
+  uint8_t *copied;        /* set to 1 for each tensor that goes through a temporary */
+  int64_t copies;
+  int64_t workspace_needed;
+  int64_t wanted; /* the size class in the low byte, and the flipped bits above it */
+  int64_t device;
+  char message[1024];
+} fgc_call;
+
+/* Only FGC_OK and FGC_DRIVER_ERROR can follow a launch. Errors fill `message`. */
+typedef enum {
+  FGC_OK,
+  FGC_NEED_RESULTS,   /* see `result_shapes` and `device` */
+  FGC_OTHER_VARIANT,  /* see `wanted` */
+  FGC_NEED_WORKSPACE, /* see `workspace_needed` */
+  FGC_TYPE_ERROR,
+  FGC_VALUE_ERROR,
+  FGC_DRIVER_ERROR,
+} fgc_status;
+
+/* Checks the call and queues its kernels on the stream. Any thread may call it at any time. */
+FGC_EXPORT fgc_status fgc_run(fgc_call *call);
+
+/* The variant and its signature, as JSON. */
+FGC_EXPORT extern const char fgc_description[];
+
+#endif

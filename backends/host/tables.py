@@ -1,0 +1,231 @@
+"""Writes a `Plan` as the C tables of plan.h. Names from the program appear only in string literals."""
+
+import dataclasses
+import json
+import re
+from collections.abc import Iterable, Sequence
+
+from ...dialects.dims import Dim, bindings
+from ...dialects.types import Element, TensorType
+from ...runtime.elements import STORAGE
+from ...runtime.native import Parameter, variant_code
+from ..plan import Buffer, Launch, Plan, View
+from ..size_class import SIZE_CLASSES
+from .sizes import Sizes
+
+DRIVER = "libcuda.so.1"
+EXTENT_LIMIT = 2**31 - 2**16 - 1
+
+
+def cubin_file(index: int) -> str:
+    """The file that the tables embed for a kernel. The copy kernel is 0, and the launches follow."""
+    return f"kernel{index}.cubin"
+
+
+def generate_tables(plan: Plan, kernel_names: Sequence[str]) -> str:
+    return _Tables(plan).source(kernel_names)
+
+
+def _string(text: str) -> str:
+    return '"' + "".join(_character(byte) for byte in text.encode()) + '"'
+
+
+def _character(byte: int) -> str:
+    return chr(byte) if 32 <= byte < 127 and chr(byte) not in '"\\?' else f"\\{byte:03o}"
+
+
+def _struct(**fields: object) -> str:
+    texts = (
+        f".{name} = {int(value) if isinstance(value, bool) else value}" for name, value in fields.items()
+    )
+    return f"{{{', '.join(texts)}}}"
+
+
+def _array(element: str, items: Iterable[object], separator: str = ", ") -> str:
+    body = separator.join(map(str, items))
+    return f"(const {element}[]){{{body}}}" if body else "0"
+
+
+def _table(element: str, rows: Iterable[str]) -> str:
+    return _array(element, (f"\n  {row}" for row in rows), ",")
+
+
+def _stored_shape(buffer: Buffer) -> tuple[Dim, ...]:
+    shape = buffer.shape or ()
+    return (*shape[:-1], shape[-1] / 2) if shape and buffer.element is Element.f4E2M1FN else shape
+
+
+class _Tables:
+    def __init__(self, plan: Plan) -> None:
+        self._plan = plan
+        self._arguments = [buffer for buffer in plan.buffers if buffer.role == "argument"]
+        self._tensor_count = sum(buffer.role != "workspace" for buffer in plan.buffers)
+        self._bindings = bindings([buffer.shape for buffer in self._arguments])
+        self._sizes = Sizes(plan, self._bindings)
+        self._slot = self._sizes.slot
+
+    def _slots(self, sizes: Iterable[Dim | str]) -> str:
+        return _array("slot", map(self._slot, sizes))
+
+    def _parameter(self, index: int) -> Parameter:
+        buffer, count = self._plan.buffers[index], len(self._arguments)
+        name = buffer.name.removeprefix("%")[:100]
+        label = f"argument {index} (%{name})" if index < count else f"result {index - count}"
+        if buffer.shape is None:
+            return Parameter(label, str(buffer.element), str(buffer.element), None)
+        type_text = str(TensorType.of(buffer.element, buffer.shape))
+        return Parameter(label, type_text, str(buffer.element), len(buffer.shape))
+
+    def _description(self) -> str:
+        plan, count = self._plan, len(self._arguments)
+        parameters = [dataclasses.asdict(self._parameter(index)) for index in range(self._tensor_count)]
+        description = {
+            "name": plan.name,
+            "arch": plan.arch,
+            "variant": variant_code(SIZE_CLASSES.index(plan.variant.size_class), plan.variant.flipped),
+            "launches": len(plan.launches),
+            "arguments": parameters[:count],
+            "results": parameters[count:],
+        }
+        return f"const char fgc_description[] = {_string(json.dumps(description))};\n"
+
+    def _buffer(self, index: int) -> str:
+        buffer, parameter = self._plan.buffers[index], self._parameter(index)
+        storage = STORAGE[parameter.element]
+        return _struct(
+            label=_string(parameter.label),
+            type=_string(parameter.type),
+            code=storage.code,
+            bits=storage.bits,
+            packed=buffer.element is Element.f4E2M1FN,
+            rank=-1 if parameter.rank is None else parameter.rank,
+            shape=self._slots(_stored_shape(buffer)),
+        )
+
+    def _binding_rows(self) -> list[str]:
+        rows = []
+        for name, binding in self._bindings.items():
+            scale = _stored_shape(self._arguments[binding.argument])[binding.axis].factored()[0]
+            rows.append(
+                _struct(
+                    size=self._slot(name),
+                    buffer=binding.argument,
+                    axis=binding.axis,
+                    numerator=scale.denominator,
+                    denominator=scale.numerator,
+                )
+            )
+        return rows
+
+    def _condition(self, kind: str, size: Dim, other: int) -> str:
+        blamed = min(
+            (self._bindings[name].argument for name in size.names & self._bindings.keys()), default=-1
+        )
+        return _struct(
+            kind=kind, size=self._slot(size), other=self._slot(other), text=_string(str(size)), buffer=blamed
+        )
+
+    def _condition_rows(self) -> list[str]:
+        facts = self._plan.facts
+        divisors = [(dim, dim.factored()[0].denominator) for dim in facts.exact]
+        return [self._condition("MULTIPLE_OF", dim * divisor, divisor) for dim, divisor in divisors] + [
+            self._condition("AT_MOST", Dim.of(name), bound) for name, bound in facts.bounds.items()
+        ]
+
+    def _view(self, view: View) -> str:
+        pieces = [
+            _struct(dim=dim, axis=piece.axis, step=self._slot(piece.step), size=self._slot(piece.size))
+            for dim, run in enumerate(view.dims)
+            for piece in reversed(run)
+        ]
+        return _struct(
+            buffer=view.buffer,
+            rank=len(view.dims),
+            written=view.written,
+            tf32=view.tf32,
+            swizzle=view.swizzle,
+            flip=-1 if view.flip is None else view.flip,
+            box=f"{{{', '.join(map(str, view.box))}}}",
+            origin=self._slots(view.origin),
+            piece_count=len(pieces),
+            pieces=_array("plan_piece", pieces),
+        )
+
+    def _launch(self, index: int, launch: Launch) -> str:
+        buffer_words = sum(1 + len(self._plan.buffers[buffer].shape or ()) for buffer in launch.buffers)
+        return _struct(
+            kernel=f"&kernels[{index + 1}]",
+            work=self._slot(launch.work),
+            spread=self._slot(launch.spread),
+            first_view=sum(len(earlier.views) for earlier in self._plan.launches[:index]),
+            view_count=len(launch.views),
+            size_count=len(launch.sizes),
+            buffer_count=len(launch.buffers),
+            word_count=len(launch.sizes) + buffer_words,
+            limit_count=len(launch.limited),
+            sizes=self._slots(launch.sizes),
+            buffers=_array("int", launch.buffers),
+            views=_table("plan_view", map(self._view, launch.views)),
+            limits=_table(
+                "plan_condition", (self._condition("AT_MOST", d, EXTENT_LIMIT) for d in launch.limited)
+            ),
+        )
+
+    def _kernels(self, names: Sequence[str]) -> str:
+        shapes = [
+            (256, 1, 0),
+            *((each.threads, each.cluster, each.shared_bytes) for each in self._plan.launches),
+        ]
+        embedded, rows = [], []
+        for index, (name, (threads, cluster, shared_bytes)) in enumerate(zip(names, shapes, strict=True)):
+            embedded.append(f'EMBED(cubin{index}, "{cubin_file(index)}");\n')
+            row = _struct(
+                name=_string(name),
+                cubin=f"cubin{index}",
+                threads=threads,
+                cluster=cluster,
+                shared_bytes=shared_bytes,
+                loaded=f"loaded[{index}]",
+            )
+            rows.append(f"  {row},\n")
+        return (
+            f"{''.join(embedded)}\nstatic loaded_kernel loaded[{len(rows)}][MAX_DEVICES];\n"
+            f"static const plan_kernel kernels[] = {{\n{''.join(rows)}}};\n"
+        )
+
+    def source(self, kernel_names: Sequence[str]) -> str:
+        plan = self._plan
+        conditions = self._condition_rows()
+        paddings = [_struct(buffer=each.buffer, written=self._slot(each.written)) for each in plan.paddings]
+        fields = {
+            "name": _string(plan.name),
+            "arch": _string(plan.arch),
+            "driver": _string(DRIVER),
+            "capability": int(re.sub(r"\D", "", plan.arch)),
+            "flipped": plan.variant.flipped,
+            "argument_count": len(self._arguments),
+            "tensor_count": self._tensor_count,
+            "buffer_count": len(plan.buffers),
+            "total_rank": sum(len(buffer.shape or ()) for buffer in plan.buffers),
+            "view_count": sum(len(launch.views) for launch in plan.launches),
+            "binding_count": len(self._bindings),
+            "condition_count": len(conditions),
+            "in_place_count": len(plan.in_place),
+            "padding_count": len(paddings),
+            "launch_count": len(plan.launches),
+            "kernel_count": len(kernel_names),
+            "buffers": _table("plan_buffer", map(self._buffer, range(len(plan.buffers)))),
+            "bindings": _table("plan_binding", self._binding_rows()),
+            "conditions": _table("plan_condition", conditions),
+            "in_place": _array(
+                "plan_alias", (_struct(result=r, argument=a) for r, a in sorted(plan.in_place))
+            ),
+            "paddings": _table("plan_padding", paddings),
+            "launches": _table("plan_launch", (self._launch(*each) for each in enumerate(plan.launches))),
+            "kernels": "kernels",
+        }
+        functions, texts = self._sizes.finish()
+        fields |= {"size_count": len(texts), "size_texts": _array("char *const", map(_string, texts))}
+        tables = "".join(f".{name} = {value},\n" for name, value in fields.items())
+        parts = ['#include "plan.h"\n', self._description(), self._kernels(kernel_names), functions]
+        return "\n".join([*parts, f"const plan_tables plan = {{\n{tables}}};\n"])

@@ -1,0 +1,30 @@
+"""From a plan to its shared library, through the cache."""
+
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+
+from ..backends.cutedsl import build as device
+from ..backends.host import build as host
+from ..backends.plan import Plan
+from .cache import Entry
+
+
+def _entry_object() -> bytes:
+    entry = Entry("objects", host.fingerprint())
+    return entry.read() or entry.write(host.build_entry())
+
+
+def _cubins(sources: Sequence[str], arch: str) -> list[bytes]:
+    entries = {source: Entry("cubins", device.fingerprint(), arch, source) for source in sources}
+    cubins = {source: cubin for source, entry in entries.items() if (cubin := entry.read())}
+    if missing := [source for source in entries if source not in cubins]:
+        for source, cubin in zip(missing, device.build_cubins(missing, arch), strict=True):
+            cubins[source] = entries[source].write(cubin)
+    return [cubins[source] for source in sources]
+
+
+def build_library(plan: Plan) -> bytes:
+    with ThreadPoolExecutor(1) as pool:
+        entry = pool.submit(_entry_object)
+        cubins = _cubins([device.COPY_SOURCE, *(launch.source for launch in plan.launches)], plan.arch)
+    return host.link_library(plan, entry.result(), [(device.kernel_name(cubin), cubin) for cubin in cubins])

@@ -1,0 +1,66 @@
+"""Values for a function's size names: checking a user's, and choosing the rest."""
+
+import math
+import numbers
+from collections.abc import Mapping
+
+from ..dialects.base import Function
+from ..dialects.diagnostics import CompileError
+from ..dialects.dims import bindings
+from ..dialects.types import type_of
+
+_DEFAULT_SIZE = 512
+_DEFAULT_ELEMENTS = 2**22
+"""What the largest tensor may hold before the chosen sizes shrink."""
+
+
+def _names(function: Function) -> list[str]:
+    return list(bindings([type_of(argument).shape for argument in function.body.args]))
+
+
+def largest_tensor(function: Function, sizes: Mapping[str, int]) -> int:
+    """The number of elements in the function's largest argument or intermediate value."""
+    values = [*function.body.args, *(result for op in function.body.ops for result in op.results)]
+    shapes = {type_of(value).shape for value in values}
+    return max((math.prod(dim.evaluate(sizes) for dim in shape) for shape in shapes), default=0)
+
+
+def checked_sizes(function: Function, given: Mapping[str, int]) -> dict[str, int]:
+    """`given`, with a moderate value for each name that it leaves out. Raises CompileError."""
+    names = _names(function)
+    for name, size in given.items():
+        if name not in names:
+            known = ", ".join(names) or "none"
+            raise CompileError(f"@{function.sym_name} has no size named {name}; it has {known}")
+        if not isinstance(size, numbers.Integral) or not 0 <= size < 2**63:
+            raise CompileError(f"the size {name} needs an integer from 0 to 2^63 - 1, got {size!r}")
+    given = {name: int(size) for name, size in given.items()}
+    from ..dialects.numpy_arguments import check_facts
+
+    try:
+        check_facts(function.facts, given)
+        target, smallest = _DEFAULT_SIZE, _DEFAULT_SIZE if given else 1
+        while True:
+            sizes = _completed(function, given, target)
+            check_facts(function.facts, sizes)
+            if target == smallest or largest_tensor(function, sizes) <= _DEFAULT_ELEMENTS:
+                return sizes
+            target //= 2
+    except ValueError as fault:
+        raise CompileError(f"the sizes do not fit @{function.sym_name}: {fault}") from None
+
+
+def _completed(function: Function, given: Mapping[str, int], target: int) -> dict[str, int]:
+    """Each missing name gets the multiple of its divisors that is nearest below `target`, or the first."""
+    facts = function.facts
+    steps = {name: 1 for name in _names(function) if name not in given}
+    for quotient in facts.exact:
+        coefficient, atoms = quotient.factored()
+        inner = math.prod(atom[1] for atom in atoms if not isinstance(atom, str))
+        if free := sorted(quotient.names & steps.keys()):
+            steps[free[-1]] = math.lcm(steps[free[-1]], coefficient.denominator * inner)
+    sizes = dict(given)
+    for name, step in steps.items():
+        bound = facts.bounds.get(name, max(target, step))
+        sizes[name] = min(max(target, step), bound) // step * step
+    return {name: sizes[name] for name in _names(function)}

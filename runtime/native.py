@@ -1,0 +1,112 @@
+"""The native entry through ctypes. The structures mirror backends/host/entry.h and exchange.c."""
+
+import ctypes
+import functools
+import json
+import tempfile
+from ctypes import POINTER, c_char, c_int32, c_int64, c_uint8, c_uint16, c_uint64, c_void_p
+from dataclasses import dataclass
+
+CPU, CUDA, CUDA_MANAGED = 1, 2, 13
+ABSENT = ANY_VARIANT = -1
+OK, NEED_RESULTS, OTHER_VARIANT, NEED_WORKSPACE, TYPE_ERROR, VALUE_ERROR, DRIVER_ERROR = range(7)
+ERRORS = {TYPE_ERROR: TypeError, VALUE_ERROR: ValueError, DRIVER_ERROR: RuntimeError}
+
+
+class Tensor(ctypes.Structure):
+    _fields_ = (
+        ("data", c_void_p),
+        ("device_type", c_int32),
+        ("device_id", c_int32),
+        ("rank", c_int32),
+        ("code", c_uint8),
+        ("bits", c_uint8),
+        ("lanes", c_uint16),
+        ("shape", c_void_p),
+        ("strides", c_void_p),
+        ("byte_offset", c_uint64),
+    )
+
+
+class Call(ctypes.Structure):
+    _fields_ = (
+        ("tensors", POINTER(Tensor)),
+        ("count", c_int64),
+        ("stream", c_uint64),
+        ("workspace", c_uint64),
+        ("workspace_bytes", c_int64),
+        ("variant", c_int64),
+        ("result_shapes", POINTER(c_int64)),
+        ("copied", POINTER(c_uint8)),
+        ("copies", c_int64),
+        ("workspace_needed", c_int64),
+        ("wanted", c_int64),
+        ("device", c_int64),
+        ("message", c_char * 1024),
+    )
+
+
+class Exchange(ctypes.Structure):
+    _fields_ = (
+        ("table", c_void_p),
+        ("call", POINTER(Call)),
+        ("handles", POINTER(c_uint64)),
+        ("position", c_int64),
+    )
+
+
+def variant_code(size_class: int, flipped: int) -> int:
+    """A variant as the entry reports it. The general size class is 0."""
+    return size_class | flipped << 8
+
+
+def variant_parts(code: int) -> tuple[int, int]:
+    flipped, size_class = divmod(code, 256)
+    return size_class, flipped
+
+
+@dataclass(frozen=True)
+class Parameter:
+    """An argument or a result. A host scalar has no rank."""
+
+    label: str
+    type: str
+    element: str
+    rank: int | None
+
+
+@dataclass(frozen=True)
+class Signature:
+    name: str
+    arguments: tuple[Parameter, ...]
+    results: tuple[Parameter, ...]
+
+
+class Library:
+    """One variant's shared library, loaded from a private copy so that no file can change under it."""
+
+    def __init__(self, image: bytes) -> None:
+        self.image = image
+        with tempfile.NamedTemporaryFile(prefix="fgc-", suffix=".so") as file:
+            file.write(image)
+            file.flush()
+            library = ctypes.CDLL(file.name)
+            self.describe = ctypes.PyDLL(file.name).fgc_describe  # calls into Python, so it keeps the GIL
+        self.run = library.fgc_run
+        description = json.loads(
+            ctypes.string_at(ctypes.addressof(c_char.in_dll(library, "fgc_description")))
+        )
+        self.arch: str = description["arch"]
+        self.variant: int = description["variant"]
+        self.launches: int = description["launches"]
+        self.signature = Signature(
+            description["name"],
+            tuple(Parameter(**fields) for fields in description["arguments"]),
+            tuple(Parameter(**fields) for fields in description["results"]),
+        )
+
+
+@functools.cache
+def load_library(image: bytes) -> Library:
+    """Libraries stay loaded, because captured CUDA graphs refer to their kernels."""
+    return Library(image)

@@ -1,0 +1,112 @@
+"""A kernel on disk: a manifest, and one shared library for each variant."""
+
+import hashlib
+import json
+import os
+import tempfile
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from .native import Library, load_library
+
+FORMAT, VERSION = "fgc-kernel", 1
+MANIFEST = "manifest.json"
+
+
+def _file_name(variant: int) -> str:
+    return f"variant-{variant:d}.so"
+
+
+def _read_manifest(directory: Path) -> dict[str, Any]:
+    path = directory / MANIFEST
+    if not path.is_file():
+        raise FileNotFoundError(f"{directory} is not a saved kernel: it has no {MANIFEST}")
+    try:
+        manifest = json.loads(path.read_bytes())
+    except ValueError as error:
+        raise ValueError(f"{path} is damaged: {error}") from None
+    if not isinstance(manifest, dict) or manifest.get("format") != FORMAT:
+        raise ValueError(f"{path} is not the manifest of a saved kernel")
+    return manifest
+
+
+def _is_replaceable(directory: Path) -> bool:
+    """Whether the directory is empty, or holds a saved kernel and nothing else."""
+    if not directory.is_dir():
+        return False
+    entries = set(directory.iterdir())
+    try:
+        if entries:
+            _read_manifest(directory)
+    except (OSError, ValueError):
+        return False
+    own = {directory / MANIFEST, *directory.glob("variant-*.so")}
+    return entries <= own and all(entry.is_file() for entry in entries)
+
+
+def write(directory: Path, libraries: Sequence[Library]) -> None:
+    """The directory appears by a rename, so it is never seen half written."""
+    directory = directory.resolve()
+    if directory.exists() and not _is_replaceable(directory):
+        raise FileExistsError(
+            f"{directory} holds something other than a saved kernel, so it is left as it is"
+        )
+    signature = libraries[0].signature
+    manifest = {
+        "format": FORMAT,
+        "version": VERSION,
+        "name": signature.name,
+        "arch": libraries[0].arch,
+        "arguments": [parameter.type for parameter in signature.arguments],
+        "results": [parameter.type for parameter in signature.results],
+        "variants": [
+            {"variant": library.variant, "sha256": hashlib.sha256(library.image).hexdigest()}
+            for library in libraries
+        ],
+    }
+    directory.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(prefix=".fgc-", dir=directory.parent) as staging:
+        new, old = Path(staging, "new"), Path(staging, "old")
+        new.mkdir()
+        for library in libraries:
+            (new / _file_name(library.variant)).write_bytes(library.image)
+        (new / MANIFEST).write_text(json.dumps(manifest, indent=2) + "\n")
+        try:
+            if directory.exists():
+                os.rename(directory, old)
+            os.rename(new, directory)
+        finally:
+            if old.exists() and not directory.exists():
+                os.rename(old, directory)
+
+
+def read(directory: Path) -> list[Library]:
+    manifest, path = _read_manifest(directory), directory / MANIFEST
+    version = manifest.get("version")
+    if version != VERSION:
+        advice = "upgrade fgc" if isinstance(version, int) and version > VERSION else "build it again"
+        raise ValueError(
+            f"{path} has format version {version}, and this fgc reads version {VERSION}: {advice}"
+        )
+    try:
+        files = [
+            (directory / _file_name(entry["variant"]), entry["sha256"]) for entry in manifest["variants"]
+        ]
+    except (KeyError, TypeError, ValueError):
+        files = []
+    if not files:
+        raise ValueError(f"{path} is damaged: it lists no valid variants")
+    libraries = [load_library(_verified(file, checksum)) for file, checksum in files]
+    if any(library.signature != libraries[0].signature for library in libraries):
+        raise ValueError(f"{path} is damaged: its variants belong to different programs")
+    return libraries
+
+
+def _verified(file: Path, checksum: str) -> bytes:
+    if not file.is_file():
+        raise FileNotFoundError(f"{file} is missing from the saved kernel")
+    image = file.read_bytes()
+    if hashlib.sha256(image).hexdigest() != checksum:
+        raise ValueError(f"{file} is damaged: its checksum is not the manifest's")
+    return image

@@ -1,0 +1,199 @@
+"""Runs the native entry without a GPU: a mock driver, and NumPy arrays that pass for CUDA tensors."""
+
+import ctypes
+import functools
+import subprocess
+import tempfile
+from dataclasses import dataclass
+from pathlib import Path
+from unittest import mock
+
+import numpy as np
+from fgc.backends.host import build, tables
+from fgc.backends.plan import Buffer, Launch, Piece, Plan, Variant, View
+from fgc.dialects.dims import Dim, Facts
+from fgc.dialects.types import Element
+from fgc.runtime import frameworks
+from fgc.runtime.elements import numpy_dtype
+from fgc.runtime.native import load_library
+
+M, N, K, ZERO, ONE = map(Dim.of, ("M", "N", "K", 0, 1))
+_MAX_LAUNCHES = 4096
+
+
+@dataclass
+class TensorMap:
+    address: int
+    type: int
+    swizzle: int
+    shape: tuple
+    strides: tuple
+    box: tuple
+
+    def array(self, dtype):
+        """The memory that the map describes, slowest dimension first."""
+        strides = (np.dtype(dtype).itemsize, *self.strides)
+        extent = (
+            sum(stride * (size - 1) for stride, size in zip(strides, self.shape, strict=True)) + strides[0]
+        )
+        memory = (ctypes.c_char * extent).from_address(self.address)
+        return np.ndarray(self.shape[::-1], dtype, memory, strides=strides[::-1])
+
+
+class Launched(ctypes.Structure):
+    _fields_ = (
+        ("name", ctypes.c_char * 32),
+        *(
+            (name, ctypes.c_int64)
+            for name in ("context", "stream", "grid", "block", "shared", "cluster", "pdl")
+        ),
+        ("words", ctypes.c_int64 * 128),
+    )
+
+    def map(self, index):
+        words = self.words[16 * index : 16 * index + 16]
+        address, kind, rank, swizzle = words[:4]
+        box = np.array(words[13:]).view(np.uint32)[:rank].tolist()
+        return TensorMap(
+            address, kind, swizzle, tuple(words[4 : 4 + rank]), tuple(words[9 : 8 + rank]), tuple(box)
+        )
+
+
+class Driver:
+    def __init__(self):
+        self._directory = tempfile.TemporaryDirectory()
+        self.path = str(Path(self._directory.name, "libmock.so"))
+        source = Path(__file__).with_name("libcuda.c")
+        subprocess.run(["gcc", "-O1", "-shared", "-fPIC", source, "-o", self.path], check=True)
+        self.library = ctypes.CDLL(self.path)
+
+    def variable(self, name):
+        return ctypes.c_int.in_dll(self.library, name)
+
+    def take(self):
+        """The launches since the last call."""
+        count = self.variable("launch_count")
+        recorded = (Launched * _MAX_LAUNCHES).in_dll(self.library, "launches")[: count.value]
+        count.value = 0
+        return [Launched.from_buffer_copy(each) for each in recorded]
+
+    def context(self):
+        current = ctypes.c_int64()
+        self.library.cuCtxGetCurrent(ctypes.byref(current))
+        return current.value
+
+
+driver = functools.cache(Driver)
+_entry = functools.cache(build.build_entry)
+
+
+@functools.cache
+def library(plan):
+    """The plan's native entry, on the mock driver. A kernel's name is its launch's source."""
+    names = ["copy", *(launch.source for launch in plan.launches)]
+    with mock.patch.object(tables, "DRIVER", driver().path):
+        return load_library(
+            build.link_library(plan, _entry(), [(name, name.encode() + b"\0") for name in names])
+        )
+
+
+class Fake(np.ndarray):
+    """Host memory that claims to be on a GPU."""
+
+    gpu = 0
+
+    @property
+    def address(self):
+        return self.ctypes.data if self.size else 0
+
+
+def empty(shape, dtype="float16", gpu=0):
+    dtype = numpy_dtype(dtype)
+    size = int(np.prod(shape)) * dtype.itemsize
+    memory = np.full(size + 256, 0xFF, np.uint8)
+    start = -memory.ctypes.data % 256
+    array = memory[start : start + size].view(dtype).reshape(shape).view(Fake)
+    array.gpu = gpu
+    return array
+
+
+def counting(shape, dtype="float16"):
+    array = empty(shape, dtype)
+    array[...] = (np.arange(array.size) % 2039).reshape(shape)
+    return array
+
+
+class FakeFramework(frameworks.Framework):
+    def __init__(self):
+        self.workspaces = []
+
+    def describe(self, frame, index, tensor):
+        strides = [stride // tensor.itemsize for stride in tensor.strides]
+        frame.set_tensor(index, tensor.address, tensor.gpu, tensor.dtype.name, tensor.shape, strides)
+
+    def allocate(self, shape, dtype, device, stream):
+        return empty(shape, dtype, device)
+
+    def workspace(self, size, device, stream):
+        memory = empty((size,), "uint8", device)
+        self.workspaces.append(memory)
+        return memory, memory.address
+
+
+framework = frameworks.FRAMEWORKS[Fake] = FakeFramework()
+
+
+def tensor(name, role, element, *shape):
+    return Buffer(name, role, Element(element), tuple(map(Dim.of, shape)))
+
+
+def matrix_view(buffer, rows, columns, flip=None, flipped=0, **options):
+    dims = ((Piece(1, ONE, columns),), (Piece(0, ONE, rows),))
+    exchanged = flip is not None and flipped >> flip & 1
+    return View(buffer, (ZERO, ZERO), dims[::-1] if exchanged else dims, (64, 16), 128, flip=flip, **options)
+
+
+def launch(source="kernel", **fields):
+    shape = {"threads": 384, "cluster": 1, "shared_bytes": 0, "work": ONE, "spread": ONE}
+    return Launch(source, **shape | {"views": (), "sizes": (), "buffers": ()} | fields)
+
+
+def plan(buffers, *launches, **fields):
+    defaults = {"name": "f", "arch": "sm_90a", "variant": Variant(), "facts": Facts(), "derived": ()}
+    defaults |= {"problem": None, "in_place": frozenset(), "paddings": ()}
+    return Plan(buffers=tuple(buffers), launches=launches, **defaults | fields)
+
+
+def gemm(size_class="general", flipped=0, **fields):
+    """The plan of x wᵀ + r, whose result may be written over r."""
+    buffers = [
+        tensor("x", "argument", "f16", M, K),
+        tensor("w", "argument", "f16", N, K),
+        tensor("r", "argument", "f16", M, N),
+        tensor("y", "result", "f16", M, N),
+    ]
+    views = (
+        matrix_view(0, M, K, 0, flipped),
+        matrix_view(1, N, K, 1, flipped),
+        matrix_view(2, M, N),
+        matrix_view(3, M, N, written=True),
+    )
+    only = launch(
+        f"{size_class}{flipped}",
+        cluster=2,
+        shared_bytes=200_000,
+        work=M.ceildiv(256) * N.ceildiv(128),
+        views=views,
+        sizes=("M", "N", "K"),
+        limited=(M, N, K),
+    )
+    defaults = {
+        "variant": Variant(size_class, flipped),
+        "problem": (ONE, M, N, K),
+        "in_place": frozenset({(3, 2)}),
+    }
+    return plan(buffers, only, **defaults | fields)
+
+
+def operands(m=256, n=128, k=64):
+    return counting((m, k)), counting((n, k)), counting((m, n))

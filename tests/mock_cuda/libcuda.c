@@ -1,0 +1,159 @@
+/* A stand-in for the CUDA driver. It holds callers to the documented rules, records tensor maps and
+ * launches, and carries out the copy kernel on host memory. A "cubin" is just its kernel's name. */
+#include <stdint.h>
+#include <string.h>
+
+enum { INVALID_VALUE = 1, INVALID_DEVICE = 101, INVALID_CONTEXT = 201, CAPTURE_UNSUPPORTED = 900 };
+enum { DEVICES = 3, MULTIPROCESSORS = 132, MAX_LAUNCHES = 4096, PARAMETER_WORDS = 128 };
+
+typedef struct {
+  int id;
+  char padding[4];
+  unsigned value[16];
+} attribute;
+
+typedef struct {
+  unsigned grid[3], block[3], shared;
+  void *stream;
+  attribute *attributes;
+  unsigned count;
+} config;
+
+typedef struct {
+  char name[32];
+  int64_t context, shared_limit;
+} function;
+
+struct {
+  char name[32];
+  int64_t context, stream, grid, block, shared, cluster, serialized;
+  int64_t words[PARAMETER_WORDS];
+} launches[MAX_LAUNCHES];
+
+int launch_count, module_count, capturing, recording = 1;
+static function functions[4096];
+static __thread int64_t contexts[8];
+static __thread int depth, capture_mode;
+
+int cuInit(unsigned flags) { return flags; }
+int cuGetErrorString(int code, const char **text) { return *text = code == 1 ? "invalid argument" : "error", 0; }
+int cuDeviceGet(int *device, int ordinal) { return *device = ordinal, ordinal < DEVICES ? 0 : INVALID_DEVICE; }
+int cuDevicePrimaryCtxRetain(int64_t *context, int device) { return *context = 100 + device, 0; }
+int cuCtxGetCurrent(int64_t *context) { return *context = contexts[depth], 0; }
+int cuCtxPushCurrent_v2(int64_t context) { return contexts[++depth] = context, 0; }
+int cuCtxPopCurrent_v2(int64_t *context) { return *context = contexts[depth--], 0; }
+
+/* The last device is an older one. */
+int cuDeviceGetAttribute(int *value, int which, int device) {
+  *value = which == 16 ? MULTIPROCESSORS : which == 75 ? (device == DEVICES - 1 ? 8 : 9) : 0;
+  return which == 16 || which == 75 || which == 76 ? 0 : INVALID_VALUE;
+}
+
+int cuThreadExchangeStreamCaptureMode(int *mode) {
+  int old = capture_mode;
+  capture_mode = *mode;
+  return *mode = old, 0;
+}
+
+int cuModuleLoadData(function **module, const char *image) {
+  if (!contexts[depth]) return INVALID_CONTEXT;
+  if (capturing && capture_mode != 2) return CAPTURE_UNSUPPORTED;
+  *module = &functions[__atomic_fetch_add(&module_count, 1, __ATOMIC_RELAXED)];
+  **module = (function){.context = contexts[depth], .shared_limit = 48 * 1024};
+  strcpy((*module)->name, image);
+  return 0;
+}
+
+int cuModuleGetFunction(function **f, function *module, const char *name) {
+  return *f = module, strcmp(name, module->name) ? INVALID_VALUE : 0;
+}
+
+int cuFuncSetAttribute(function *f, int which, int value) {
+  if (which == 8) f->shared_limit = value;
+  return 0;
+}
+
+static int64_t attribute_value(const config *c, int id, int64_t otherwise) {
+  for (unsigned i = 0; i < c->count; i++)
+    if (c->attributes[i].id == id) return c->attributes[i].value[0];
+  return otherwise;
+}
+
+int cuOccupancyMaxActiveClusters(int *clusters, function *f, const config *c) {
+  *clusters = 128 / attribute_value(c, 4, 1);
+  return c->shared > f->shared_limit || c->grid[0] % attribute_value(c, 4, 1) ? INVALID_VALUE : 0;
+}
+
+int cuOccupancyMaxActiveBlocksPerMultiprocessor(int *blocks, function *f, int threads, size_t shared) {
+  return *blocks = (int64_t)shared > f->shared_limit ? 0 : shared ? 1 : 2048 / threads, 0;
+}
+
+/* The map's words are its address, type, rank, swizzle, five sizes, four strides and the box. */
+int cuTensorMapEncodeTiled(uint64_t *map, int type, uint32_t rank, uint64_t address, const uint64_t *shape,
+                           const uint64_t *strides, const uint32_t *box, const uint32_t *steps, int interleave,
+                           int swizzle, int promotion, int fill) {
+  if (!contexts[depth]) return INVALID_CONTEXT;
+  if ((uintptr_t)map % 64 || !address || address % 16 || rank < 1 || rank > 5 || interleave || fill ||
+      promotion != 2)
+    return INVALID_VALUE;
+  memset(map, 0, 128);
+  map[0] = address, map[1] = type, map[2] = rank, map[3] = swizzle;
+  for (uint32_t d = 0; d < rank; d++) {
+    if (!shape[d] || shape[d] > 1ull << 32 || !box[d] || box[d] > 256 || steps[d] != 1) return INVALID_VALUE;
+    if (d && (strides[d - 1] % 16 || strides[d - 1] >= 1ull << 40)) return INVALID_VALUE;
+    map[4 + d] = shape[d];
+    if (d) map[8 + d] = strides[d - 1];
+    ((uint32_t *)(map + 13))[d] = box[d];
+  }
+  return 0;
+}
+
+static int copy(const int64_t *words) {
+  int64_t bytes = words[2], rank = words[4];
+  if (rank < 1 || rank > 12) return INVALID_VALUE;
+  for (int64_t i = 0; i < words[3]; i++) {
+    int64_t source = words[0], destination = words[1], rest = i;
+    for (const int64_t *dim = words + 5; dim < words + 5 + 3 * rank; dim += 3) {
+      source += rest % dim[0] * dim[1];
+      destination += rest % dim[0] * dim[2];
+      rest /= dim[0];
+    }
+    if (source % bytes || destination % bytes) return INVALID_VALUE;
+    if (words[0])
+      memcpy((void *)destination, (void *)source, bytes);
+    else
+      memset((void *)destination, 0, bytes);
+  }
+  return 0;
+}
+
+int cuLaunchKernelEx(const config *c, function *f, void **parameters, void **extra) {
+  if (contexts[depth] != f->context) return INVALID_CONTEXT;
+  int64_t cluster = attribute_value(c, 4, 1);
+  if (extra || !c->grid[0] || c->grid[0] % cluster || c->shared > f->shared_limit) return INVALID_VALUE;
+  if (!recording) return 0;
+  __typeof__(&launches[0]) l = &launches[__atomic_fetch_add(&launch_count, 1, __ATOMIC_RELAXED) % MAX_LAUNCHES];
+  strcpy(l->name, f->name);
+  l->context = f->context, l->stream = (intptr_t)c->stream, l->grid = c->grid[0], l->block = c->block[0];
+  l->shared = c->shared, l->cluster = cluster, l->serialized = attribute_value(c, 6, 0);
+  memcpy(l->words, parameters[0], sizeof l->words); /* past the parameter lies more of the caller's stack */
+  return strcmp(f->name, "copy") ? 0 : copy(l->words);
+}
+
+/* A DLPack exchange table that passes another one's CPU tensors off as CUDA tensors on stream 77. */
+typedef int describer(void *, int32_t *);
+static describer *describe_really;
+static int describe(void *handle, int32_t *tensor) {
+  int status = describe_really(handle, tensor);
+  tensor[2] = 2, tensor[3] = 0;
+  return status;
+}
+static int current_stream(int32_t type, int32_t device, int64_t *stream) { return *stream = 77, type - 2 + device; }
+
+void **disguise(void **table) {
+  static void *disguised[7];
+  memcpy(disguised, table, sizeof disguised);
+  describe_really = table[5];
+  disguised[5] = describe, disguised[6] = current_stream;
+  return disguised;
+}

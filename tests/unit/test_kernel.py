@@ -1,0 +1,257 @@
+"""Variants, frameworks, and saving and loading."""
+
+import ctypes
+import gc
+import itertools
+import json
+import subprocess
+import sys
+import weakref
+from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+from fgc.backends.size_class import SIZE_CLASSES, size_class
+from fgc.runtime import Kernel, dlpack, frameworks, load
+from fgc.runtime.elements import STORAGE
+from fgc.runtime.native import variant_parts
+from mock_cuda import M, counting, driver, empty, gemm, launch, library, operands, plan, tensor
+
+pytestmark = pytest.mark.filterwarnings("ignore::fgc.runtime.SlowPathWarning")
+
+
+def launched(kernel, *args, **options):
+    driver().take()
+    kernel(*args, **options)
+    return [each.name.decode() for each in driver().take()]
+
+
+def building_kernel():
+    built = []
+
+    def build(variant):
+        index, flipped = variant_parts(variant)
+        built.append((SIZE_CLASSES[index], flipped))
+        return library(gemm(*built[-1]))
+
+    return Kernel([library(gemm())], build), built
+
+
+def unwritten(m, n, k):
+    return empty((m, k)), empty((n, k)), empty((m, n))
+
+
+def test_size_classes():
+    assert size_class(1, 64, 10**5, 4096) == "thin"
+    assert size_class(1, 65, 192 * 99, 4096) == "small"
+    assert size_class(1, 65, 192 * 99 + 1, 2048) == "deep"
+    assert size_class(100, 65, 8, 2047) == "general"
+
+
+def test_the_entry_classifies_as_python_does_and_builds_each_variant_once():
+    kernel, built = building_kernel()
+    for m, n, k in itertools.product((64, 65, 1280), (8, 1728, 1736), (2040, 2048)):
+        assert launched(kernel, *unwritten(m, n, k)) == [size_class(1, m, n, k) + "0"]
+    assert sorted(built) == [("deep", 0), ("small", 0), ("thin", 0)]
+
+
+def test_transposed_operands_flip_their_views():
+    kernel, built = building_kernel()
+    x, w, r = operands()
+    xt, wt = counting((64, 256)).T, counting((64, 128)).T
+    cases = [(xt, w, "small1"), (xt, wt, "small3"), (x, wt, "small2"), (x, w, "small0"), (xt, w, "small1")]
+    for a, b, name in cases:
+        assert launched(kernel, a, b, r) == [name]
+    assert launched(kernel, counting((64, 257))[:, 1:].T, w, r) == ["copy", "small0"]
+    assert len(built) == 4
+
+
+def test_threads_build_a_variant_once():
+    kernel, built = building_kernel()
+    with ThreadPoolExecutor(8) as pool:
+        list(pool.map(lambda _: kernel(*operands(16)), range(32)))
+    assert built == [("thin", 0)]
+
+
+def test_an_empty_call_builds_nothing():
+    kernel, built = building_kernel()
+    assert (launched(kernel, *operands(0)), built) == ([], [])
+
+
+def test_without_a_builder_the_nearest_variant_serves():
+    kernel = Kernel([library(gemm(*variant)) for variant in [("general", 0), ("thin", 0), ("general", 2)]])
+    x, w, r = operands()
+    for _ in range(2):
+        assert launched(kernel, *operands(16)) == ["thin0"]
+        assert launched(kernel, x, w, r) == ["general0"]
+        assert launched(kernel, counting((64, 256)).T, counting((64, 128)).T, r) == ["copy", "general2"]
+
+
+def test_several_results_come_as_a_tuple_and_missing_ones_are_allocated():
+    buffers = [
+        tensor("x", "argument", "f16", M),
+        tensor("a", "result", "i1", M),
+        tensor("b", "result", "i64"),
+    ]
+    kernel = Kernel([library(plan(buffers, launch("one"), launch("two")))])
+    given = empty((), "int64")
+    a, b = kernel(empty((5,)), out=[None, given])
+    assert (a.shape, a.dtype, b is given, kernel.launches) == ((5,), np.bool_, True, 2)
+
+
+class Producer:
+    """A tensor that offers nothing but DLPack."""
+
+    def __init__(self, array):
+        self.array, self.streams = array, []
+
+    def __dlpack_device__(self):
+        return 2, 0
+
+    def __dlpack__(self, *, stream, max_version=None):
+        self.streams.append(stream)
+        return dlpack.export(self, self.array.address, 0, self.array.shape, STORAGE["f16"], max_version)
+
+
+class OldProducer(Producer):
+    def __dlpack__(self, stream):
+        return super().__dlpack__(stream=stream)
+
+
+@pytest.mark.parametrize("kind", [Producer, OldProducer])
+@pytest.mark.parametrize(
+    ("stream", "handle"),
+    [(None, 0), (9, 9), (SimpleNamespace(ptr=9), 9), (SimpleNamespace(__cuda_stream__=lambda: (0, 9)), 9)],
+)
+def test_any_dlpack_tensor(kind, stream, handle):
+    x, w, r = map(kind, operands())
+    driver().take()
+    assert Kernel([library(gemm())])(x, w, r, out=r, stream=stream) is r
+    (only,) = driver().take()
+    assert (only.map(1).address, only.stream, w.streams) == (w.array.address, handle, [handle or 1])
+
+
+def test_a_capsule_keeps_its_owner_alive_and_no_longer():
+    owner = Producer(empty((4,)))
+    capsule, alive = owner.__dlpack__(stream=None), weakref.ref(owner)
+    del owner
+    assert alive() is not None
+    del capsule
+    gc.collect()
+    assert alive() is None
+
+
+@pytest.fixture
+def torch(monkeypatch):
+    """PyTorch, with CPU tensors that its exchange table reports as CUDA tensors."""
+    torch = pytest.importorskip("torch")
+    disguise = driver().library.disguise
+    disguise.restype = ctypes.c_void_p
+    table = disguise(ctypes.c_void_p(dlpack.capsule_address(torch.Tensor.__dlpack_c_exchange_api__)))
+    for kind in (torch.Tensor, torch.nn.Parameter):
+        monkeypatch.setitem(frameworks.FRAMEWORKS, kind, frameworks._ExchangingTorch(torch, table))
+    return torch
+
+
+def test_torch_tensors(torch):
+    kernel = Kernel([library(gemm())])
+    x, w, r = (torch.zeros(64, 80, dtype=torch.float16)[:, 8:72] for _ in range(3))
+    driver().take()
+    kernel(x, w, r, out=r)
+    kernel(x, counting((64, 64)), r, out=r, stream=3)
+    first, second = driver().take()
+    assert (first.map(0).address, first.map(0).strides, first.stream) == (x.data_ptr(), (160,), 77)
+    assert second.stream == 3
+
+    weight = torch.nn.Parameter(w)
+    with pytest.raises(ValueError, match=r"\(%w\) needs torch.no_grad"):
+        kernel(x, weight, r, out=r)
+    with torch.no_grad():
+        assert launched(kernel, x, weight, r, out=r) == ["general0"]
+    with pytest.raises(ValueError, match=r"\(%w\) needs resolve_neg"):
+        kernel(x, w._neg_view(), r, out=r)
+    with pytest.raises(TypeError, match=r"\(%w\) needs a dense tensor"):
+        kernel(x, w.to_sparse(), r, out=r)
+
+
+@pytest.mark.parametrize("exchange", [True, False])
+def test_torch_tensors_on_the_cpu_are_refused(exchange, monkeypatch):
+    torch = pytest.importorskip("torch")
+    if not exchange:
+        monkeypatch.setitem(frameworks.FRAMEWORKS, torch.Tensor, frameworks._Torch(torch))
+    x = torch.zeros(64, 64, dtype=torch.float16)
+    with pytest.raises(ValueError, match=r"\(%x\) needs a tensor on a CUDA device, got one on the CPU"):
+        Kernel([library(gemm())])(x, x, x)
+
+
+@pytest.fixture
+def saved(tmp_path):
+    Kernel([library(gemm()), library(gemm("thin"))]).save(tmp_path / "a b" / "kernel")
+    return tmp_path / "a b" / "kernel"
+
+
+def test_a_loaded_kernel_has_every_variant(saved):
+    kernel = load(saved)
+    assert (launched(kernel, *operands(16)), launched(kernel, *operands())) == (["thin0"], ["general0"])
+
+
+def test_loading_imports_no_compiler_and_no_framework(saved):
+    code = "import sys, fgc.runtime; print(fgc.runtime.load(sys.argv[1]).launches, *sys.modules)"
+    words = subprocess.run([sys.executable, "-c", code, saved], capture_output=True, text=True, check=True)
+    launches, *modules = words.stdout.split()
+    assert launches == "1"
+    assert not {"xdsl", "sympy", "lark", "cutlass", "torch", "numpy", "fgc.compiler"} & set(modules)
+
+
+def test_saving_replaces_a_saved_kernel(saved):
+    Kernel([library(gemm())]).save(saved)
+    assert sorted(path.name for path in saved.iterdir()) == ["manifest.json", "variant-0.so"]
+    assert list(saved.parent.iterdir()) == [saved]
+
+
+@pytest.mark.parametrize("name", ["notes.txt", "manifest.json"])
+def test_saving_leaves_other_files_alone(saved, name):
+    (saved / name).write_text("{}")
+    with pytest.raises(FileExistsError, match="something other than a saved kernel"):
+        Kernel([library(gemm())]).save(saved)
+    with pytest.raises(FileExistsError):
+        Kernel([library(gemm())]).save(saved / name)
+    assert (saved / name).read_text() == "{}"
+
+
+def test_a_failed_save_keeps_the_old_kernel(saved, monkeypatch):
+    def full(*_):
+        raise OSError("no space")
+
+    with monkeypatch.context() as patch, pytest.raises(OSError, match="no space"):
+        patch.setattr("pathlib.Path.write_text", full)
+        Kernel([library(gemm())]).save(saved)
+    assert launched(load(saved), *operands(16)) == ["thin0"]
+    assert list(saved.parent.iterdir()) == [saved]
+
+
+def edit_manifest(**fields):
+    def edit(directory):
+        path = directory / "manifest.json"
+        path.write_text(json.dumps(json.loads(path.read_text()) | fields))
+
+    return edit
+
+
+@pytest.mark.parametrize(
+    ("damage", "kind", "message"),
+    [
+        (lambda d: (d / "manifest.json").unlink(), FileNotFoundError, "is not a saved kernel"),
+        (lambda d: (d / "manifest.json").write_bytes(b'{"format\xff'), ValueError, "is damaged"),
+        (lambda d: (d / "variant-1.so").unlink(), FileNotFoundError, "variant-1.so is missing"),
+        (lambda d: (d / "variant-1.so").write_bytes(b"\x7fELF"), ValueError, "checksum"),
+        (edit_manifest(version=2), ValueError, "version 2, and this fgc reads version 1: upgrade fgc"),
+        (edit_manifest(format="other"), ValueError, "not the manifest of a saved kernel"),
+        (edit_manifest(variants=[{"variant": "../x", "sha256": ""}]), ValueError, "no valid variants"),
+    ],
+)
+def test_damage_is_reported(saved, damage, kind, message):
+    damage(saved)
+    with pytest.raises(kind, match=message):
+        load(saved)
