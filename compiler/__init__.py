@@ -1,6 +1,7 @@
 """The embedded API."""
 
 from ..dialects.diagnostics import CompileError as CompileError
+from .compile import compile as compile
 from .interpreter import interpret as interpret
 from .parser import parse as parse
 from .pipeline import run_pipeline as run_pipeline

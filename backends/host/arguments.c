@@ -10,8 +10,8 @@ enum { CODE_FLOAT4 = 17 };
 static const char *element_name(const fgc_tensor *t, char text[static 32]) {
   static const char *const families[] = {[0] = "i", [1] = "ui", [2] = "f", [4] = "bf", [5] = "complex"};
   static const char *const names[] = {
-      [6] = "i1",          [7] = "f8E3M4",     [8] = "f8E4M3",  [9] = "f8E4M3B11FNUZ", [10] = "f8E4M3FN",
-      [11] = "f8E4M3FNUZ", [12] = "f8E5M2",    [13] = "f8E5M2FNUZ", [14] = "f8E8M0FNU", [17] = "f4E2M1FN"};
+      [6] = "i1",          [7] = "f8E3M4",  [8] = "f8E4M3",      [9] = "f8E4M3B11FNUZ", [10] = "f8E4M3FN",
+      [11] = "f8E4M3FNUZ", [12] = "f8E5M2", [13] = "f8E5M2FNUZ", [14] = "f8E8M0FNU",    [17] = "f4E2M1FN"};
   int length;
   if (t->code < 6 && families[t->code])
     length = snprintf(text, 32, "%s%d", families[t->code], t->bits);
@@ -32,8 +32,8 @@ static fgc_status check_device(state *s, const fgc_tensor *t, const plan_buffer 
   if (t->device_type == FGC_CPU)
     return fail(s, FGC_VALUE_ERROR, "%s needs a tensor on a CUDA device, got one on the CPU", b->label);
   if (t->device_type != FGC_CUDA && t->device_type != FGC_CUDA_MANAGED)
-    return fail(s, FGC_VALUE_ERROR, "%s needs a tensor on a CUDA device, got DLPack device type %d",
-                b->label, t->device_type);
+    return fail(s, FGC_VALUE_ERROR, "%s needs a tensor on a CUDA device, got DLPack device type %d", b->label,
+                t->device_type);
   if (*first < 0) {
     *first = b - plan.buffers;
     s->call->device = s->device = t->device_id;

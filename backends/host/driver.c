@@ -23,23 +23,23 @@ typedef struct {
   unsigned attribute_count;
 } launch_config;
 
-#define DRIVER_FUNCTIONS(F)                                                                             \
-  F(cuInit, unsigned)                                                                                   \
-  F(cuGetErrorString, int, const char **)                                                               \
-  F(cuDeviceGet, int *, int)                                                                            \
-  F(cuDeviceGetAttribute, int *, int, int)                                                              \
-  F(cuDevicePrimaryCtxRetain, void **, int)                                                             \
-  F(cuCtxGetCurrent, void **)                                                                           \
-  F(cuCtxPushCurrent_v2, void *)                                                                        \
-  F(cuCtxPopCurrent_v2, void **)                                                                        \
-  F(cuThreadExchangeStreamCaptureMode, int *)                                                           \
-  F(cuModuleLoadData, void **, const void *)                                                            \
-  F(cuModuleGetFunction, void **, void *, const char *)                                                 \
-  F(cuFuncSetAttribute, void *, int, int)                                                               \
-  F(cuOccupancyMaxActiveClusters, int *, void *, const launch_config *)                                 \
-  F(cuOccupancyMaxActiveBlocksPerMultiprocessor, int *, void *, int, size_t)                            \
-  F(cuTensorMapEncodeTiled, void *, int, uint32_t, void *, const uint64_t *, const uint64_t *,          \
-    const uint32_t *, const uint32_t *, int, int, int, int)                                             \
+#define DRIVER_FUNCTIONS(F)                                                                    \
+  F(cuInit, unsigned)                                                                          \
+  F(cuGetErrorString, int, const char **)                                                      \
+  F(cuDeviceGet, int *, int)                                                                   \
+  F(cuDeviceGetAttribute, int *, int, int)                                                     \
+  F(cuDevicePrimaryCtxRetain, void **, int)                                                    \
+  F(cuCtxGetCurrent, void **)                                                                  \
+  F(cuCtxPushCurrent_v2, void *)                                                               \
+  F(cuCtxPopCurrent_v2, void **)                                                               \
+  F(cuThreadExchangeStreamCaptureMode, int *)                                                  \
+  F(cuModuleLoadData, void **, const void *)                                                   \
+  F(cuModuleGetFunction, void **, void *, const char *)                                        \
+  F(cuFuncSetAttribute, void *, int, int)                                                      \
+  F(cuOccupancyMaxActiveClusters, int *, void *, const launch_config *)                        \
+  F(cuOccupancyMaxActiveBlocksPerMultiprocessor, int *, void *, int, size_t)                   \
+  F(cuTensorMapEncodeTiled, void *, int, uint32_t, void *, const uint64_t *, const uint64_t *, \
+    const uint32_t *, const uint32_t *, int, int, int, int)                                    \
   F(cuLaunchKernelEx, const launch_config *, void *, void **, void **)
 
 #define DECLARE(name, ...) int (*name)(__VA_ARGS__);
@@ -47,10 +47,10 @@ static struct {
   DRIVER_FUNCTIONS(DECLARE)
 } driver;
 
-#define CUDA(name, ...)                                      \
-  do {                                                       \
-    int code_ = driver.name(__VA_ARGS__);                    \
-    if (code_) return driver_failed(s, #name, code_);        \
+#define CUDA(name, ...)                               \
+  do {                                                \
+    int code_ = driver.name(__VA_ARGS__);             \
+    if (code_) return driver_failed(s, #name, code_); \
   } while (0)
 
 typedef struct {
@@ -73,8 +73,8 @@ static fgc_status open_driver(const state *s) {
   if (opened) return FGC_OK;
   void *library = dlopen(plan.driver, RTLD_NOW);
   if (!library) return fail(s, FGC_DRIVER_ERROR, "cannot load the CUDA driver: %s", dlerror());
-#define RESOLVE(name, ...)                      \
-  if (!(driver.name = dlsym(library, #name)))   \
+#define RESOLVE(name, ...)                    \
+  if (!(driver.name = dlsym(library, #name))) \
     return fail(s, FGC_DRIVER_ERROR, "the CUDA driver is too old: it has no %s", #name);
   DRIVER_FUNCTIONS(RESOLVE)
   CUDA(cuInit, 0);
@@ -93,8 +93,8 @@ static fgc_status in_context(const state *s, fgc_status (*action)(const state *)
 }
 
 static launch_config configure(const plan_kernel *kernel, int64_t clusters, launch_attribute *attributes) {
-  launch_config config = {{clusters * kernel->cluster, 1, 1}, {kernel->threads, 1, 1}, kernel->shared_bytes,
-                          NULL, attributes, 0};
+  launch_config config = {
+      {clusters * kernel->cluster, 1, 1}, {kernel->threads, 1, 1}, kernel->shared_bytes, NULL, attributes, 0};
   if (kernel->cluster > 1)
     attributes[config.attribute_count++] = (launch_attribute){LAUNCH_CLUSTER, {kernel->cluster, 1, 1}};
   return config;
@@ -105,19 +105,23 @@ static fgc_status load_kernel(const state *s, const plan_kernel *kernel) {
   int resident;
   CUDA(cuModuleLoadData, &module, kernel->cubin);
   CUDA(cuModuleGetFunction, &function, module, kernel->name);
-  if (kernel->shared_bytes) CUDA(cuFuncSetAttribute, function, FUNCTION_MAX_DYNAMIC_SHARED, kernel->shared_bytes);
-  if (kernel->cluster > PORTABLE_CLUSTER) CUDA(cuFuncSetAttribute, function, FUNCTION_NON_PORTABLE_CLUSTER, 1);
+  if (kernel->shared_bytes)
+    CUDA(cuFuncSetAttribute, function, FUNCTION_MAX_DYNAMIC_SHARED, kernel->shared_bytes);
+  if (kernel->cluster > PORTABLE_CLUSTER)
+    CUDA(cuFuncSetAttribute, function, FUNCTION_NON_PORTABLE_CLUSTER, 1);
   if (kernel->cluster > 1) {
     launch_attribute attribute;
     launch_config config = configure(kernel, devices[s->device].multiprocessors, &attribute);
     CUDA(cuOccupancyMaxActiveClusters, &resident, function, &config);
   } else {
-    CUDA(cuOccupancyMaxActiveBlocksPerMultiprocessor, &resident, function, kernel->threads, kernel->shared_bytes);
+    CUDA(cuOccupancyMaxActiveBlocksPerMultiprocessor, &resident, function, kernel->threads,
+         kernel->shared_bytes);
     resident *= devices[s->device].multiprocessors;
   }
   if (resident < 1)
-    return fail(s, FGC_DRIVER_ERROR, "device %d cannot hold a cluster of %d x %d threads with %d shared bytes each",
-                s->device, kernel->cluster, kernel->threads, kernel->shared_bytes);
+    return fail(s, FGC_DRIVER_ERROR,
+                "device %d cannot hold a cluster of %d x %d threads with %d shared bytes each", s->device,
+                kernel->cluster, kernel->threads, kernel->shared_bytes);
   kernel->loaded[s->device] = (loaded_kernel){function, resident};
   return FGC_OK;
 }
@@ -157,7 +161,8 @@ static fgc_status prepare_device(const state *s) {
 /* Runs `action` in the device's primary context, with the kernels loaded. */
 fgc_status with_device(state *s, fgc_status (*action)(const state *)) {
   if (s->device < 0 || s->device >= MAX_DEVICES)
-    return fail(s, FGC_VALUE_ERROR, "the call needs a device from 0 to %d, got %d", MAX_DEVICES - 1, s->device);
+    return fail(s, FGC_VALUE_ERROR, "the call needs a device from 0 to %d, got %d", MAX_DEVICES - 1,
+                s->device);
   if (!__atomic_load_n(&devices[s->device].ready, __ATOMIC_ACQUIRE)) {
     pthread_mutex_lock(&loading);
     fgc_status status = prepare_device(s);

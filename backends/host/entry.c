@@ -56,7 +56,7 @@ static fgc_status check_workspace(const state *s) {
                 FGC_WORKSPACE_ALIGNMENT, call->workspace);
   if (call->copied) memset(call->copied, 0, plan.tensor_count);
   int64_t temporaries = 0;
-  EACH_LAUNCH(launch) {
+  EACH_LAUNCH (launch) {
     if (has_work(s, launch)) temporaries = larger(temporaries, count_temporaries(s, launch));
   }
   call->workspace_needed = size_add(s->buffer_bytes, temporaries);
@@ -112,7 +112,7 @@ static fgc_status run_launches(const state *s) {
   uint64_t free_space = (uintptr_t)s->call->workspace + s->buffer_bytes;
   for (const plan_padding *padding = plan.paddings; padding < plan.paddings + plan.padding_count; padding++)
     if (needs_zeros(s, padding)) TRY(fill_with_zeros(s, &s->buffers[padding->buffer]));
-  EACH_LAUNCH(launch) {
+  EACH_LAUNCH (launch) {
     if (has_work(s, launch)) TRY(run_launch(s, launch, free_space));
   }
   return FGC_OK;
@@ -128,7 +128,7 @@ fgc_status fgc_run(fgc_call *call) {
   fgc_status bound = bind_tensors(&s, scratch);
   if (bound != FGC_OK && bound != FGC_NEED_RESULTS) return bound;
   bool busy = false;
-  EACH_LAUNCH(launch) {
+  EACH_LAUNCH (launch) {
     if (!has_work(&s, launch)) continue;
     TRY(check_conditions(&s, launch->limits, launch->limit_count));
     busy = true;

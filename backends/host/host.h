@@ -38,7 +38,7 @@ typedef struct {
   fgc_call *call;
   int64_t *sizes;
   buffer *buffers;
-  placement *places; /* for the views of every launch in turn */
+  placement *places;    /* for the views of every launch in turn */
   int64_t buffer_bytes; /* what the plan's own buffers take of the workspace */
   int device, multiprocessors;
 } state;
@@ -54,8 +54,8 @@ static inline int64_t smaller(int64_t a, int64_t b) { return a < b ? a : b; }
 static inline int64_t larger(int64_t a, int64_t b) { return a > b ? a : b; }
 
 /* entry.c */
-__attribute__((format(printf, 3, 4), cold))
-fgc_status fail(const state *s, fgc_status status, const char *format, ...);
+__attribute__((format(printf, 3, 4), cold)) fgc_status fail(const state *s, fgc_status status,
+                                                            const char *format, ...);
 
 /* arguments.c */
 fgc_status bind_tensors(state *s, int64_t *scratch);

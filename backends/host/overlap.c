@@ -41,7 +41,8 @@ static int insert_buffer(term *terms, int count, const buffer *x) {
   count = insert_term(terms, count, (term){1, x->element_bytes - 1});
   for (int axis = 0; axis < x->rank; axis++)
     if (x->shape[axis] > 1 && x->strides[axis])
-      count = insert_term(terms, count, (term){llabs(x->strides[axis]) * x->element_bytes, x->shape[axis] - 1});
+      count =
+          insert_term(terms, count, (term){llabs(x->strides[axis]) * x->element_bytes, x->shape[axis] - 1});
   return count;
 }
 

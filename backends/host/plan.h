@@ -96,7 +96,7 @@ typedef struct {
 extern const plan_tables plan;
 
 /* Declares `name` as the bytes of a file. */
-#define EMBED(name, file)                                                                          \
+#define EMBED(name, file)                                                                     \
   __asm__(".pushsection .rodata\n.balign 64\n" #name ":\n.incbin \"" file "\"\n.popsection"); \
   extern const char name[] __attribute__((visibility("hidden")))
 

@@ -82,7 +82,7 @@ int64_t place_views(const state *s) {
   int8_t saved[64] = {0};
   int64_t flips = 0;
   placement *place = s->places;
-  EACH_LAUNCH(launch) {
+  EACH_LAUNCH (launch) {
     for (const plan_view *view = launch->views; view < launch->views + launch->view_count; view++, place++) {
       run runs[MAX_VIEW_RANK];
       place->address = measure(s, view, runs);

@@ -36,8 +36,12 @@ static __thread int64_t contexts[8];
 static __thread int depth, capture_mode;
 
 int cuInit(unsigned flags) { return flags; }
-int cuGetErrorString(int code, const char **text) { return *text = code == 1 ? "invalid argument" : "error", 0; }
-int cuDeviceGet(int *device, int ordinal) { return *device = ordinal, ordinal < DEVICES ? 0 : INVALID_DEVICE; }
+int cuGetErrorString(int code, const char **text) {
+  return *text = code == 1 ? "invalid argument" : "error", 0;
+}
+int cuDeviceGet(int *device, int ordinal) {
+  return *device = ordinal, ordinal < DEVICES ? 0 : INVALID_DEVICE;
+}
 int cuDevicePrimaryCtxRetain(int64_t *context, int device) { return *context = 100 + device, 0; }
 int cuCtxGetCurrent(int64_t *context) { return *context = contexts[depth], 0; }
 int cuCtxPushCurrent_v2(int64_t context) { return contexts[++depth] = context, 0; }
@@ -90,8 +94,8 @@ int cuOccupancyMaxActiveBlocksPerMultiprocessor(int *blocks, function *f, int th
 
 /* The map's words are its address, type, rank, swizzle, five sizes, four strides and the box. */
 int cuTensorMapEncodeTiled(uint64_t *map, int type, uint32_t rank, uint64_t address, const uint64_t *shape,
-                           const uint64_t *strides, const uint32_t *box, const uint32_t *steps, int interleave,
-                           int swizzle, int promotion, int fill) {
+                           const uint64_t *strides, const uint32_t *box, const uint32_t *steps,
+                           int interleave, int swizzle, int promotion, int fill) {
   if (!contexts[depth]) return INVALID_CONTEXT;
   if ((uintptr_t)map % 64 || !address || address % 16 || rank < 1 || rank > 5 || interleave || fill ||
       promotion != 2)
@@ -132,7 +136,8 @@ int cuLaunchKernelEx(const config *c, function *f, void **parameters, void **ext
   int64_t cluster = attribute_value(c, 4, 1);
   if (extra || !c->grid[0] || c->grid[0] % cluster || c->shared > f->shared_limit) return INVALID_VALUE;
   if (!recording) return 0;
-  __typeof__(&launches[0]) l = &launches[__atomic_fetch_add(&launch_count, 1, __ATOMIC_RELAXED) % MAX_LAUNCHES];
+  __typeof__(&launches[0]) l =
+      &launches[__atomic_fetch_add(&launch_count, 1, __ATOMIC_RELAXED) % MAX_LAUNCHES];
   strcpy(l->name, f->name);
   l->context = f->context, l->stream = (intptr_t)c->stream, l->grid = c->grid[0], l->block = c->block[0];
   l->shared = c->shared, l->cluster = cluster, l->serialized = attribute_value(c, 6, 0);
@@ -148,7 +153,9 @@ static int describe(void *handle, int32_t *tensor) {
   tensor[2] = 2, tensor[3] = 0;
   return status;
 }
-static int current_stream(int32_t type, int32_t device, int64_t *stream) { return *stream = 77, type - 2 + device; }
+static int current_stream(int32_t type, int32_t device, int64_t *stream) {
+  return *stream = 77, type - 2 + device;
+}
 
 void **disguise(void **table) {
   static void *disguised[7];
