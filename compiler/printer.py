@@ -18,14 +18,14 @@ def print_ir(ir: Operation) -> str:
     return "\n".join("".join(_Printer().lines(function, "")) for function in functions)
 
 
-def _value_text(value: Any) -> str:
+def attribute_text(value: Any) -> str:
     match value:
         case bool() | str():
             return json.dumps(value)
         case tuple():
-            return f"[{', '.join(map(_value_text, value))}]"
+            return f"[{', '.join(map(attribute_text, value))}]"
         case Mapping():
-            entries = (f"{_key_text(key)} = {_value_text(item)}" for key, item in value.items())
+            entries = (f"{_key_text(key)} = {attribute_text(item)}" for key, item in value.items())
             return f"{{{', '.join(entries)}}}"
         case _:
             return str(value)
@@ -60,7 +60,7 @@ class _Printer:
         return f"%{name}"
 
     def lines(self, op: Operation, indent: str) -> Iterator[str]:
-        attributes = _value_text(get_attrs(op)) if op.attributes else ""
+        attributes = attribute_text(get_attrs(op)) if op.attributes else ""
         if isinstance(op, BodyOp):
             named = zip(op.body.args, op.arg_names, strict=True)
             arguments = ", ".join(f"{self._define(value, name)}: {value.type}" for value, name in named)

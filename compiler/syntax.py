@@ -88,7 +88,7 @@ class Source:
 class _Lines(PostLex):
     """Keeps the line breaks that end an op, and enforces the limits on nesting and on ops."""
 
-    always_accept = ("_END",)
+    always_accept = ("_END", "RBRACE")
 
     def process(self, stream: Iterator[Token]) -> Iterator[Token]:
         opened: list[tuple[Token, bool]] = []  # each open bracket, and whether it starts a body

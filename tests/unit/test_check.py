@@ -5,7 +5,6 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-
 from fgc.compiler import interpret, parse
 from fgc.compiler.check import Mismatch, check
 from fgc.compiler.check_pointwise import pointwise_range
@@ -166,7 +165,7 @@ def assert_inside(allowed, exact, operands):
     ]
 
 
-@pytest.mark.parametrize(("text", "element"), pointwise_cases())
+@pytest.mark.parametrize(("text", "element"), list(pointwise_cases()))
 def test_a_range_holds_the_op_on_each_of_its_members(text, element):
     op = program(f"%y = epi.{text}", f"%a: tensor<N x {element}>").ops.first.body.first_op
     ranges, values = members(element)
@@ -177,7 +176,7 @@ def test_a_range_holds_the_op_on_each_of_its_members(text, element):
             assert_inside(pointwise_range(op, operands, fast), evaluate(op, values[picks]), operands)
 
 
-@pytest.mark.parametrize(("kind", "element"), product(REDUCE_KINDS, ("f32", "i32")))
+@pytest.mark.parametrize(("kind", "element"), list(product(REDUCE_KINDS, ("f32", "i32"))))
 def test_a_range_holds_the_reduction_of_its_members(kind, element):
     module = program(f'%y = epi.reduce %a {{kind = "{kind}", axes = [1]}}', f"%a: tensor<N x 3 x {element}>")
     op, (ranges, values) = module.ops.first.body.first_op, members(element)

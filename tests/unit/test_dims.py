@@ -1,7 +1,6 @@
 from fractions import Fraction
 
 import pytest
-
 from fgc.dialects.dims import Binding, Dim, Facts, bindings, product
 
 M, N, E = map(Dim.of, "MNE")

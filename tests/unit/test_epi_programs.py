@@ -5,16 +5,15 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
-from programs import FEATURES, random_program
-
 from fgc.compiler import interpret, parse, print_ir, run_pipeline
 from fgc.compiler.check import allowed_ranges, check
 from fgc.compiler.inputs import random_inputs
 from fgc.compiler.parser import entry_function
 from fgc.dialects.epi import POINTWISE
 from fgc.dialects.epi_shape import REDUCE_KINDS
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from programs import FEATURES, random_program
 
 ROOT = Path(__file__).parents[2]
 EXAMPLES = sorted((ROOT / "examples").glob("*.mlir"))

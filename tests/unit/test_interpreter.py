@@ -3,7 +3,6 @@ import sys
 
 import numpy as np
 import pytest
-
 from fgc.compiler import interpret, parse
 from fgc.compiler.check import check
 from fgc.dialects.numpy_types import DTYPES

@@ -3,7 +3,6 @@ from pathlib import Path
 from typing import ClassVar
 
 import pytest
-
 from fgc.compiler import CompileError, parse, parser, print_ir, run_pipeline
 from fgc.compiler.parser import entry_function
 from fgc.dialects.attributes import get_attr, set_attr

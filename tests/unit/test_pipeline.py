@@ -2,15 +2,14 @@ from dataclasses import dataclass
 from typing import Literal
 
 import pytest
-from xdsl.passes import ModulePass
-from xdsl.pattern_rewriter import PatternRewriteWalker, RewritePattern
-
 from fgc.compiler import CompileError, parse, print_ir, run_pipeline
 from fgc.compiler.pipeline import parse_pipeline
 from fgc.dialects.diagnostics import position_of
 from fgc.dialects.epi import POINTWISE
 from fgc.passes.registry import PASSES
 from fgc.tools.opt import main
+from xdsl.passes import ModulePass
+from xdsl.pattern_rewriter import PatternRewriteWalker, RewritePattern
 
 PROGRAM = "epi.func @f(%x: f32) {\n  %y = epi.relu %x\n  epi.return %y\n}\n"
 FAULTY = "epi.func @f() {\n  epi.return %y\n}\n"
@@ -35,7 +34,8 @@ def options_pass(monkeypatch):
 
 
 def test_options():
-    text = ' builtin.module( options{tile-m=1, label="a, b", on=true ratio=2}, options{tile_m=none label=90 mode=b} )'
+    text = ' builtin.module( options{tile-m=1, label="a, b", on=true ratio=2},'
+    text += " options{tile_m=none label=90 mode=b} )"
     assert parse_pipeline(text) == [Options(1, "a, b", True, 2.0), Options(label="90", mode="b")]
     assert parse_pipeline("") == parse_pipeline("builtin.module()") == []
 

@@ -1,0 +1,115 @@
+"""Random arguments that suit the part each one plays in a program."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import numpy as np
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import SSAValue
+
+from ..dialects import epi
+from ..dialects.dims import Dim, bindings
+from ..dialects.numpy_arguments import check_facts, shape_of
+from ..dialects.numpy_matmul import scale_operands
+from ..dialects.numpy_types import Array, cast
+from ..dialects.types import Element, ScalarType, type_of
+from .check import epi_function
+
+_PASSES_ROLE_ON = ("transpose", "reshape", "split", "concat", "to_blocked", "cast")
+
+
+@dataclass(frozen=True)
+class _Role:
+    """`extent` is K for weights, the total for group ends, and the limit for an index."""
+
+    kind: Literal["plain", "weights", "scale", "ends", "index"] = "plain"
+    extent: Dim | int = 1
+
+
+def random_inputs(
+    module: ModuleOp, sizes: Mapping[str, int], seed: int = 0, entry: str | None = None, dyadic: bool = False
+) -> list[Any]:
+    """NumPy arguments for an `epi` program, and Python numbers for its host scalars.
+
+    Floats are normal, and a matmul's second operand is scaled by K^-0.5. With `dyadic` they are multiples
+    of 1/4 from -1 to 1, so that sums are exact. Raises ValueError if `sizes` do not suit the program.
+    """
+    function = epi_function(module, entry)
+    types = [type_of(argument) for argument in function.body.args]
+    if missing := sorted(bindings([each.shape for each in types]).keys() - sizes.keys()):
+        raise ValueError(f"@{function.sym_name} needs a size for {', '.join(missing)}")
+    check_facts(function.facts, sizes)
+    roles, rng = _roles(function), np.random.default_rng(seed)
+    args: list[Any] = []
+    for argument, wanted in zip(function.body.args, types, strict=True):
+        on_host = isinstance(wanted, ScalarType)
+        role = roles.get(
+            argument, _Role("scale" if on_host or wanted.element is Element.f8E8M0FNU else "plain")
+        )
+        shape, extent = shape_of(wanted, sizes), Dim.of(role.extent).evaluate(sizes)
+        if wanted.element.is_float:
+            values = _floats(
+                rng, shape, role.kind, 1 if wanted.element is Element.f4E2M1FN else extent, dyadic
+            )
+        else:
+            values = _integers(rng, shape, role.kind, extent, wanted.element)
+        array = cast(np.asarray(values), wanted.element, "down")
+        args.append(array.item() if on_host else array)
+    return args
+
+
+def _floats(rng: np.random.Generator, shape: tuple[int, ...], kind: str, extent: int, dyadic: bool) -> Array:
+    if kind == "scale":
+        return np.exp2(rng.integers(-1, 2, shape)) if dyadic else rng.uniform(0.5, 1.5, shape)
+    if dyadic:
+        return rng.integers(-4, 5, shape, np.int8) / np.float32(4)
+    return rng.standard_normal(shape, np.float32) * np.float32(
+        max(extent, 1) ** (-0.5 if kind == "weights" else 0)
+    )
+
+
+def _integers(
+    rng: np.random.Generator, shape: tuple[int, ...], kind: str, extent: int, element: Element
+) -> Array:
+    if kind == "ends" and 0 not in shape:
+        shares = np.cumsum(np.exp(rng.normal(0, 0.5, shape)))
+        return np.rint(shares / shares[-1] * extent).reshape(shape)
+    if kind == "index":
+        return rng.integers(0, max(extent, 1), shape)
+    low, high = {Element.i1: (0, 1), Element.ui8: (0, 8)}.get(element, (1, 4) if kind == "scale" else (-4, 4))
+    return rng.integers(low, high + 1, shape)
+
+
+def _roles(function: epi.FuncOp) -> dict[SSAValue, _Role]:
+    """The role of each value that has one, found backwards from its uses."""
+    roles: dict[SSAValue, _Role] = {}
+    for op in reversed(function.body.ops):
+        if isinstance(op, epi.EpiOp):
+            roles.update(_operand_roles(op))
+            if op.mnemonic in _PASSES_ROLE_ON:
+                roles.update(
+                    (operand, roles[each]) for each in op.results if each in roles for operand in op.operands
+                )
+    return roles
+
+
+def _operand_roles(op: epi.EpiOp) -> Iterator[tuple[SSAValue, _Role]]:
+    operands = tuple(op.operands)
+    shapes = [type_of(operand).shape for operand in operands]
+    match op:
+        case epi.ProductOp():
+            yield operands[1], _Role("weights", shapes[0][-1])
+            yield from ((operands[position], _Role("scale")) for position in scale_operands(op))
+            if isinstance(op, epi.GroupedMatmulOp):
+                yield operands[2], _Role("ends", shapes[0][0 if len(shapes[1]) == 3 else 1])
+        case epi.GroupIndexOp():
+            yield operands[0], _Role("ends", type_of(op.result).shape[0])
+        case epi.GatherOp():
+            yield operands[1], _Role("index", shapes[0][0])
+        case epi.PointwiseOp() if op.mnemonic == "cmp":
+            for one, other in (operands, operands[::-1]):
+                if isinstance(one.owner, epi.IotaOp):
+                    yield other, _Role("index", type_of(one).shape[one.owner.axis])
+        case _:
+            pass

@@ -1,0 +1,379 @@
+"""Seeded random `epi` programs, whose values stay finite and near 1 so that a wrong kernel shows."""
+
+import random
+from typing import NamedTuple
+
+from fgc.dialects.dims import Dim
+from fgc.dialects.epi_shape import REDUCE_KINDS
+from fgc.dialects.types import Element
+from program_writer import Writer
+
+FEATURES = ("pointwise", "reduce", "contract", "cut")
+
+_PREDICATES = ("eq", "ne", "lt", "le", "gt", "ge")
+_INPUT_TYPES = (
+    "bf16",
+    "bf16",
+    "f32",
+    "f32",
+    "f16",
+    "f8E4M3FN",
+    "f8E5M2",
+    "f8E8M0FNU",
+    "i1",
+    "i8",
+    "ui8",
+    "i32",
+    "i64",
+)
+_OUTPUT_TYPES = ("bf16", "bf16", "f32", "f32", "f32", *_INPUT_TYPES)
+_GROUPS = (2, 4, 8, 16, 32, 64, 128, 256, 16, 32, 128, 24, 48, 96, 3, 5, 7)
+_BLOCKS = ((2, 2), (4, 8), (16, 16), (8, 32), (32, 32), (64, 128), (128, 128), (3, 24))
+_RAGGED = (1, 2, 7, 8, 63, 64, 65, 127, 128, 129, 191, 255, 256, 257, 384, 576)
+_OP_BUDGET = 15  # no move starts past this many ops
+
+
+class Program(NamedTuple):
+    text: str
+    sizes: dict[str, int]
+    fast_math: bool
+
+
+def random_program(seed, features=("pointwise",), max_size=600):
+    """A program that mixes `features`. A size passes `max_size` only where its groups need that."""
+    features = {features} if isinstance(features, str) else set(features)
+    if not features or not features <= set(FEATURES):
+        raise ValueError(f"features must be among {FEATURES}, not {features}")
+    return _Generator(random.Random(seed), features, max_size).program()
+
+
+class _Generator(Writer):
+    """Starts from a matmul, and moves `self.x` on through random steps. Its last two axes act as M and N."""
+
+    def __init__(self, rng, features, max_size):
+        super().__init__()
+        self.rng, self.features, self.max_size = rng, features, max_size
+        self.seen, self.results, self.bounded = [], [], False
+
+    def pick(self, *choices):
+        return self.rng.choice(choices)
+
+    def chance(self, probability):
+        return self.rng.random() < probability
+
+    def program(self):
+        moves = {
+            "pointwise": self.pointwise,
+            "reduce": self.reduce,
+            "contract": self.contract,
+            "cut": self.cut,
+        }
+        wanted = [name for name in FEATURES if name in self.features]
+        self.x = self.matmul()
+        first = self.rng.sample(wanted, len(wanted))
+        for name in first + [self.pick("pointwise", *wanted) for _ in range(self.rng.randint(0, 5))]:
+            if len(self.lines) > _OP_BUDGET:
+                break
+            self.seen.append(self.x)
+            self.x = moves[name]()
+        if not self.results or self.x is not self.seen[-1] or self.chance(0.6):
+            self.store(self.x)
+        for _ in range(self.pick(0, 0, 1, 2) if len(self.lines) < 22 else 0):
+            self.store(self.pick(*self.seen))
+        sizes = {name: self.size(name) for name in self.size_names()}
+        bounds = {"N": max(sizes["N"], self.pick(0, 1024, 2048))} if self.bounded else {}
+        return Program(self.text(self.results, bounds), sizes, self.chance(0.25))
+
+    def size(self, name):
+        if name in ("B", "C"):
+            return self.rng.randint(1, 3)
+        size = min(
+            self.pick(*_RAGGED) if self.chance(0.5) else self.rng.randint(1, self.max_size), self.max_size
+        )
+        multiple = self.multiples.get(name, self.pick(1, 8, 8) if name != "M" else 1)
+        return max(1, size // multiple) * multiple
+
+    # Matmuls
+
+    def operand(self, element, leading, rows, columns, transposed):
+        stored = self.argument(element, (*leading, *((columns, rows) if transposed else (rows, columns))))
+        return self.op("transpose", stored) if transposed else stored
+
+    def matmul(self):
+        element = self.pick("bf16", "bf16", "bf16", "f16", "f16", "f32")
+        precision = "tf32" if element == "f32" else None
+        batches = [((), ())] * 7 + [(("B",), ("B",)), (("B",), ()), ((), ("B",)), (("B", "C"), ())]
+        lead_a, lead_b = self.pick(*batches, (("B",), ("B",)), (("B", 1), ("C",)), ((1,), ("B",)))
+        self.a = a = self.operand(element, lead_a, "M", "K", self.chance(0.25))
+        transposed = self.chance(0.7)
+        b = self.operand(element, lead_b, "K", "N", transposed)
+        if "cut" in self.features and self.chance(0.25):
+            a = self.cast(self.op(self.pick("relu", "tanh", "neg"), a), element)
+        elif "cut" in self.features and self.chance(0.1):
+            b = self.cast(self.op("mul", b, self.argument("f32", ("N",))), element)
+        acc = self.op("matmul", a, b, precision=precision)
+        if "contract" in self.features and self.chance(0.2):
+            other = self.op(
+                "matmul", a, self.operand(element, lead_b, "K", "N", transposed), precision=precision
+            )
+            self.seen.append(acc)
+            return self.op("mul", self.smooth(acc), other)
+        return acc
+
+    # Pointwise steps
+
+    def cast(self, value, to):
+        return self.op(
+            "cast", value, to=Element[to], round=self.pick("up", "down") if to == "f8E8M0FNU" else None
+        )
+
+    def store(self, value):
+        to = self.pick(*_OUTPUT_TYPES)
+        if "contract" in self.features and self.chance(0.15) and self.divides(value.shape[-1], 2):
+            to = "f4E2M1FN"
+        self.results.append(value if to == "f32" else self.cast(value, to))
+
+    def side(self, like):
+        """Something that broadcasts against `like`: an earlier value, an input, an index or a number."""
+        shape = like.shape
+        earlier = [value for value in self.seen if value.shape == shape]
+        match self.pick("earlier", "earlier", "input", "input", "input", "input", "scalar", "iota", "number"):
+            case "earlier":
+                return self.pick(like, *earlier)
+            case "scalar":
+                return self.pick(self.host_scalar, lambda element: self.argument(element, ()))(
+                    self.pick("f32", "f32", "i32")
+                )
+            case "iota":
+                return self.op("mul", self.iota(like), 2.0**-8)
+            case "number":
+                return self.pick(0.5, -1.25, 2, 0.1, -1, 3.0)
+        *leading, rows, columns = shape
+        shapes = [(columns,), (1, columns), (rows, 1), (rows, columns), shape]
+        if leading:
+            shapes += [(*leading, 1, 1), (*leading, 1, columns), (*leading, rows, 1)]
+        return self.argument(self.pick(*_INPUT_TYPES), self.pick(*shapes))
+
+    def iota(self, like):
+        return self.op("iota", like, axis=self.rng.randrange(-len(like.shape), len(like.shape)))
+
+    def smooth(self, x):
+        name = self.pick(
+            "neg", "abs", "relu", "sin", "cos", "tanh", "erf", "sigmoid", "silu", "softplus", "gelu", "gelu"
+        )
+        return self.op(name, x, approximate="tanh" if name == "gelu" and self.chance(0.5) else None)
+
+    def positive(self, x):
+        return self.op("add", self.op("abs", x), 0.5)
+
+    def binary(self, x, y):
+        return self.op(self.pick("add", "add", "sub", "mul", "mul", "min", "max"), *self.pick((x, y), (y, x)))
+
+    def condition(self, x):
+        if self.chance(0.3):
+            return self.op("cmp", self.iota(x), self.iota(x), pred=self.pick(*_PREDICATES))
+        return self.op("cmp", x, self.pick(0.25, self.side(x)), pred=self.pick(*_PREDICATES[2:]))
+
+    def integers(self, x):
+        whole = self.cast(self.op("mul", x, 2.0), self.pick("i32", "i32", "i8", "ui8", "i64"))
+        name = self.pick(
+            "add", "sub", "mul", "div", "rem", "min", "max", "and", "or", "xor", "shl", "shr", "not", "neg"
+        )
+        if name in ("not", "neg"):
+            return self.op("mul", self.op(name, whole), 0.5)
+        other = self.op("and", self.iota(x), 3) if self.chance(0.5) else self.pick(1, 2, 3)
+        return self.op("mul", self.op(name, whole, other), 0.25)
+
+    def bits(self, x):
+        if self.chance(0.5):
+            return self.op("mul", self.op("bitcast", self.cast(x, "i8"), to=Element.ui8), 2.0**-7)
+        word = self.op("bitcast", self.positive(x), to=Element.i32)
+        return self.op("bitcast", self.op("shl", self.op("shr", word, 23), 23), to=Element.f32)
+
+    def masked(self, x):
+        keep = self.condition(x)
+        if self.chance(0.4):
+            name = self.pick("and", "or", "xor", "not")
+            keep = self.op(name, keep, *(() if name == "not" else (self.condition(x),)))
+        return self.op("select", keep, x, self.side(x))
+
+    def pointwise(self):
+        x = self.x
+        return self.pick(
+            *[lambda: self.smooth(x)] * 4,
+            *[lambda: self.binary(x, self.side(x))] * 7,
+            *[lambda: self.op(self.pick("recip", "sqrt", "rsqrt", "log", "log2", "log1p"), self.positive(x))]
+            * 2,
+            *[lambda: self.masked(x)] * 2,
+            lambda: self.op(self.pick("exp", "exp2", "expm1"), self.op("min", x, 2.0)),
+            lambda: self.op("add", x, self.op(self.pick("floor", "ceil", "round", "trunc"), x)),
+            lambda: self.op("div", self.side(x), self.positive(x)),
+            lambda: self.op("rem", x, self.pick(1.5, -2.0)),
+            lambda: self.op("pow", self.positive(x), self.pick(0.5, -1.0, 1.5, 2)),
+            lambda: self.op("clamp", x, -1.0, self.pick(1.5, 2)),
+            lambda: self.cast(x, self.pick("bf16", "f16", "f8E4M3FN", "f8E5M2", "f32")),
+            lambda: self.integers(x),
+            lambda: self.bits(x),
+        )()
+
+    # Reductions
+
+    def geometry(self, x):
+        """A view of `x`, the axes to reduce, and whether they cover a whole matrix."""
+        *leading, rows, columns = x.shape
+        group, (height, width) = self.pick(*_GROUPS), self.pick(*_BLOCKS)
+        match self.pick("n", "n", "n", "m", "block", "rows", "rows", "columns", "everything"):
+            case "n" if self.divides(columns, group):
+                return self.reshape(x, (*leading, rows, columns / group, group)), (-1,), False
+            case "m" if self.divides(rows, group):
+                return self.reshape(x, (*leading, rows / group, group, columns)), (-2,), False
+            case "block" if self.divides(rows, height) and self.divides(columns, width):
+                view = self.reshape(x, (*leading, rows / height, height, columns / width, width))
+                return view, (-3, -1), height * width > 600
+            case "columns":
+                return x, (-2,), False
+            case "everything":
+                return x, self.pick((-2, -1), tuple(range(-len(x.shape), 0))), True
+        self.bounded = self.bounded or self.chance(0.6)
+        return x, (-1,), False
+
+    def reduced(self, view, axes, kind):
+        if kind in ("any", "all"):
+            view = self.op("cmp", view, 1.5, pred="gt" if kind == "any" else "lt")
+        elif kind == "prod":
+            view = self.op("add", self.op("mul", self.op("tanh", view), 0.0625), 1.0)
+        elif kind in ("sum", "mean", "max") and self.chance(0.4):
+            view = self.op("abs", view) if kind == "max" else self.op("mul", view, view)
+        from_start = self.chance(0.5)
+        return self.op(
+            "reduce", view, kind=kind, axes=tuple(axis + from_start * len(view.shape) for axis in axes)
+        )
+
+    def fed_back(self, view, total, axes, kind):
+        if kind in ("any", "all"):
+            return self.op("select", total, view, 0.5)
+        if kind in ("argmax", "argmin"):
+            return self.op(
+                "select", self.op("cmp", self.op("iota", view, axis=axes[-1]), total, pred="eq"), 2.0, view
+            )
+        if kind == "sum" or self.chance(0.4):
+            return self.op("div", view, self.op("add", self.op("abs", total), 2.0))
+        return self.op("sub", view, total)
+
+    def store_reduced(self, total, axes):
+        if total.element.is_float and self.chance(0.3):
+            total = self.pick(self.smooth, self.positive, lambda value: self.op("mul", value, 0.125))(total)
+        if total.element.is_float and self.chance(0.3):
+            total = self.cast(total, self.pick("bf16", "f16", "f8E4M3FN", "f8E8M0FNU"))
+        if self.chance(0.8):
+            rank = len(total.shape)
+            total = self.reshape(
+                total, [dim for axis, dim in enumerate(total.shape) if axis - rank not in axes]
+            )
+        if len(total.shape) == 2 and self.chance(0.25):
+            total = self.op("to_blocked", total)
+        elif len(total.shape) >= 2 and self.chance(0.25):
+            total = self.op("transpose", total)
+        self.results.append(total)
+
+    def reduce(self):
+        view, axes, large = self.geometry(self.x)
+        changed = False
+        for _ in range(self.pick(1, 1, 2)):
+            kinds = [kind for kind in REDUCE_KINDS if not (large and kind == "prod")]
+            kind = self.pick("sum", "mean", "max", *kinds)
+            total = self.reduced(view, axes, kind)
+            use = self.pick("store", "store", "store", "feed", "feed", "both", "again")
+            if use in ("feed", "both"):
+                view, changed = self.fed_back(view, total, axes, kind), True
+            if use == "again":
+                total = self.op(
+                    "reduce", total, kind=self.pick("max", "min", "sum"), axes=(self.pick(-1, -2),)
+                )
+            if use != "feed":
+                self.store_reduced(total, axes)
+            if len(self.lines) > _OP_BUDGET:
+                break
+        return self.reshape(view, self.x.shape) if changed else self.x
+
+    # Contractions and expansions
+
+    def parts(self, x, count):
+        """`x` split along N, interleaved, stacked or within each head."""
+        *outer, columns = x.shape
+        inner = self.pick(1, 1, None, None, 4, 8, 16, 32, 64)
+        if inner is not None and self.divides(columns, count * inner):
+            x = self.reshape(x, (*outer, columns / (count * inner), count * inner))
+        elif not self.divides(columns, count):
+            return None
+        return self.split(x, count, -1)
+
+    def flattened(self, value, outer):
+        tail = value.shape[len(outer) :]
+        return self.reshape(value, (*outer, tail[0] * (tail[1] if len(tail) > 1 else 1)))
+
+    def joined(self, parts, outer):
+        same = len({part.element for part in parts}) == 1
+        parts = (
+            parts
+            if same
+            else [part if part.element is Element.f32 else self.cast(part, "f32") for part in parts]
+        )
+        return self.flattened(self.op("concat", *parts, axis=-1), outer)
+
+    def contract(self):
+        x, outer = self.x, self.x.shape[:-1]
+        count = self.pick(2, 2, 2, 2, 3, 4, 4, 8)
+        form = self.pick("combine", "combine", "combine", "rejoin", "widen", "wide input", "gather")
+        if form in ("combine", "rejoin") and (parts := self.parts(x, count)):
+            if form == "rejoin":
+                parts[0], parts[-1] = self.binary(parts[0], parts[-1]), self.smooth(parts[0])
+                return self.joined(parts, outer)
+            result = self.smooth(parts[0])
+            for part in parts[1:]:
+                result = (
+                    self.binary(result, part)
+                    if count < 4
+                    else self.op(self.pick("add", "sub", "max"), result, part)
+                )
+            return self.flattened(result, outer)
+        if form == "gather" or x.shape[-1].factored()[0] > 1:
+            shape, index = self.pick(
+                (("P", x.shape[-1]), outer[-1:]), (("P",), (*outer[-1:], 1)), (("P",), x.shape[-1:])
+            )
+            table = self.argument(self.pick("f32", "bf16"), shape)
+            return self.binary(x, self.op("gather", table, self.argument(self.pick("i32", "i64"), index)))
+        count = min(count, 4)
+        interleaved = self.chance(0.5)
+        column = self.reshape(x, (*x.shape, 1)) if interleaved else x
+        if form == "widen":
+            return self.joined([column, *(self.smooth(column) for _ in range(count - 1))], outer)
+        wide = self.argument(self.pick("bf16", "f32"), (*outer, x.shape[-1] * count))
+        parts = self.split(self.reshape(wide, (*x.shape, count)) if interleaved else wide, count, -1)
+        if self.chance(0.5):
+            return self.joined([self.binary(column, part) for part in parts], outer)
+        return self.flattened(self.binary(self.binary(column, parts[0]), parts[-1]), outer)
+
+    # What one kernel cannot hold
+
+    def cut(self):
+        x = self.x
+        *leading, rows, columns = x.shape
+        match self.pick("matmul", "matmul", "transpose", "reread", "shuffle", "rows", "input"):
+            case "matmul":
+                element = self.pick("bf16", "f16")
+                weights = self.operand(element, (), columns, Dim.of("L"), self.chance(0.7))
+                return self.op("matmul", self.cast(x, element), weights)
+            case "reread":
+                return self.binary(self.reshape(x, (*leading, columns, rows)), self.op("transpose", x))
+            case "shuffle" if self.divides(columns, group := self.pick(2, 3, 5, 8)):
+                swapped = self.op("transpose", self.reshape(x, (*leading, rows, columns / group, group)))
+                return self.binary(self.reshape(swapped, x.shape), x)
+            case "rows" if self.divides(rows, 2):
+                return self.binary(*self.split(x, 2, -2))
+            case "input":
+                source = self.a if self.a.shape[:-1] == x.shape[:-1] else self.argument("bf16", (rows, "K"))
+                return self.binary(
+                    x, self.op("reduce", source, kind=self.pick("mean", "max", "logsumexp"), axes=(-1,))
+                )
+        return self.smooth(self.op("transpose", x))
