@@ -83,7 +83,7 @@ def product_range(op: ProductOp, operands: Sequence[Range]) -> Range:
 
 
 def _accumulation_error(op: ProductOp, terms: int, total: Array, mass: Array, quantum: float) -> Array:
-    """What tensor cores lose in a sum, whose terms are multiples of `quantum` with magnitudes adding to `mass`.
+    """What tensor cores lose in a sum of multiples of `quantum`, whose magnitudes add up to `mass`.
 
     They truncate, and no partial sum is above `(mass + |total|) / 2`. For fp8 they keep fewer bits, until
     the partial sum is added to an f32 one. A sum whose every part fits those bits is exact.

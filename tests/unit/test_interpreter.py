@@ -128,7 +128,8 @@ def test_scaled_matmul():
     assert run(op + ', scale_layout = "blocked"}', *operands, ("f32", a), ("f32", b)).tolist() == [[34, 68]]
 
 
-BOUND = parse("""epi.func @f(%x: tensor<2*N x f32>, %y: tensor<2*N x f32>, %s: i32) attributes {bounds = {N = 4}} {
+BOUND = parse("""
+epi.func @f(%x: tensor<2*N x f32>, %y: tensor<2*N x f32>, %s: i32) attributes {bounds = {N = 4}} {
   %a, %b, %c, %d = epi.split %x {axis = 0}
   epi.return %x, %s, 0.5
 }""")
