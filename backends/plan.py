@@ -51,6 +51,7 @@ class View:
     box: tuple[int, ...]
     swizzle: int  # in bytes: 32, 64, 128, or 16 for none
     written: bool = False
+    row_step: int = 1  # TMA takes every `row_step`th position of the box's second dimension
     tf32: bool = False  # TMA rounds f32 to tf32 as it loads
     flip: int | None = None  # the bit of `Variant.flipped` that exchanges the first two dimensions
 

@@ -4,7 +4,7 @@ from typing import Any
 
 from xdsl.dialects.builtin import ModuleOp
 
-from ..dialects import epi
+from ..dialects import epi, tile
 from ..dialects.diagnostics import error
 from .parser import entry_function
 
@@ -15,11 +15,14 @@ def interpret(module: ModuleOp, *args: Any, entry: str | None = None) -> Any:
     Raises TypeError or ValueError, naming the argument, if the arguments do not fit the function.
     """
     from ..dialects import numpy_epi
+    from . import tile_interpreter
 
     function = entry_function(module, entry)
     match function:
         case epi.FuncOp():
             results = numpy_epi.run(function, args)
+        case tile.FuncOp():
+            results = tile_interpreter.run(function, args)
         case _:
             raise error(function, f"{function.name} cannot be interpreted")
     return results[0] if len(results) == 1 else tuple(results)

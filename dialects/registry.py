@@ -1,5 +1,6 @@
 """The dialects that the parser knows."""
 
 from .epi import EPI
+from .tile import TILE
 
-DIALECTS = (EPI,)
+DIALECTS = (EPI, TILE)

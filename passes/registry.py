@@ -2,9 +2,17 @@
 
 from xdsl.passes import ModulePass
 
+from .analyze_broadcast import AnalyzeBroadcast
 from .canonicalize import Canonicalize
+from .contract_outputs import ContractOutputs
+from .convert_epi_to_tile import ConvertEpiToTile
 from .cse import CommonSubexpressions
 from .decompose import Decompose
+from .emit_cutedsl import EmitCuteDSL
+from .group_local_reduce import GroupLocalReduce
+from .partition_kernels import PartitionKernels
+from .place_reductions import PlaceReductions
+from .select_schedule import SelectSchedule
 
 PASSES: dict[str, type[ModulePass]] = {
     each.name: each
@@ -12,5 +20,13 @@ PASSES: dict[str, type[ModulePass]] = {
         Decompose,
         Canonicalize,
         CommonSubexpressions,
+        AnalyzeBroadcast,
+        GroupLocalReduce,
+        ContractOutputs,
+        PartitionKernels,
+        ConvertEpiToTile,
+        SelectSchedule,
+        PlaceReductions,
+        EmitCuteDSL,
     )
 }

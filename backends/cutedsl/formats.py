@@ -1,0 +1,144 @@
+"""Element types on the device: casts between them, and their bits in memory."""
+
+from collections.abc import Sequence
+
+from . import ptx
+from .dsl import Value, compute, constant, library
+
+BITS = {
+    **dict.fromkeys(("f32", "i32"), 32),
+    **dict.fromkeys(("f16", "bf16"), 16),
+    **dict.fromkeys(("f8E4M3FN", "f8E5M2", "f8E8M0FNU", "i8", "ui8", "i1"), 8),
+    "f4E2M1FN": 4,
+    "i64": 64,
+}
+"""The width of each type in memory."""
+
+_INTEGER_RANGES = {"i8": (-128, 127), "ui8": (0, 255), "i32": (-(1 << 31), (1 << 31) - 1)}
+_FP8 = {"f8E4M3FN": "e4m3x2", "f8E5M2": "e5m2x2"}
+_PAIRED = ("f16", "bf16", *_FP8)
+
+
+def _round_pair(low: Value, high: Value, element: str) -> Value:
+    if element not in _FP8:
+        return compute(f"cvt.rn.{element}x2.f32 $0, $2, $1;", "i32", low, high)
+    convert = f"cvt.rn.satfinite.{_FP8[element]}.f32 pair, $2, $1;"
+    return compute(f"{{ .reg .b16 pair; {convert} cvt.u32.u16 $0, pair; }}", "i32", low, high)
+
+
+def _widen(value: Value) -> Value:
+    """The same number as an f32, an i32 or an i64."""
+    element = value.element
+    if element in ("f32", "i32", "i64"):
+        return value
+    if element == "i1":
+        return value.to("i32")
+    bits = value.view("i32")
+    match element:
+        case "ui8":
+            return bits
+        case "i8":
+            return (bits << 24).binary("shrsi", 24)
+        case "bf16":
+            return (bits << 16).view("f32")
+        case "f16":
+            return compute("{ .reg .b16 half; cvt.u16.u32 half, $1; cvt.f32.f16 $0, half; }", "f32", bits)
+        case "f8E8M0FNU":
+            ends = bits.equals(0) | bits.equals(255)  # 2^-127 and NaN both set the first mantissa bit
+            return (bits << 23 | ends.select(1 << 22, 0)).view("f32")
+        case "f4E2M1FN":
+            return ((bits & 7) << 22 | (bits & 8) << 28).view("f32") * 2.0**126
+        case _:
+            convert = f"cvt.u16.u32 pair, $1; cvt.rn.f16x2.{_FP8[element]} $0, pair;"
+            return _widen(compute(f"{{ .reg .b16 pair; {convert} }}", "f16", bits))
+
+
+def _to_e8m0(x: Value, rounding: str) -> Value:
+    exponent = (x.view("i32") + (0x7FFFFF if rounding == "up" else 0) >> 23).binary("minui", 254)
+    return x.equals(x).select((x > 2.0**-127).select(exponent, 0), 255)
+
+
+def _to_e2m1(x: Value) -> Value:
+    size = compute("min.f32 $0, $1, 6.0;", "f32", library("absf", x))
+    # Adding a power of two whose last place is the format's spacing rounds to nearest even.
+    magic = ((size.view("i32") & 0x7F800000).binary("maxui", 127 << 23) + (22 << 23)).view("f32")
+    code = ((size + magic - magic) * 2.0**-126).view("i32") >> 22
+    return x.equals(x).select(code | x.view("i32") >> 28 & 8, 0)
+
+
+def _to_integer(x: Value, element: str) -> Value:
+    if x.element == "f32":
+        if element == "i64":
+            return x.equals(x).select(compute("cvt.rni.s64.f32 $0, $1;", "i64", x), 0)
+        x = compute("cvt.rni.s32.f32 $0, $1;", "i32", x)
+    if x.element == element:
+        return x
+    if element == "i64":
+        return x.convert("extsi", "i64")
+    low, high = _INTEGER_RANGES[element]
+    clamped = x.binary("maxsi", low).binary("minsi", high).to("i32")
+    return clamped if element == "i32" else (clamped & 255).view(element)
+
+
+def cast(value: Value, element: str, rounding: str = "") -> Value:
+    x = _widen(value)
+    if element == "i1":
+        return x > (0.5 if x.element == "f32" else 0)
+    if element == "i64" or element in _INTEGER_RANGES:
+        return _to_integer(x, element)
+    if x.element != "f32":
+        x = x.convert("sitofp", "f32")
+    if element == "f32":
+        return x
+    if element == "f8E8M0FNU":
+        return _to_e8m0(x, rounding).view(element)
+    if element == "f4E2M1FN":
+        return _to_e2m1(x).view(element)
+    rounded = _round_pair(x, constant(0, "f32"), element).view(element)
+    rounded.unrounded = x
+    return rounded
+
+
+def from_bits(bits: Value, element: str) -> Value:
+    return bits.compare("ne", 0) if element == "i1" else bits.view(element)
+
+
+def to_bits(value: Value) -> Value:
+    if value.element == "i64":
+        return value
+    return value.to("i32") if value.element == "i1" else value.view("i32")
+
+
+def pack(values: Sequence[Value]) -> list[Value]:
+    """Consecutive elements as 32-bit words, the first element lowest."""
+    element = values[0].element
+    if element == "i64":
+        return [half for value in values for half in ptx.halves(value)]
+    width = BITS[element]
+    unrounded = [value.unrounded for value in values if value.unrounded is not None]
+    if element in _PAIRED and len(unrounded) == len(values) and len(values) % 2 == 0:
+        fields = [_round_pair(*unrounded[i : i + 2], element) for i in range(0, len(values), 2)]
+        width *= 2
+    else:
+        fields = [to_bits(value) for value in values]
+    words: list[Value] = []
+    for i, field in enumerate(fields):
+        shift = i * width % 32
+        words.append(words.pop() | field << shift if shift else field)
+    return words
+
+
+def unpack(words: Sequence[Value], element: str, count: int) -> list[Value]:
+    if element == "i64":
+        return [ptx.join(words[2 * i], words[2 * i + 1]) for i in range(count)]
+    width = BITS[element]
+    fields = (words[i * width // 32] >> i * width % 32 & (1 << width) - 1 for i in range(count))
+    return [from_bits(field, element) for field in fields]
+
+
+def read_shared(address: Value, element: str) -> Value:
+    return unpack(ptx.load_shared(address, BITS[element] // 8), element, 1)[0]
+
+
+def write_shared(address: Value, value: Value, condition: Value | bool = True) -> None:
+    ptx.store_shared(address, BITS[value.element] // 8, pack([value]), condition)

@@ -1,0 +1,226 @@
+"""The vocabulary of printed code: a graph that says what one point of a kernel's domain computes.
+
+Printed code only builds the graph. Each kernel then evaluates it at the points that its threads hold,
+in an order that suits its registers.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from .dsl import Value, as_value, constant
+from .parameters import Index, Parameters, Tensor
+
+Steps = Mapping[str, int]
+"""The coordinates on which a value depends. It is constant on aligned runs of that many positions."""
+
+Coordinates = Mapping[str, Value]
+Locate = Callable[..., Index]
+"""Gives an index from the coordinates, and then from the values of any computed indices."""
+
+
+@dataclass(eq=False)
+class Node:
+    steps: Steps
+    operands: tuple[Node, ...]
+
+
+@dataclass(eq=False)
+class Apply(Node):
+    function: Callable[..., Value]
+
+
+@dataclass(eq=False)
+class Position(Node):
+    locate: Callable[[Coordinates], Value | int]
+
+
+@dataclass(eq=False)
+class Load(Node):
+    tensor: Tensor
+    locate: Locate
+    limits: Mapping[int, Value | int]
+    staged: bool
+
+    def read(self, at: Coordinates, computed: Sequence[Value], inside: Value | bool) -> Value:
+        index = self.locate(at, *computed)
+        for axis, limit in self.limits.items():
+            inside = as_value(index[axis]).compare("ult", limit) & inside
+        return self.tensor.read(index, inside)
+
+
+@dataclass(eq=False)
+class Accumulator(Node):
+    """Part `part` of the columns from `first` on, when they are split as (outer, parts, inner)."""
+
+    first: int
+    parts: int
+    inner: int
+    part: int
+
+    def source(self, column: int) -> int:
+        outer, inner = divmod(column, self.inner)
+        return self.first + (outer * self.parts + self.part) * self.inner + inner
+
+
+@dataclass(eq=False)
+class Transfer:
+    """A full-size tensor that TMA moves. Its `values` are interleaved along a row."""
+
+    view: Value
+    element: str
+    locate: Locate
+    written: bool
+    values: Sequence[Node] = ()
+
+
+@dataclass(eq=False)
+class Transferred(Node):
+    """One of the values of a `Transfer` from memory."""
+
+
+@dataclass(eq=False)
+class Reduce(Node):
+    """Combines its operand along the coordinates in `over`, taking every `over[name]`th position."""
+
+    kind: str
+    element: str
+    over: Steps
+    masked: tuple[str, ...]
+    cluster: bool
+
+
+@dataclass(eq=False)
+class Store:
+    """Writes `values` to consecutive elements, from the first position of each run in `steps`."""
+
+    tensor: Tensor
+    locate: Locate
+    steps: Steps
+    values: tuple[Node, ...]
+    computed: tuple[Node, ...]
+
+
+def _common(nodes: Iterable[Node], steps: Steps) -> Steps:
+    common = dict(steps)
+    for node in nodes:
+        for name, step in node.steps.items():
+            common[name] = math.gcd(common.get(name, 0), step)
+    return common
+
+
+@dataclass
+class Program:
+    """What printed code calls."""
+
+    parameters: Parameters
+    extents: dict[str, Value] = field(default_factory=dict)
+    nodes: list[Node] = field(default_factory=list)
+    transfers: list[Transfer] = field(default_factory=list)
+    stores: list[Store] = field(default_factory=list)
+    operands: dict[str, list[tuple[Value, Locate, int]]] = field(default_factory=dict)
+
+    def _add(self, node: Node) -> Node:
+        self.nodes.append(node)
+        return node
+
+    def domain(self, extents: Mapping[str, Value | int]) -> None:
+        self.extents = {name: as_value(extent, "i64") for name, extent in extents.items()}
+
+    def operand(self, side: str, view: Value, locate: Locate, step: int = 1) -> None:
+        """Adds every `step`th row of A ("a") or column of B ("b") to each pipeline stage."""
+        self.operands.setdefault(side, []).append((view, locate, step))
+
+    def accumulator(self, first: int = 0, parts: int = 1, inner: int = 1, part: int = 0) -> Node:
+        return self._add(Accumulator({"m": 1, "n": 1}, (), first, parts, inner, part))
+
+    def __call__(self, function: Callable[..., Value], *arguments: Any) -> Node:
+        """Applies a pointwise function to nodes, which come before any other arguments."""
+        nodes = tuple(argument for argument in arguments if isinstance(argument, Node))
+        rest = arguments[len(nodes) :]
+        return self._add(Apply(_common(nodes, {}), nodes, lambda *values: function(*values, *rest)))
+
+    def constant(self, number: float, element: str) -> Node:
+        return self(constant, number, element)
+
+    def scalar(self, buffer: Tensor) -> Node:
+        return self(buffer.scalar)
+
+    def position(self, locate: Callable[[Coordinates], Value | int], steps: Steps) -> Node:
+        return self._add(Position(steps, (), locate))
+
+    def load(
+        self,
+        tensor: Tensor,
+        locate: Locate,
+        steps: Steps,
+        *computed: Node,
+        limits: Mapping[int, Value | int] | None = None,
+        staged: bool = False,
+    ) -> Node:
+        """Reads an element, or zero where an axis in `limits` has an index that is not below its limit.
+
+        A `staged` load depends on the column alone, and a tile reads it once, into shared memory.
+        """
+        return self._add(Load(_common(computed, steps), computed, tensor, locate, limits or {}, staged))
+
+    def load_tile(self, view: Value, element: str, locate: Locate, count: int = 1) -> list[Node]:
+        values = [self._add(Transferred({"m": 1, "n": 1}, ())) for _ in range(count)]
+        self.transfers.append(Transfer(view, element, locate, False, values))
+        return values
+
+    def reduce(
+        self,
+        value: Node,
+        kind: str,
+        element: str,
+        over: Steps,
+        steps: Steps,
+        masked: tuple[str, ...] = (),
+        cluster: bool = False,
+    ) -> Node:
+        """Reduces to one value for each run in `steps`, leaving out what lies past a `masked` extent."""
+        return self._add(Reduce(steps, (value,), kind, element, over, masked, cluster))
+
+    def store(
+        self, tensor: Tensor, locate: Locate, steps: Steps, values: Sequence[Node], *computed: Node
+    ) -> None:
+        self.stores.append(Store(tensor, locate, steps, tuple(values), computed))
+
+    def store_tile(self, view: Value, element: str, locate: Locate, values: Sequence[Node]) -> None:
+        self.transfers.append(Transfer(view, element, locate, True, values))
+
+
+class Evaluator:
+    """Evaluates nodes at points, each once. A kernel says which points are the same to a node."""
+
+    def __init__(self) -> None:
+        self.known: dict[tuple[Node, Hashable], Value] = {}
+
+    def project(self, node: Node, point: Any) -> Hashable:
+        raise NotImplementedError
+
+    def source(self, node: Node, point: Any, operands: Sequence[Value]) -> Value:
+        """The value of a node that is not an `Apply`."""
+        raise NotImplementedError
+
+    def __call__(self, root: Node, point: Any) -> Value:
+        work = [root]
+        while work:
+            node = work[-1]
+            key = (node, self.project(node, point))
+            if key in self.known:
+                work.pop()
+                continue
+            needed = () if isinstance(node, Reduce) else node.operands
+            keys = [(operand, self.project(operand, point)) for operand in needed]
+            if missing := [each[0] for each in keys if each not in self.known]:
+                work += reversed(missing)
+                continue
+            values = [self.known[each] for each in keys]
+            is_apply = isinstance(node, Apply)
+            self.known[key] = node.function(*values) if is_apply else self.source(node, key[1], values)
+        return self.known[root, self.project(root, point)]

@@ -1,0 +1,210 @@
+"""The PTX instructions that the kernels use. Shared-memory addresses are i32, global ones i64."""
+
+from collections.abc import Sequence
+
+from .dsl import Value, as_value, asm, compute, constant
+
+Address = Value | int
+
+
+def _registers(first: int, count: int) -> str:
+    return "{" + ", ".join(f"${first + i}" for i in range(count)) + "}"
+
+
+def special(name: str) -> Value:
+    return compute(f"mov.u32 $0, %{name};", "i32")
+
+
+def opaque(value: Value) -> Value:
+    """The same value, with nothing derived from it hoisted out of a loop, where it would hold registers."""
+    return asm("mov.b32 $0, $1;", [value], [value.element])[0]
+
+
+def elect() -> Value:
+    """True in one lane of the warp, always the same."""
+    return asm("elect.sync _|$0, 0xffffffff;", [], ["i1"])[0]
+
+
+def halves(value: Value) -> list[Value]:
+    return [value.to("i32"), (value >> 32).to("i32")]
+
+
+def join(low: Value, high: Value) -> Value:
+    return low.to("i64") | high.to("i64") << 32
+
+
+def shuffle(value: Value, mode: str, lane: Value | int) -> Value:
+    """Another lane's value: that at an XOR distance ("bfly") or with a given number ("idx")."""
+    if value.element == "i64":
+        return join(*(shuffle(half, mode, lane) for half in halves(value)))
+    return asm(f"shfl.sync.{mode}.b32 $0, $1, $2, 31, 0xffffffff;", [value, lane], [value.element])[0]
+
+
+def sync_warp() -> None:
+    asm("bar.warp.sync 0xffffffff;")
+
+
+def sync(barrier: Value | int, threads: int) -> None:
+    asm(f"bar.sync $0, {threads};", [barrier])
+
+
+def signal(barrier: Value | int, threads: int) -> None:
+    asm(f"bar.arrive $0, {threads};", [barrier])
+
+
+def sync_cluster() -> None:
+    asm("barrier.cluster.arrive.aligned; barrier.cluster.wait.aligned;")
+
+
+def follow_previous_kernel() -> None:
+    """Waits for the stream's previous kernel to finish, and lets the next one begin its own set-up."""
+    asm("griddepcontrol.wait; griddepcontrol.launch_dependents;")
+
+
+def set_registers(direction: str, count: int) -> None:
+    asm(f"setmaxnreg.{direction}.sync.aligned.u32 {count};")
+
+
+def init_barrier(barrier: Address, arrivals: int) -> None:
+    asm(f"mbarrier.init.shared::cta.b64 [$0], {arrivals};", [barrier])
+
+
+def publish_barriers() -> None:
+    asm("fence.mbarrier_init.release.cluster; fence.proxy.async.shared::cta;")
+
+
+def expect_bytes(barrier: Address, count: int) -> None:
+    asm(f"mbarrier.arrive.expect_tx.shared::cta.b64 _, [$0], {count};", [barrier])
+
+
+def wait(barrier: Address, parity: Value | int, scope: str = "cta") -> None:
+    attempt = f"mbarrier.try_wait.parity.acquire.{scope}.shared::cta.b64 done, [$0], $1;"
+    asm(f"{{ .reg .pred done; AGAIN: {attempt} @!done bra AGAIN; }}", [barrier, parity])
+
+
+def in_block(address: Address, rank: Value | int) -> Value:
+    """The same shared-memory address in another block of the cluster."""
+    return compute("mapa.shared::cluster.u32 $0, $1, $2;", "i32", address, rank)
+
+
+def arrive(barrier: Address, scope: str, condition: Value) -> None:
+    asm(f"@$1 mbarrier.arrive.shared::{scope}.b64 _, [$0];", [barrier, condition])
+
+
+def send(address: Value, value: Value, barrier: Value) -> None:
+    """Writes to another block's shared memory, and counts the bytes on that block's barrier."""
+    width = 64 if value.element == "i64" else 32
+    instruction = f"st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.b{width}"
+    asm(f"{instruction} [$0], $1, [$2];", [address, value, barrier])
+
+
+def fence_for_tma() -> None:
+    """Orders this thread's shared-memory accesses before the TMA transfers that follow."""
+    asm("fence.proxy.async.shared::cta;")
+
+
+def prefetch_map(tensor_map: Value) -> None:
+    asm("prefetch.tensormap [$0];", [tensor_map])
+
+
+def _coordinates(coordinates: Sequence[Value | int]) -> list[Value]:
+    return [as_value(coordinate).to("i32") for coordinate in coordinates]
+
+
+def tma_load(
+    tensor_map: Value, at: Sequence[Value | int], target: Value, barrier: Value, blocks: Value | None = None
+) -> None:
+    """Loads a box, into every block of the mask `blocks` if there is one."""
+    instruction = f"cp.async.bulk.tensor.{len(at)}d.shared::cluster.global.mbarrier::complete_tx::bytes"
+    places = f"[$0], [$1, {_registers(3, len(at))}], [$2]"
+    operands = [target, tensor_map, barrier, *_coordinates(at)]
+    if blocks is None:
+        asm(f"{instruction} {places};", operands)
+    else:
+        mask = f".reg .b16 mask; cvt.u16.u32 mask, ${len(operands)};"
+        asm(f"{{ {mask} {instruction}.multicast::cluster {places}, mask; }}", [*operands, blocks])
+
+
+def tma_prefetch(tensor_map: Value, at: Sequence[Value | int]) -> None:
+    instruction = f"cp.async.bulk.prefetch.tensor.{len(at)}d.L2.global"
+    asm(f"{instruction} [$0, {_registers(1, len(at))}];", [tensor_map, *_coordinates(at)])
+
+
+def tma_store(tensor_map: Value, at: Sequence[Value | int], source: Value) -> None:
+    instruction = f"cp.async.bulk.tensor.{len(at)}d.global.shared::cta.bulk_group"
+    asm(f"{instruction} [$0, {_registers(2, len(at))}], [$1];", [tensor_map, source, *_coordinates(at)])
+
+
+def commit_stores() -> None:
+    asm("cp.async.bulk.commit_group;")
+
+
+def wait_stores(pending: int) -> None:
+    """Waits until all but the last `pending` groups of stores have left shared memory."""
+    asm(f"cp.async.bulk.wait_group.read {pending};")
+
+
+def _access(size: int) -> str:
+    return f"v{size // 4}.b32" if size > 4 else f"u{8 * size}"
+
+
+def load_shared(address: Value, size: int) -> list[Value]:
+    """`size` bytes, as 32-bit words."""
+    count = max(size // 4, 1)
+    return asm(f"ld.shared.{_access(size)} {_registers(0, count)}, [${count}];", [address], ["i32"] * count)
+
+
+def store_shared(address: Value, size: int, words: Sequence[Value], condition: Value | bool = True) -> None:
+    text = f"@$0 st.shared.{_access(size)} [$1], {_registers(2, len(words))};"
+    asm(text, [as_value(condition, "i1"), address, *words])
+
+
+def load_matrices(address: Value) -> list[Value]:
+    return asm(f"ldmatrix.sync.aligned.m8n8.x4.shared.b16 {_registers(0, 4)}, [$4];", [address], ["i32"] * 4)
+
+
+def store_matrices(address: Value, words: Sequence[Value]) -> None:
+    asm(f"stmatrix.sync.aligned.m8n8.x4.shared.b16 [$0], {_registers(1, 4)};", [address, *words])
+
+
+def load_global(address: Value, size: int, condition: Value | bool = True) -> Value:
+    """`size` bytes as an integer, or zero where `condition` is false."""
+    element = "i64" if size == 8 else "i32"
+    operands = [constant(0, element), as_value(condition, "i1"), address]
+    return asm(f"@$2 ld.global.u{8 * size} $0, [$3];", operands, [element], tied=1)[0]
+
+
+def store_global(address: Value, size: int, bits: Value, condition: Value | bool = True) -> None:
+    asm(f"@$0 st.global.u{8 * size} [$1], $2;", [as_value(condition, "i1"), address, bits])
+
+
+def wgmma(
+    accumulator: Sequence[Value],
+    columns: int,
+    a: Value,
+    b: Value,
+    element: str,
+    transposed: tuple[bool, bool],
+) -> list[Value]:
+    """Starts a 64-row product, 32 bytes deep, added to `accumulator` unless that is empty."""
+    count, first = columns // 2, columns // 2 + len(accumulator)
+    depth, majors = (8, "") if element == "tf32" else (16, f", {transposed[0]:d}, {transposed[1]:d}")
+    instruction = f"wgmma.mma_async.sync.aligned.m64n{columns}k{depth}.f32.{element}.{element}"
+    text = (
+        f"{instruction} {_registers(0, count)}, ${first}, ${first + 1}, {bool(accumulator):d}, 1, 1{majors};"
+    )
+    return asm(text, [*accumulator, a, b], ["f32"] * count, tied=len(accumulator))
+
+
+def wgmma_fence() -> None:
+    asm("wgmma.fence.sync.aligned;")
+
+
+def wgmma_commit() -> None:
+    asm("wgmma.commit_group.sync.aligned;")
+
+
+def wgmma_wait(pending: int, accumulator: Sequence[Value] = ()) -> list[Value]:
+    """Waits for all but `pending` groups. Passing the accumulator through keeps its uses after the wait."""
+    count = len(accumulator)
+    return asm(f"wgmma.wait_group.sync.aligned {pending};", accumulator, ["f32"] * count, tied=count)

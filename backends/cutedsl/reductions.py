@@ -1,0 +1,144 @@
+"""Reductions within a tile, or along the rows of a cluster's tiles. The order of combination is fixed."""
+
+import functools
+import itertools
+from collections.abc import Callable
+
+from ..layout import AccumulatorLayout
+from ..schedule import Exchange
+from . import formats, ptx, scalar
+from .dsl import Value, as_value, loop, when
+from .program import Node, Reduce
+from .tile import AXES, Point, Team, Tile
+
+
+def exchange_of(node: Reduce, layout: AccumulatorLayout) -> Exchange:
+    rows, columns = (
+        node.steps.get(name, axis.extent) if name in node.over else 1
+        for name, axis in zip(AXES, layout.axes, strict=True)
+    )
+    return Exchange((rows, columns), formats.BITS[node.element] // 8, node.cluster)
+
+
+class Reduction:
+    """Gathers a thread's elements with `add`, combines threads with `close`, then answers `result`."""
+
+    def __init__(self, node: Reduce, team: Team, offset: int, barriers: int) -> None:
+        self.node, self.team = node, team
+        layout = team.layout
+        self.exchange = exchange_of(node, layout)
+        self.group, self.size = self.exchange.group, self.exchange.value_bytes
+        self.groupings = layout.groupings(self.group)
+        self.in_block = layout.level(self.group) == "block"
+        self.table = team.shared + offset + team.index * self.exchange.team_bytes(team.schedule, layout)
+        self.barriers = team.shared + barriers + team.block_warp * 16
+        self.combine = scalar.COMBINE[node.kind]
+        # Registers with the same leaders fall in one cell. Along a kept axis they hold the same value.
+        self.leaders = [
+            axis.leaders(grouping.span if name in node.over else node.steps.get(name, axis.extent))
+            for name, axis, grouping in zip(AXES, layout.axes, self.groupings, strict=True)
+        ]
+        self.open: dict[Point, Value | None] = {}
+        self.closed: dict[Point, Value] = {}
+
+    def initialise(self) -> None:
+        if self.node.cluster:
+            with when(self.team.lane < 2):
+                ptx.init_barrier(self.barriers + self.team.lane * 8, 1)
+
+    def _cell(self, point: Point) -> Point:
+        return self.leaders[0][point[0]], self.leaders[1][point[1]]
+
+    def add(self, tile: Tile, point: Point, evaluate: Callable[[Node, Point], Value]) -> None:
+        node, cell = self.node, self._cell(point)
+        if any(name not in node.over and point[i] != cell[i] for i, name in enumerate(AXES)):
+            return
+        total = self.open.setdefault(cell, None)
+        counts = tile.leads(point, (node.over.get("m", 1), node.over.get("n", 1)))
+        if counts is False:
+            return
+        counts = tile.inside(point, node.masked) & counts
+        value = evaluate(node.operands[0], point)
+        value = value if total is None else self.combine(total, value)
+        if isinstance(counts, Value):
+            value = counts.select(value, total or scalar.identity(node.kind, node.element))
+        self.open[cell] = value
+
+    def close(self, tile: Tile) -> None:
+        """Finishes every group that was added to since the last call."""
+        identity = scalar.identity(self.node.kind, self.node.element)
+        cells = {cell: identity if total is None else total for cell, total in self.open.items()}
+        self.open = {}
+        distances = self.groupings[0].shuffles + self.groupings[1].shuffles
+        for distance in distances:
+            cells = {
+                c: self.combine(total, ptx.shuffle(total, "bfly", distance)) for c, total in cells.items()
+            }
+        writes = (tile.lane & sum(distances)).equals(0)
+        if self.in_block:
+            self._meet_in_block(tile, cells, writes)
+        else:
+            self.closed |= self._meet_in_cluster(tile, cells, writes) if self.node.cluster else cells
+
+    def result(self, tile: Tile, point: Point) -> Value:
+        if not self.in_block:
+            return self.closed[self._cell(point)]
+        row, column = ((tile.offsets[i] + point[i]) // self.group[i] for i in range(2))
+        return formats.read_shared(self._first_cell(row, column), self.node.element)
+
+    def _entry(self, row: Value | int, column: Value | int) -> Value:
+        return self.table + (row * self.team.layout.cells(self.group)[1] + column) * self.size
+
+    def _first_cell(self, row: Value, column: Value) -> Value:
+        return self._entry(row * self.groupings[0].cells, column * self.groupings[1].cells)
+
+    def _meet_in_block(self, tile: Tile, cells: dict[Point, Value], writes: Value) -> None:
+        """Leaves each group's result in its first cell of the table."""
+        team, (rows, columns) = self.team, self.groupings
+        for point, total in cells.items():
+            row, column = (self.groupings[i].cell(tile.offsets[i] + point[i], team.warp) for i in range(2))
+            formats.write_shared(self._entry(row, column), total, writes)
+        team.sync()
+        down, across = (axis.extent // size for axis, size in zip(team.layout.axes, self.group, strict=True))
+        pitch = team.layout.cells(self.group)[1]
+
+        def finish(group: Value) -> None:
+            first = self._first_cell(group // across, group % across)
+            values = [
+                formats.read_shared(first + (row * pitch + column) * self.size, self.node.element)
+                for row, column in itertools.product(range(rows.cells), range(columns.cells))
+            ]
+            formats.write_shared(first, functools.reduce(self.combine, values))
+
+        loop(tile.thread, as_value(down * across), team.threads, finish)
+        team.sync()
+
+    def _meet_in_cluster(self, tile: Tile, cells: dict[Point, Value], writes: Value) -> dict[Point, Value]:
+        """Sends each row's value to the same warp of every block.
+
+        Tiles alternate between two tables. That is enough, as no block can send for the next tile but
+        one until every block has sent for the next, which each does after it has read this one.
+        """
+        schedule = self.team.schedule
+        ranks, side = range(schedule.cluster_n), tile.count & 1
+        barrier = self.barriers + side * 8
+
+        def entry(rank: Value | int, point: Point) -> Value:
+            row = (side * len(ranks) + rank) * schedule.tile_m + tile.offsets[0] + point[0]
+            return self.table + row * self.size
+
+        with when(ptx.elect()):
+            rows = len(cells) * len(self.team.layout.rows.lanes)
+            ptx.expect_bytes(barrier, len(ranks) * rows * self.size)
+        with when(writes):
+            for rank in ranks:
+                for point, total in cells.items():
+                    target = ptx.in_block(entry(self.team.rank_n, point), rank)
+                    ptx.send(target, total, ptx.in_block(barrier, rank))
+        ptx.wait(barrier, tile.count >> 1 & 1, "cluster")
+        return {
+            point: functools.reduce(
+                self.combine, [formats.read_shared(entry(rank, point), self.node.element) for rank in ranks]
+            )
+            for point in cells
+        }

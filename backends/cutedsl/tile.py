@@ -1,0 +1,90 @@
+"""Who works on an output tile, and where in it a thread's registers lie."""
+
+from collections.abc import Container
+from dataclasses import dataclass
+
+from ..layout import AccumulatorLayout
+from ..schedule import Schedule
+from . import ptx
+from .dsl import Value, as_value
+from .program import Coordinates
+
+AXES = ("m", "n")
+Point = tuple[int, int]
+"""The register offsets of an element: its row and column, less the thread's own."""
+
+
+@dataclass(frozen=True)
+class Team:
+    """The warps that share a tile, seen from one thread. `layout` is that of one accumulator."""
+
+    schedule: Schedule
+    layout: AccumulatorLayout
+    accumulator_layout: AccumulatorLayout
+    shared: Value
+    index: Value | int
+    warp: Value
+    lane: Value
+    barrier: Value | int
+    rank_n: Value
+
+    @property
+    def threads(self) -> int:
+        return 32 * self.layout.count("warp")
+
+    @property
+    def block_warp(self) -> Value:
+        """The warp's number among all the block's warps that compute."""
+        return self.warp + self.index * self.layout.count("warp")
+
+    def sync(self) -> None:
+        ptx.sync(self.barrier, self.threads)
+
+
+class Tile:
+    """The tile at `origin`, which is the team's tile number `count`."""
+
+    def __init__(self, team: Team, extents: Coordinates, origin: Coordinates, count: Value) -> None:
+        self.team, self.origin, self.count = team, origin, count
+        self.extents = {name: extents[name].to("i32") for name in AXES}
+        self.warp_offsets = [as_value(axis.offset("warp", team.warp)) for axis in team.layout.axes]
+        self.refresh()
+
+    def refresh(self) -> None:
+        """Derives the thread's place afresh, so that none of it stays in registers through the mainloop."""
+        self.lane = ptx.opaque(self.team.lane)
+        self.thread = self.team.warp * 32 + self.lane
+        self.lane_offsets = [as_value(axis.offset("lane", self.lane)) for axis in self.team.layout.axes]
+        self.offsets = [warp + lane for warp, lane in zip(self.warp_offsets, self.lane_offsets, strict=True)]
+        self._first = [self.origin[name] + offset for name, offset in zip(AXES, self.offsets, strict=True)]
+        self._room = [self.extents[name] - first for name, first in zip(AXES, self._first, strict=True)]
+
+    def coordinates(self, point: Point) -> Coordinates:
+        return {**self.origin, "m": self._first[0] + point[0], "n": self._first[1] + point[1]}
+
+    def warp_coordinates(self, point: Point) -> Coordinates:
+        """The coordinates of the warp's first lane."""
+        m, n = (self.origin[name] + self.warp_offsets[i] + point[i] for i, name in enumerate(AXES))
+        return {**self.origin, "m": m, "n": n}
+
+    def inside(self, point: Point, names: Container[str]) -> Value | bool:
+        """Whether the point lies inside the tensor, along those axes that are in `names`."""
+        inside: Value | bool = True
+        for i, name in enumerate(AXES):
+            if name in names:
+                inside = (self._room[i] > point[i]) & inside
+        return inside
+
+    def leads(self, point: Point, steps: tuple[int, int]) -> Value | bool:
+        """Whether the point is the first of its run along both axes. A bool if all threads agree."""
+        leading = [
+            {(thread + offset) % step == 0 for thread in axis.threads}
+            for axis, offset, step in zip(self.team.layout.axes, point, steps, strict=True)
+        ]
+        if {False} in leading:
+            return False
+        leads: Value | bool = True
+        for i, answers in enumerate(leading):
+            if False in answers:
+                leads = ((self.offsets[i] + point[i]) % steps[i]).equals(0) & leads
+        return leads

@@ -1,0 +1,134 @@
+"""The schedule of a Hopper GEMM, and the shared memory that it takes."""
+
+import math
+from dataclasses import dataclass
+
+from .layout import AccumulatorLayout, wgmma
+
+SHARED_BYTES = 227 * 1024
+K_BYTES = 128
+"""The depth of a pipeline stage along K: one swizzled row."""
+BOX_ROWS = 16
+"""The rows that one warp holds together, and moves with one TMA instruction."""
+
+
+@dataclass(frozen=True)
+class Schedule:
+    """How a GEMM is tiled. `tile_n` counts the columns of all its accumulators together."""
+
+    tile_m: int
+    tile_n: int
+    pingpong: bool
+    cluster_m: int = 1
+    cluster_n: int = 1
+    stages: int = 2
+    epilogue_n: int = 16
+    input_stages: int = 1
+    output_stages: int = 1
+    panel: int = 8
+
+    @property
+    def teams(self) -> int:
+        """How many tiles a block works on at once. The warpgroups of a team share a tile."""
+        return 2 if self.pingpong else 1
+
+    @property
+    def team_warpgroups(self) -> int:
+        return 1 if self.pingpong else {64: 1, 192: 3}.get(self.tile_m, 2)
+
+    @property
+    def warps(self) -> int:
+        """The warps that compute."""
+        return 4 * self.teams * self.team_warpgroups
+
+    @property
+    def threads(self) -> int:
+        return 32 * self.warps + 128
+
+    @property
+    def cluster(self) -> int:
+        return self.cluster_m * self.cluster_n
+
+    @property
+    def accumulator_registers(self) -> int:
+        return self.tile_m * self.tile_n // (128 * self.team_warpgroups)
+
+    @property
+    def registers(self) -> tuple[int, int]:
+        """The registers of a loading thread and of a computing one."""
+        if self.warps == 12:
+            return 32, 160
+        return (24, 240) if self.accumulator_registers > 128 else (40, 232)
+
+    @property
+    def stage_bytes(self) -> int:
+        return (self.tile_m + self.tile_n) * K_BYTES
+
+    def layout(self, accumulators: int = 1) -> AccumulatorLayout:
+        """The layout of one accumulator, when this many lie side by side."""
+        return wgmma(self.tile_m, self.tile_n // accumulators, self.team_warpgroups)
+
+
+@dataclass(frozen=True)
+class Box:
+    """A full-size input or output that moves through shared memory, `bits` to a column."""
+
+    bits: int
+    written: bool
+
+    def row_bytes(self, schedule: Schedule) -> int:
+        return schedule.epilogue_n * self.bits // 8
+
+    def swizzle(self, schedule: Schedule) -> int:
+        """The bytes in a row of one TMA box. A wider row takes several boxes."""
+        return math.gcd(self.row_bytes(schedule), 128)
+
+    def slots(self, schedule: Schedule) -> int:
+        return schedule.output_stages if self.written else schedule.input_stages
+
+    def warp_bytes(self, schedule: Schedule) -> int:
+        return self.slots(schedule) * BOX_ROWS * self.row_bytes(schedule)
+
+
+@dataclass(frozen=True)
+class Exchange:
+    """A reduction, by what decides the shared memory through which its threads meet."""
+
+    group: tuple[int, int]
+    value_bytes: int
+    cluster: bool = False
+
+    def team_bytes(self, schedule: Schedule, layout: AccumulatorLayout) -> int:
+        if self.cluster:
+            return 2 * schedule.cluster_n * schedule.tile_m * self.value_bytes
+        if layout.level(self.group) != "block":
+            return 0
+        return math.prod(layout.cells(self.group)) * self.value_bytes
+
+
+class SharedMemory:
+    """The offsets of everything that a kernel keeps in shared memory, and their total."""
+
+    def __init__(
+        self,
+        schedule: Schedule,
+        layout: AccumulatorLayout,
+        boxes: list[Box],
+        vectors: int,
+        exchanges: list[Exchange],
+    ) -> None:
+        self.size = 0
+        warps, teams = schedule.warps, schedule.teams
+        self.stages = self._take(schedule.stages * schedule.stage_bytes, 1024)
+        self.boxes = [self._take(warps * box.warp_bytes(schedule), 1024) for box in boxes]
+        self.vectors = [self._take(teams * layout.columns.extent * 4) for _ in range(vectors)]
+        self.exchanges = [self._take(teams * each.team_bytes(schedule, layout)) for each in exchanges]
+        self.full = self._take(8 * schedule.stages)
+        self.empty = self._take(8 * schedule.stages)
+        self.box_barriers = [self._take(0 if b.written else 8 * warps * b.slots(schedule)) for b in boxes]
+        self.exchange_barriers = [self._take(16 * warps if each.cluster else 0) for each in exchanges]
+
+    def _take(self, size: int, alignment: int = 16) -> int:
+        start = -(-self.size // alignment) * alignment
+        self.size = start + size
+        return start

@@ -1,0 +1,125 @@
+"""A report, in words, of what the compiler makes of a function."""
+
+import math
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import Operation, SSAValue
+
+from ..backends.plan import Variant
+from ..backends.size_class import size_class
+from ..dialects import tile
+from ..dialects.diagnostics import position_of
+from ..dialects.dims import Dim
+from ..dialects.types import type_of
+from ..passes.analyze_broadcast import broadcast_kind
+from ..passes.row_shape import row_shape
+from ..passes.select_schedule import schedule_of
+from ..passes.views import box_of
+from .lowering import scheduled
+from .parser import entry_function
+
+_ROUTES = {"tma": "by TMA", "shared": "staged in shared memory"}
+
+
+def explain(
+    module: ModuleOp,
+    *,
+    entry: str | None = None,
+    arch: str = "sm_90a",
+    sizes: Mapping[str, int],
+    schedule: Mapping[str, Any] | None = None,
+) -> str:
+    def lowered(variant: Variant) -> tile.FuncOp:
+        function = entry_function(scheduled(module, entry, arch, variant, schedule), None)
+        assert isinstance(function, tile.FuncOp)
+        return function
+
+    function, variant = lowered(Variant()), Variant()
+    if gemm := next((each for each in function.kernels if isinstance(each, tile.GemmOp)), None):
+        extents = {name: extent.evaluate(sizes) for name, extent in gemm.domain.items()}
+        columns = extents["n"] * gemm.accumulators
+        variant = Variant(size_class(extents.get("b", 1), extents["m"], columns, extents["k"]))
+        function = lowered(variant)
+    given = ", ".join(f"{name} = {size}" for name, size in sizes.items())
+    count = len(function.kernels)
+    heading = f"@{function.sym_name}: {count} kernel{'s' * (count != 1)} for {arch}, size class {variant.size_class}"
+    report = _Report(function, sizes)
+    return "\n".join([heading + f" ({given})" * bool(given), *report.lines()]) + "\n"
+
+
+def _bytes(count: float) -> str:
+    power = min(int(math.log(max(count, 1), 1000)), 4)
+    return f"{count / 1000**power:.{1 if power else 0}f} {('B', 'kB', 'MB', 'GB', 'TB')[power]}"
+
+
+def _line(op: Operation) -> str:
+    position = position_of(op.location)
+    return f" (line {position.line})" if position else ""
+
+
+class _Report:
+    def __init__(self, function: tile.FuncOp, sizes: Mapping[str, int]) -> None:
+        self.function = function
+        derived = function.attr("derived").items()
+        self.sizes = {**sizes, **{name: Dim.of(size).evaluate(sizes) for name, size in derived}}
+        self.names = {
+            value: f"%{name}" for value, name in zip(function.body.args, function.arg_names, strict=True)
+        }
+        self.names |= {value: f"result {i}" for i, value in enumerate(function.returned)}
+        made = (op.result for op in function.body.ops if isinstance(op, tile.BufferOp))
+        self.temporaries = [value for value in made if value not in self.names]
+        self.names |= {value: f"workspace {i}" for i, value in enumerate(self.temporaries)}
+
+    def _size(self, value: SSAValue) -> float:
+        held = type_of(value)
+        bits = 8 if held.element.bits == 1 else held.element.bits
+        return math.prod(dim.evaluate(self.sizes) for dim in held.shape) * bits / 8
+
+    def lines(self) -> Iterator[str]:
+        for i, kernel in enumerate(self.function.kernels):
+            extents = ", ".join(f"{name} = {extent}" for name, extent in kernel.domain.items())
+            yield f"\nkernel {i}: {'GEMM' if isinstance(kernel, tile.GemmOp) else 'rows'} over {extents}"
+            yield from (f"  {label:<10}{text}" for label, text in dict.fromkeys(self._facts(kernel)))
+        yield f"\nworkspace: {_bytes(sum(map(self._size, self.temporaries)))}"
+
+    def _facts(self, kernel: tile.KernelOp) -> Iterator[tuple[str, str]]:
+        if kernel.attr("cut"):
+            yield "cut by", kernel.attr("cut")
+        yield "schedule", self._schedule(kernel)
+        read: set[SSAValue] = set()
+        written: set[SSAValue] = set()
+        for op in kernel.body.ops:
+            if isinstance(op, tile.MatmulOp):
+                read.update(op.operands)
+                parts = f", in {len(op.results)} parts with runs of {op.inner}" * (len(op.results) > 1)
+                yield (
+                    "product",
+                    f"{self.names[op.operands[0]]} by {self.names[op.operands[1]]}{parts}{_line(op)}",
+                )
+            elif isinstance(op, tile.AccessOp):
+                stores = box_of(op).written
+                (written if stores else read).add(op.tensor)
+                kind = broadcast_kind(op.per if isinstance(op, tile.StoreOp) else op.index, kernel.domain)
+                route = _ROUTES.get(op.attr("via"), "element by element")
+                yield "output" if stores else "input", f"{self.names[op.tensor]}: {kind}, {route}"
+            elif isinstance(op, tile.ReduceOp):
+                over = op.attr("over") or " x ".join(map(str, op.pair("group")))
+                yield "reduce", f"{op.attr('kind')} over {over}: {op.attr('level')}{_line(op)}"
+            for value in op.operands:
+                if value in self.names and not type_of(value).shape and not isinstance(op, tile.AccessOp):
+                    yield "input", f"{self.names[value]}: scalar, from the host"
+        yield (
+            "moves",
+            f"{_bytes(sum(map(self._size, read)))} read, {_bytes(sum(map(self._size, written)))} written",
+        )
+
+    @staticmethod
+    def _schedule(kernel: tile.KernelOp) -> str:
+        if isinstance(kernel, tile.RowsOp):
+            return f"{row_shape(kernel).lanes} threads to a row"
+        assert isinstance(kernel, tile.GemmOp)
+        s = schedule_of(kernel, "explain")
+        style = "ping-pong" if s.pingpong else "cooperative"
+        return f"{s.tile_m}x{s.tile_n} {style}, cluster {s.cluster_m}x{s.cluster_n}, {s.stages} stages"

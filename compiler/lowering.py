@@ -1,0 +1,137 @@
+"""From an `epi` function to the plan of its launches."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import SSAValue
+
+from ..backends.plan import Buffer, Launch, Padding, Piece, Plan, Variant, View
+from ..dialects import tile
+from ..dialects.diagnostics import CompileError, error
+from ..dialects.dims import Dim
+from ..dialects.types import ScalarType, type_of
+from ..dialects.verify import verify
+from ..passes.emit_cutedsl import EmitCuteDSL
+from ..passes.group_local_reduce import GroupLocalReduce
+from ..passes.select_schedule import SelectSchedule, check_fields
+from .parser import entry_function
+from .pipeline import run_pipeline
+
+
+@dataclass(frozen=True)
+class Lowered:
+    """`module` is the scheduled `tile` IR from which the plan's kernels are printed."""
+
+    module: ModuleOp
+    plan: Plan
+
+
+def scheduled(
+    module: ModuleOp, entry: str | None, arch: str, variant: Variant, schedule: Mapping[str, Any] | None
+) -> ModuleOp:
+    """A copy of one function, taken as far as `place-reductions`."""
+    if arch != "sm_90a":
+        raise CompileError(f"the architecture {arch!r} is not supported; use 'sm_90a'")
+    pinned = dict(schedule or {})
+    form = pinned.pop("row_reduce", None)
+    if form not in (None, "cluster", "split"):
+        raise CompileError(f'row_reduce must be "cluster" or "split", not {form!r}')
+    try:
+        check_fields(pinned)
+    except ValueError as fault:
+        raise CompileError(str(fault)) from None
+    copy = ModuleOp([entry_function(module, entry).clone()])
+    verify(copy)
+    pipeline = [
+        "decompose, canonicalize, cse, analyze-broadcast",
+        GroupLocalReduce(form),
+        "contract-outputs, partition-kernels, convert-epi-to-tile",
+        SelectSchedule(arch, variant.size_class, variant.flipped, **pinned),  # pyright: ignore[reportArgumentType]
+        "place-reductions",
+    ]
+    run_pipeline(copy, pipeline)
+    return copy
+
+
+def lower(
+    module: ModuleOp,
+    *,
+    entry: str | None = None,
+    backend: str = "cutedsl",
+    arch: str = "sm_90a",
+    fast_math: bool = False,
+    variant: Variant | None = None,
+    schedule: Mapping[str, Any] | None = None,
+) -> Lowered:
+    if backend != "cutedsl":
+        raise CompileError(f"the backend {backend!r} is not supported; use 'cutedsl'")
+    variant = variant or Variant()
+    tiled = scheduled(module, entry, arch, variant, schedule)
+    emitted = tiled.clone()
+    run_pipeline(emitted, EmitCuteDSL(fast_math))
+    function = entry_function(emitted, None)
+    assert isinstance(function, tile.FuncOp)
+    return Lowered(tiled, _plan(function, arch, variant))
+
+
+def emitted_source(module: ModuleOp) -> str:
+    """The source of every kernel, once an `emit-` pass has run."""
+    sources = [op.attr("source") for op in module.walk() if isinstance(op, tile.LaunchOp)]
+    if not sources:
+        raise error(next(iter(module.ops), module), "there is no printed kernel; run emit-cutedsl first")
+    return "\n\n".join(sources)
+
+
+def _dims(values: Any) -> tuple[Dim, ...]:
+    return tuple(map(Dim.of, values))
+
+
+def _launch(op: tile.LaunchOp, numbers: Mapping[SSAValue, int]) -> Launch:
+    fields = op.attr("launch")
+    direct = len(op.operands) - len(fields["views"])
+    views = []
+    for tensor, view in zip(op.operands[direct:], fields["views"], strict=True):
+        dims = tuple(tuple(Piece(axis, *_dims(rest)) for axis, *rest in run) for run in view["dims"])
+        views.append(View(numbers[tensor], **{**view, "origin": _dims(view["origin"]), "dims": dims}))
+    return Launch(
+        op.attr("source"),
+        *(fields[name] for name in ("threads", "cluster", "shared_bytes")),
+        work=Dim.of(fields["work"]),
+        spread=Dim.of(fields["spread"]),
+        views=tuple(views),
+        sizes=fields["sizes"],
+        buffers=tuple(numbers[value] for value in op.operands[:direct]),
+        limited=_dims(fields["limited"]),
+    )
+
+
+def _plan(function: tile.FuncOp, arch: str, variant: Variant) -> Plan:
+    arguments, results = function.body.args, function.returned
+    made = [op for op in function.body.ops if isinstance(op, tile.BufferOp)]
+    temporaries = [op.result for op in made if op.result not in results]
+    numbers = {value: i for i, value in enumerate([*arguments, *results, *temporaries])}
+    buffers = []
+    for role, values in (("argument", arguments), ("result", results), ("workspace", temporaries)):
+        for i, value in enumerate(values):
+            held = type_of(value)
+            name = function.arg_names[i] if role == "argument" else f"{role} {i}"
+            buffers.append(
+                Buffer(name, role, held.element, None if isinstance(held, ScalarType) else held.shape)
+            )
+    launches = [op for op in function.body.ops if isinstance(op, tile.LaunchOp)]
+    problem = next((op.attr("launch")["problem"] for op in launches if "problem" in op.attr("launch")), None)
+    padded = [op for op in made if op.attr("written") is not None]
+    return Plan(
+        name=function.sym_name,
+        arch=arch,
+        variant=variant,
+        facts=function.facts,
+        derived=tuple((name, Dim.of(size)) for name, size in function.attr("derived").items()),
+        problem=problem and (*_dims(problem),),  # pyright: ignore[reportArgumentType]
+        buffers=tuple(buffers),
+        in_place=frozenset((len(arguments) + i, j) for i, j in function.attr("in_place")),
+        paddings=tuple(Padding(numbers[op.result], Dim.of(op.attr("written"))) for op in padded),
+        launches=tuple(_launch(op, numbers) for op in launches),
+    )

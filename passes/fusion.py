@@ -1,0 +1,152 @@
+"""What the fusion analysis finds: the kernels of a function, and where each value lies in one."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+
+from xdsl.ir import Operation, OpResult, SSAValue
+
+from ..dialects import epi, factors
+from ..dialects.dims import Dim, Facts, product
+from ..dialects.factors import ONE, PART, Axis, Factor, Index
+from ..dialects.types import type_of
+from .tiling import Group, Needs
+
+
+@dataclass(eq=False)
+class Kernel:
+    """A GEMM with its epilogue, or, with no `matmuls`, a kernel over rows. It runs `after` others."""
+
+    anchor: Operation
+    domain: dict[str, Dim]
+    matmuls: list[epi.MatmulOp] = field(default_factory=list)
+    parts: int = 1
+    inner: Dim = ONE
+    needs: Needs = field(default_factory=Needs)
+    after: set[Kernel] = field(default_factory=set)
+    placements: dict[tuple[Dim, ...], list[Index]] = field(default_factory=dict)
+
+    @property
+    def columns(self) -> Axis:
+        """The product's columns, in terms of the contracted coordinate `n`."""
+        if self.parts == 1:
+            return factors.axis(Factor.of("n", self.domain["n"]))
+        outer = Factor("n", self.inner, self.domain["n"] / self.inner)
+        return factors.axis(outer, Factor.of(PART, self.parts), Factor.of("n", self.inner))
+
+    def loop(self, extent: Dim) -> str:
+        """The name of a row kernel's loop of this extent."""
+        name = next((name for name, each in self.domain.items() if name != "m" and each == extent), None)
+        name = name or ("n" if len(self.domain) == 1 else f"n{len(self.domain) - 1}")
+        self.domain[name] = extent
+        return name
+
+    def loops(self, index: Index) -> list[str]:
+        return [str(name) for name in factors.sources(index) if name not in ("m", PART)]
+
+    def steps(self, index: Index) -> dict[str, Dim | None]:
+        """The granularity of an index along each coordinate."""
+        return {name: factors.granularity(index, name, extent) for name, extent in self.domain.items()}
+
+    def is_full(self, index: Index) -> bool:
+        """Whether the index tells all the points of the domain apart."""
+        if not self.matmuls:
+            return bool(self.loops(index))
+        return all(step == ONE for name, step in self.steps(index).items() if name != "k")
+
+
+def closure(kernels: Iterable[Kernel]) -> set[Kernel]:
+    """These kernels and all that must run before them."""
+    found, work = set(), list(kernels)
+    while work:
+        if (kernel := work.pop()) not in found:
+            found.add(kernel)
+            work += kernel.after
+    return found
+
+
+@dataclass(frozen=True)
+class Placement:
+    """A kernel computes the value's element `index` at each point of its domain."""
+
+    kernel: Kernel
+    index: Index
+
+
+@dataclass(frozen=True)
+class Reduction:
+    """A reduce op whose operand is taken at `operand`. `group` is its geometry in a GEMM's tiles."""
+
+    operand: Placement
+    group: Group | None
+
+
+@dataclass(frozen=True)
+class Write:
+    """A value that goes to memory: as result number `result`, perhaps `blocked`, or to the workspace."""
+
+    value: SSAValue
+    placement: Placement
+    result: int | None = None
+    blocked: bool = False
+
+
+@dataclass
+class Fusion:
+    """`kernels` are in the order in which they run. `cuts` gives the ops that forced one, and why."""
+
+    kernels: list[Kernel] = field(default_factory=list)
+    placements: dict[SSAValue, Placement] = field(default_factory=dict)
+    reductions: dict[epi.ReduceOp, Reduction] = field(default_factory=dict)
+    writes: list[Write] = field(default_factory=list)
+    cuts: dict[Operation, tuple[Kernel, str]] = field(default_factory=dict)
+
+
+def data_operands(op: Operation) -> Sequence[SSAValue]:
+    """The operands whose elements an op reads."""
+    return () if isinstance(op, epi.IotaOp) else op.operands
+
+
+def live_ops(function: epi.FuncOp) -> list[epi.EpiOp]:
+    live, ops = set(function.returned), []
+    for op in reversed(function.body.ops):
+        if isinstance(op, epi.EpiOp) and live.intersection(op.results):
+            live.update(data_operands(op))
+            ops.append(op)
+    return ops[::-1]
+
+
+def through_view(value: SSAValue, index: Index, facts: Facts) -> Index | None:
+    """The same element in the operand of a transpose, reshape or split, if factors can say which."""
+    match op := value.owner:
+        case epi.TransposeOp():
+            return factors.transposed(index)
+        case epi.ReshapeOp():
+            return factors.reshaped(index, type_of(op.operands[0]).shape, facts)
+        case epi.SplitOp():
+            assert isinstance(value, OpResult)
+            part = Factor.of(value.index, len(op.results))
+            return factors.replaced(index, op.axis, factors.axis(part, *index[op.axis]))
+        case _:
+            return None
+
+
+def matmul_operands(op: epi.MatmulOp, facts: Facts, fold: bool = False) -> Iterator[tuple[SSAValue, Index]]:
+    """For A and B, the value that must be in memory, and its index over `b`, `m` or `j`, and `k`."""
+    *batch, rows, columns = type_of(op.result).shape
+    depth = factors.axis(Factor.of("k", type_of(op.operands[0]).shape[-1]))
+    *leading, down = factors.row_major("m", (*batch, rows))
+    if not fold:
+        leading = factors.row_major("b", batch)
+    matrices = (down, depth), (depth, factors.axis(Factor.of("j", columns)))
+    for value, matrix in zip(op.operands, matrices, strict=True):
+        index = factors.broadcast_from((*leading, *matrix), type_of(value).shape)
+        while (inner := through_view(value, index, facts)) is not None:
+            assert isinstance(value.owner, Operation)
+            value, index = value.owner.operands[0], inner
+        yield value, index
+
+
+def element_count(value: SSAValue) -> Dim:
+    return product(type_of(value).shape)

@@ -1,0 +1,223 @@
+"""The `select-schedule` pass."""
+
+import dataclasses
+import itertools
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Any, Literal
+
+from xdsl.context import Context
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.passes import ModulePass
+
+from ..backends.schedule import SHARED_BYTES, Schedule, SharedMemory
+from ..dialects import factors, tile
+from ..dialects.attributes import set_attr
+from ..dialects.diagnostics import error
+from ..dialects.types import Element, type_of
+from .cost_model import cycles, problem_of
+from .tiling import WIDEST, Needs, needs_of
+from .views import box_of, is_k_major, tile_view
+
+_CHOICES = {
+    "tile_m": (64, 128, 192, 256),
+    "tile_n": range(16, 257, 16),
+    "cluster_m": (1, 2),
+    "cluster_n": (1, 2, 4, 8),
+    "stages": range(2, 17),
+    "epilogue_n": (16, 32, 64),
+    "input_stages": range(1, 17),
+    "output_stages": range(1, 5),
+    "panel": range(1, 1025),
+}
+_MOST_VECTORS = 8
+_PANEL_ROWS = 2048
+_GOOD_STAGES = 4
+
+
+@dataclass(frozen=True)
+class SelectSchedule(ModulePass):
+    """Choose each GEMM's tile, cluster and pipelines, and the route of each load and store."""
+
+    name = "select-schedule"
+
+    target: Literal["sm_90a"] = "sm_90a"
+    size_class: Literal["general", "deep", "small", "thin"] = "general"
+    flipped: int = 0
+    """Bits 2i and 2i + 1 are set where GEMM i's A and B come as transposed views."""
+    tile_m: int | None = None
+    tile_n: int | None = None
+    pingpong: bool | None = None
+    cluster_m: int | None = None
+    cluster_n: int | None = None
+    stages: int | None = None
+    epilogue_n: int | None = None
+    input_stages: int | None = None
+    output_stages: int | None = None
+    panel: int | None = None
+
+    def __post_init__(self) -> None:
+        check_fields(self.pinned)
+
+    @property
+    def pinned(self) -> dict[str, Any]:
+        names = (field.name for field in dataclasses.fields(Schedule))
+        return {name: getattr(self, name) for name in names if getattr(self, name) is not None}
+
+    def apply(self, ctx: Context, op: ModuleOp) -> None:
+        for function in op.ops:
+            if isinstance(function, tile.FuncOp):
+                derived = dict(function.attr("derived"))
+                gemms = (kernel for kernel in function.kernels if isinstance(kernel, tile.GemmOp))
+                for i, gemm in enumerate(gemms):
+                    schedule = self._schedule(gemm, self.flipped >> 2 * i)
+                    derived |= gemm.partial_counts((schedule.tile_m, schedule.tile_n // gemm.accumulators))
+                set_attr(function, "target", self.target)
+                set_attr(function, "derived", derived or None)
+
+    def _schedule(self, gemm: tile.GemmOp, flipped: int) -> Schedule:
+        matmul, needs = gemm.all(tile.MatmulOp)[0], needs_of(gemm)
+        only_k_major = type_of(matmul.operands[0]).element is Element.f32
+        k_major = tuple(
+            only_k_major or is_k_major(index) != bool(flipped >> i & 1)
+            for i, index in enumerate(matmul.indices)
+        )
+        problem, staging = problem_of(gemm, self.size_class), _Staging(gemm, needs, self.pinned)
+        tilings = list(self._tilings(needs))
+        objections = [_objection(each, needs) for each in tilings]
+        legal = [each for each, objection in zip(tilings, objections, strict=True) if objection is None]
+        if not legal:
+            fields = ", ".join(f"{name}={str(value).lower()}" for name, value in self.pinned.items())
+            reason = min(filter(None, objections), key=lambda text: text.startswith("tile_n"))
+            raise error(gemm, f"no schedule has {fields}: {reason}")
+        # Dividing shared memory takes longer than the estimate, so only the front runners get that far.
+        legal.sort(
+            key=lambda each: cycles(problem, replace(each, stages=_GOOD_STAGES, epilogue_n=32), k_major)
+        )
+        plans = [staging.plan(each) for each in legal[:12]]
+        schedule, routes = min(plans, key=lambda plan: (-len(plan[1]), cycles(problem, plan[0], k_major)))
+        panel = self.panel or max(_PANEL_ROWS // (schedule.tile_m * schedule.cluster_m), 1)
+        schedule = replace(schedule, panel=panel)
+        for access in gemm.all(tile.AccessOp):
+            set_attr(access, "via", routes.get(access, "direct"))
+        set_attr(gemm, "schedule", dataclasses.asdict(schedule))
+        set_attr(gemm, "k_major", k_major)
+        return schedule
+
+    def _tilings(self, needs: Needs) -> Iterator[Schedule]:
+        pinned, covered = self.pinned, needs.axes[1].covers is not None
+        options = {**_CHOICES, "pingpong": (True, False), "cluster_n": (1, 2, 4, 8) if covered else (1, 2)}
+        names = ("tile_m", "tile_n", "pingpong", "cluster_m", "cluster_n")
+        for values in itertools.product(
+            *([pinned[name]] if name in pinned else options[name] for name in names)
+        ):
+            yield replace(Schedule(*values), stages=self.stages or 2, epilogue_n=self.epilogue_n or 16)
+
+
+def check_fields(fields: dict[str, Any]) -> None:
+    """Raises ValueError unless these are fields of a schedule, each with a value that it can have."""
+    for name, value in fields.items():
+        if name == "pingpong":
+            if type(value) is not bool:
+                raise ValueError(f"pingpong must be true or false, not {value!r}")
+        elif name not in _CHOICES:
+            raise ValueError(f"a schedule has no field {name!r}; it has pingpong, {', '.join(_CHOICES)}")
+        elif type(value) is not int or value not in (choices := _CHOICES[name]):
+            listed = ", ".join(map(str, choices if len(choices) < 5 else (*choices[:2], "...", choices[-1])))
+            raise ValueError(f"{name} must be one of {listed}, not {value!r}")
+
+
+def _objection(schedule: Schedule, needs: Needs) -> str | None:
+    width = schedule.tile_n // needs.accumulators
+    if schedule.tile_n > WIDEST.get((schedule.tile_m, schedule.pingpong), 0):
+        return "the accumulator does not fit the registers"
+    if schedule.cluster > 8:
+        return "a cluster has at most 8 blocks"
+    if reason := needs.objection(schedule):
+        return reason
+    return "epilogue_n must divide an accumulator's columns" if width % schedule.epilogue_n else None
+
+
+def schedule_of(gemm: tile.GemmOp, user: str) -> Schedule:
+    """The schedule that this pass has recorded, checked again in case it was written by hand."""
+    fields = gemm.attr("schedule")
+    if fields is None or len(gemm.attr("k_major") or ()) != 2:
+        raise error(gemm, f"{user} needs a schedule; run select-schedule first")
+    try:
+        check_fields(fields)
+        if missing := {"tile_m", "tile_n", "pingpong"} - fields.keys():
+            raise ValueError(f"it lacks {min(missing)}")
+        if reason := _objection(schedule := Schedule(**fields), needs_of(gemm)):
+            raise ValueError(reason)
+    except ValueError as fault:
+        raise error(gemm, f"the schedule is not valid: {fault}") from None
+    return schedule
+
+
+def shared_memory(schedule: Schedule, needs: Needs, routes: dict[tile.AccessOp, str]) -> SharedMemory:
+    boxes = [box_of(op) for op, route in routes.items() if route == "tma"]
+    vectors = sum(len(op.values) for op, route in routes.items() if route == "shared")
+    layout = schedule.layout(needs.accumulators)
+    return SharedMemory(schedule, layout, boxes, vectors, needs.exchanges_for(schedule))
+
+
+def is_vector(op: tile.AccessOp) -> bool:
+    """Whether a load depends on the column alone, and so can be staged once for a tile."""
+    along = set(factors.sources(op.index)) - {"b"}
+    return isinstance(op, tile.LoadOp) and along == {"n"} and type_of(op.tensor).element.bits <= 32
+
+
+class _Staging:
+    """Divides shared memory between the mainloop's stages and the epilogue's rings."""
+
+    def __init__(self, gemm: tile.GemmOp, needs: Needs, pinned: dict[str, Any]) -> None:
+        self.gemm, self.needs, self.pinned = gemm, needs, pinned
+        accesses = sorted(gemm.all(tile.AccessOp), key=lambda op: isinstance(op, tile.LoadOp))
+        self.vectors = [op for op in accesses if is_vector(op) and len(op.values) <= 2][:_MOST_VECTORS]
+        self.boxed = {
+            width: [op for op in accesses if tile_view(op, width, gemm.facts)]
+            for width in _CHOICES["epilogue_n"]
+        }
+
+    def _room(self, schedule: Schedule, routes: dict[tile.AccessOp, str]) -> int:
+        """How many stages fit beside the epilogue."""
+        spare = SHARED_BYTES - shared_memory(schedule, self.needs, routes).size
+        return schedule.stages + spare // (schedule.stage_bytes + 16)
+
+    def _widths(self, schedule: Schedule) -> list[int]:
+        """Sub-tile widths, best first: those at which TMA can move the most, in rows of about 64 bytes."""
+        width = schedule.tile_n // self.needs.accumulators
+        options = [self.pinned["epilogue_n"]] if "epilogue_n" in self.pinned else _CHOICES["epilogue_n"]
+        widths = [each for each in options if width % each == 0]
+        narrowest = min((box_of(op).bits for ops in self.boxed.values() for op in ops), default=16)
+        ideal = max(512 // narrowest, 32)
+        most = max(len(self.boxed[each]) for each in widths)
+        best = next(self.boxed[each] for each in widths if len(self.boxed[each]) == most)
+        return sorted((w for w in widths if self.boxed[w] == best), key=lambda w: abs(math.log2(w / ideal)))
+
+    def plan(self, tiling: Schedule) -> tuple[Schedule, dict[tile.AccessOp, str]]:
+        widths = self._widths(tiling)
+        rings = {name: value for name, value in self.pinned.items() if name.endswith("_stages")}
+        options = [
+            replace(
+                tiling, **{"epilogue_n": width, "input_stages": inputs, "output_stages": outputs, **rings}
+            )
+            for inputs, outputs in ((2, 2), (2, 1), (1, 1))
+            for width in widths
+        ]
+        routes = dict.fromkeys(self.vectors, "shared") | dict.fromkeys(self.boxed[widths[0]], "tma")
+        least = self.pinned.get("stages", 3)
+        while routes and max(self._room(each, routes) for each in options) < least:
+            routes.popitem()
+        rooms = [self._room(each, routes) for each in options]
+        wanted = min(self.pinned.get("stages", _GOOD_STAGES), max(rooms))
+        schedule, room = next(each for each in zip(options, rooms, strict=True) if each[1] >= wanted)
+        loads = any(isinstance(op, tile.LoadOp) and route == "tma" for op, route in routes.items())
+        # Waiting for inputs costs more than a mainloop stage beyond the first few gains.
+        while loads and "input_stages" not in rings and schedule.input_stages < 4:
+            deeper = replace(schedule, input_stages=schedule.input_stages + 1)
+            if self._room(deeper, routes) < wanted:
+                break
+            schedule, room = deeper, self._room(deeper, routes)
+        return replace(schedule, stages=self.pinned.get("stages", min(room, 8))), routes

@@ -1,0 +1,154 @@
+"""The part of the fusion analysis that decides which values go to memory, and from which kernel."""
+
+import graphlib
+from collections.abc import Iterable, Sequence
+
+from xdsl.ir import Operation, SSAValue
+
+from ..dialects import epi, factors
+from ..dialects.dims import Dim, Facts, product
+from ..dialects.factors import ONE, PART, Factor, Index
+from ..dialects.types import Element, type_of
+from .fusion import Fusion, Kernel, Placement, Write, closure, data_operands
+
+
+class Spills:
+    def __init__(self, fusion: Fusion, facts: Facts) -> None:
+        self.fusion, self.facts, self.placed = fusion, facts, fusion.placements
+        self._reads: dict[SSAValue, set[Kernel]] = {}
+        self._operands: dict[SSAValue, Placement] = {}
+
+    def sources(self, values: Iterable[SSAValue]) -> set[Kernel]:
+        """The kernels that must end before another can have these values."""
+        return set[Kernel]().union(
+            *({self.placed[v].kernel} if v in self.placed else self._reads.get(v, ()) for v in values)
+        )
+
+    def leave(self, op: Operation) -> None:
+        """Notes that an op is in no kernel."""
+        self._reads.update(dict.fromkeys(op.results, self.sources(data_operands(op))))
+
+    def row_kernel(self, anchor: Operation, rows: Dim, before: set[Kernel]) -> Kernel:
+        """A kernel over this many rows that runs after `before`: an existing one if possible."""
+        earlier = closure(before)
+        for kernel in self.fusion.kernels:
+            if not kernel.matmuls and kernel.domain["m"] == rows and kernel not in earlier:
+                break
+        else:
+            self.fusion.kernels.append(kernel := Kernel(anchor, {"m": rows}))
+        kernel.after |= before
+        return kernel
+
+    def materialise(self, value: SSAValue, user: Operation) -> Kernel:
+        """Puts a matmul's operand in memory, and gives the kernel that writes it."""
+        if value not in self._operands:
+            self._operands[value] = self.placed.get(value) or self._own_rows(value, user)
+        return self._operands[value].kernel
+
+    def _own_rows(self, value: SSAValue, user: Operation) -> Placement:
+        stored = type_of(value)
+        *leading, last = stored.shape or (ONE,)
+        pair = 2 if stored.element is Element.f4E2M1FN else 1
+        anchor = value.owner if isinstance(value.owner, Operation) else user
+        kernel = self.row_kernel(anchor, product(leading), self.sources([value]))
+        along = factors.axis(Factor.of(kernel.loop(last / pair), last / pair), Factor.of(PART, pair))
+        return Placement(kernel, (*factors.row_major("m", leading), along)[: len(stored.shape)])
+
+    def _can_store(self, value: SSAValue, placement: Placement) -> bool:
+        """Two 4-bit values share a byte, so one thread must have both."""
+        if type_of(value).element is not Element.f4E2M1FN:
+            return True
+        last = placement.index[-1][-1]
+        adjacent = bool(placement.kernel.matmuls) and last.source == "n" and last.step == ONE
+        return (adjacent or last.source == PART) and self.facts.quotient(last.size, 2) is not None
+
+    def _home(self, value: SSAValue, user: Operation) -> Placement:
+        """Where to compute a result. One that needs no kernel's registers joins any of its size."""
+        if value in self.placed and self._can_store(value, self.placed[value]):
+            return self.placed[value]
+        before, shape = self.sources([value]), type_of(value).shape
+        earlier = closure(before)
+        for kernel in self.fusion.kernels:
+            known = [
+                *kernel.placements.get(shape, ()),
+                *(i for each in kernel.placements.values() for i in each),
+            ]
+            for each in known if kernel not in earlier else ():
+                index: Index | None = factors.reshaped(each, shape, self.facts)
+                if index is not None and self._can_store(value, placement := Placement(kernel, index)):
+                    kernel.after |= before
+                    return placement
+        return self._own_rows(value, user)
+
+    def finish(self, function: epi.FuncOp, ops: Sequence[epi.EpiOp]) -> None:
+        """Decides every write, and puts the kernels in order."""
+        writes = self.fusion.writes
+        for i, value in enumerate(function.returned):
+            op = value.owner
+            if isinstance(op, epi.ToBlockedOp) and type_of(value).element is not Element.f4E2M1FN:
+                if len(list(value.uses)) == 1:
+                    self.fusion.cuts.pop(op, None)
+                writes.append(Write(op.operands[0], self._home(op.operands[0], function), i, blocked=True))
+            else:
+                writes.append(Write(value, self._home(value, function), i))
+        stored = {w.value for w in writes if not w.blocked and w.placement == self.placed.get(w.value)}
+        writes += [Write(value, place) for value, place in self._operands.items() if value not in stored]
+        stored.update(self._operands)
+        writes += [Write(value, self.placed[value]) for value in self._fewest(ops, stored)]
+        position = {kernel: i for i, kernel in enumerate(self.fusion.kernels)}
+        graph = {kernel: sorted(kernel.after, key=position.__getitem__) for kernel in position}
+        self.fusion.kernels = list(graphlib.TopologicalSorter(graph).static_order())
+
+    def _fewest(self, ops: Sequence[epi.EpiOp], stored: set[SSAValue]) -> list[SSAValue]:
+        """The values to spill. Whatever follows from those, or from reduced values, is computed again."""
+        wanted = self._wanted(ops)
+        values = [value for op in ops for value in op.results if value in self.placed]
+
+        def inputs(value: SSAValue) -> list[SSAValue]:
+            assert isinstance(value.owner, Operation)
+            kernel = self.placed[value].kernel
+            return [v for v in value.owner.operands if v in self.placed and self.placed[v].kernel is kernel]
+
+        def is_full(value: SSAValue) -> bool:
+            return self.placed[value].kernel.is_full(self.placed[value].index)
+
+        derived: set[SSAValue] = set()
+        for value in values:
+            if not isinstance(value.owner, epi.MatmulOp | epi.ReduceOp) and all(
+                each in wanted or each in stored or each in derived or (is_full(value) and not is_full(each))
+                for each in inputs(value)
+            ):
+                derived.add(value)
+        spilled = []
+        for value in reversed(values):
+            if value in wanted and value not in stored:
+                is_view = isinstance(value.owner, epi.TransposeOp | epi.ReshapeOp)
+                if value in derived or is_view or type_of(value).element is Element.f4E2M1FN:
+                    wanted.update(inputs(value))
+                else:
+                    spilled.append(value)
+        return spilled[::-1]
+
+    def _wanted(self, ops: Sequence[epi.EpiOp]) -> set[SSAValue]:
+        """The values that some write needs from another kernel."""
+        wanted: set[SSAValue] = set()
+        users: dict[SSAValue, set[Kernel]] = {}
+
+        def use(value: SSAValue, kernels: set[Kernel]) -> None:
+            if value not in self.placed:
+                users.setdefault(value, set()).update(kernels)
+            elif kernels - {self.placed[value].kernel}:
+                wanted.add(value)
+
+        for write in self.fusion.writes:
+            use(write.value, {write.placement.kernel})
+        for op in reversed(ops):
+            if isinstance(op, epi.ReduceOp):
+                kernels = {self.fusion.reductions[op].operand.kernel}
+            elif op.results[0] in self.placed:
+                kernels = {self.placed[op.results[0]].kernel}
+            else:
+                kernels = set[Kernel]().union(*(users.get(value, ()) for value in op.results))
+            for operand in () if isinstance(op, epi.MatmulOp) else data_operands(op):
+                use(operand, kernels)
+        return wanted

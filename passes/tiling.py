@@ -1,0 +1,162 @@
+"""Which tiles can hold a GEMM's contraction and reductions."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import lru_cache
+
+from ..backends.schedule import SHARED_BYTES, Exchange, Schedule, SharedMemory
+from ..dialects import tile
+from ..dialects.diagnostics import error
+from ..dialects.dims import Dim, Facts
+from ..dialects.types import type_of
+
+WIDEST = {
+    (128, True): 208,
+    (128, False): 256,
+    (256, False): 208,
+    (192, True): 128,
+    (192, False): 192,
+    (64, True): 256,
+    (64, False): 256,
+}
+"""For each (tile_m, pingpong), the largest tile_n whose accumulator fits the registers."""
+
+_LARGEST_TILE = 256
+_ROW_CLUSTERS = (2, 4, 8)
+
+
+@dataclass(frozen=True)
+class Group:
+    """A reduction: the rows and columns that it spans, of which every `step`th counts."""
+
+    size: tuple[Dim, Dim]
+    step: tuple[Dim, Dim]
+    partial: bool = False
+
+    def reduces(self, axis: int) -> bool:
+        return self.size[axis] != self.step[axis]
+
+    def fills_tile(self, axis: int, extent: Dim) -> bool:
+        """Whether a tile holds one group along this axis, or part of one, however large the tile is."""
+        size = self.size[axis]
+        return size == extent or (self.partial and (size.literal or 0) > _LARGEST_TILE)
+
+
+@dataclass(frozen=True)
+class AxisNeeds:
+    """A tile's extent is a multiple of `multiple`, divides `divides`, and covers `covers` if that is set."""
+
+    multiple: int = 1
+    divides: int = 0
+    covers: int | None = None
+
+    def allows(self, extent: int, blocks: int = 1) -> bool:
+        fits = extent % self.multiple == 0 and self.divides % extent == 0
+        return fits and extent * blocks >= (self.covers or 0)
+
+
+@dataclass(frozen=True)
+class Needs:
+    """What a program asks of its tiles.
+
+    `inner` is the run of columns in each part of a contraction, or 0 where each part is one run.
+    `exchanges` gives each reduction's group, with 0 for the tile's extent, and its bytes a value.
+    """
+
+    accumulators: int = 1
+    inner: int = 0
+    axes: tuple[AxisNeeds, ...] = (AxisNeeds(), AxisNeeds())
+    exchanges: tuple[tuple[int, int, int, bool], ...] = ()
+    one_block: bool = False
+
+    def with_group(self, group: Group, extents: tuple[Dim, Dim], facts: Facts, size: int) -> "Needs | None":
+        """These needs and a reduction's, or None if no tile of any size could hold it."""
+        axes, shape = list(self.axes), [1, 1]
+        for i, extent in enumerate(extents):
+            literal = group.size[i].literal
+            if not group.reduces(i):
+                continue
+            if group.size[i] == extent and not group.partial:
+                if (bound := facts.upper_bound(extent)) is None:
+                    return None
+                axes[i] = replace(axes[i], covers=bound)
+            elif group.size[i] != extent:
+                if not literal:
+                    return None
+                if group.fills_tile(i, extent):
+                    axes[i] = replace(axes[i], divides=math.gcd(axes[i].divides, literal))
+                else:
+                    axes[i] = replace(axes[i], multiple=math.lcm(axes[i].multiple, literal))
+            shape[i] = 0 if group.fills_tile(i, extent) else literal or 1
+        whole_rows = shape[1] == 0 and not group.partial
+        exchanges = (*self.exchanges, (shape[0], shape[1], size, whole_rows))
+        one_block = self.one_block or (whole_rows and group.reduces(0))
+        return replace(self, axes=tuple(axes), exchanges=exchanges, one_block=one_block)
+
+    def exchanges_for(self, schedule: Schedule) -> list[Exchange]:
+        width = schedule.tile_n // self.accumulators
+        return [
+            Exchange((rows or schedule.tile_m, columns or width), size, whole and schedule.cluster_n > 1)
+            for rows, columns, size, whole in self.exchanges
+        ]
+
+    def objection(self, schedule: Schedule) -> str | None:
+        """Why a schedule's tile and cluster cannot serve, if they cannot."""
+        width, spare = divmod(schedule.tile_n, self.accumulators)
+        rows, columns = self.axes
+        if spare or width % 16:
+            return f"tile_n must be a multiple of {16 * self.accumulators}"
+        if self.inner and width % self.inner and self.inner % width:
+            return f"{width} columns of each part do not line up with runs of {self.inner}"
+        if not rows.allows(schedule.tile_m) or (rows.covers is not None and schedule.cluster_m > 1):
+            return "the reductions' groups do not fit the tile's rows"
+        blocks = schedule.cluster_n if columns.covers is not None else 1
+        if not columns.allows(width, blocks) or (blocks > 1 and (self.one_block or schedule.cluster_m > 1)):
+            return "the reductions' groups do not fit the tile's columns"
+        layout = schedule.layout(self.accumulators)
+        if SharedMemory(schedule, layout, [], 0, self.exchanges_for(schedule)).size > SHARED_BYTES:
+            return f"{schedule.stages} stages and the reductions need more than {SHARED_BYTES} bytes"
+        return None
+
+
+def _tilings(needs: Needs) -> Iterator[Schedule]:
+    for (tile_m, pingpong), widest in WIDEST.items():
+        for tile_n in range(widest, 0, -16):
+            for blocks in (1, *_ROW_CLUSTERS) if needs.axes[1].covers else (1,):
+                if needs.objection(schedule := Schedule(tile_m, tile_n, pingpong, 1, blocks)) is None:
+                    yield schedule
+                    break
+
+
+@lru_cache(maxsize=1024)
+def tilings(needs: Needs) -> tuple[Schedule, ...]:
+    """Every tile that serves, each with the smallest cluster that it needs."""
+    return tuple(_tilings(needs))
+
+
+@lru_cache(maxsize=1024)
+def fits(needs: Needs) -> bool:
+    return any(_tilings(needs))
+
+
+def contraction_needs(matmuls: int, parts: int, inner: Dim, extent: Dim) -> Needs | None:
+    """The needs of `matmuls` products, each split into `parts` of `extent` columns in runs of `inner`."""
+    if parts == 1 or inner == extent:
+        return Needs(matmuls * parts)
+    return Needs(matmuls * parts, inner.literal) if inner.literal else None
+
+
+def group_of(op: tile.ReduceOp) -> Group:
+    return Group(op.pair("group"), op.pair("step"), op.attr("partial"))
+
+
+def needs_of(gemm: tile.GemmOp) -> Needs:
+    matmuls, extents = gemm.all(tile.MatmulOp), (gemm.domain["m"], gemm.domain["n"])
+    needs = contraction_needs(len(matmuls), len(matmuls[0].results), matmuls[0].inner, extents[1])
+    for op in gemm.all(tile.ReduceOp):
+        size = type_of(op.result).element.bits // 8
+        needs = needs and needs.with_group(group_of(op), extents, gemm.facts, size)
+    if needs is None or not fits(needs):
+        raise error(gemm, "no tile holds this kernel's contraction and reductions")
+    return needs

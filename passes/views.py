@@ -1,0 +1,124 @@
+"""An index as TMA sees it: the dimensions of a tensor map, and the coordinate along each."""
+
+from dataclasses import dataclass, replace
+
+from ..backends.plan import Piece
+from ..backends.schedule import BOX_ROWS, Box
+from ..dialects import factors, tile
+from ..dialects.dims import Dim, Facts
+from ..dialects.factors import ONE, Axis, Factor, Index
+from ..dialects.types import Element, type_of
+
+_MOST_DIMS = 5
+_MOST_INTERLEAVED = 8
+_Run = list[tuple[Factor, Piece]]
+
+
+@dataclass(frozen=True)
+class TensorView:
+    """`dims` and `origin` are those of a `View`. `coordinates` has an axis for each dimension."""
+
+    origin: tuple[Dim, ...]
+    dims: tuple[tuple[Piece, ...], ...]
+    coordinates: tuple[Axis, ...]
+
+    @staticmethod
+    def of(origin: list[Dim], runs: list[_Run]) -> "TensorView":
+        dims = tuple(tuple(piece for _, piece in run) for run in runs)
+        return TensorView(tuple(origin), dims, tuple(factors.axis(*(f for f, _ in run)) for run in runs))
+
+    def halved(self) -> "TensorView":
+        """The view of a 4-bit tensor's bytes. The first coordinate is still in elements."""
+        last, fastest = len(self.origin) - 1, self.dims[0][-1]
+
+        def in_bytes(piece: Piece) -> Piece:
+            if piece == fastest:
+                return replace(piece, size=piece.size / 2)
+            return replace(piece, step=piece.step / 2) if piece.axis == last else piece
+
+        dims = tuple(tuple(map(in_bytes, run)) for run in self.dims)
+        return TensorView((*self.origin[:-1], self.origin[-1] / 2), dims, self.coordinates)
+
+
+def _pieces(index: Index, keep_last: bool = False) -> tuple[list[Dim], _Run]:
+    """The origin, which absorbs each axis's first constant, and the other factors, slowest first."""
+    origin, rest = [], []
+    for position, axis in enumerate(index):
+        start = None
+        for i, (factor, weight) in enumerate(factors.weighted(axis)):
+            kept = keep_last and position == len(index) - 1 and i == len(axis) - 1
+            if isinstance(factor.source, int) and start is None and not kept:
+                start = weight * factor.source
+            else:
+                rest.append((factor, Piece(position, weight, factor.size)))
+        origin.append(start or Dim.of(0))
+    return origin, rest
+
+
+def is_k_major(index: Index) -> bool:
+    """Whether K is the contiguous axis of an operand that is stored row-major."""
+    fastest = next((f.source for f in reversed(factors.flat(index)) if not isinstance(f.source, int)), "k")
+    return fastest not in ("m", "j")
+
+
+def operand_view(index: Index, rows: str, k_major: bool) -> TensorView:
+    """The view of a matmul operand. Its coordinates start with K and the rows, in that order."""
+    origin, rest = _pieces(index)
+
+    def whole(source: str) -> _Run:
+        own = [each for each in rest if each[0].source == source]
+        run: _Run = []
+        while own:
+            span = run[0][0].span if run else ONE
+            run.insert(0, next((each for each in own if each[0].step == span), own[-1]))
+            own.remove(run[0])
+        return run
+
+    others = [each for each in rest if each[0].source not in ("k", rows)]
+    merged = max(len(others) - (_MOST_DIMS - 3), 0)
+    outer = [[each] for each in reversed(others[merged:])] + ([others[:merged]] if merged else [])
+    view = TensorView.of(origin, [whole("k"), whole(rows), *outer])
+    return view if k_major else replace(view, dims=(view.dims[1], view.dims[0], *view.dims[2:]))
+
+
+def box_of(op: tile.AccessOp) -> Box:
+    element = type_of(op.tensor).element
+    return Box((8 if element is Element.i1 else element.bits) * len(op.values), isinstance(op, tile.StoreOp))
+
+
+def tile_view(op: tile.AccessOp, width: int, facts: Facts) -> TensorView | None:
+    """The view in which each sub-tile `width` columns wide is a box, if there is one."""
+    count, domain = len(op.values), op.kernel.domain
+    packed = type_of(op.tensor).element is Element.f4E2M1FN
+    if op.computed or count > _MOST_INTERLEAVED or box_of(op).bits * width % 128:
+        return None
+    origin, rest = _pieces(op.index, keep_last=count > 1)
+    interleaved = [rest.pop()] if count > 1 else []
+    if not rest or (not interleaved and rest[-1][1] != Piece(len(origin) - 1, ONE, rest[-1][0].size)):
+        return None
+
+    def take(source: str, last: int, length: int) -> _Run | None:
+        """The neighbouring factors up to `last` that hold any aligned run of `length` positions."""
+        run: _Run = []
+        for factor, piece in reversed(rest[: last + 1]):
+            if factor.source != source or factor.step != (run[0][0].span if run else ONE):
+                return None
+            if run and piece.axis == run[0][1].axis and piece.step != run[0][1].step * run[0][1].size:
+                return None
+            run.insert(0, (factor, piece))
+            if factor.span == domain[source] or (factor.span.literal or 1) % length == 0:
+                del rest[last + 1 - len(run) : last + 1]
+                return run
+        return None
+
+    columns = take("n", len(rest) - 1, width)
+    first_row = next((i for i, (f, _) in enumerate(rest) if f.source == "m" and f.step == ONE), None)
+    rows = None if first_row is None else take("m", first_row, BOX_ROWS)
+    if not columns or not rows or len(rest) > _MOST_DIMS - 2:
+        return None
+    if any(not isinstance(factor.source, str) or factor.source not in domain for factor, _ in rest):
+        return None
+    if packed and facts.quotient((columns + interleaved)[-1][1].size, 2) is None:
+        return None
+    view = TensorView.of(origin, [columns + interleaved, rows, *([each] for each in reversed(rest))])
+    return view.halved() if packed else view
