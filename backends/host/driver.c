@@ -176,7 +176,7 @@ fgc_status with_device(state *s, fgc_status (*action)(const state *)) {
 fgc_status encode_view(const state *s, const plan_view *view, const placement *place, uint64_t address,
                        void *map) {
   static const int types[] = {[1] = MAP_UINT8, [2] = MAP_UINT16, [4] = MAP_UINT32, [8] = MAP_UINT64};
-  static const uint32_t steps[MAX_VIEW_RANK] = {1, 1, 1, 1, 1};
+  const uint32_t steps[MAX_VIEW_RANK] = {1, view->row_step, 1, 1, 1};
   int type = view->tf32 ? MAP_TFLOAT32 : types[s->buffers[view->buffer].element_bytes];
   int swizzle = __builtin_ctz(view->swizzle / 16);
   CUDA(cuTensorMapEncodeTiled, map, type, view->rank, (void *)(uintptr_t)address, place->shape,

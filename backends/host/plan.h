@@ -37,7 +37,7 @@ typedef struct {
 } plan_piece;
 
 typedef struct {
-  int buffer, rank, written, tf32, swizzle;
+  int buffer, rank, written, tf32, swizzle, row_step;
   int flip; /* -1 for none */
   uint32_t box[MAX_VIEW_RANK];
   const slot *origin;

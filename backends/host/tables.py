@@ -144,6 +144,7 @@ class _Tables:
             written=view.written,
             tf32=view.tf32,
             swizzle=view.swizzle,
+            row_step=view.row_step,
             flip=-1 if view.flip is None else view.flip,
             box=f"{{{', '.join(map(str, view.box))}}}",
             origin=self._slots(view.origin),

@@ -92,7 +92,7 @@ int cuOccupancyMaxActiveBlocksPerMultiprocessor(int *blocks, function *f, int th
   return *blocks = (int64_t)shared > f->shared_limit ? 0 : shared ? 1 : 2048 / threads, 0;
 }
 
-/* The map's words are its address, type, rank, swizzle, five sizes, four strides and the box. */
+/* The map's words are its address, type, rank, swizzle, five sizes, four strides and what a box takes. */
 int cuTensorMapEncodeTiled(uint64_t *map, int type, uint32_t rank, uint64_t address, const uint64_t *shape,
                            const uint64_t *strides, const uint32_t *box, const uint32_t *steps,
                            int interleave, int swizzle, int promotion, int fill) {
@@ -103,11 +103,12 @@ int cuTensorMapEncodeTiled(uint64_t *map, int type, uint32_t rank, uint64_t addr
   memset(map, 0, 128);
   map[0] = address, map[1] = type, map[2] = rank, map[3] = swizzle;
   for (uint32_t d = 0; d < rank; d++) {
-    if (!shape[d] || shape[d] > 1ull << 32 || !box[d] || box[d] > 256 || steps[d] != 1) return INVALID_VALUE;
+    if (!shape[d] || shape[d] > 1ull << 32 || !box[d] || box[d] > 256 || !steps[d] || steps[d] > 8)
+      return INVALID_VALUE;
     if (d && (strides[d - 1] % 16 || strides[d - 1] >= 1ull << 40)) return INVALID_VALUE;
     map[4 + d] = shape[d];
     if (d) map[8 + d] = strides[d - 1];
-    ((uint32_t *)(map + 13))[d] = box[d];
+    ((uint32_t *)(map + 13))[d] = box[d] / steps[d];
   }
   return 0;
 }

@@ -7,9 +7,6 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-from fgc.backends.plan import Padding, Piece, View
-from fgc.dialects.dims import Dim
-from fgc.runtime import Kernel, SlowPathWarning
 from mock_cuda import (
     ONE,
     ZERO,
@@ -28,6 +25,10 @@ from mock_cuda import (
     plan,
     tensor,
 )
+
+from fgc.backends.plan import Padding, Piece, View
+from fgc.dialects.dims import Dim
+from fgc.runtime import Kernel, SlowPathWarning
 
 pytestmark = pytest.mark.filterwarnings("ignore::fgc.runtime.SlowPathWarning")
 
@@ -149,7 +150,7 @@ def test_pieces_collapse_or_are_gathered():
     """The view is the second half of the columns of [B, S, 2 N], with B and S as one dimension."""
     b, s = Dim.of("B"), Dim.of("S")
     dims = ((Piece(2, ONE, N),), (Piece(0, ONE, b), Piece(1, ONE, s)), ())
-    view = View(0, (ZERO, ZERO, N), dims, (8, 8, 1), 16, tf32=True)
+    view = View(0, (ZERO, ZERO, N), dims, (8, 8, 1), 16, tf32=True, row_step=2)
     buffers = [tensor("x", "argument", "f32", b, s, 2 * N), tensor("y", "result", "f32", N)]
     planned = plan(buffers, launch(views=(view,)))
     whole = counting((3, 6, 16), "float32")
@@ -157,6 +158,7 @@ def test_pieces_collapse_or_are_gathered():
         _, launches = run(planned, x)
         assert names(launches) == expected
         assert (launches[-1].map(0).type, launches[-1].map(0).swizzle) == (11, 0)
+        assert launches[-1].map(0).box == (8, 4, 1)
         assert np.array_equal(launches[-1].map(0).array("float32")[0], x[..., 8:].reshape(-1, 8))
 
 
