@@ -17,6 +17,7 @@ from ..dialects.verify import verify
 from ..runtime.kernel import Kernel
 from ..runtime.native import Library, load_library, variant_code, variant_parts
 from .cache import Entry
+from .lowering import lower
 from .parser import entry_function, parse
 from .printer import print_ir
 from .sizes import checked_sizes
@@ -90,8 +91,6 @@ class _Builder:
     schedule: dict[str, object] | None
 
     def _plan(self, variant: int) -> Plan:
-        from .lowering import lower
-
         index, flipped = variant_parts(variant)
         return lower(
             self.module,

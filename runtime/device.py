@@ -56,8 +56,8 @@ def _on(device: int) -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def _event(flags: int = 0) -> Iterator[Any]:
-    event = _cuda("cuEventCreate", flags)
+def _event() -> Iterator[Any]:
+    event = _cuda("cuEventCreate", 0)
     try:
         yield event
     finally:
@@ -85,15 +85,28 @@ def synchronize(device: int, stream: int) -> None:
         _cuda("cuStreamSynchronize", _driver().CUstream(stream))
 
 
-def elapsed_seconds(work: Callable[[], object], device: int) -> float:
-    """The device's time for what `work` queues on the default stream."""
-    stream = _driver().CUstream(0)
-    with _on(device), _event() as start, _event() as end:
-        _cuda("cuEventRecord", start, stream)
-        work()
-        _cuda("cuEventRecord", end, stream)
-        _cuda("cuEventSynchronize", end)
-        return _cuda("cuEventElapsedTime", start, end) / 1e3
+def replay_seconds(work: Callable[[int], object], device: int, rounds: int) -> list[float]:
+    """Captures what `work` queues on the stream that it is given, and times each of several replays."""
+    driver = _driver()
+    with _on(device), _event() as start, _event() as end, contextlib.ExitStack() as cleanup:
+        stream = _cuda("cuStreamCreate", 0)
+        cleanup.callback(_cuda, "cuStreamDestroy", stream)
+        _cuda("cuStreamBeginCapture", stream, driver.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED)
+        try:
+            work(int(stream))
+        finally:
+            graph = _cuda("cuStreamEndCapture", stream)
+        cleanup.callback(_cuda, "cuGraphDestroy", graph)
+        replay = _cuda("cuGraphInstantiate", graph, 0)
+        cleanup.callback(_cuda, "cuGraphExecDestroy", replay)
+        times = []
+        for _ in range(rounds):
+            _cuda("cuEventRecord", start, stream)
+            _cuda("cuGraphLaunch", replay, stream)
+            _cuda("cuEventRecord", end, stream)
+            _cuda("cuEventSynchronize", end)
+            times.append(_cuda("cuEventElapsedTime", start, end) / 1e3)
+        return times
 
 
 def _free(device: int, function: str, *arguments: object) -> None:

@@ -49,6 +49,10 @@ class Frame:
     def refusal(self, index: int, needs: str, got: str) -> str:
         return f"@{self.name}: {self.parameters[index].label} needs {needs}, got {got}"
 
+    def is_given_result(self, index: int, value: object) -> bool:
+        """Whether `value` came in `out`, and was not allocated by this call."""
+        return index >= self.first_result and not any(value is each for each in self.held)
+
     def set_absent(self, index: int) -> None:
         self.tensors[index].rank = ABSENT
 
@@ -96,7 +100,7 @@ class Frame:
         capsule = dlpack.request(value, self.call.stream)
         self.held.append(capsule)
         self.tensors[index], read_only = dlpack.contents(capsule)
-        if read_only and index >= self.first_result:
+        if read_only and self.is_given_result(index, value):
             raise ValueError(self.refusal(index, "a tensor that can be written", "a read-only one"))
 
     def result_shapes(self) -> Iterator[tuple[int, tuple[int, ...]]]:

@@ -183,7 +183,7 @@ class _Jax(Framework):
     def describe(self, frame: Frame, index: int, tensor: Any) -> None:
         if isinstance(tensor, self._jax.core.Tracer):
             raise TypeError(frame.refusal(index, "a concrete array", "a tracer of jit, grad or vmap"))
-        if index >= frame.first_result and not any(tensor is fresh for fresh in frame.held):
+        if frame.is_given_result(index, tensor):
             raise TypeError(frame.refusal(index, "a tensor that can be written", "an immutable JAX array"))
         frame.set_dlpack(index, tensor)
 

@@ -1,0 +1,105 @@
+"""`fgc` and `compile`, with real builds."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from fgc.compiler import CompileError, compile, interpret, parse
+from fgc.compiler.parser import entry_function
+from fgc.compiler.sizes import checked_sizes, largest_tensor
+from fgc.compiler.storage import from_storage, to_storage
+from fgc.dialects.numpy_types import DTYPES
+from fgc.dialects.types import Element
+from fgc.runtime import device, load
+from fgc.tools.cli import main, parse_schedule
+
+EXAMPLES = Path(__file__).parents[2] / "examples"
+BIAS_GELU = str(EXAMPLES / "bias_gelu.mlir")
+
+
+def test_run_without_a_gpu_says_so(capsys, monkeypatch):
+    monkeypatch.setattr(device, "device_count", lambda: 0)
+    assert main(["run", BIAS_GELU, "--shape", "M=70,K=9"]) == 0
+    built, launched, checked = capsys.readouterr().out.splitlines()
+    assert built.startswith("@bias_gelu: built for sm_90a")
+    assert launched == "the kernel was NOT launched: this machine has no CUDA GPU"
+    assert checked.startswith("checked the lowered IR in the interpreter at M = 70, K = 9, N = 512")
+
+
+def test_run_fails_on_a_wrong_result(capsys, monkeypatch):
+    monkeypatch.setattr(device, "device_count", lambda: 0)
+    monkeypatch.setattr("fgc.tools.run.interpret", lambda *args, **options: -interpret(*args, **options))
+    assert main(["run", BIAS_GELU, "--shape", "M=70,N=8,K=9"]) == 1
+    assert "is wrong at M = 70" in capsys.readouterr().err
+
+
+def test_build_saves_a_variant_for_each_size_class(tmp_path):
+    shapes = ["--shape", "M=70,N=8,K=8", "--shape", "M=80,N=8,K=8"]
+    assert main(["build", BIAS_GELU, "-o", str(tmp_path / "kernel"), *shapes]) == 0
+    assert len(json.loads((tmp_path / "kernel" / "manifest.json").read_text())["variants"]) == 2
+    assert load(tmp_path / "kernel").launches == 1
+
+
+def test_explain(capsys):
+    assert main(["explain", BIAS_GELU, "--shape", "M=4096", "--schedule", "tile_n=128"]) == 0
+    assert "bias_gelu" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["run", "missing.mlir"], "cannot read missing.mlir"),
+        (["run", BIAS_GELU, "--entry", "other"], "other"),
+        (["run", BIAS_GELU, "--shape", "Q=1"], "has no size named Q; it has M, K, N"),
+        (["run", BIAS_GELU, "--shape", "M=-1"], "the size M needs an integer from 0"),
+        (["run", BIAS_GELU, "--shape", "M=99999999999"], "too large to check"),
+        (["run", BIAS_GELU, "--shape", "M=99999999999,N=0,K=0"], "too large to check"),
+        (["run", BIAS_GELU, "--schedule", "colour=red"], "colour"),
+        (["run", BIAS_GELU, "--arch", "sm_1"], "sm_1"),
+        (["run", str(EXAMPLES / "rope.mlir"), "--shape", "N=100"], "must be a whole number, but N = 100"),
+        (["explain", str(EXAMPLES / "softmax.mlir"), "--shape", "N=4096"], "bounded by 2048"),
+        (["build", BIAS_GELU, "-o", "."], "something other than a saved kernel"),
+    ],
+)
+def test_mistakes_give_one_error(capsys, monkeypatch, tmp_path, arguments, message):
+    monkeypatch.chdir(tmp_path)
+    Path("notes.txt").touch()
+    assert main(arguments) == 1
+    error = capsys.readouterr().err
+    assert error.count("error: ") == 1
+    assert message in error
+
+
+@pytest.mark.parametrize("shape", ["M", "M=", "M=1,M=2", "M=1.5", "M=1,"])
+def test_malformed_shapes(capsys, shape):
+    with pytest.raises(SystemExit, match="2"):
+        main(["run", BIAS_GELU, "--shape", shape])
+    assert "argument --shape: needs" in capsys.readouterr().err
+
+
+def test_schedule_values():
+    schedule = parse_schedule("tile_m=128, pingpong=false,row_reduce=split")
+    assert schedule == {"tile_m": 128, "pingpong": False, "row_reduce": "split"}
+
+
+@pytest.mark.parametrize("path", sorted(EXAMPLES.glob("*.mlir")), ids=lambda path: path.stem)
+def test_default_sizes_are_moderate_and_fit(path):
+    function = entry_function(parse(path))
+    sizes = checked_sizes(function, {})
+    assert min(sizes.values()) > 0
+    assert largest_tensor(function, sizes) <= 2**22
+
+
+def test_compile_refuses_what_is_not_a_program():
+    with pytest.raises(TypeError, match="got bytes"):
+        compile(b"epi.func")
+    with pytest.raises(CompileError, match="shapes needs a list"):
+        compile(Path(BIAS_GELU), shapes={"M": 1})
+
+
+def test_f4_is_stored_with_the_even_element_low():
+    values = np.array([[0.5, -6, 1, 0]], DTYPES[Element.f4E2M1FN])
+    assert to_storage(values).tolist() == [[0xF1, 0x02]]
+    assert np.array_equal(from_storage(to_storage(values), Element.f4E2M1FN), values)

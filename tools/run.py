@@ -1,0 +1,137 @@
+"""`fgc run`: build a program, run it on random inputs, and check every element of the results."""
+
+import math
+import os
+import statistics
+import sys
+import time
+import warnings
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from xdsl.dialects.builtin import ModuleOp
+
+from ..backends.plan import Variant
+from ..compiler import CompileError, compile, interpret
+from ..compiler.check import Mismatch, check, epi_function
+from ..compiler.compile import size_class_of
+from ..compiler.inputs import random_inputs
+from ..compiler.lowering import lower
+from ..compiler.sizes import largest_tensor
+from ..compiler.storage import from_storage, to_storage
+from ..dialects import epi
+from ..dialects.base import counted
+from ..dialects.types import type_of
+from ..runtime import DeviceArray, Kernel, device
+
+_CHECKER_BYTES = 128
+"""Roughly what the checker holds for each element of the largest tensor."""
+_MOST_PRODUCTS = 2**42
+_MOST_INTERPRETED_ELEMENTS = 2**26
+_ROUNDS, _CALLS = 9, 10
+
+
+def run(
+    module: ModuleOp,
+    sizes: Mapping[str, int],
+    *,
+    entry: str | None,
+    arch: str,
+    fast_math: bool,
+    schedule: Mapping[str, object] | None,
+) -> None:
+    function = epi_function(module, entry)
+    obstacle = _obstacle(arch)
+    _refuse_absurd(function, sizes, interpreted=obstacle is not None)
+    options: dict[str, Any] = {"entry": entry, "arch": arch, "fast_math": fast_math, "schedule": schedule}
+    shown = ", ".join(f"{name} = {size}" for name, size in sizes.items())
+
+    start = time.perf_counter()
+    kernel = compile(module, **options, shapes=[sizes])
+    print(f"@{function.sym_name}: built for {arch} in {time.perf_counter() - start:.1f} s")
+    args = random_inputs(module, sizes, entry=entry)
+
+    def verify(results: Any, what: str) -> None:
+        try:
+            check(module, args, results, entry=entry, fast_math=fast_math)
+        except Mismatch as fault:
+            raise RuntimeError(f"{what} is wrong{shown and f' at {shown}'}: {fault}") from None
+        print(f"checked {what}{shown and f' at {shown}'}: every element is right")
+
+    if obstacle:
+        print(f"the kernel was NOT launched: {obstacle}")
+        plan = lower(module, **options, backend="cutedsl", variant=Variant()).plan
+        lowered = lower(module, **options, backend="cutedsl", variant=Variant(size_class_of(plan, sizes)))
+        verify(interpret(lowered.module, *args, entry=entry), "the lowered IR in the interpreter")
+        return
+
+    inputs = upload(args)
+    outputs = _first_call(kernel, inputs)
+    verify(download(outputs, function), f"the kernel on {device.device_name(0)}")
+    seconds = _seconds_per_call(kernel, inputs, outputs)
+    print(f"{seconds * 1e6:.1f} us a call, in {counted(kernel.launches, 'kernel')}")
+
+
+def upload(args: Sequence[Any]) -> list[Any]:
+    """The interpreter's arguments as a kernel's."""
+    return [DeviceArray.from_numpy(to_storage(arg)) if isinstance(arg, np.ndarray) else arg for arg in args]
+
+
+def download(outputs: Sequence[DeviceArray], function: epi.FuncOp) -> list[Any]:
+    """A kernel's results as the interpreter's."""
+    pairs = zip(outputs, function.returned, strict=True)
+    return [from_storage(array.numpy(), type_of(value).element) for array, value in pairs]
+
+
+def _obstacle(arch: str) -> str | None:
+    """Why this machine cannot launch the kernel."""
+    if not device.device_count():
+        return "this machine has no CUDA GPU"
+    found = device.device_arch(0)
+    return (
+        None
+        if arch.removesuffix("a") == found
+        else f"it needs {arch}, and {device.device_name(0)} is {found}"
+    )
+
+
+def _refuse_absurd(function: epi.FuncOp, sizes: Mapping[str, int], interpreted: bool) -> None:
+    memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    limit = min(memory // _CHECKER_BYTES, _MOST_INTERPRETED_ELEMENTS if interpreted else math.inf)
+    elements = max([largest_tensor(function, sizes), *sizes.values()])
+    if elements > limit:
+        raise CompileError(
+            f"these sizes are too large to check here: a tensor has {elements:,} elements, "
+            f"and the limit is {limit:,}"
+        )
+    products = sum(
+        math.prod(
+            dim.evaluate(sizes) for dim in (*type_of(op.result).shape, type_of(op.operands[0]).shape[-1])
+        )
+        for op in function.body.ops
+        if isinstance(op, epi.ProductOp)
+    )
+    if products > _MOST_PRODUCTS:
+        raise CompileError(
+            f"these sizes are too large to check here: they take {products:,} multiplications, "
+            f"and the limit is {_MOST_PRODUCTS:,}"
+        )
+
+
+def _first_call(kernel: Kernel, inputs: Sequence[Any]) -> tuple[DeviceArray, ...]:
+    with warnings.catch_warnings(record=True) as caught:
+        results = kernel(*inputs)
+    for warning in caught:
+        print(f"warning: {warning.message}", file=sys.stderr)
+    return results if isinstance(results, tuple) else (results,)
+
+
+def _seconds_per_call(kernel: Kernel, inputs: Sequence[Any], outputs: Sequence[DeviceArray]) -> float:
+    """Calls are replayed from a CUDA graph, so the time is the GPU's alone."""
+
+    def calls(stream: int) -> None:
+        for _ in range(_CALLS):
+            kernel(*inputs, out=outputs, stream=stream)
+
+    return statistics.median(device.replay_seconds(calls, 0, _ROUNDS)) / _CALLS
