@@ -1,0 +1,70 @@
+"""Runs varied programs at small ragged sizes, for compute-sanitizer. It needs no PyTorch.
+
+python tests/gpu/sanitize.py --build-only
+compute-sanitizer --tool memcheck python tests/gpu/sanitize.py
+compute-sanitizer --tool racecheck python tests/gpu/sanitize.py
+"""
+
+import argparse
+import warnings
+from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
+
+from fgc.compiler import compile, parse
+from fgc.compiler.check import check, epi_function
+from fgc.compiler.inputs import random_inputs
+from fgc.runtime import SlowPathWarning
+from fgc.tools.run import download, upload
+
+EXAMPLES = Path(__file__).parents[2] / "examples"
+SAMPLE = {
+    "bias_gelu": ({"M": 131, "N": 77, "K": 45}, None),
+    "wgrad": ({"M": 264, "N": 136, "K": 200}, {"pingpong": False, "cluster_m": 2, "cluster_n": 2}),
+    "baddbmm": ({"B": 3, "M": 129, "N": 200, "K": 72}, {"pingpong": True, "cluster_m": 2}),
+    "swiglu_quant": ({"M": 131, "N": 512, "K": 72}, None),
+    "dswiglu": ({"M": 131, "N": 200, "K": 72}, None),
+    "dgelu_dbias": ({"M": 259, "N": 200, "K": 40}, None),
+    "cross_entropy": ({"M": 67, "N": 1001, "K": 40}, None),
+    "rope_gather": ({"M": 131, "N": 384, "K": 40, "P": 50}, None),
+    "nvfp4": ({"M": 131, "N": 208, "K": 40}, None),
+    "block_fp8": ({"M": 256, "N": 384, "K": 40}, None),
+    "layernorm": ({"M": 131, "N": 1000, "K": 40}, {"row_reduce": "cluster"}),
+    "softmax": ({"M": 131, "N": 777, "K": 40}, {"row_reduce": "split"}),
+}
+
+
+def build(name):
+    return compile(EXAMPLES / f"{name}.mlir", jit=False, schedule=SAMPLE[name][1])
+
+
+def launches(name):
+    return build(name).launches
+
+
+def run(name):
+    module, sizes = parse(EXAMPLES / f"{name}.mlir"), SAMPLE[name][0]
+    args, function = random_inputs(module, sizes), epi_function(module, None)
+    inputs = upload(args)
+    outputs = build(name)(*inputs)
+    check(module, args, download(outputs if isinstance(outputs, tuple) else [outputs], function))
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("names", nargs="*", default=list(SAMPLE), help=f"any of {', '.join(SAMPLE)}")
+    parser.add_argument("--build-only", action="store_true", help="fill the cache, in parallel")
+    options = parser.parse_args()
+    if options.build_only:
+        with ProcessPoolExecutor() as pool:
+            for name, count in zip(options.names, pool.map(launches, options.names), strict=True):
+                print(f"{name}: built, {count} launches")
+        return
+    warnings.simplefilter("ignore", SlowPathWarning)
+    for name in options.names:
+        print(f"{name} at {SAMPLE[name][0]}", end=": ", flush=True)
+        run(name)
+        print("right")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,46 @@
+"""Random programs against the checker. FGC_RANDOM_PROGRAMS sets how many, in all."""
+
+import os
+
+import pytest
+from harness import Program
+from programs import random_program
+
+from fgc.backends.plan import Variant
+from fgc.backends.size_class import SIZE_CLASSES
+from fgc.compiler.build import build_library
+from fgc.compiler.lowering import lower
+from fgc.runtime import Kernel
+from fgc.runtime.native import load_library
+
+COUNT = int(os.environ.get("FGC_RANDOM_PROGRAMS", 440))
+POINTWISE_COUNT = COUNT * 120 // 440
+MIXES = [
+    ("reduce",),
+    ("contract",),
+    ("pointwise", "reduce", "contract"),
+    ("reduce", "contract"),
+    ("pointwise", "reduce", "contract", "cut"),
+]
+
+
+def run(seed, features):
+    """Every variant serves every size, so each program is built for one size class, in turn."""
+    text, sizes, fast_math = random_program(seed, features)
+    variant = Variant(SIZE_CLASSES[seed % len(SIZE_CLASSES)])
+    program = Program(text, fast_math=fast_math, variant=variant)
+    with program.reporting(sizes):
+        options = {"backend": "cutedsl", "arch": "sm_90a", "fast_math": fast_math, "schedule": None}
+        plan = lower(program.module, entry=None, variant=variant, **options).plan
+        program.kernel = Kernel([load_library(build_library(plan))])
+    program.run(sizes, seed=seed, dyadic=seed % 3 == 0, twice=True)
+
+
+@pytest.mark.parametrize("seed", range(POINTWISE_COUNT))
+def test_pointwise(seed):
+    run(seed, ("pointwise",))
+
+
+@pytest.mark.parametrize("seed", range(COUNT - POINTWISE_COUNT))
+def test_mixed(seed):
+    run(seed, MIXES[seed % len(MIXES)])

@@ -1,0 +1,95 @@
+"""Pinned schedules and operand layouts, also with many tiles to a block."""
+
+import itertools
+
+import pytest
+from harness import DEVICE, FUSED, Program, listed, mnk, to_torch, torch
+
+CLUSTERS = [(1, 1), (2, 1), (1, 2), (2, 2)]
+MAJORS = ["KK", "KN", "MK", "MN"]
+SCHEDULES = [
+    {"pingpong": pingpong, "cluster_m": m, "cluster_n": n}
+    for pingpong, (m, n) in itertools.product((True, False), CLUSTERS)
+]
+
+
+def describe(value):
+    if isinstance(value, dict):
+        return "-".join(f"{name}={each}" for name, each in value.items())
+    return None
+
+
+def addmm(majors, schedule, element="bf16"):
+    """a b + r, with each operand stored as `majors` says."""
+    a, left = ("M x K", "%a") if majors[0] == "K" else ("K x M", "%at")
+    b, right = ("N x K", "%bt") if majors[1] == "K" else ("K x N", "%b")
+    precision = '{precision = "tf32"}' if element == "f32" else ""
+    text = f"""
+    epi.func @addmm(%a: tensor<{a} x {element}>, %b: tensor<{b} x {element}>, %r: tensor<M x N x bf16>) {{
+      %at = epi.transpose %a
+      %bt = epi.transpose %b
+      %acc = epi.matmul {left}, {right} {precision}
+      %sum = epi.add %acc, %r
+      %y = epi.cast %sum {{to = bf16}}
+      epi.return %y
+    }}"""
+    return Program(text, schedule=schedule)
+
+
+def check_many_tiles(program, majors, dtype, m=8200, n=4104, k=328):
+    """Dyadic operands make the product exact, so PyTorch's is the same."""
+    a, b, r = (torch.randint(-4, 5, shape, device=DEVICE) / 4 for shape in [(m, k), (k, n), (m, n)])
+    stored = (a if majors[0] == "K" else a.T, b.T if majors[1] == "K" else b)
+    out = torch.full((m, n), torch.nan, dtype=torch.bfloat16, device=DEVICE)
+    with program.reporting(mnk(m, n, k)):
+        program.kernel(*(each.to(dtype).contiguous() for each in stored), r.bfloat16(), out=out)
+        wrong = (out != (a @ b + r).bfloat16()).nonzero()
+        assert not len(wrong), f"{len(wrong)} elements are wrong, first {wrong[:4].tolist()}"
+
+
+@pytest.mark.parametrize(
+    ("schedule", "majors"),
+    [(schedule, MAJORS[(index + turn) % 4]) for index, schedule in enumerate(SCHEDULES) for turn in (0, 1)],
+    ids=describe,
+)
+def test_schedules_and_operand_majors(schedule, majors):
+    program = addmm(majors, schedule)
+    for sizes in [(8, 8, 8), (264, 392, 136), (129, 520, 1), (136, 136, 0)]:
+        program.run(mnk(*sizes), dyadic=True)
+    check_many_tiles(program, majors, torch.bfloat16)
+
+
+@pytest.mark.parametrize("majors", ["KK", "MN"])
+@pytest.mark.filterwarnings("ignore::fgc.runtime.SlowPathWarning")
+def test_tf32(majors):
+    program = addmm(majors, None, "f32")
+    program.run(mnk(264, 392, 100))
+    check_many_tiles(program, majors, torch.float32)
+
+
+@pytest.mark.parametrize("schedule", SCHEDULES[::2] + SCHEDULES[3::4], ids=describe)
+def test_reductions_and_contraction_under_each_schedule(schedule):
+    program = FUSED.variant(schedule=schedule)
+    for sizes in [(131, 77, 45), (392, 520, 136), (20000, 72, 8)]:
+        program.run(mnk(*sizes), twice=True)
+
+
+@pytest.mark.parametrize(
+    ("name", "schedule"),
+    [
+        ("swiglu_quant", None),
+        ("head_rmsnorm", None),
+        ("logsumexp", None),
+        ("softmax", {"row_reduce": "cluster"}),
+        ("layernorm", {"row_reduce": "cluster"}),
+        ("layernorm", {"row_reduce": "split"}),
+    ],
+    ids=describe,
+)
+def test_repeated_rows_give_repeated_results_over_many_tiles(name, schedule, copies=100):
+    program = Program.example(name, schedule=schedule)
+    args, expected = program.run(mnk(384, 1024, 136))
+    x, *rest = program.tensors(args)
+    for result, block in zip(listed(program.kernel(x.repeat(copies, 1), *rest)), expected, strict=True):
+        wanted = to_torch(block).view(torch.uint8).reshape(1, -1)
+        assert (result.view(torch.uint8).reshape(copies, -1) == wanted).all()
