@@ -1,0 +1,199 @@
+"""Times fgc beside its peers. Only ratios within one run mean anything: a card drifts at its power limit.
+
+Each candidate is first checked against float64. Five calls are captured in a CUDA graph, a row's graphs
+are replayed in rotating order for 21 rounds, and the median counts.
+"""
+
+import argparse
+import fcntl
+import multiprocessing
+import os
+import statistics
+import sys
+import tempfile
+import time
+from collections.abc import Mapping, Sequence
+from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
+from typing import Any
+
+import torch
+from candidates import PEERS, Binder, Call, Fgc, Peer, candidates
+from report import suite_tables, write_results
+from workloads import ROWS, Results, Row
+
+from fgc.tools.cli import parse_schedule
+
+CALLS, ROUNDS = 5, 21
+DEVICE = "cuda"
+
+
+def _outputs(row: Row, args: Results) -> Results:
+    """Tensors for the results, full of NaN unless they are also arguments."""
+    if row.workload.in_place:
+        return [args[-1]]
+    results = row.workload.eager(*(arg.to("meta") for arg in args))
+    return [torch.full(each.shape, torch.nan, device=DEVICE).to(each.dtype) for each in results]
+
+
+def _brief(failure: BaseException) -> str:
+    return f"{type(failure).__name__}: {' '.join(str(failure).split())[:300]}"
+
+
+def _take_turns_at_autotuning(lock: str) -> None:
+    """Inductor keeps what it times while warming up, so no two processes may time at once."""
+    os.environ["TORCHINDUCTOR_COMPILE_THREADS"] = "1"
+    from torch._inductor.runtime.benchmarking import benchmarker
+
+    benchmark = benchmarker.benchmark_gpu
+
+    def alone(*args: Any, **options: Any) -> Any:
+        with open(lock) as file:
+            fcntl.flock(file, fcntl.LOCK_EX)
+            return benchmark(*args, **options)
+
+    benchmarker.benchmark_gpu = alone
+
+
+def _warm(row: Row, candidate: Fgc | Peer) -> None:
+    binder = candidate.binder(row)
+    if isinstance(candidate, Peer):
+        args = row.arguments(DEVICE)
+        binder(args, _outputs(row, args))()
+        del args
+        torch.compiler.reset()
+        torch.cuda.empty_cache()
+
+
+def warm_builds(work: Mapping[Row, Sequence[Fgc | Peer]], jobs: int) -> None:
+    """Fills the disk caches of fgc, Inductor and QuACK. A failure here shows again when its row runs."""
+    tasks = [
+        (row, each)
+        for row, entrants in work.items()
+        for each in entrants
+        if each.name not in ("bare", "library")
+    ]
+    tasks.sort(key=lambda task: task[1].name != "autotuned")
+    context = multiprocessing.get_context("spawn")
+    with (
+        tempfile.NamedTemporaryFile() as lock,
+        ProcessPoolExecutor(jobs, context, _take_turns_at_autotuning, (lock.name,)) as pool,
+    ):
+        futures = [pool.submit(_warm, *task) for task in tasks]
+        for (row, candidate), future in zip(tasks, futures, strict=True):
+            if failure := future.exception():
+                print(f"warming {row.name}, {candidate.name}: {_brief(failure)}", file=sys.stderr)
+
+
+def _fault(row: Row, binder: Binder, args: Results, reference: Results) -> str | None:
+    own = [*args[:-1], args[-1].clone()] if row.workload.in_place else args
+    call = binder(own, _outputs(row, own))
+    _outputs(row, own)  # leaves NaN in the memory that a candidate which allocates will be given
+    return row.workload.fault(call(), reference)
+
+
+def _capture(calls: Sequence[Call]) -> torch.cuda.CUDAGraph:
+    for call in calls:
+        call()
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        for index in range(CALLS):
+            calls[index % len(calls)]()
+    return graph
+
+
+def _replay(graphs: Mapping[str, torch.cuda.CUDAGraph]) -> dict[str, float]:
+    names = list(graphs)
+    events: dict[str, list[list[torch.cuda.Event]]] = {name: [] for name in names}
+    for graph in graphs.values():
+        graph.replay()
+    for turn in range(ROUNDS):
+        for index in range(len(names)):
+            name = names[(turn + index) % len(names)]
+            start, end = pair = [torch.cuda.Event(enable_timing=True) for _ in range(2)]
+            start.record()
+            graphs[name].replay()
+            end.record()
+            events[name].append(pair)
+    torch.cuda.synchronize()
+    return {
+        name: statistics.median(a.elapsed_time(b) for a, b in events[name]) * 1e3 / CALLS for name in names
+    }
+
+
+def measure(row: Row, entrants: Sequence[Fgc | Peer]) -> dict[str, Any]:
+    args = row.arguments(DEVICE)
+    reference, out = row.workload.reference(args), _outputs(row, args)
+    cached = args[1].nbytes <= torch.cuda.get_device_properties(0).L2_cache_size
+    copies = [[args[0], args[1].clone(), *args[2:]] for _ in range(CALLS)] if cached else [args]
+    binders, calls, graphs, faults = {}, {}, {}, {}
+    for candidate in entrants:
+        try:
+            binder = candidate.binder(row)
+            whole = candidate.name != "bare" or row.program == "plain"
+            if whole and (fault := _fault(row, binder, args, reference)):
+                faults[candidate.name] = fault
+            else:
+                binders[candidate.name] = binder
+        except Exception as failure:
+            faults[candidate.name] = _brief(failure)
+    for name, binder in binders.items():  # only now, because these calls change an argument that is in place
+        try:
+            calls[name] = [binder(copy, out) for copy in copies]  # they own memory that the graph uses
+            graphs[name] = _capture(calls[name])
+        except Exception as failure:
+            faults[name] = _brief(failure)
+    return {"program": row.program, "sizes": row.sizes, "microseconds": _replay(graphs), "faults": faults}
+
+
+def _options() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(description=__doc__)
+    add = parser.add_argument
+    add(
+        "--rows", nargs="+", choices=ROWS, default=list(ROWS), metavar="ROW", help=f"any of {', '.join(ROWS)}"
+    )
+    add("--peers", nargs="*", choices=PEERS, default=PEERS, help="the peers to time (default: all)")
+    add("--no-max-autotune", action="store_true", help="leave out torch.compile's slowest mode to build")
+    add("--no-exact", action="store_true", help="leave out fgc without fast_math")
+    add(
+        "--schedule",
+        type=parse_schedule,
+        action="append",
+        default=[],
+        help="add fgc with these fields pinned",
+    )
+    add("--jobs", type=int, default=os.cpu_count(), help="processes that build beforehand; 0 for none")
+    add("--build-only", action="store_true", help="stop once the builds are cached")
+    add("-o", "--output", type=Path, default=Path("build/suite.json"), help="the results file")
+    return parser.parse_args()
+
+
+def main() -> None:
+    options = _options()
+    if not torch.cuda.is_available():
+        sys.exit("error: the suite needs a CUDA GPU")
+    peers = [name for name in options.peers if not (options.no_max_autotune and name == "autotuned")]
+    work = {
+        ROWS[name]: candidates(ROWS[name], peers, options.schedule, not options.no_exact)
+        for name in options.rows
+    }
+    start = time.perf_counter()
+    if options.jobs:
+        warm_builds(work, options.jobs)
+        print(f"built after {time.perf_counter() - start:.0f} s", file=sys.stderr)
+    if options.build_only:
+        return
+    rows: dict[str, Any] = {}
+    try:
+        for row, entrants in work.items():
+            rows[row.name] = measure(row, entrants)
+            write_results(options.output, {"rows": rows})
+            print(f"{row.name} done after {time.perf_counter() - start:.0f} s", file=sys.stderr)
+            torch.compiler.reset()
+            torch.cuda.empty_cache()
+    finally:
+        print(suite_tables(rows, peers))
+
+
+if __name__ == "__main__":
+    main()

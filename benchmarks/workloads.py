@@ -1,0 +1,182 @@
+"""The rows of the suite, and each example's arguments and meaning in PyTorch."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+BF16, F32, FP8 = torch.bfloat16, torch.float32, torch.float8_e4m3fn
+HEAD = 128
+Results = Sequence[Tensor]
+
+
+@dataclass(frozen=True)
+class Workload:
+    """`epilogue` takes the product and the arguments after the two operands, in one wide type."""
+
+    epilogue: Callable[..., Results]
+    results: tuple[torch.dtype, ...] = (BF16,)
+    extras: Callable[[int, int], list[tuple[tuple[int, ...], torch.dtype]]] = lambda m, n: []
+    majors: str = "KK"  # the contiguous axis of each operand
+    in_place: bool = False  # the result is written over the last argument
+    tolerance: float = 2**-5  # wide enough for a peer that rounds the product to bf16
+
+    def operands(self, args: Results) -> tuple[Tensor, Tensor]:
+        """As [M, K] and [K, N]."""
+        return args[0] if self.majors[0] == "K" else args[0].T, args[1].T if self.majors[1] == "K" else args[
+            1
+        ]
+
+    def reference(self, args: Results) -> Results:
+        a, b = self.operands(args)
+        return self.epilogue(a.double() @ b.double(), *(arg.double() for arg in args[2:]))
+
+    def eager(self, *args: Tensor) -> Results:
+        a, b = self.operands(args)
+        values = self.epilogue((a @ b).float(), *(arg.float() for arg in args[2:]))
+        return [value.to(dtype) for value, dtype in zip(values, self.results, strict=True)]
+
+    def fault(self, results: Results, reference: Results) -> str | None:
+        """What is wrong with `results`, if anything."""
+        for index, (result, wanted, dtype) in enumerate(zip(results, reference, self.results, strict=True)):
+            if (result.dtype, result.shape) != (dtype, wanted.shape):
+                return f"result {index} is {result.dtype} {list(result.shape)}"
+            tolerance = 2**-3 if dtype == FP8 else self.tolerance
+            bound = tolerance * wanted.abs() + 2**-5 * wanted.std()
+            if wrong := int((~((result.double() - wanted).abs() <= bound)).sum()):
+                return f"{wrong} of {wanted.numel()} elements of result {index} are wrong"
+        return None
+
+
+def _swiglu(acc: Tensor) -> Results:
+    gate, up = acc.chunk(2, dim=1)
+    return [functional.silu(gate) * up]
+
+
+def _swiglu_quant(acc: Tensor) -> Results:
+    runs = _swiglu(acc)[0].unflatten(1, (-1, 128))
+    scales = runs.abs().amax(2, keepdim=True).clamp(min=1e-10) / 448
+    return [(runs / scales).flatten(1), scales.squeeze(2)]
+
+
+def _dswiglu(acc: Tensor, z: Tensor) -> Results:
+    gate, up = z.unflatten(1, (-1, 2)).unbind(2)
+    sigmoid = gate.sigmoid()
+    act = gate * sigmoid
+    return [torch.stack([acc * up * (sigmoid + act * (1 - sigmoid)), acc * act], dim=2).flatten(1), act * up]
+
+
+def _dgelu_dbias(acc: Tensor, z: Tensor) -> Results:
+    dz = torch.ops.aten.gelu_backward(acc, z, approximate="tanh")
+    return [dz, functional.gelu(z, approximate="tanh"), dz.sum(0)]
+
+
+def _inverse_rms(values: Tensor) -> Tensor:
+    return (values.square().mean(-1) + 1e-6).rsqrt()
+
+
+def _residual_rms(acc: Tensor, r: Tensor, g: Tensor) -> Results:
+    h = acc + r
+    return [h, h * g, _inverse_rms(h)]
+
+
+def _head_rmsnorm(acc: Tensor, g: Tensor) -> Results:
+    heads = acc.unflatten(1, (-1, HEAD))
+    return [(heads * _inverse_rms(heads)[..., None] * g).flatten(1)]
+
+
+def _rope(acc: Tensor, cos: Tensor, sin: Tensor) -> Results:
+    a, b = acc.unflatten(1, (-1, HEAD)).chunk(2, dim=2)
+    return [torch.cat([a * cos - b * sin, b * cos + a * sin], dim=2).flatten(1)]
+
+
+WORKLOADS = {
+    "plain": Workload(lambda acc: [acc]),
+    "bias_gelu": Workload(
+        lambda acc, b: [functional.gelu(acc + b, approximate="tanh")], extras=lambda m, n: [((n,), BF16)]
+    ),
+    "residual": Workload(lambda acc, r: [acc + r], extras=lambda m, n: [((m, n), BF16)]),
+    "wgrad": Workload(
+        lambda acc, grad: [grad + acc], (F32,), lambda m, n: [((m, n), F32)], "MN", in_place=True
+    ),
+    "swiglu": Workload(_swiglu),
+    "swiglu_quant": Workload(_swiglu_quant, (FP8, F32)),
+    "dswiglu": Workload(_dswiglu, (BF16, BF16), lambda m, n: [((m, 2 * n), BF16)], "KN"),
+    "dgelu_dbias": Workload(_dgelu_dbias, (BF16, BF16, F32), lambda m, n: [((m, n), BF16)], "KN"),
+    "residual_rms": Workload(_residual_rms, (BF16, BF16, F32), lambda m, n: [((m, n), BF16), ((n,), BF16)]),
+    "head_rmsnorm": Workload(_head_rmsnorm, extras=lambda m, n: [((HEAD,), F32)]),
+    "rope": Workload(_rope, extras=lambda m, n: [((m, 1, HEAD // 2), F32)] * 2, tolerance=2**-4),
+    "logsumexp": Workload(lambda acc: [acc.logsumexp(1)], (F32,), tolerance=2**-11),
+    "layernorm": Workload(
+        lambda acc, g, b: [functional.layer_norm(acc, g.shape, g, b)], extras=lambda m, n: [((n,), BF16)] * 2
+    ),
+    "softmax": Workload(lambda acc: [acc.softmax(1)]),
+}
+
+
+@dataclass(frozen=True)
+class Row:
+    program: str
+    m: int
+    n: int
+    k: int
+    suffix: str = ""
+    both_row_forms: bool = False
+
+    @property
+    def name(self) -> str:
+        return self.program + self.suffix
+
+    @property
+    def path(self) -> Path:
+        return Path(__file__).parents[1] / "examples" / f"{self.program}.mlir"
+
+    @property
+    def sizes(self) -> dict[str, int]:
+        return {"M": self.m, "N": self.n, "K": self.k}
+
+    @property
+    def workload(self) -> Workload:
+        return WORKLOADS[self.program]
+
+    def arguments(self, device: str) -> list[Tensor]:
+        """Normal values, with the second operand scaled by K^-0.5."""
+        m, n, k, majors = self.m, self.n, self.k, self.workload.majors
+        operands = [
+            ((m, k) if majors[0] == "K" else (k, m), BF16),
+            ((n, k) if majors[1] == "K" else (k, n), BF16),
+        ]
+        random = torch.Generator(device).manual_seed(0)
+        return [
+            (torch.randn(shape, generator=random, device=device) * (k**-0.5 if index == 1 else 1)).to(dtype)
+            for index, (shape, dtype) in enumerate(operands + self.workload.extras(m, n))
+        ]
+
+
+ROWS = {
+    row.name: row
+    for row in (
+        Row("plain", 4096, 4096, 4096),
+        Row("bias_gelu", 16384, 3072, 768),
+        Row("wgrad", 14336, 4096, 8192),
+        Row("swiglu", 8192, 28672, 4096),
+        Row("swiglu", 16384, 6144, 1024, "-small"),
+        Row("swiglu_quant", 8192, 12288, 2048),
+        Row("dswiglu", 8192, 8192, 2048),
+        Row("dgelu_dbias", 16384, 3072, 768),
+        Row("residual_rms", 8192, 4096, 4096),
+        Row("head_rmsnorm", 8192, 5120, 2560),
+        Row("rope", 8192, 5120, 2560),
+        Row("logsumexp", 4096, 128256, 2048),
+        Row("swiglu", 16, 28672, 4096, "-decode"),
+        Row("residual", 16, 4096, 14336, "-decode"),
+        *(
+            Row(program, 16384, width, width, f"-{width}", both_row_forms=True)
+            for program in ("layernorm", "softmax")
+            for width in (2048, 1024)
+        ),
+    )
+}
