@@ -10,10 +10,9 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
 import torch
-from workloads import F32, HEAD, Results, Row
-
 from fgc.compiler import compile
 from fgc.runtime import Kernel
+from workloads import F32, HEAD, Results, Row
 
 Call = Callable[[], Results]
 Binder = Callable[[Results, Results], Call]

@@ -11,10 +11,9 @@ from collections.abc import Callable
 from pathlib import Path
 
 import torch
+from fgc.compiler import compile
 from report import markdown, write_results
 from workloads import ROWS, Row
-
-from fgc.compiler import compile
 
 _COMPILE = "import pathlib, sys; from fgc.compiler import compile; compile(pathlib.Path(sys.argv[1]))"
 _PIPELINE = "decompose,canonicalize,cse,analyze-broadcast"

@@ -19,10 +19,9 @@ from typing import Any
 
 import torch
 from candidates import PEERS, Binder, Call, Fgc, Peer, candidates
+from fgc.tools.cli import parse_schedule
 from report import suite_tables, write_results
 from workloads import ROWS, Results, Row
-
-from fgc.tools.cli import parse_schedule
 
 CALLS, ROUNDS = 5, 21
 DEVICE = "cuda"

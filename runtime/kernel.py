@@ -22,6 +22,8 @@ from .native import (
     variant_parts,
 )
 
+_SEQUENCES = (tuple, list)
+
 
 class SlowPathWarning(UserWarning):
     """A tensor's layout makes a call copy it."""
@@ -57,8 +59,8 @@ class Kernel:
         """
         if len(args) != self._argument_count:
             raise self._wrong_count("arguments", self._signature.arguments, len(args))
-        if self._single and not isinstance(out, (tuple, list)):
-            values = (*args, out)
+        if self._single and not isinstance(out, _SEQUENCES):
+            values = args + (out,)  # noqa: RUF005 (faster than unpacking)
         else:
             values = args + (self._absent if out is None else self._listed(out))
         first = values[self._first_tensor]
@@ -121,7 +123,7 @@ class Kernel:
         return self._libraries.get(wanted) or self._libraries[min(self._libraries, key=_distance_to(wanted))]
 
     def _listed(self, out: Any) -> tuple[Any, ...]:
-        given = tuple(out) if isinstance(out, (tuple, list)) else (out,)
+        given = tuple(out) if isinstance(out, _SEQUENCES) else (out,)
         if len(given) != len(self._absent):
             raise self._wrong_count("entries in out", self._signature.results, len(given))
         return given

@@ -11,7 +11,6 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-
 from fgc.compiler import compile, parse
 from fgc.compiler.check import check, epi_function
 from fgc.compiler.inputs import random_inputs

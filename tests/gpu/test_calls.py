@@ -4,6 +4,7 @@ import warnings
 
 import numpy as np
 import pytest
+from fgc.runtime import SlowPathWarning
 from harness import (
     ALIGNED,
     FUSED,
@@ -16,8 +17,6 @@ from harness import (
     mnk,
     torch,
 )
-
-from fgc.runtime import SlowPathWarning
 
 MATMUL = """
 epi.func @f(%x: tensor<M x K x bf16>, %w: tensor<N x K x bf16>, %b: tensor<N x f32>) {

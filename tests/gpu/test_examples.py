@@ -3,9 +3,8 @@
 import re
 
 import pytest
-from harness import DEVICE, EXAMPLES, Program, extra_bytes, mnk, torch
-
 from fgc.compiler.sizes import checked_sizes
+from harness import DEVICE, EXAMPLES, Program, extra_bytes, mnk, torch
 
 SUPPORTED = [
     path.stem

@@ -9,11 +9,10 @@ import time
 
 import numpy as np
 import pytest
-from harness import ALIGNED, EXAMPLES, FUSED, POINTWISE, Program, both_programs, mnk, torch
-
 from fgc.runtime import DeviceArray
 from fgc.tools.cli import main
 from fgc.tools.run import upload
+from harness import ALIGNED, EXAMPLES, FUSED, POINTWISE, Program, both_programs, mnk, torch
 
 pytestmark = pytest.mark.filterwarnings("ignore::fgc.runtime.SlowPathWarning")
 SIZES = [ALIGNED, mnk(131, 77, 45), mnk(0, 8, 8)]

@@ -3,15 +3,14 @@
 import os
 
 import pytest
-from harness import Program
-from programs import random_program
-
 from fgc.backends.plan import Variant
 from fgc.backends.size_class import SIZE_CLASSES
 from fgc.compiler.build import build_library
 from fgc.compiler.lowering import lower
 from fgc.runtime import Kernel
 from fgc.runtime.native import load_library
+from harness import Program
+from programs import random_program
 
 COUNT = int(os.environ.get("FGC_RANDOM_PROGRAMS", 440))
 POINTWISE_COUNT = COUNT * 120 // 440

@@ -9,7 +9,6 @@ from pathlib import Path
 from unittest import mock
 
 import numpy as np
-
 from fgc.backends.host import build, tables
 from fgc.backends.plan import Buffer, Launch, Piece, Plan, Variant, View
 from fgc.dialects.dims import Dim, Facts

@@ -9,10 +9,9 @@ import pytest
 torch = pytest.importorskip("torch")
 
 from candidates import PEERS, candidates  # noqa: E402
+from fgc.compiler import interpret, parse  # noqa: E402
 from report import suite_tables  # noqa: E402
 from workloads import ROWS  # noqa: E402
-
-from fgc.compiler import interpret, parse  # noqa: E402
 
 
 @pytest.mark.parametrize(

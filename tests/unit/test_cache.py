@@ -6,7 +6,6 @@ import sys
 from pathlib import Path
 
 import pytest
-
 from fgc.compiler.cache import Entry, cache_directory
 
 PROGRAM = (Path(__file__).parents[2] / "examples" / "bias_gelu.mlir").read_text()

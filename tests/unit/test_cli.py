@@ -5,7 +5,6 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-
 from fgc.compiler import CompileError, compile, interpret, parse
 from fgc.compiler.parser import entry_function
 from fgc.compiler.sizes import checked_sizes, largest_tensor

@@ -4,13 +4,12 @@ import struct
 
 import numpy as np
 import pytest
-from mock_cuda import K, M, N, counting, driver, empty, gemm, launch, library, operands, plan, tensor
-from numpy.lib.stride_tricks import as_strided
-
 from fgc.backends.plan import Buffer
 from fgc.dialects.dims import Facts
 from fgc.dialects.types import Element
 from fgc.runtime import Kernel
+from mock_cuda import K, M, N, counting, driver, empty, gemm, launch, library, operands, plan, tensor
+from numpy.lib.stride_tricks import as_strided
 
 pytestmark = pytest.mark.filterwarnings("ignore::fgc.runtime.SlowPathWarning")
 

@@ -7,6 +7,9 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
+from fgc.backends.plan import Padding, Piece, View
+from fgc.dialects.dims import Dim
+from fgc.runtime import Kernel, SlowPathWarning
 from mock_cuda import (
     ONE,
     ZERO,
@@ -25,10 +28,6 @@ from mock_cuda import (
     plan,
     tensor,
 )
-
-from fgc.backends.plan import Padding, Piece, View
-from fgc.dialects.dims import Dim
-from fgc.runtime import Kernel, SlowPathWarning
 
 pytestmark = pytest.mark.filterwarnings("ignore::fgc.runtime.SlowPathWarning")
 

@@ -12,12 +12,11 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
-from mock_cuda import M, counting, driver, empty, gemm, launch, library, operands, plan, tensor
-
 from fgc.backends.size_class import SIZE_CLASSES, size_class
 from fgc.runtime import Kernel, dlpack, frameworks, load
 from fgc.runtime.elements import STORAGE
 from fgc.runtime.native import variant_parts
+from mock_cuda import M, counting, driver, empty, gemm, launch, library, operands, plan, tensor
 
 pytestmark = pytest.mark.filterwarnings("ignore::fgc.runtime.SlowPathWarning")
 
