@@ -30,7 +30,7 @@ class Fgc:
         return " ".join(filter(None, ["fgc", "fast" * self.fast_math, pinned]))
 
     def kernel(self, row: Row) -> Kernel:
-        return compile(row.path, fast_math=self.fast_math, shapes=[row.sizes], schedule=dict(self.schedule))
+        return compile(row.text, fast_math=self.fast_math, shapes=[row.sizes], schedule=dict(self.schedule))
 
     def binder(self, row: Row) -> Binder:
         kernel = self.kernel(row)

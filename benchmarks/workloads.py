@@ -1,5 +1,6 @@
 """The rows of the suite, and each example's arguments and meaning in PyTorch."""
 
+import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -133,6 +134,11 @@ class Row:
     @property
     def path(self) -> Path:
         return Path(__file__).parents[1] / "examples" / f"{self.program}.mlir"
+
+    @property
+    def text(self) -> str:
+        """The example, with any bound on N set to the row's N, as a model of that width would set it."""
+        return re.sub(r"bounds = \{N = \d+\}", f"bounds = {{N = {self.n}}}", self.path.read_text())
 
     @property
     def sizes(self) -> dict[str, int]:

@@ -9,7 +9,7 @@ from xdsl.ir import Operation, SSAValue
 
 from ..backends.plan import Variant
 from ..backends.size_class import size_class
-from ..dialects import tile
+from ..dialects import factors, tile
 from ..dialects.diagnostics import position_of
 from ..dialects.dims import Dim
 from ..dialects.types import type_of
@@ -93,7 +93,7 @@ class _Report:
         for op in kernel.body.ops:
             if isinstance(op, tile.MatmulOp):
                 read.update(op.operands)
-                parts = f", in {len(op.results)} parts with runs of {op.inner}" * (len(op.results) > 1)
+                parts = "".join(f", {n} parts in runs of {run}" for n, run in factors.splits(op.columns))
                 yield (
                     "product",
                     f"{self.names[op.operands[0]]} by {self.names[op.operands[1]]}{parts}{_line(op)}",

@@ -175,10 +175,9 @@ class _Points:
 
     def _multiply(self, op: tile.MatmulOp) -> list[Array]:
         depth = np.arange(self._size(self.kernel.domain["k"]))
-        parts, inner = len(op.results), max(self._size(op.inner), 1)
         inside = self.inside["m"] & self.inside["n"]
         if not inside.any():
-            return [np.full(self.shape, np.nan, np.float32)] * parts
+            return [np.full(self.shape, np.nan, np.float32)] * len(op.results)
 
         def operand(side: int, at: dict[str, Any], shape: tuple[int, int]) -> Array:
             where = tuple(self._position(axis, self.at | at) for axis in op.indices[side])
@@ -186,8 +185,8 @@ class _Points:
 
         a = operand(0, {"k": depth[None, :]}, (self.shape[0], len(depth)))
         results = []
-        for part in range(parts):
-            columns = (self.at["n"] // inner * parts + part) * inner + self.at["n"] % inner
+        for (axis,) in factors.unrolled((op.columns,)):
+            columns = self._position(axis, self.at)
             with np.errstate(all="ignore"):
                 exact = a @ operand(1, {"k": depth[:, None], "j": columns}, (len(depth), self.shape[1]))
             results.append(convert(np.where(inside, exact, np.nan), Element.f32))

@@ -7,8 +7,9 @@ factors, a reduction removes some, a split fixes one to a constant, and a concat
 """
 
 import itertools
+import math
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, TypeAlias
 
 from .dims import Dim, Facts, product
@@ -16,11 +17,14 @@ from .dims import Dim, Facts, product
 ONE = Dim.of(1)
 PART = "part"
 """The source of a factor that is unrolled: each of its values is a separate value in the kernel."""
+FREE = "free"
+"""The source of a factor that a kernel may loop over in any order."""
+_UNORDERED = (PART, FREE)
 
 
 @dataclass(frozen=True)
 class Factor:
-    """`source // step % size`. The source is a coordinate's name, `PART`, an int or a computed value."""
+    """`source // step % size`. The source is a coordinate's name, `PART`, `FREE`, an int or a value."""
 
     source: Hashable
     step: Dim
@@ -45,14 +49,14 @@ class Factor:
         if isinstance(self.source, int):
             slow, fast = divmod(self.source, low.literal or 1)
             return Factor.of(slow, high), Factor.of(fast, low)
-        step = ONE if self.source == PART else self.step * low
+        step = ONE if self.source in _UNORDERED else self.step * low
         return Factor(self.source, step, high), Factor(self.source, self.step, low)
 
     def joined(self, fast: "Factor") -> "Factor | None":
         """The one factor that this and the next faster one make, if there is one."""
         if isinstance(self.source, int) and isinstance(fast.source, int):
             return Factor.of(self.source * fast.count + fast.source, self.size * fast.size)
-        if self.source == fast.source and (self.source == PART or self.step == fast.span):
+        if self.source == fast.source and (self.source in _UNORDERED or self.step == fast.span):
             return Factor(self.source, fast.step, self.size * fast.size)
         return None
 
@@ -138,6 +142,30 @@ def granularity(index: Index, source: str, extent: Dim) -> Dim | None:
     return extent
 
 
+def part_count(factors: Iterable[Factor]) -> int:
+    return math.prod(factor.count for factor in factors if factor.source == PART)
+
+
+def contracted(columns: Axis, chosen: Factor, facts: Facts) -> Axis | None:
+    """The axis with a factor of its coordinate unrolled, and the rest of the coordinate closed up."""
+    for i, factor in enumerate(columns):
+        high, low = facts.quotient(factor.span, chosen.span), facts.quotient(chosen.step, factor.step)
+        if factor.source == chosen.source and high and low:
+            slower = (*columns[:i], Factor(factor.source, chosen.span, high))
+            closed = (f if f.source == PART else replace(f, step=f.step / chosen.size) for f in slower)
+            return axis(*closed, Factor.of(PART, chosen.size), replace(factor, size=low), *columns[i + 1 :])
+    return None
+
+
+def splits(columns: Axis) -> list[tuple[int, Dim]]:
+    """For each unrolled factor, slowest first: its size, and the run of the coordinate inside it."""
+    return [
+        (factor.count, size_of(faster for faster in columns[i:] if faster.source != PART))
+        for i, factor in enumerate(columns)
+        if factor.source == PART
+    ]
+
+
 def unrolled(index: Index) -> Iterator[Index]:
     """The index for each choice of its `PART` factors, in row-major order."""
 
@@ -158,11 +186,11 @@ def encode(index: Index, domain: Mapping[str, Dim]) -> tuple[Any, ...]:
     """An index as an attribute.
 
     An axis is a list of factors, or a whole coordinate's name alone. A factor is such a name,
-    `[name, step, size]`, or `[constant or "part", size]`.
+    `[name, step, size]`, or `[constant, "part" or "free", size]`.
     """
 
     def item(factor: Factor) -> Any:
-        if isinstance(factor.source, int) or factor.source == PART:
+        if isinstance(factor.source, int) or factor.source in _UNORDERED:
             return factor.source, factor.size
         whole = factor.step == ONE and domain.get(str(factor.source)) == factor.size
         return factor.source if whole else (factor.source, factor.step, factor.size)
@@ -180,6 +208,8 @@ def decode(attribute: Any, domain: Mapping[str, Dim]) -> Index:
                 return Factor.of(name, domain[name])
             case (int(value), int(size)) if 0 <= value < size:
                 return Factor.of(value, size)
+            case (str(name), int(size)) if name == PART and PART in domain and size > 0:
+                return Factor.of(PART, size)
             case (str(name), int() | Dim() as step, int() | Dim() as size) if name in domain:
                 return Factor(name, Dim.of(step), Dim.of(size))
             case _:

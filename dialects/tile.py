@@ -106,7 +106,7 @@ class GemmOp(KernelOp):
         super().check()
         if self.domain.keys() - {"b"} != {"m", "n", "k"}:
             raise CompileError("the domain of tile.gemm has m, n, k and perhaps b")
-        products = {(op.operands[0], op.indices[0], op.inner, len(op.results)) for op in self.all(MatmulOp)}
+        products = {(op.operands[0], op.indices[0], op.columns) for op in self.all(MatmulOp)}
         if len(products) != 1:
             raise CompileError("tile.gemm needs a tile.matmul; several must share A and their parts")
         for span in self.attr("partials").values():
@@ -163,11 +163,14 @@ class PointOp(PlainOp):
 
 
 class MatmulOp(PointOp):
-    """The product's elements at this point, one for each part of `j` = (outer, part, `inner`)."""
+    """The product's elements at this point, one for each choice of the "part" factors in `columns`.
+
+    `columns` is an axis that gives the product's column `j` in terms of `n`.
+    """
 
     name = "tile.matmul"
     arity = 2
-    attrs: ClassVar = {"a": _INDEX, "b": _INDEX, "inner": DIM.optional(1)}
+    attrs: ClassVar = {"a": _INDEX, "b": _INDEX, "columns": _INDEX.optional(("n",))}
 
     @classmethod
     def infer(cls, given: Signature) -> Sequence[ValueType]:
@@ -177,8 +180,9 @@ class MatmulOp(PointOp):
         return [ScalarType.of(Element.f32)] * (given.count or 1)
 
     @property
-    def inner(self) -> Dim:
-        return Dim.of(self.attr("inner"))
+    def columns(self) -> factors.Axis:
+        names = {"n": self.kernel.domain["n"], factors.PART: _ANY_EXTENT}
+        return factors.flat(self._decoded("columns", names, None))
 
     @property
     def indices(self) -> tuple[Index, Index]:
@@ -190,6 +194,9 @@ class MatmulOp(PointOp):
     def check(self) -> None:
         if not isinstance(self.kernel, GemmOp):
             raise CompileError("tile.matmul must be inside a tile.gemm")
+        whole = factors.granularity((self.columns,), "n", self.kernel.domain["n"]) == factors.ONE
+        if not whole or factors.part_count(self.columns) != len(self.results):
+            raise CompileError("'columns' must hold all of n, and a part for each result")
 
 
 class IndexedOp(PointOp):

@@ -6,6 +6,7 @@ from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.passes import ModulePass
 
+from ..dialects import factors
 from ..dialects.attributes import set_attr
 from .notes import analysed
 
@@ -19,12 +20,6 @@ class ContractOutputs(ModulePass):
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         for _, fusion in analysed(op, "parts"):
             for kernel in fusion.kernels:
-                total = kernel.needs.accumulators
-                for i, matmul in enumerate(kernel.matmuls if total > 1 else ()):
-                    parts = {
-                        "count": kernel.parts,
-                        "inner": kernel.inner,
-                        "first": i * kernel.parts,
-                        "of": total,
-                    }
-                    set_attr(matmul, "parts", parts)
+                splits = [{"count": count, "run": run} for count, run in factors.splits(kernel.columns)]
+                for matmul in kernel.matmuls if kernel.needs.accumulators > 1 else ():
+                    set_attr(matmul, "parts", {"matmuls": len(kernel.matmuls), "splits": splits})

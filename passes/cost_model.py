@@ -1,6 +1,8 @@
 """Estimates of a GEMM's time under a schedule, in cycles of an H100."""
 
 import math
+import statistics
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 from xdsl.ir import SSAValue
@@ -12,13 +14,17 @@ from ..dialects.types import type_of
 from .tiling import group_of
 
 _SMS = 132
+_SMS_IN_LARGE_CLUSTERS = 120
+_LOAD_LATENCY = 3000
+_ROWS = (2048, 4096, 8192, 16384)
+_COLUMNS = (2048, 3072, 4096, 6144, 8192, 12288, 16384, 24576)
 _TYPICAL = {
-    "general": (8192, 4096, 1024),
-    "deep": (8192, 8192, 4096),
-    "small": (1024, 1024, 1024),
-    "thin": (32, 4096, 4096),
+    "general": (_ROWS, _COLUMNS, 1024),
+    "deep": (_ROWS, _COLUMNS, 4096),
+    "small": ((128, 512, 1024), (1024, 2048), 1024),
+    "thin": ((32,), (2048, 4096, 16384), 4096),
 }
-"""The M, N and K that stand for each size class, where the program leaves them open."""
+"""The values of M and N, and the K, that stand for each size class where the program leaves them open."""
 
 _ISSUE_SLOTS = {
     **dict.fromkeys(("exp", "exp2", "tanh", "sigmoid", "recip", "rsqrt", "sqrt", "log", "log2", "div"), 6),
@@ -29,13 +35,13 @@ _SPARE_REGISTERS = 36
 
 @dataclass(frozen=True)
 class Problem:
-    """`known` says which of `m` and `n` the program fixes or bounds. The epilogue's figures are per point."""
+    """`shapes` are the likely batch, `m` and `n`. The epilogue's figures are for one point."""
 
-    batch: int
-    m: int
-    n: int
+    shapes: tuple[tuple[int, int, int], ...]
     k_bytes: int
-    known: tuple[bool, bool]
+    transfers: int
+    tile_loads: bool
+    gathers: bool
     accumulators: int
     issue_slots: float
     bytes_moved: float
@@ -43,9 +49,9 @@ class Problem:
     held_columns: int | None
 
 
-def _extent(dim: Dim, typical: float, facts: Facts) -> tuple[int, bool]:
+def _extents(dim: Dim, typical: Iterable[float], facts: Facts) -> list[int]:
     bound = facts.upper_bound(dim)
-    return (max(int(typical), 1), False) if bound is None else (max(bound, 1), True)
+    return [max(int(each), 1) for each in (typical if bound is None else [bound])]
 
 
 def _full_values(gemm: tile.GemmOp) -> set[SSAValue]:
@@ -83,13 +89,16 @@ def _held(gemm: tile.GemmOp, full: set[SSAValue]) -> tuple[int, int | None]:
 
 def problem_of(gemm: tile.GemmOp, size_class: str) -> Problem:
     typical, domain, facts = _TYPICAL[size_class], gemm.domain, gemm.facts
-    m, m_known = _extent(domain["m"], typical[0], facts)
-    n, n_known = _extent(domain["n"], typical[1] / gemm.accumulators, facts)
-    batch = _extent(domain.get("b", Dim.of(1)), typical[0] / m if m_known else 1, facts)[0]
-    depth = _extent(domain["k"], typical[2], facts)[0]
-    full, slots, moved = _full_values(gemm), 0.0, 0.0
+    shapes = tuple(
+        (_extents(domain.get("b", Dim.of(1)), [typical[0][-1] / m], facts)[0], m, n)
+        for m in _extents(domain["m"], typical[0], facts)
+        for n in _extents(domain["n"], [each / gemm.accumulators for each in typical[1]], facts)
+    )
+    depth = _extents(domain["k"], [typical[2]], facts)[0]
+    full, slots, moved, transfers = _full_values(gemm), 0.0, 0.0, 0
     for op in gemm.body.ops:
         if isinstance(op, tile.AccessOp) and op.values[0] in full:
+            transfers += 1
             slots += len(op.values)
             moved += len(op.values) * type_of(op.tensor).element.bits / 8
         elif isinstance(op, tile.ReduceOp) and op.operands[0] in full:
@@ -97,8 +106,10 @@ def problem_of(gemm: tile.GemmOp, size_class: str) -> Problem:
         elif isinstance(op, epi.PointwiseOp) and op.result in full:
             slots += _ISSUE_SLOTS.get(op.mnemonic, 0.8)
     k_bytes = depth * type_of(gemm.all(tile.MatmulOp)[0].operands[0]).element.bits // 8
+    loads = [op for op in gemm.all(tile.LoadOp) if op.results[0] in full]
+    tile_loads, gathers = bool(loads), any(op.computed for op in loads)
     return Problem(
-        batch, m, n, k_bytes, (m_known, n_known), gemm.accumulators, slots, moved, *_held(gemm, full)
+        shapes, k_bytes, transfers, tile_loads, gathers, gemm.accumulators, slots, moved, *_held(gemm, full)
     )
 
 
@@ -109,35 +120,45 @@ def _excess_registers(problem: Problem, schedule: Schedule) -> float:
         / problem.accumulators
         * min((problem.held_columns or width) / width, 1)
     )
-    extra = max(problem.held - problem.accumulators, 0) * share + (12 if problem.held else 0)
+    extra = (
+        max(problem.held - problem.accumulators, 0) * share + 12 * bool(problem.held) + 48 * problem.gathers
+    )
     return schedule.accumulator_registers + extra + _SPARE_REGISTERS - schedule.registers[1]
 
 
-def cycles(problem: Problem, schedule: Schedule, k_major: tuple[bool, ...]) -> float:
-    s, width = schedule, schedule.tile_n // problem.accumulators
-    steps = problem.k_bytes / 32
-    tensor = steps * s.tile_m * s.tile_n / 128
-    shared = steps * (s.tile_m / 64 * (64 + s.tile_n) + s.tile_m + s.tile_n) / 4
-    fetched = steps * (min(s.tile_m, problem.m) / s.cluster_n + s.tile_n / s.cluster_m)
+def _mainloop(problem: Problem, s: Schedule, k_major: tuple[bool, ...]) -> float:
+    """The cycles for one tile. The figures inside are for 32 bytes of K."""
+    rows = min(s.tile_m, max(m for _, m, _ in problem.shapes))
+    tensor = s.tile_m * s.tile_n / 128
+    shared = (s.tile_m / 64 * (64 + s.tile_n) + s.tile_m + s.tile_n) / 4
+    fetched = rows / s.cluster_n + s.tile_n / s.cluster_m
+    busy = max(tensor, 0.8 * shared, 0.8 * fetched)
     # The card runs at its power limit, so bytes cost time even while they hide under the tensor cores.
-    mainloop = max(tensor, shared, fetched * 0.8) + 0.12 * fetched + 0.1 * shared + 40 * steps / s.stages**2
+    busy += 0.08 * (fetched + shared)
+    busy *= 1 + 0.15 * max(1 - 4 * busy * (s.stages - 1) / _LOAD_LATENCY, 0)
+    if s.tile_m == 64:  # one chain of dependent instructions cannot keep the tensor cores busy
+        busy *= 1.12
     if not k_major[1]:
-        mainloop *= 1 + 0.05 * (64 // math.gcd(width, 64) - 1)
+        busy *= 1 + 0.05 * (64 // math.gcd(s.tile_n // problem.accumulators, 64) - 1)
+    return busy * problem.k_bytes / 32
 
-    points = s.accumulator_registers / problem.accumulators
-    work = points * problem.issue_slots + 2.5 * points * 32 / s.epilogue_n
-    work += 24 * max(_excess_registers(problem, s), 0) ** 1.5
+
+def cycles(problem: Problem, s: Schedule, k_major: tuple[bool, ...]) -> float:
+    """The geometric mean over the problem's shapes."""
+    width, points = s.tile_n // problem.accumulators, s.accumulator_registers / problem.accumulators
+    boxes = problem.transfers * points * 2 / s.epilogue_n
+    work = points * problem.issue_slots + 100 * boxes + 24 * max(_excess_registers(problem, s), 0) ** 1.5
     memory = s.tile_m * width * problem.bytes_moved / 24
-    epilogue = 600 + max(work * (1.4 if s.pingpong else 0.2 + s.team_warpgroups), memory)
+    waits = problem.tile_loads * points * 2 / s.epilogue_n * _LOAD_LATENCY / 4 / s.input_stages
+    epilogue = 1500 + max(work * (1.4 if s.pingpong else 0.2 + s.team_warpgroups), memory, waits)
+    mainloop = _mainloop(problem, s, k_major)
+    period = max(mainloop + 0.25 * work, (mainloop + epilogue) / 2) if s.pingpong else mainloop + epilogue
+    clusters = (_SMS if s.cluster <= 2 else _SMS_IN_LARGE_CLUSTERS) // s.cluster
 
-    counts = []
-    spans = (s.tile_m * s.cluster_m, width * s.cluster_n)
-    for extent, span, known in zip((problem.m, problem.n), spans, problem.known, strict=True):
-        counts.append(math.ceil(extent / span) if known or extent <= span else extent / span + 0.25)
-    usable = _SMS if s.cluster <= 2 else 120
-    rounds = problem.batch * math.prod(counts) * s.cluster / usable
-    rounds = math.ceil(rounds) if all(problem.known) else max(rounds + 0.3, 1)
-    start = 400 * (s.cluster > 1)
-    if s.pingpong:
-        return start + mainloop + epilogue + (rounds - 1) * max(mainloop, (mainloop + epilogue) / 2)
-    return start + rounds * (mainloop + epilogue)
+    def total(batch: int, m: int, n: int) -> float:
+        rounds = (
+            batch * math.ceil(m / (s.tile_m * s.cluster_m)) * math.ceil(n / (width * s.cluster_n)) / clusters
+        )
+        return 400 * (s.cluster > 1) + mainloop + epilogue + (math.ceil(rounds) - 1) * period
+
+    return statistics.geometric_mean(total(*shape) for shape in problem.shapes)

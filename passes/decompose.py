@@ -12,7 +12,8 @@ from ..dialects.epi import EpiOp
 from ..dialects.types import Element, type_of
 from .rewriting import Builder, epi_functions, rewrite
 
-_GELU_LINEAR = math.sqrt(2 / math.pi)
+# (1 + tanh(u)) / 2 is sigmoid(2u), which is cheaper to compute accurately and does not cancel.
+_GELU_LINEAR = 2 * math.sqrt(2 / math.pi)
 _GELU_CUBIC = 0.044715 * _GELU_LINEAR
 
 
@@ -35,13 +36,11 @@ def _decomposed(op: EpiOp, b: Builder) -> SSAValue | None:
             return b("min", b("max", x, low), high)
         case "silu", (x,):
             return b("mul", x, b("sigmoid", x))
+        case "gelu", (x,) if op.attr("approximate") == "tanh":
+            slope = b("add", b("mul", b("mul", x, _GELU_CUBIC), x), _GELU_LINEAR)
+            return b("mul", x, b("sigmoid", b("mul", x, slope)))
         case "gelu", (x,):
             half = b("mul", x, 0.5)
-            if op.attr("approximate") == "tanh":
-                slope = b("add", b("mul", b("mul", x, _GELU_CUBIC), x), _GELU_LINEAR)
-                step = b("tanh", b("mul", x, slope))
-            else:
-                step = b("erf", b("mul", x, math.sqrt(0.5)))
-            return b("add", b("mul", half, step), half)
+            return b("add", b("mul", half, b("erf", b("mul", x, math.sqrt(0.5)))), half)
         case _:
             return None

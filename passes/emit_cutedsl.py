@@ -1,6 +1,8 @@
 """The `emit-cutedsl` pass."""
 
+import itertools
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,14 +16,14 @@ from ..dialects import epi, factors, tile
 from ..dialects.attributes import set_attr
 from ..dialects.diagnostics import error
 from ..dialects.dims import Dim, product
-from ..dialects.factors import ONE
+from ..dialects.factors import ONE, PART, Axis, Factor, Index
 from ..dialects.types import Element, type_of
 from .cutedsl_printer import BodyPrinter
 from .place_reductions import levels
 from .row_shape import THREADS, row_shape
 from .select_schedule import is_vector, schedule_of, shared_memory
 from .tiling import needs_of
-from .views import TensorView, box_of, operand_view, tile_view
+from .views import TensorView, b_index, box_of, only_k_major, operand_view, tile_view
 
 _FLIP_BITS = 30
 _DECOMPOSED = ("relu", "silu", "gelu", "clamp")
@@ -93,6 +95,13 @@ def _rows(kernel: tile.RowsOp, fast_math: bool) -> tile.LaunchOp:
     )
 
 
+def _at_part(factor: Factor, part: int) -> Factor:
+    """The factor's value in this one of B's stacked parts."""
+    if factor.source != "p":
+        return factor
+    return Factor.of(part // (factor.step.literal or 1) % factor.count, factor.size)
+
+
 class _Gemm:
     def __init__(self, kernel: tile.GemmOp, fast_math: bool, first_flip: int) -> None:
         self.kernel, self.first_flip = kernel, first_flip
@@ -114,48 +123,49 @@ class _Gemm:
         self.viewed.append(tensor)
         return len(self.views) - 1
 
-    def _operand(self, op: tile.MatmulOp, side: int, rows: int, starts: list[str], step: int = 1) -> None:
-        """Loads `rows` rows of A or columns of B, `step` apart, from each of `starts`."""
+    def _operand(
+        self, tensor: SSAValue, index: Index, side: int, rows: int, step: int
+    ) -> tuple[int, TensorView]:
+        """The view for loading `rows` rows of A or columns of B, `step` apart."""
         k_major, sharers = self.k_major[side], (self.schedule.cluster_n, self.schedule.cluster_m)[side]
-        view = operand_view(op.indices[side], "mj"[side], k_major)
+        view = operand_view(index, "mj"[side], k_major)
         depth, strip = K_BYTES * 8 // self.element.bits, math.gcd(rows, 64)
-        box, swizzle = (
-            ((depth, rows * step // sharers), K_BYTES) if k_major else ((strip, depth // sharers), 2 * strip)
-        )
-        rest: dict[str, Any] = {"row_step": step}
-        if self.element is Element.f32:
-            rest["tf32"] = True
-        elif self.first_flip < _FLIP_BITS:
+        box = (depth, rows * step // sharers) if k_major else (strip, depth // sharers)
+        rest: dict[str, Any] = {"row_step": step, "tf32": self.element is Element.f32}
+        if not only_k_major(self.kernel)[side] and self.first_flip < _FLIP_BITS:
             rest["flip"] = self.first_flip + side
-        number = self._view(op.operands[side], view, box, swizzle, **rest)
-        outer = [self.printer.position(axis, wide=False) for axis in view.coordinates[2:]]
-        for start in starts:
-            at = ", ".join(["at['k']", start, *outer])
-            self.printer.lines.append(
-                f"t.operand({'ab'[side]!r}, views[{number}], lambda at: [{at}], {step})"
-            )
+        return self._view(tensor, view, box, K_BYTES if k_major else 2 * strip, **rest), view
+
+    def _segment(self, side: str, number: int, axes: Sequence[Axis], step: int = 1) -> None:
+        at = ", ".join(["at['k']", *(self.printer.position(axis, wide=False) for axis in axes)])
+        self.printer.lines.append(f"t.operand({side!r}, views[{number}], lambda at: [{at}], {step})")
 
     def _product(self, op: tile.MatmulOp) -> None:
-        """Lays the parts side by side as B is loaded where TMA can, and otherwise leaves them in order."""
-        printer, parts, inner = self.printer, len(op.results), op.inner
-        first = self.matmuls.index(op) * parts * self.width
-        run = printer.dim(inner)
-        if parts == 1:
-            self._operand(op, 1, self.width, ["at['n']"])
-        elif inner == self.kernel.domain["n"]:
-            self._operand(op, 1, self.width, [f"at['n'] + {part} * {run}" for part in range(parts)])
-        elif inner == ONE and self.k_major[1] and parts <= 8:
-            self._operand(op, 1, self.width, [f"at['n'] * {parts} + {part}" for part in range(parts)], parts)
-        elif self.width % (inner.literal or 1):
-            starts = [f"(at['n'] // {run} * {parts} + {p}) * {run} + at['n'] % {run}" for p in range(parts)]
-            self._operand(op, 1, self.width, starts)
-        else:
-            self._operand(op, 1, self.width * parts, [f"at['n'] * {parts}"])
-            for part, value in enumerate(op.results):
-                printer.define(value, f"t.accumulator({first}, parts={parts}, inner={run}, part={part})")
-            return
-        for part, value in enumerate(op.results):
-            printer.define(value, f"t.accumulator({first + part * self.width})")
+        """TMA lays parts side by side where it can. Parts in shorter runs are picked from the registers."""
+        splits, index = factors.splits(op.columns), b_index(op)
+        stacked = bool(splits) and op.columns[0].source == PART
+        strided = len(splits) > stacked and splits[-1][1] == ONE and self.k_major[1] and splits[-1][0] <= 8
+        step = splits[-1][0] if strided else 1
+        mixed = [
+            i for i in range(stacked, len(splits) - strided) if (splits[i][1].literal or 0) <= self.width
+        ]
+        rows = self.width * math.prod(splits[i][0] for i in mixed)
+        number, view = self._operand(op.operands[1], index or op.indices[1], 1, rows, step)
+        firsts: dict[tuple[int, ...], int] = {}
+        choices = itertools.product(*(range(count) for count, _ in splits))
+        for value, choice, (column,) in zip(
+            op.results, choices, factors.unrolled((op.columns,)), strict=True
+        ):
+            segment = tuple(0 if i in mixed else part for i, part in enumerate(choice))
+            if segment not in firsts:
+                firsts[segment] = self.matmuls.index(op) * len(op.results) * self.width + len(firsts) * rows
+                outer = view.coordinates[2:]
+                if stacked and index is not None:
+                    column = column[1:]
+                    outer = tuple(tuple(_at_part(factor, choice[0]) for factor in axis) for axis in outer)
+                self._segment("b", number, [column, *outer], step)
+            picks = "".join(f", ({splits[i][0]}, {splits[i][1]}, {choice[i]})" for i in mixed)
+            self.printer.define(value, f"t.accumulator({firsts[segment]}{picks})")
 
     def _transfer(self, op: tile.AccessOp) -> None:
         view = tile_view(op, self.schedule.epilogue_n, self.kernel.facts)
@@ -168,7 +178,8 @@ class _Gemm:
     def launch(self) -> tile.LaunchOp:
         kernel, s, domain = self.kernel, self.schedule, self.kernel.domain
         routes = {op: op.attr("via") for op in kernel.all(tile.AccessOp)}
-        self._operand(self.matmuls[0], 0, s.tile_m, ["at['m']"])
+        number, view = self._operand(self.matmuls[0].operands[0], self.matmuls[0].indices[0], 0, s.tile_m, 1)
+        self._segment("a", number, view.coordinates[1:])
         for op in kernel.body.ops:
             if isinstance(op, tile.MatmulOp):
                 self._product(op)

@@ -9,31 +9,25 @@ from xdsl.ir import Operation, OpResult, SSAValue
 
 from ..dialects import epi, factors
 from ..dialects.dims import Dim, Facts, product
-from ..dialects.factors import ONE, PART, Axis, Factor, Index
+from ..dialects.factors import FREE, ONE, Axis, Factor, Index
 from ..dialects.types import type_of
 from .tiling import Group, Needs
 
 
 @dataclass(eq=False)
 class Kernel:
-    """A GEMM with its epilogue, or, with no `matmuls`, a kernel over rows. It runs `after` others."""
+    """A GEMM with its epilogue, or, with no `matmuls`, a kernel over rows. It runs `after` others.
+
+    `columns` gives the products' columns in terms of the contracted coordinate `n`.
+    """
 
     anchor: Operation
     domain: dict[str, Dim]
     matmuls: list[epi.MatmulOp] = field(default_factory=list)
-    parts: int = 1
-    inner: Dim = ONE
+    columns: Axis = ()
     needs: Needs = field(default_factory=Needs)
     after: set[Kernel] = field(default_factory=set)
     placements: dict[tuple[Dim, ...], list[Index]] = field(default_factory=dict)
-
-    @property
-    def columns(self) -> Axis:
-        """The product's columns, in terms of the contracted coordinate `n`."""
-        if self.parts == 1:
-            return factors.axis(Factor.of("n", self.domain["n"]))
-        outer = Factor("n", self.inner, self.domain["n"] / self.inner)
-        return factors.axis(outer, Factor.of(PART, self.parts), Factor.of("n", self.inner))
 
     def loop(self, extent: Dim) -> str:
         """The name of a row kernel's loop of this extent."""
@@ -42,8 +36,11 @@ class Kernel:
         self.domain[name] = extent
         return name
 
-    def loops(self, index: Index) -> list[str]:
-        return [str(name) for name in factors.sources(index) if name not in ("m", PART)]
+    def looped(self, index: Index) -> Index:
+        """The index with its free factors made the digits of one loop."""
+        sizes = [factor.size for axis in index for factor in axis if factor.source == FREE]
+        digits = iter(factors.row_major(self.loop(product(sizes)), sizes) if sizes else ())
+        return tuple(tuple(next(digits)[0] if f.source == FREE else f for f in axis) for axis in index)
 
     def steps(self, index: Index) -> dict[str, Dim | None]:
         """The granularity of an index along each coordinate."""
@@ -52,7 +49,7 @@ class Kernel:
     def is_full(self, index: Index) -> bool:
         """Whether the index tells all the points of the domain apart."""
         if not self.matmuls:
-            return bool(self.loops(index))
+            return FREE in factors.sources(index)
         return all(step == ONE for name, step in self.steps(index).items() if name != "k")
 
 

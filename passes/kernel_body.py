@@ -9,7 +9,7 @@ from xdsl.ir import BlockArgument, Operation, SSAValue
 
 from ..dialects import epi, factors, tile
 from ..dialects.dims import Dim, Facts, product
-from ..dialects.factors import ONE, PART, Factor, Index
+from ..dialects.factors import FREE, ONE, PART, Factor, Index
 from ..dialects.types import Element, ScalarType, TensorType, type_of
 from . import reduce_kinds
 from .fusion import Fusion, Kernel, Write, matmul_operands, through_view
@@ -27,6 +27,12 @@ class Memory:
     new_size: Callable[[], Dim]
     values: dict[SSAValue, SSAValue]
     partials: dict[epi.ReduceOp, tuple[list[SSAValue], Dim, bool]] = field(default_factory=dict)
+
+
+def _choice(axis: factors.Axis) -> int:
+    """The number that an axis's constant factors make."""
+    joined = factors.axis(*(factor for factor in axis if isinstance(factor.source, int)))
+    return next((factor.source for factor in joined if isinstance(factor.source, int)), 0)
 
 
 class KernelBody:
@@ -79,6 +85,10 @@ class KernelBody:
 
     def _write(self, write: Write, buffer: SSAValue) -> Request:
         index = self._folded(write.placement.index)
+        if type_of(buffer).element is Element.f4E2M1FN and (last := index[-1][-1]).source == FREE:
+            pairs = factors.axis(*index[-1][:-1], Factor.of(FREE, last.size / 2), Factor.of(PART, 2))
+            index = (*index[:-1], pairs)
+        index = self.kernel.looped(index)
         last = index[-1][-1] if index and index[-1] else None
         run = last.count if last and last.source == PART and not write.blocked else 1
         indices = list(factors.unrolled(index))
@@ -134,23 +144,23 @@ class KernelBody:
     def _accumulator(self, op: epi.MatmulOp, index: Index) -> SSAValue:
         (a, a_index), (w, w_index) = matmul_operands(op, self.facts, self.fold)
         domain = self.domain | {"j": type_of(op.result).shape[-1]}
-        parts = self.kernel.parts
+        parts = factors.part_count(self.kernel.columns)
         built = self.b.op(
             tile.MatmulOp,
             [self.memory.values[a], self.memory.values[w]],
             [ScalarType.of(Element.f32)] * parts,
             a=factors.encode(a_index, domain),
             b=factors.encode(w_index, domain),
-            inner=self.kernel.inner if parts > 1 else None,
+            columns=factors.encode((self.kernel.columns,), domain) if parts > 1 else None,
         )
-        return built.results[next((f.source for f in index[-1] if isinstance(f.source, int)), 0)]
+        return built.results[_choice(index[-1])]
 
     def _joined(self, op: epi.ConcatOp, index: Index) -> Request:
         shape = Dim.of(len(op.operands)), type_of(op.operands[0]).shape[op.axis]
         part, rest = self.b.reshaped([index[op.axis]], shape)
         inner = factors.replaced(index, op.axis, rest)
         if not factors.sources([part]):
-            return (yield op.operands[next((f.source for f in part if isinstance(f.source, int)), 0)], inner)
+            return (yield op.operands[_choice(part)], inner)
         chosen = yield op.operands[0], inner
         for i, operand in enumerate(op.operands[1:], 1):
             other = yield operand, inner
@@ -200,7 +210,7 @@ class KernelBody:
 
     def _state(self, op: epi.ReduceOp, index: Index) -> Request:
         reduction = self.fusion.reductions[op]
-        whole = self._folded(reduction.operand.index)
+        whole = self.kernel.looped(self._folded(reduction.operand.index))
         removed = tuple(whole[axis] for axis in op.axes)
         # One coordinate of a GEMM fits 32 bits, and comparing those is much cheaper.
         narrow = reduction.group and len(set(factors.sources(removed)) - {PART}) < 2
@@ -212,7 +222,7 @@ class KernelBody:
             terms.append(reduce_kinds.term(self.b, op, value, position))
         attrs: dict[str, Any] = {}
         if (group := reduction.group) is None:
-            attrs = {"over": name for name in self.kernel.loops(removed)}
+            attrs = {"over": loops[0]} if (loops := factors.sources(removed)) else {}
         elif group.size != group.step:
             size, step = (self._folded_rows(pair) for pair in (group.size, group.step))
             attrs = {

@@ -1,5 +1,6 @@
 """Builds the scalar ops of a kernel's body, each once."""
 
+import itertools
 from collections.abc import Hashable, Sequence
 from typing import Any
 
@@ -79,8 +80,16 @@ class PointBuilder:
 
     def reshaped(self, index: Sequence[Axis], shape: Sequence[Dim]) -> Index:
         """The same element in another shape: by factors where possible, or else by division."""
-        regrouped = factors.reshaped(index, shape, self.facts)
+        if (regrouped := factors.reshaped(index, shape, self.facts)) is not None:
+            return regrouped
+        # A row kernel finds its reductions' results by the row's factors, so those stay apart if they can.
+        runs = (tuple(run) for _, run in itertools.groupby(factors.flat(index), lambda f: f.source == "m"))
+        merged = [run if run[0].source == "m" else self._as_one(run) for run in runs]
+        regrouped = factors.reshaped(merged, shape, self.facts)
         return self.computed(self.position(factors.flat(index)), shape) if regrouped is None else regrouped
+
+    def _as_one(self, run: Axis) -> Axis:
+        return run if len(run) == 1 else self.computed(self.position(run), [factors.size_of(run)])[0]
 
     def _access(self, index: Index) -> tuple[tuple[Any, ...], list[SSAValue]]:
         """An index as an attribute, and the operands for its computed axes."""

@@ -14,7 +14,7 @@ from ..dialects import epi, factors
 from ..dialects.attributes import get_attr
 from ..dialects.diagnostics import error
 from ..dialects.dims import Dim, product
-from ..dialects.factors import ONE, PART, Factor, Index
+from ..dialects.factors import FREE, ONE, PART, Axis, Factor, Index
 from ..dialects.types import Element, type_of
 from .fusion import (
     Fusion,
@@ -28,7 +28,7 @@ from .fusion import (
     matmul_operands,
 )
 from .spills import Spills
-from .tiling import Group, contraction_needs, fits
+from .tiling import Group, Needs, contraction_needs, fits
 
 _MOST_PARTS = 64
 _EXCHANGE_BYTES = {"argmax": 16, "argmin": 16}
@@ -43,7 +43,7 @@ class _Contracted(Exception):
 
 
 def analyse(function: epi.FuncOp) -> Fusion:
-    contractions: dict[Operation, tuple[int, Dim]] = {}
+    contractions: dict[Operation, Axis] = {}
     while True:
         try:
             return _Sweep(function, contractions).run()
@@ -63,7 +63,7 @@ def _fed_back(ops: Sequence[epi.EpiOp]) -> set[SSAValue]:
 
 
 class _Sweep:
-    def __init__(self, function: epi.FuncOp, contractions: dict[Operation, tuple[int, Dim]]) -> None:
+    def __init__(self, function: epi.FuncOp, contractions: dict[Operation, Axis]) -> None:
         self.function, self.facts, self.contractions = function, function.facts, contractions
         self.ops = live_ops(function)
         self.fed_back = _fed_back(self.ops)
@@ -102,16 +102,27 @@ class _Sweep:
         *batch, rows, columns = type_of(op.result).shape
         kernel = next((each for each in self.fusion.kernels if self._can_share(each, op, before)), None)
         if kernel is None:
-            parts, inner = self.contractions.get(op, (1, ONE))
-            domain = {"b": product(batch), "m": rows, "n": columns / parts, "k": a.shape[-1]}
-            needs = contraction_needs(1, parts, inner, domain["n"])
-            assert needs is not None
-            self.fusion.kernels.append(kernel := Kernel(op, domain, [], parts, inner, needs))
+            split = self.contractions.get(op, factors.axis(Factor.of("n", columns)))
+            domain = {
+                "b": product(batch),
+                "m": rows,
+                "n": columns / factors.part_count(split),
+                "k": a.shape[-1],
+            }
+            self.fusion.kernels.append(
+                kernel := Kernel(op, domain, [], split, contraction_needs(0, split) or Needs())
+            )
+        kernel.needs = self._with_matmul(kernel)
         kernel.matmuls.append(op)
-        kernel.needs = replace(kernel.needs, accumulators=len(kernel.matmuls) * kernel.parts)
         kernel.after |= before
         down = factors.axis(Factor.of("m", rows))
         self._place(op, Placement(kernel, (*factors.row_major("b", batch), down, kernel.columns)))
+
+    @staticmethod
+    def _with_matmul(kernel: Kernel) -> Needs:
+        return replace(
+            kernel.needs, accumulators=kernel.needs.accumulators + factors.part_count(kernel.columns)
+        )
 
     def _can_share(self, kernel: Kernel, op: epi.MatmulOp, before: set[Kernel]) -> bool:
         """Whether a matmul can be one more accumulator of a kernel that loads the same A."""
@@ -120,7 +131,7 @@ class _Sweep:
             and kernel.anchor.operands[0] is op.operands[0]
             and kernel.anchor.result_types == op.result_types
             and kernel not in closure(before)
-            and fits(replace(kernel.needs, accumulators=kernel.needs.accumulators + kernel.parts))
+            and fits(self._with_matmul(kernel))
         )
 
     def _follow(self, op: epi.EpiOp) -> bool:
@@ -169,21 +180,19 @@ class _Sweep:
             case epi.SplitOp():
                 part, rest = self._reshaped([index[op.axis]], [Dim.of(len(op.results)), shape[op.axis]])
                 for factor in part:
-                    if factor.source != PART:
+                    if factor.source not in (PART, FREE):
                         self._contract(kernel, factor)
                 result = factors.replaced(index, op.axis, rest)
             case epi.ConcatOp() if len(set(own.values())) == 1:
-                part = Factor.of(PART, len(op.operands))
+                part = Factor.of(PART if kernel.matmuls else FREE, len(op.operands))
                 result = factors.replaced(index, op.axis, factors.axis(part, *index[op.axis]))
-                if (
-                    factors.size_of(f for f in factors.flat(result) if f.source == PART).literal or 0
-                ) > _MOST_PARTS:
+                if factors.part_count(factors.flat(result)) > _MOST_PARTS:
                     raise _Misfit(f"it makes more than {_MOST_PARTS} values from each element")
             case _:
                 raise _Misfit("it moves elements between threads")
         return Placement(kernel, result)
 
-    def _reshaped(self, index: Iterable[factors.Axis], shape: Sequence[Dim]) -> Index:
+    def _reshaped(self, index: Iterable[Axis], shape: Sequence[Dim]) -> Index:
         if (result := factors.reshaped(index, shape, self.facts)) is None:
             raise _Misfit("its axes are not whole factors of the kernel's")
         return result
@@ -195,32 +204,25 @@ class _Sweep:
         steps = kernel.steps(index)
         if any(len(each) > 1 for each in choices) or None in steps.values():
             raise _Misfit("its operands lie in different threads")
-        if not kernel.matmuls and len(kernel.loops(index)) > 1:
-            raise _Misfit("its operands come from different loops")
         missing = [i for i, size in enumerate(shape) if size != ONE and not index[i]]
-        if not missing:
-            return index
-        if kernel.matmuls:
-            for known in kernel.placements.get(tuple(shape), ()):
-                if all(known[i] == each for i, each in enumerate(index) if i not in missing):
-                    return known
-        elif not kernel.loops(index):
-            sizes = [shape[i] for i in missing]
-            added = dict(zip(missing, factors.row_major(kernel.loop(product(sizes)), sizes), strict=True))
-            return tuple(added.get(i, each) for i, each in enumerate(index))
+        if not missing or not kernel.matmuls:
+            return tuple(
+                (Factor.of(FREE, shape[i]),) if i in missing else each for i, each in enumerate(index)
+            )
+        for known in kernel.placements.get(tuple(shape), ()):
+            if all(known[i] == each for i, each in enumerate(index) if i not in missing):
+                return known
         raise _Misfit("its result has axes that the kernel lacks")
 
     def _contract(self, kernel: Kernel, factor: Factor) -> None:
         """Unrolls a factor of the columns, so that the columns that differ only in it meet in one thread."""
         if not kernel.matmuls or factor.source != "n":
             raise _Misfit("only a GEMM's columns can be split within a kernel")
-        if kernel.parts > 1 and kernel.inner not in (factor.step, factor.span):
-            raise _Misfit("the columns are already split another way")
-        parts, extent = kernel.parts * factor.count, kernel.domain["n"] / factor.count
-        needs = contraction_needs(len(kernel.matmuls), parts, factor.step, extent)
-        if needs is None or not fits(needs):
-            raise _Misfit(f"no tile holds {parts} parts in runs of {factor.step} columns")
-        self.contractions[kernel.anchor] = parts, factor.step
+        columns = factors.contracted(kernel.columns, factor, self.facts)
+        needs = columns and contraction_needs(len(kernel.matmuls), columns)
+        if not columns or not needs or not fits(needs):
+            raise _Misfit(f"no tile holds {factor.size} more parts in runs of {factor.step} columns")
+        self.contractions[kernel.anchor] = columns
         raise _Contracted
 
     def _reduce(self, op: epi.ReduceOp, operand: Placement) -> Placement:
@@ -228,7 +230,7 @@ class _Sweep:
         kept = tuple(() if i in op.axes else each for i, each in enumerate(operand.index))
         before, after = kernel.steps(operand.index), kernel.steps(kept)
         if not kernel.matmuls:
-            if before["m"] != after["m"] or (kernel.loops(kept) and before != after):
+            if before["m"] != after["m"] or FREE in factors.sources(kept):
                 raise _Misfit("it reduces other axes than the kernel loops over")
             self.fusion.reductions[op] = Reduction(operand, None)
             return Placement(kernel, kept)
@@ -274,8 +276,8 @@ class _Sweep:
         shape = type_of(op.operands[0]).shape
         kernel = self.spills.row_kernel(op, element_count(op.result), self.spills.sources(op.results))
         kept = factors.row_major("m", type_of(op.result).shape)
-        sizes = [size if i in op.axes else ONE for i, size in enumerate(shape)]
-        along = factors.row_major(kernel.loop(product(sizes)), sizes)
-        operand = tuple(rows + loop for rows, loop in zip(kept, along, strict=True))
+        operand = tuple(
+            factors.axis(Factor.of(FREE, shape[i])) if i in op.axes else each for i, each in enumerate(kept)
+        )
         self.fusion.reductions[op] = Reduction(Placement(kernel, operand), None)
         self._place(op, Placement(kernel, kept))

@@ -15,10 +15,10 @@ from ..backends.schedule import SHARED_BYTES, Schedule, SharedMemory
 from ..dialects import factors, tile
 from ..dialects.attributes import set_attr
 from ..dialects.diagnostics import error
-from ..dialects.types import Element, type_of
+from ..dialects.types import type_of
 from .cost_model import cycles, problem_of
 from .tiling import WIDEST, Needs, needs_of
-from .views import box_of, is_k_major, tile_view
+from .views import box_of, is_k_major, only_k_major, tile_view
 
 _CHOICES = {
     "tile_m": (64, 128, 192, 256),
@@ -78,10 +78,9 @@ class SelectSchedule(ModulePass):
 
     def _schedule(self, gemm: tile.GemmOp, flipped: int) -> Schedule:
         matmul, needs = gemm.all(tile.MatmulOp)[0], needs_of(gemm)
-        only_k_major = type_of(matmul.operands[0]).element is Element.f32
         k_major = tuple(
-            only_k_major or is_k_major(index) != bool(flipped >> i & 1)
-            for i, index in enumerate(matmul.indices)
+            only or is_k_major(index) != bool(flipped >> i & 1)
+            for i, (index, only) in enumerate(zip(matmul.indices, only_k_major(gemm), strict=True))
         )
         problem, staging = problem_of(gemm, self.size_class), _Staging(gemm, needs, self.pinned)
         tilings = list(self._tilings(needs))
@@ -95,7 +94,7 @@ class SelectSchedule(ModulePass):
         legal.sort(
             key=lambda each: cycles(problem, replace(each, stages=_GOOD_STAGES, epilogue_n=32), k_major)
         )
-        plans = [staging.plan(each) for each in legal[:12]]
+        plans = [staging.plan(each) for each in legal[:24]]
         schedule, routes = min(plans, key=lambda plan: (-len(plan[1]), cycles(problem, plan[0], k_major)))
         panel = self.panel or max(_PANEL_ROWS // (schedule.tile_m * schedule.cluster_m), 1)
         schedule = replace(schedule, panel=panel)
@@ -123,7 +122,7 @@ def check_fields(fields: dict[str, Any]) -> None:
                 raise ValueError(f"pingpong must be true or false, not {value!r}")
         elif name not in _CHOICES:
             raise ValueError(f"a schedule has no field {name!r}; it has pingpong, {', '.join(_CHOICES)}")
-        elif type(value) is not int or value not in (choices := _CHOICES[name]):
+        elif value not in (choices := _CHOICES[name]) or type(value) is not int:
             listed = ", ".join(map(str, choices if len(choices) < 5 else (*choices[:2], "...", choices[-1])))
             raise ValueError(f"{name} must be one of {listed}, not {value!r}")
 

@@ -7,7 +7,7 @@ from xdsl.ir import Operation, SSAValue
 
 from ..dialects import epi, factors
 from ..dialects.dims import Dim, Facts, product
-from ..dialects.factors import ONE, PART, Factor, Index
+from ..dialects.factors import FREE, ONE, PART, Factor, Index
 from ..dialects.types import Element, type_of
 from .fusion import Fusion, Kernel, Placement, Write, closure, data_operands
 
@@ -46,13 +46,11 @@ class Spills:
         return self._operands[value].kernel
 
     def _own_rows(self, value: SSAValue, user: Operation) -> Placement:
-        stored = type_of(value)
-        *leading, last = stored.shape or (ONE,)
-        pair = 2 if stored.element is Element.f4E2M1FN else 1
+        shape = type_of(value).shape
         anchor = value.owner if isinstance(value.owner, Operation) else user
-        kernel = self.row_kernel(anchor, product(leading), self.sources([value]))
-        along = factors.axis(Factor.of(kernel.loop(last / pair), last / pair), Factor.of(PART, pair))
-        return Placement(kernel, (*factors.row_major("m", leading), along)[: len(stored.shape)])
+        kernel = self.row_kernel(anchor, product(shape[:-1]), self.sources([value]))
+        along = (factors.axis(Factor.of(FREE, size)) for size in shape[-1:])
+        return Placement(kernel, (*factors.row_major("m", shape[:-1]), *along))
 
     def _can_store(self, value: SSAValue, placement: Placement) -> bool:
         """Two 4-bit values share a byte, so one thread must have both."""
@@ -60,7 +58,7 @@ class Spills:
             return True
         last = placement.index[-1][-1]
         adjacent = bool(placement.kernel.matmuls) and last.source == "n" and last.step == ONE
-        return (adjacent or last.source == PART) and self.facts.quotient(last.size, 2) is not None
+        return (adjacent or last.source in (PART, FREE)) and self.facts.quotient(last.size, 2) is not None
 
     def _home(self, value: SSAValue, user: Operation) -> Placement:
         """Where to compute a result. One that needs no kernel's registers joins any of its size."""

@@ -6,9 +6,10 @@ from dataclasses import dataclass, replace
 from functools import lru_cache
 
 from ..backends.schedule import SHARED_BYTES, Exchange, Schedule, SharedMemory
-from ..dialects import tile
+from ..dialects import factors, tile
 from ..dialects.diagnostics import error
 from ..dialects.dims import Dim, Facts
+from ..dialects.factors import PART, Axis
 from ..dialects.types import type_of
 
 WIDEST = {
@@ -60,12 +61,12 @@ class AxisNeeds:
 class Needs:
     """What a program asks of its tiles.
 
-    `inner` is the run of columns in each part of a contraction, or 0 where each part is one run.
+    `runs` are the lengths of the runs of columns between which a contraction's parts alternate.
     `exchanges` gives each reduction's group, with 0 for the tile's extent, and its bytes a value.
     """
 
     accumulators: int = 1
-    inner: int = 0
+    runs: tuple[int, ...] = ()
     axes: tuple[AxisNeeds, ...] = (AxisNeeds(), AxisNeeds())
     exchanges: tuple[tuple[int, int, int, bool], ...] = ()
     one_block: bool = False
@@ -107,8 +108,9 @@ class Needs:
         rows, columns = self.axes
         if spare or width % 16:
             return f"tile_n must be a multiple of {16 * self.accumulators}"
-        if self.inner and width % self.inner and self.inner % width:
-            return f"{width} columns of each part do not line up with runs of {self.inner}"
+        for run in self.runs:
+            if width % run and run % width:
+                return f"{width} columns of each part do not line up with runs of {run}"
         if not rows.allows(schedule.tile_m) or (rows.covers is not None and schedule.cluster_m > 1):
             return "the reductions' groups do not fit the tile's rows"
         blocks = schedule.cluster_n if columns.covers is not None else 1
@@ -140,11 +142,11 @@ def fits(needs: Needs) -> bool:
     return any(_tilings(needs))
 
 
-def contraction_needs(matmuls: int, parts: int, inner: Dim, extent: Dim) -> Needs | None:
-    """The needs of `matmuls` products, each split into `parts` of `extent` columns in runs of `inner`."""
-    if parts == 1 or inner == extent:
-        return Needs(matmuls * parts)
-    return Needs(matmuls * parts, inner.literal) if inner.literal else None
+def contraction_needs(matmuls: int, columns: Axis) -> Needs | None:
+    """The needs of products whose columns are split like this, unless a run's length is unknown."""
+    stacked = bool(columns) and columns[0].source == PART
+    runs = tuple(run.literal or 0 for _, run in factors.splits(columns)[stacked:])
+    return Needs(matmuls * factors.part_count(columns), runs) if all(runs) else None
 
 
 def group_of(op: tile.ReduceOp) -> Group:
@@ -153,7 +155,7 @@ def group_of(op: tile.ReduceOp) -> Group:
 
 def needs_of(gemm: tile.GemmOp) -> Needs:
     matmuls, extents = gemm.all(tile.MatmulOp), (gemm.domain["m"], gemm.domain["n"])
-    needs = contraction_needs(len(matmuls), len(matmuls[0].results), matmuls[0].inner, extents[1])
+    needs = contraction_needs(len(matmuls), matmuls[0].columns)
     for op in gemm.all(tile.ReduceOp):
         size = type_of(op.result).element.bits // 8
         needs = needs and needs.with_group(group_of(op), extents, gemm.facts, size)

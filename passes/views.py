@@ -61,6 +61,42 @@ def is_k_major(index: Index) -> bool:
     return fastest not in ("m", "j")
 
 
+def _stacked(index: Index, parts: int, extent: Dim, facts: Facts) -> Index | None:
+    """B's index with the slowest `parts` of its columns as a coordinate of their own, `p`, if it divides so.
+
+    A box must start on a multiple of 16 bytes. As a dimension of the view, the parts are checked for that.
+    """
+    run = extent / parts
+
+    def divided(factor: Factor) -> Axis | None:
+        if factor.source != "j" or facts.quotient(run, factor.span):
+            return (factor,)
+        if step := facts.quotient(factor.step, run):
+            return (Factor("p", step, factor.size),)
+        high, low = facts.quotient(factor.span, run), facts.quotient(run, factor.step)
+        return (Factor.of("p", high), replace(factor, size=low)) if high and low else None
+
+    axes = [[divided(factor) for factor in axis] for axis in index]
+    if any(None in axis for axis in axes):
+        return None
+    return tuple(factors.flat(filter(None, axis)) for axis in axes)
+
+
+def b_index(op: tile.MatmulOp) -> Index | None:
+    """The index through which B is viewed, or None if only a K-major B can be loaded."""
+    index, kernel = op.indices[1], op.kernel
+    if not op.columns or op.columns[0].source != factors.PART:
+        return index
+    return _stacked(index, op.columns[0].count, factors.size_of(op.columns), kernel.facts)
+
+
+def only_k_major(gemm: tile.GemmOp) -> tuple[bool, bool]:
+    """Whether A and B must be K-major. `wgmma` transposes only 16-bit types."""
+    matmuls = gemm.all(tile.MatmulOp)
+    wide = type_of(matmuls[0].operands[0]).element.bits != 16
+    return wide, wide or any(b_index(op) is None for op in matmuls)
+
+
 def operand_view(index: Index, rows: str, k_major: bool) -> TensorView:
     """The view of a matmul operand. Its coordinates start with K and the rows, in that order."""
     origin, rest = _pieces(index)

@@ -10,7 +10,7 @@ from collections.abc import Iterable, Sequence
 
 from ..schedule import BOX_ROWS, SharedMemory
 from . import formats, ptx
-from .dsl import Value, as_value, when
+from .dsl import Value, as_value, either, when
 from .program import Accumulator, Coordinates, Evaluator, Load, Node, Position, Program, Reduce, Steps, Store
 from .reductions import Reduction, exchange_of
 from .rings import InputRing, OutputRing, box_of
@@ -131,7 +131,15 @@ class Epilogue(Evaluator):
             self.team.sync()  # every warp has read what the last tile left in shared memory
         if self.vectors:
             self._stage_vectors()
-        self.stored = False
+        masked = {name for node in self.reductions for name in node.masked}
+        if masked:  # only ragged tiles pay for the masks
+            either(tile.is_whole(masked), lambda: self._evaluate(set()), lambda: self._evaluate(masked))
+        else:
+            self._evaluate(masked)
+
+    def _evaluate(self, ragged: set[str]) -> None:
+        tile, known = self.tile, self.known
+        self.known, self.ragged, self.stored = dict(known), ragged, False
         for left in range(0, self.team.layout.columns.extent, self.chunk):
             steps = [i for i, (_, column) in enumerate(self.subtiles) if left <= column < left + self.chunk]
             for number in range(self.passes):
@@ -149,6 +157,7 @@ class Epilogue(Evaluator):
         for store in self.program.stores:
             if store not in self.full_stores:
                 self._store(store, everywhere)
+        self.known = known
 
     def drain(self) -> None:
         """Keeps the block's shared memory until the last stores have read it."""
@@ -178,7 +187,7 @@ class Epilogue(Evaluator):
         for node, reduction in self.reductions.items():
             if self.ready[node] == number + 1:
                 for point in points:
-                    reduction.add(tile, point, self)
+                    reduction.add(tile, point, self, self.ragged)
         for store in self.full_stores:
             if self._pass_of(store.values + store.computed) == number:
                 self._store(store, points)

@@ -54,16 +54,15 @@ class Load(Node):
 
 @dataclass(eq=False)
 class Accumulator(Node):
-    """Part `part` of the columns from `first` on, when they are split as (outer, parts, inner)."""
+    """One part of the product's columns from `first` on. Each split is (parts, run, part), slowest first."""
 
     first: int
-    parts: int
-    inner: int
-    part: int
+    splits: Sequence[tuple[int, int, int]]
 
     def source(self, column: int) -> int:
-        outer, inner = divmod(column, self.inner)
-        return self.first + (outer * self.parts + self.part) * self.inner + inner
+        for parts, run, part in self.splits:
+            column = (column // run * parts + part) * run + column % run
+        return self.first + column
 
 
 @dataclass(eq=False)
@@ -134,8 +133,8 @@ class Program:
         """Adds every `step`th row of A ("a") or column of B ("b") to each pipeline stage."""
         self.operands.setdefault(side, []).append((view, locate, step))
 
-    def accumulator(self, first: int = 0, parts: int = 1, inner: int = 1, part: int = 0) -> Node:
-        return self._add(Accumulator({"m": 1, "n": 1}, (), first, parts, inner, part))
+    def accumulator(self, first: int, *splits: tuple[int, int, int]) -> Node:
+        return self._add(Accumulator({"m": 1, "n": 1}, (), first, splits))
 
     def __call__(self, function: Callable[..., Value], *arguments: Any) -> Node:
         """Applies a pointwise function to nodes, which come before any other arguments."""

@@ -49,7 +49,9 @@ class Reduction:
     def _cell(self, point: Point) -> Point:
         return self.leaders[0][point[0]], self.leaders[1][point[1]]
 
-    def add(self, tile: Tile, point: Point, evaluate: Callable[[Node, Point], Value]) -> None:
+    def add(
+        self, tile: Tile, point: Point, evaluate: Callable[[Node, Point], Value], ragged: set[str]
+    ) -> None:
         node, cell = self.node, self._cell(point)
         if any(name not in node.over and point[i] != cell[i] for i, name in enumerate(AXES)):
             return
@@ -57,7 +59,7 @@ class Reduction:
         counts = tile.leads(point, (node.over.get("m", 1), node.over.get("n", 1)))
         if counts is False:
             return
-        counts = tile.inside(point, node.masked) & counts
+        counts = tile.inside(point, ragged.intersection(node.masked)) & counts
         value = evaluate(node.operands[0], point)
         value = value if total is None else self.combine(total, value)
         if isinstance(counts, Value):

@@ -75,6 +75,14 @@ class Tile:
                 inside = (self._room[i] > point[i]) & inside
         return inside
 
+    def is_whole(self, names: Container[str]) -> Value:
+        """Whether the whole tile lies inside the tensor, along those axes that are in `names`."""
+        whole = as_value(1, "i1")
+        for name, axis in zip(AXES, self.team.layout.axes, strict=True):
+            if name in names:
+                whole &= self.origin[name] + (axis.extent - 1) < self.extents[name]
+        return whole
+
     def leads(self, point: Point, steps: tuple[int, int]) -> Value | bool:
         """Whether the point is the first of its run along both axes. A bool if all threads agree."""
         leading = [

@@ -23,11 +23,9 @@ epi.func @silu(%x: tensor<N x bf16>) {
 
 // Each GELU keeps its own form.
 // CHECK-LABEL: @gelu
-// CHECK:      %[[HALF:.*]] = epi.mul %x
-// CHECK:      %[[STEP:.*]] = epi.tanh
-// CHECK-NEXT: %[[PART:.*]] = epi.mul %[[HALF]], %[[STEP]]
-// CHECK-NEXT: %y = epi.add %[[PART]], %[[HALF]]
-// CHECK-NOT:  epi.tanh
+// CHECK:      %[[STEP:.*]] = epi.sigmoid
+// CHECK-NEXT: %y = epi.mul %x, %[[STEP]]
+// CHECK-NOT:  epi.sigmoid
 // CHECK:      epi.erf
 epi.func @gelu(%x: tensor<N x f32>) {
   %y = epi.gelu %x {approximate = "tanh"}

@@ -1,0 +1,33 @@
+"""Real sm_90a kernels, built with no GPU."""
+
+from pathlib import Path
+
+import pytest
+from corners import PROGRAMS
+from fgc.backends.cutedsl.build import build_cubins, kernel_name
+from fgc.compiler import parse
+from fgc.compiler.lowering import lower
+from geometries import CASES
+
+EXAMPLES = Path(__file__).parents[2] / "examples"
+_NAMED = ("bias_gelu", "wgrad", "dswiglu", "dgelu_dbias", "swiglu_quant", "layernorm", "nvfp4", "rope_gather")
+_GEOMETRIES = ("24x48 blocks", "4 parts in runs of 2, K x N", "an odd permutation")
+TEXTS = {
+    **{name: (EXAMPLES / f"{name}.mlir").read_text() for name in _NAMED},
+    **{name: CASES[name].text for name in _GEOMETRIES},
+    **{name: PROGRAMS[name][0] for name in ("f32", "i32", "i64", "widening", "casts in pairs")},
+}
+
+
+@pytest.mark.parametrize("name", TEXTS)
+def test_builds(name):
+    launches = lower(parse(TEXTS[name])).plan.launches
+    for cubin in build_cubins([launch.source for launch in launches], "sm_90a"):
+        assert cubin.startswith(b"\x7fELF")
+        assert b"sm_90a" in cubin
+        assert kernel_name(cubin).isidentifier()
+
+
+def test_a_failed_build_reports_its_output():
+    with pytest.raises(RuntimeError, match="NameError"):
+        build_cubins(["kernel = missing"], "sm_90a")

@@ -1,0 +1,143 @@
+"""Each stage from `epi` to scheduled `tile` IR keeps a program's meaning, and prints as it parses."""
+
+import numpy as np
+import pytest
+from corners import PROGRAMS
+from fgc.backends.size_class import SIZE_CLASSES
+from fgc.compiler import CompileError, interpret, parse, print_ir, run_pipeline
+from fgc.compiler.check import check
+from fgc.compiler.inputs import random_inputs
+from fgc.compiler.lowering import lower
+from fgc.dialects import tile
+from geometries import CASES, case
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from programs import FEATURES, random_program
+
+STAGES = [
+    "decompose",
+    "canonicalize",
+    "cse",
+    "analyze-broadcast",
+    "group-local-reduce",
+    "contract-outputs",
+    "partition-kernels",
+    "convert-epi-to-tile",
+    "select-schedule{size_class=CLASS}",
+    "place-reductions",
+]
+
+
+@settings(max_examples=100, deadline=None, derandomize=True, database=None)
+@given(st.integers(0, 2**32), st.sets(st.sampled_from(FEATURES), min_size=1), st.sampled_from(SIZE_CLASSES))
+def test_random_programs_keep_their_meaning_through_every_pass(seed, features, size_class):
+    text, sizes, _ = random_program(seed, features, max_size=200)
+    source, module = parse(text), parse(text)
+    args = random_inputs(source, sizes, seed, dyadic=seed % 2 == 0)
+    for stage in STAGES:
+        run_pipeline(module, stage.replace("CLASS", size_class))
+        module = parse(printed := print_ir(module))
+        assert print_ir(module) == printed
+        check(source, args, interpret(module, *args))
+    run_pipeline(module, "emit-cutedsl")
+    assert print_ir(parse(printed := print_ir(module))) == printed
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_geometry(name):
+    text, sizes, launches = CASES[name]
+    module = parse(text)
+    lowered, args = lower(module), random_inputs(module, sizes, 0)
+    assert len(lowered.plan.launches) == launches
+    check(module, args, interpret(lowered.module, *args))
+
+
+@pytest.mark.parametrize("name", PROGRAMS)
+def test_corners(name):
+    text, args = PROGRAMS[name]
+    module = parse(text)
+    check(module, args, interpret(lower(module).module, *args))
+
+
+@pytest.mark.parametrize("name", ["rows and columns", "bounded rows, then their sum", "bounded columns"])
+@pytest.mark.parametrize("empty", "MNK")
+def test_empty_sizes(name, empty):
+    module = parse(CASES[name].text)
+    args = random_inputs(module, CASES[name].sizes | {empty: 0}, 0)
+    check(module, args, interpret(lower(module).module, *args))
+
+
+def _gemm(text, **options):
+    return next(op for op in lower(parse(text), **options).module.walk() if isinstance(op, tile.GemmOp))
+
+
+_LEADING = """epi.func @f(%x: tensor<B x S x K x bf16>, %w: tensor<K x N x bf16>, %b: tensor<BIAS x f32>) {
+  %acc = epi.matmul %x, %w
+  %y = epi.add %acc, %b
+  epi.return %y
+}"""
+
+
+@pytest.mark.parametrize(
+    ("bias", "rows"), [("N", "B*S"), ("B x S x N", "B*S"), ("B x 1 x N", "S"), ("S x N", "S")]
+)
+def test_leading_dimensions_become_rows_unless_an_input_tells_them_apart(bias, rows):
+    assert str(_gemm(_LEADING.replace("BIAS", bias)).domain["m"]) == rows
+
+
+@pytest.mark.parametrize(
+    ("body", "pairs"),
+    [
+        ("%y = add %acc, %r; return %y", {(3, 2)}),
+        ("%y = add %acc, %r; return %acc, %y", {(4, 2)}),
+        ("%t = transpose %r; %y = add %acc, %t; return %y", set()),
+        ('%s = reduce %r {kind = "sum", axes = [1]}; %y = add %acc, %s; %z = add %y, %r; return %z', set()),
+    ],
+)
+def test_a_result_may_overwrite_only_what_its_own_thread_has_read(body, pairs):
+    text = case(body, arguments=", %r: tensor<M x M x f32>", w="M x K").text
+    assert lower(parse(text)).plan.in_place == pairs
+
+
+def test_more_inputs_than_shared_memory_holds_are_read_directly():
+    count = 30
+    arguments = "".join(f", %r{i}: tensor<M x N x f32>, %b{i}: tensor<N x f32>" for i in range(count))
+    body = "".join(f"%s{i} = add %y{i}, %r{i}; %y{i + 1} = mul %s{i}, %b{i};" for i in range(count))
+    text = case(f"%y0 = neg %acc; {body} return %y{count}", arguments=arguments).text
+    assert {op.attr("via") for op in _gemm(text).all(tile.LoadOp)} == {"tma", "shared", "direct"}
+
+
+def test_a_long_chain_needs_no_recursion():
+    body = "".join(f"%y{i + 1} = add %y{i}, 1.0;" for i in range(3000))
+    module = parse(case(f"%y0 = neg %acc; {body} return %y3000").text)
+    args = random_inputs(module, {"M": 2, "N": 2, "K": 0}, 0)
+    assert np.all(interpret(lower(module).module, *args) == 3000)
+
+
+@pytest.mark.parametrize(
+    ("schedule", "message"),
+    [
+        ({"tile": 128}, "no field 'tile'"),
+        ({"cluster_m": True}, "cluster_m must be one of 1, 2, not True"),
+        ({"pingpong": 1}, "pingpong must be true or false"),
+        ({"tile_m": 256, "pingpong": True}, "does not fit the registers"),
+        ({"tile_m": 128, "tile_n": 256, "pingpong": False, "stages": 5}, "5 stages"),
+        ({"row_reduce": "cluster"}, "bounds by 2048 or less"),
+        ({"row_reduce": "fast"}, '"cluster" or "split"'),
+    ],
+)
+def test_impossible_schedules_say_why(schedule, message):
+    with pytest.raises(CompileError, match=message):
+        lower(parse(CASES["unbounded rows, then a gate"].text), schedule=schedule)
+
+
+def test_names_stay_out_of_the_printed_code():
+    text = """epi.func @class(%import: tensor<M x T x bf16>, %t: tensor<T x N x bf16>, %views: f32) {
+      %scalar = epi.matmul %import, %t
+      %cast = epi.mul %scalar, %views
+      %0 = epi.add %cast, 1.0
+      epi.return %0
+    }"""
+    code = compile(lower(parse(text)).plan.launches[0].source, "kernel", "exec")
+    (program,) = (each for each in code.co_consts if getattr(each, "co_name", "") == "program")
+    assert not {"scalar", "cast", "import"} & {*program.co_varnames, *program.co_cellvars}
