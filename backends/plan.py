@@ -5,7 +5,11 @@ Every GPU kernel takes one parameter, a block of bytes aligned to 64:
 1. a 128-byte tensor map for each of `Launch.views`;
 2. a 64-bit word for each of `Launch.sizes`;
 3. for each of `Launch.buffers`, a tensor's address and then its strides in elements, a word each,
-   or a host scalar's bits in the low end of one word.
+   or a host scalar's bits in the low end of one word;
+4. a word with the caller's tile swizzle, or 0 for the schedule's.
+
+A kernel that is started by host code of its own gets, in place of each tensor map, eleven words: the
+view's address, five sizes and five strides in bytes.
 
 `f4E2M1FN` tensors appear to the device as bytes: their last axis is halved, in views too.
 """
@@ -16,13 +20,15 @@ from typing import Literal
 from ..dialects.dims import Dim, Facts
 from ..dialects.types import Element
 
+Role = Literal["argument", "result", "workspace"]
+
 
 @dataclass(frozen=True)
 class Buffer:
     """An argument, a result, or a temporary in the workspace. A host scalar has no shape."""
 
     name: str
-    role: Literal["argument", "result", "workspace"]
+    role: Role
     element: Element
     shape: tuple[Dim, ...] | None
 

@@ -3,7 +3,7 @@
 import math
 from typing import NamedTuple
 
-SIZE_CLASSES = ("general", "thin", "small", "deep")
+SIZE_CLASSES = ("general", "thin", "small", "deep", "vast")
 
 
 class Rule(NamedTuple):
@@ -18,6 +18,7 @@ class Rule(NamedTuple):
 RULES = (
     Rule("thin", (None, 1, None, None), most=64),
     Rule("small", (1, 128, 192, None), most=99),
+    Rule("vast", (1, 128, 192, 2048), least=4000),
     Rule("deep", (None, None, None, 1), least=2048),
 )
 

@@ -10,6 +10,7 @@ from xdsl.ir import Operation, SSAValue
 from ..backends.plan import Variant
 from ..backends.size_class import size_class
 from ..dialects import factors, tile
+from ..dialects.base import counted
 from ..dialects.diagnostics import position_of
 from ..dialects.dims import Dim
 from ..dialects.types import type_of
@@ -43,8 +44,8 @@ def explain(
         variant = Variant(size_class(extents.get("b", 1), extents["m"], columns, extents["k"]))
         function = lowered(variant)
     given = ", ".join(f"{name} = {size}" for name, size in sizes.items())
-    count = len(function.kernels)
-    heading = f"@{function.sym_name}: {count} kernel{'s' * (count != 1)} for {arch}, size class {variant.size_class}"
+    kernels = counted(len(function.kernels), "kernel")
+    heading = f"@{function.sym_name}: {kernels} for {arch}, size class {variant.size_class}"
     report = _Report(function, sizes)
     return "\n".join([heading + f" ({given})" * bool(given), *report.lines()]) + "\n"
 
@@ -64,7 +65,7 @@ class _Report:
         self.function = function
         derived = function.attr("derived").items()
         self.sizes = {**sizes, **{name: Dim.of(size).evaluate(sizes) for name, size in derived}}
-        self.names = {
+        self.names: dict[SSAValue, str] = {
             value: f"%{name}" for value, name in zip(function.body.args, function.arg_names, strict=True)
         }
         self.names |= {value: f"result {i}" for i, value in enumerate(function.returned)}

@@ -2,12 +2,12 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, get_args
 
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import SSAValue
 
-from ..backends.plan import Buffer, Launch, Padding, Piece, Plan, Variant, View
+from ..backends.plan import Buffer, Launch, Padding, Piece, Plan, Role, Variant, View
 from ..dialects import tile
 from ..dialects.diagnostics import CompileError, error
 from ..dialects.dims import Dim
@@ -113,7 +113,7 @@ def _plan(function: tile.FuncOp, arch: str, variant: Variant) -> Plan:
     temporaries = [op.result for op in made if op.result not in results]
     numbers = {value: i for i, value in enumerate([*arguments, *results, *temporaries])}
     buffers = []
-    for role, values in (("argument", arguments), ("result", results), ("workspace", temporaries)):
+    for role, values in zip(get_args(Role), (arguments, results, temporaries), strict=True):
         for i, value in enumerate(values):
             held = type_of(value)
             name = function.arg_names[i] if role == "argument" else f"{role} {i}"

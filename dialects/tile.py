@@ -84,7 +84,8 @@ class GemmOp(KernelOp):
     """
 
     name = "tile.gemm"
-    attrs: ClassVar = KernelOp.attrs | {
+    attrs: ClassVar = {
+        **KernelOp.attrs,
         "partials": dict_of(list_of(ANY)).optional({}),
         "schedule": dict_of(ANY).optional(),
         "k_major": list_of(BOOL).optional(),
@@ -238,7 +239,7 @@ class AccessOp(IndexedOp):
     """A load or store of one element, or of several that follow each other along the last axis."""
 
     arity = range(1, MANY)
-    attrs: ClassVar = IndexedOp.attrs | {"via": one_of("tma", "shared", "direct").optional()}
+    attrs: ClassVar = {**IndexedOp.attrs, "via": one_of("tma", "shared", "direct").optional()}
 
     @property
     def tensor(self) -> SSAValue:
@@ -283,7 +284,7 @@ class StoreOp(AccessOp):
     """
 
     name = "tile.store"
-    attrs: ClassVar = AccessOp.attrs | {"computed": SIZE.optional(0), "per": _INDEX.optional()}
+    attrs: ClassVar = {**AccessOp.attrs, "computed": SIZE.optional(0), "per": _INDEX.optional()}
 
     @classmethod
     def infer(cls, given: Signature) -> Sequence[ValueType]:
@@ -351,7 +352,7 @@ class ReduceOp(PointOp):
 
     @classmethod
     def infer(cls, given: Signature) -> Sequence[ValueType]:
-        if given.operands[0] not in map(ScalarType.of, _COMPUTE_TYPES):
+        if given.operands[0].shape or given.operands[0].element not in _COMPUTE_TYPES:
             raise CompileError(f"tile.reduce takes f32, i32 or i64, not {given.operands[0]}")
         return given.operands
 

@@ -16,13 +16,15 @@ from .tiling import group_of
 _SMS = 132
 _SMS_IN_LARGE_CLUSTERS = 120
 _LOAD_LATENCY = 3000
+_CLUSTER_START = 2000
 _ROWS = (2048, 4096, 8192, 16384)
 _COLUMNS = (2048, 3072, 4096, 6144, 8192, 12288, 16384, 24576)
 _TYPICAL = {
     "general": (_ROWS, _COLUMNS, 1024),
     "deep": (_ROWS, _COLUMNS, 4096),
-    "small": ((128, 512, 1024), (1024, 2048), 1024),
-    "thin": ((32,), (2048, 4096, 16384), 4096),
+    "vast": ((12288, 16384), (14336, 16384, 28672), 2048),
+    "small": ((256, 512, 1024), (1024, 2048), 2048),
+    "thin": ((32,), (4096, 8192, 16384, 32768), 4096),
 }
 """The values of M and N, and the K, that stand for each size class where the program leaves them open."""
 
@@ -60,7 +62,7 @@ def _full_values(gemm: tile.GemmOp) -> set[SSAValue]:
     for op in gemm.body.ops:
         names = set[object]().union(*(varies.get(operand, ()) for operand in op.operands))
         if isinstance(op, tile.MatmulOp):
-            names = {"m", "n"}
+            names.update(tile.AXES)
         elif isinstance(op, tile.IndexedOp):
             names.update(factors.sources(op.index))
         elif isinstance(op, tile.ReduceOp):
@@ -128,11 +130,10 @@ def _excess_registers(problem: Problem, schedule: Schedule) -> float:
 
 def _mainloop(problem: Problem, s: Schedule, k_major: tuple[bool, ...]) -> float:
     """The cycles for one tile. The figures inside are for 32 bytes of K."""
-    rows = min(s.tile_m, max(m for _, m, _ in problem.shapes))
     tensor = s.tile_m * s.tile_n / 128
     shared = (s.tile_m / 64 * (64 + s.tile_n) + s.tile_m + s.tile_n) / 4
-    fetched = rows / s.cluster_n + s.tile_n / s.cluster_m
-    busy = max(tensor, 0.8 * shared, 0.8 * fetched)
+    fetched = s.tile_m / s.cluster_n + s.tile_n / s.cluster_m
+    busy = max(tensor, 0.85 * shared, 0.6 * fetched)
     # The card runs at its power limit, so bytes cost time even while they hide under the tensor cores.
     busy += 0.08 * (fetched + shared)
     busy *= 1 + 0.15 * max(1 - 4 * busy * (s.stages - 1) / _LOAD_LATENCY, 0)
@@ -159,6 +160,6 @@ def cycles(problem: Problem, s: Schedule, k_major: tuple[bool, ...]) -> float:
         rounds = (
             batch * math.ceil(m / (s.tile_m * s.cluster_m)) * math.ceil(n / (width * s.cluster_n)) / clusters
         )
-        return 400 * (s.cluster > 1) + mainloop + epilogue + (math.ceil(rounds) - 1) * period
+        return _CLUSTER_START * (s.cluster > 1) + mainloop + epilogue + (math.ceil(rounds) - 1) * period
 
     return statistics.geometric_mean(total(*shape) for shape in problem.shapes)

@@ -60,14 +60,14 @@ class KernelBody:
         return tuple(factors.axis(*map(moved, axis)) for axis in index) if self.fold else index
 
     def _run(self, request: Request) -> Any:
-        stack: list[tuple[Request, Any]] = [(request, None)]
+        stack: list[tuple[Any, Any]] = [(request, None)]
         answer: Any = None
         while stack:
-            request, key = stack[-1]
+            top, key = stack[-1]
             if key and isinstance(key[0].owner, Operation):
                 self.b.location = key[0].owner.location
             try:
-                wanted = request.send(answer)
+                wanted = top.send(answer)
             except StopIteration as done:
                 answer = done.value
                 stack.pop()

@@ -43,7 +43,7 @@ class SelectSchedule(ModulePass):
     name = "select-schedule"
 
     target: Literal["sm_90a"] = "sm_90a"
-    size_class: Literal["general", "deep", "small", "thin"] = "general"
+    size_class: Literal["general", "thin", "small", "deep", "vast"] = "general"
     flipped: int = 0
     """Bits 2i and 2i + 1 are set where GEMM i's A and B come as transposed views."""
     tile_m: int | None = None
@@ -86,14 +86,14 @@ class SelectSchedule(ModulePass):
         tilings = list(self._tilings(needs))
         objections = [_objection(each, needs) for each in tilings]
         legal = [each for each, objection in zip(tilings, objections, strict=True) if objection is None]
+        # Larger clusters leave some of the GPU idle, so they serve only where asked for.
+        legal = [each for each in legal if 1 in (each.cluster_m, each.cluster_n)] or legal
         if not legal:
             fields = ", ".join(f"{name}={str(value).lower()}" for name, value in self.pinned.items())
             reason = min(filter(None, objections), key=lambda text: text.startswith("tile_n"))
             raise error(gemm, f"no schedule has {fields}: {reason}")
         # Dividing shared memory takes longer than the estimate, so only the front runners get that far.
-        legal.sort(
-            key=lambda each: cycles(problem, replace(each, stages=_GOOD_STAGES, epilogue_n=32), k_major)
-        )
+        legal.sort(key=lambda each: cycles(problem, _roughly(each), k_major))
         plans = [staging.plan(each) for each in legal[:24]]
         schedule, routes = min(plans, key=lambda plan: (-len(plan[1]), cycles(problem, plan[0], k_major)))
         panel = self.panel or max(_PANEL_ROWS // (schedule.tile_m * schedule.cluster_m), 1)
@@ -125,6 +125,12 @@ def check_fields(fields: dict[str, Any]) -> None:
         elif value not in (choices := _CHOICES[name]) or type(value) is not int:
             listed = ", ".join(map(str, choices if len(choices) < 5 else (*choices[:2], "...", choices[-1])))
             raise ValueError(f"{name} must be one of {listed}, not {value!r}")
+
+
+def _roughly(tiling: Schedule) -> Schedule:
+    """A tiling with the pipelines that it is likely to get."""
+    stages = SHARED_BYTES * 7 // 8 // tiling.stage_bytes
+    return replace(tiling, stages=stages, epilogue_n=math.gcd(tiling.tile_n, 32), input_stages=2)
 
 
 def _objection(schedule: Schedule, needs: Needs) -> str | None:
@@ -219,4 +225,4 @@ class _Staging:
             if self._room(deeper, routes) < wanted:
                 break
             schedule, room = deeper, self._room(deeper, routes)
-        return replace(schedule, stages=self.pinned.get("stages", min(room, 8))), routes
+        return replace(schedule, stages=self.pinned.get("stages", min(room, max(_CHOICES["stages"])))), routes

@@ -36,6 +36,7 @@ class Call(ctypes.Structure):
         ("workspace", c_uint64),
         ("workspace_bytes", c_int64),
         ("variant", c_int64),
+        ("swizzle", c_int64),
         ("result_shapes", POINTER(c_int64)),
         ("copied", POINTER(c_uint8)),
         ("copies", c_int64),

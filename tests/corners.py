@@ -27,7 +27,8 @@ def _integers(element):
 
 def _function(arguments, ops, prologue=""):
     lines = "".join(f"  %r{i} = epi.{op}\n" for i, op in enumerate(ops))
-    return f"epi.func @f({arguments}) {{\n{prologue}{lines}  epi.return {', '.join(f'%r{i}' for i in range(len(ops)))}\n}}"
+    results = ", ".join(f"%r{i}" for i in range(len(ops)))
+    return f"epi.func @f({arguments}) {{\n{prologue}{lines}  epi.return {results}\n}}"
 
 
 def _casts(value):

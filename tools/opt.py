@@ -1,6 +1,7 @@
 """`fgc-opt`: parse a program, run passes on it, and print it."""
 
 import argparse
+import gc
 import re
 import signal
 import sys
@@ -102,6 +103,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     options = _argument_parser().parse_args(argv)
     if argv is None:
         signal.signal(signal.SIGPIPE, signal.SIG_DFL)
+        gc.freeze()  # or the collector walks everything imported, at exit too
     if options.list_passes:
         sys.stdout.writelines(_pass_list())
         return 0

@@ -117,7 +117,7 @@ def pack(values: Sequence[Value]) -> list[Value]:
     width = BITS[element]
     unrounded = [value.unrounded for value in values if value.unrounded is not None]
     if element in _PAIRED and len(unrounded) == len(values) and len(values) % 2 == 0:
-        fields = [_round_pair(*unrounded[i : i + 2], element) for i in range(0, len(values), 2)]
+        fields = [_round_pair(unrounded[i], unrounded[i + 1], element) for i in range(0, len(values), 2)]
         width *= 2
     else:
         fields = [to_bits(value) for value in values]

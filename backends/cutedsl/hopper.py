@@ -103,6 +103,8 @@ class _Mainloop:
             constant(1, "i32") if name in gemm.covered else (extents[name] + (span - 1)) // span
             for name, span in (("m", s.tile_m * s.cluster_m), ("n", self.width * s.cluster_n))
         )
+        swizzle = program.parameters.swizzle
+        self.panel = (swizzle > 0).select(swizzle, s.panel).binary("minui", self.tiles_m).to("i32")
         self.batched = "b" in extents
         self.work = self.tiles_m * self.tiles_n * extents.get("b", 1)
         block = ptx.special("ctaid.x")
@@ -153,11 +155,11 @@ class _Mainloop:
         s = self.schedule
         batch = work // (self.tiles_m * self.tiles_n) if self.batched else constant(0, "i32")
         work -= batch * self.tiles_m * self.tiles_n
-        panel = work // (self.tiles_n * s.panel)
-        within = work - panel * self.tiles_n * s.panel
-        height = (self.tiles_m - panel * s.panel).binary("minui", s.panel)
+        panel = work // (self.tiles_n * self.panel)
+        within = work - panel * self.tiles_n * self.panel
+        height = (self.tiles_m - panel * self.panel).binary("minui", self.panel)
         across = within // height
-        row = (panel * s.panel + within - across * height) * s.cluster_m + self.rank_m
+        row = (panel * self.panel + within - across * height) * s.cluster_m + self.rank_m
         column = (panel & 1).equals(0).select(across, self.tiles_n - 1 - across) * s.cluster_n + self.rank_n
         return {"b": batch, "m": row * s.tile_m, "n": column * self.width, "tm": row, "tn": column}
 

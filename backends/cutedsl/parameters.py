@@ -19,7 +19,7 @@ class Signature:
 
     @property
     def size(self) -> int:
-        return 128 * self.views + 8 * (self.sizes + sum(1 + rank for _, rank in self.buffers))
+        return 128 * self.views + 8 * (self.sizes + sum(1 + rank for _, rank in self.buffers) + 1)
 
 
 @dataclass(frozen=True)
@@ -73,3 +73,4 @@ class Parameters:
             Tensor(element, next(words), tuple(next(words) for _ in range(rank)))
             for element, rank in signature.buffers
         ]
+        self.swizzle = next(words)

@@ -197,7 +197,7 @@ class Evaluator:
     """Evaluates nodes at points, each once. A kernel says which points are the same to a node."""
 
     def __init__(self) -> None:
-        self.known: dict[tuple[Node, Hashable], Value] = {}
+        self.known: dict[tuple[Node, Any], Value] = {}
 
     def project(self, node: Node, point: Any) -> Hashable:
         raise NotImplementedError

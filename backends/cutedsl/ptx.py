@@ -53,7 +53,7 @@ def signal(barrier: Value | int, threads: int) -> None:
 
 
 def sync_cluster() -> None:
-    asm("barrier.cluster.arrive.aligned; barrier.cluster.wait.aligned;")
+    asm("barrier.cluster.arrive.relaxed.aligned; barrier.cluster.wait.aligned;")
 
 
 def follow_previous_kernel() -> None:

@@ -10,6 +10,7 @@ enum { FUNCTION_MAX_DYNAMIC_SHARED = 8, FUNCTION_NON_PORTABLE_CLUSTER = 14, PORT
 enum { LAUNCH_CLUSTER = 4, LAUNCH_PROGRAMMATIC_SERIALIZATION = 6 };
 enum { MAP_UINT8 = 0, MAP_UINT16 = 1, MAP_UINT32 = 2, MAP_UINT64 = 4, MAP_TFLOAT32 = 11 };
 enum { INTERLEAVE_NONE = 0, L2_PROMOTION_128B = 2, FILL_ZERO = 0, CAPTURE_RELAXED = 2 };
+enum { SM_THREADS = 2048 };
 
 typedef struct {
   int id;
@@ -128,7 +129,10 @@ static fgc_status load_kernel(const state *s, const plan_kernel *kernel) {
 
 static fgc_status load_kernels(const state *s) {
   for (const plan_kernel *kernel = plan.kernels; kernel < plan.kernels + plan.kernel_count; kernel++)
-    if (!kernel->loaded[s->device].function) TRY(load_kernel(s, kernel));
+    if (kernel->start)
+      kernel->loaded[s->device].resident = devices[s->device].multiprocessors * SM_THREADS / kernel->threads;
+    else if (!kernel->loaded[s->device].function)
+      TRY(load_kernel(s, kernel));
   return FGC_OK;
 }
 
@@ -185,6 +189,10 @@ fgc_status encode_view(const state *s, const plan_view *view, const placement *p
 }
 
 fgc_status launch_kernel(const state *s, const plan_kernel *kernel, int64_t clusters, void *parameter) {
+  if (kernel->start) {
+    const char *fault = kernel->start(parameter, clusters, s->multiprocessors, s->call->stream);
+    return fault ? fail(s, FGC_DRIVER_ERROR, "a kernel failed to start: %s", fault) : FGC_OK;
+  }
   launch_attribute attributes[2];
   launch_config config = configure(kernel, clusters, attributes);
   config.stream = s->call->stream;

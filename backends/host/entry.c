@@ -81,6 +81,13 @@ static void write_words(const state *s, const plan_launch *launch, uint64_t *wor
       *word++ = x->address;
     for (int axis = 0; axis < x->rank; axis++) *word++ = x->strides[axis];
   }
+  *word = s->call->swizzle;
+}
+
+static void describe_view(const plan_view *view, const placement *place, uint64_t address, uint64_t *words) {
+  words[0] = address;
+  memcpy(words + 1, place->shape, view->rank * sizeof *words);
+  memcpy(words + 1 + MAX_VIEW_RANK, place->strides, view->rank * sizeof *words);
 }
 
 static fgc_status run_launch(const state *s, const plan_launch *launch, uint64_t free_space) {
@@ -94,7 +101,10 @@ static fgc_status run_launch(const state *s, const plan_launch *launch, uint64_t
     const plan_view *view = &launch->views[i];
     addresses[i] = places[i].kind == DIRECT ? places[i].address : free_space;
     free_space += places[i].temporary_bytes;
-    TRY(encode_view(s, view, &places[i], addresses[i], parameter + MAP_WORDS * i));
+    if (launch->kernel->start)
+      describe_view(view, &places[i], addresses[i], parameter + MAP_WORDS * i);
+    else
+      TRY(encode_view(s, view, &places[i], addresses[i], parameter + MAP_WORDS * i));
     if (places[i].kind == COPIED && !view->written) TRY(copy_view(s, view, &places[i], addresses[i]));
   }
 

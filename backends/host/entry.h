@@ -29,6 +29,7 @@ typedef struct {
   void *workspace;
   int64_t workspace_bytes;
   int64_t variant; /* launch only if the call wants this variant, or FGC_ANY_VARIANT */
+  int64_t swizzle; /* how many clusters' rows of tiles are swept together, or 0 for the schedule's */
 
   /* Reported by the entry. Either array may be null. */
   int64_t *result_shapes; /* every result's sizes, one after the other */

@@ -50,9 +50,11 @@ typedef struct {
   int resident;   /* how many clusters the device holds at once */
 } loaded_kernel;
 
+/* A kernel is a cubin, or host code that starts it on a stream and returns null or why it could not. */
 typedef struct {
   const char *name;
   const void *cubin;
+  const char *(*start)(const void *parameter, int64_t clusters, int multiprocessors, void *stream);
   int threads, cluster, shared_bytes;
   loaded_kernel *loaded; /* one for each device */
 } plan_kernel;

@@ -162,7 +162,7 @@ class _Tables:
             view_count=len(launch.views),
             size_count=len(launch.sizes),
             buffer_count=len(launch.buffers),
-            word_count=len(launch.sizes) + buffer_words,
+            word_count=len(launch.sizes) + buffer_words + 1,
             limit_count=len(launch.limited),
             sizes=self._slots(launch.sizes),
             buffers=_array("int", launch.buffers),
