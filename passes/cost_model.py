@@ -16,6 +16,7 @@ from .tiling import group_of
 _SMS = 132
 _SMS_IN_LARGE_CLUSTERS = 120
 _LOAD_LATENCY = 3000
+_SHORTEST_STEP = 75
 _CLUSTER_START = 2000
 _ROWS = (2048, 4096, 8192, 16384)
 _COLUMNS = (2048, 3072, 4096, 6144, 8192, 12288, 16384, 24576)
@@ -23,7 +24,7 @@ _TYPICAL = {
     "general": (_ROWS, _COLUMNS, 1024),
     "deep": (_ROWS, _COLUMNS, 4096),
     "vast": ((12288, 16384), (14336, 16384, 28672), 2048),
-    "small": ((256, 512, 1024), (1024, 2048), 2048),
+    "small": ((256, 512, 1024), (1024, 2048, 4096), 2048),
     "thin": ((32,), (4096, 8192, 16384, 32768), 4096),
 }
 """The values of M and N, and the K, that stand for each size class where the program leaves them open."""
@@ -133,7 +134,7 @@ def _mainloop(problem: Problem, s: Schedule, k_major: tuple[bool, ...]) -> float
     tensor = s.tile_m * s.tile_n / 128
     shared = (s.tile_m / 64 * (64 + s.tile_n) + s.tile_m + s.tile_n) / 4
     fetched = s.tile_m / s.cluster_n + s.tile_n / s.cluster_m
-    busy = max(tensor, 0.85 * shared, 0.6 * fetched)
+    busy = max(tensor, 0.85 * shared, 0.6 * fetched, _SHORTEST_STEP)
     # The card runs at its power limit, so bytes cost time even while they hide under the tensor cores.
     busy += 0.08 * (fetched + shared)
     busy *= 1 + 0.15 * max(1 - 4 * busy * (s.stages - 1) / _LOAD_LATENCY, 0)
