@@ -1,4 +1,4 @@
-// RUN: fgc-opt %s --split-input-file -p 'convert-epi-to-tile,select-schedule{tile_m=128, tile_n=128, pingpong=true},place-reductions' | filecheck %s
+// RUN: fgc-opt %s --split-input-file -p 'convert-epi-to-tile,select-schedule{tile_m=128, tile_n=192, pingpong=true},place-reductions' | filecheck %s
 
 // A thread holds two adjacent columns.
 // CHECK-LABEL: @pairs(
@@ -17,7 +17,19 @@ epi.func @pairs(%x: tensor<M x K x bf16>, %w: tensor<K x N x bf16>) {
 // CHECK: tile.reduce {{.*}} level = "warp"
 epi.func @along_n(%x: tensor<M x K x bf16>, %w: tensor<K x N x bf16>) {
   %acc = epi.matmul %x, %w
-  %g = epi.reshape %acc : tensor<M x N/128 x 128 x f32>
+  %g = epi.reshape %acc : tensor<M x N/96 x 96 x f32>
+  %r = epi.reduce %g {kind = "sum", axes = [2]}
+  epi.return %r
+}
+
+// -----
+
+// Groups of 12 start in the middle of the 8 columns that four lanes span.
+// CHECK-LABEL: @twelve_columns(
+// CHECK: tile.reduce {{.*}} level = "block"
+epi.func @twelve_columns(%x: tensor<M x K x bf16>, %w: tensor<K x N x bf16>) {
+  %acc = epi.matmul %x, %w
+  %g = epi.reshape %acc : tensor<M x N/12 x 12 x f32>
   %r = epi.reduce %g {kind = "sum", axes = [2]}
   epi.return %r
 }
@@ -51,14 +63,14 @@ epi.func @thirty_two_rows(%x: tensor<M x K x bf16>, %w: tensor<K x N x bf16>) {
 // CHECK: tile.reduce {{.*}} level = "block"
 epi.func @blocks(%x: tensor<M x K x bf16>, %w: tensor<K x N x bf16>) {
   %acc = epi.matmul %x, %w
-  %g = epi.reshape %acc : tensor<M/128 x 128 x N/128 x 128 x f32>
+  %g = epi.reshape %acc : tensor<M/64 x 64 x N/64 x 64 x f32>
   %r = epi.reduce %g {kind = "sum", axes = [1, 3]}
   epi.return %r
 }
 
 // -----
 
-// A row of 1024 takes eight tiles of 128.
+// A row of 1024 takes six tiles of 192, and a cluster has 2, 4 or 8 blocks.
 // CHECK-LABEL: @bounded_rows(
 // CHECK: cluster_n = 8
 // CHECK: tile.reduce {{.*}} level = "cluster"
