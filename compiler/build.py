@@ -1,10 +1,11 @@
 """From a plan to its shared library, through the cache."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 
 from ..backends.cutedsl import build as device
 from ..backends.host import build as host
+from ..backends.host.tables import KernelCode
 from ..backends.plan import Plan
 from .cache import Entry
 
@@ -23,8 +24,10 @@ def _cubins(sources: Sequence[str], arch: str) -> list[bytes]:
     return [cubins[source] for source in sources]
 
 
-def build_library(plan: Plan) -> bytes:
+def build_library(plan: Plan, extra: Mapping[str, bytes] | None = None) -> bytes:
+    """`extra` holds further C sources and headers to build into it, by name."""
     with ThreadPoolExecutor(1) as pool:
         entry = pool.submit(_entry_object)
         cubins = _cubins([device.COPY_SOURCE, *(launch.source for launch in plan.launches)], plan.arch)
-    return host.link_library(plan, entry.result(), [(device.kernel_name(cubin), cubin) for cubin in cubins])
+    kernels = [KernelCode(device.kernel_name(cubin), cubin) for cubin in cubins]
+    return host.link_library([host.plan_object(plan, kernels, extra or {}), entry.result()])

@@ -4,11 +4,11 @@ import hashlib
 import platform
 import subprocess
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from ..plan import Plan
-from .tables import cubin_file, generate_tables
+from .tables import KernelCode, cubin_file, generate_tables
 
 _SOURCES = Path(__file__).parent
 _FLAGS = ("-std=gnu11", "-fPIC", "-fwrapv", "-fvisibility=hidden", "-I", str(_SOURCES))
@@ -42,9 +42,17 @@ def build_entry() -> bytes:
     return _gcc(["-O2", "-r", "-nostdlib", *map(str, sorted(_SOURCES.glob("*.c")))], {})
 
 
-def link_library(plan: Plan, entry: bytes, kernels: Sequence[tuple[str, bytes]]) -> bytes:
-    """A variant's shared library. `kernels` has a name and a cubin for the copy, then for each launch."""
-    files = {cubin_file(index): cubin for index, (_, cubin) in enumerate(kernels)}
-    files |= {"entry.o": entry, "tables.c": generate_tables(plan, [name for name, _ in kernels]).encode()}
-    link = ["-shared", "-s", "-Wl,--no-undefined,--as-needed", "tables.c", "entry.o", "-ldl", "-lpthread"]
-    return _gcc(["-O1", *link], files)
+def plan_object(plan: Plan, kernels: Sequence[KernelCode], extra: Mapping[str, bytes]) -> bytes:
+    """A variant's tables as an object file. `kernels` has the copy, then each launch's kernel.
+
+    `extra` holds further C sources and headers, by name.
+    """
+    files = {cubin_file(index): each.cubin for index, each in enumerate(kernels) if each.cubin is not None}
+    files |= {"tables.c": generate_tables(plan, kernels).encode(), **extra}
+    return _gcc(["-O1", "-r", "-nostdlib", *(name for name in files if name.endswith(".c"))], files)
+
+
+def link_library(objects: Sequence[bytes], libraries: Sequence[str] = ()) -> bytes:
+    files = {f"object{index}.o": each for index, each in enumerate(objects)}
+    link = ["-shared", "-s", "-Wl,--no-undefined,--as-needed,--exclude-libs,ALL"]
+    return _gcc([*link, *files, *libraries, "-ldl", "-lpthread"], files)

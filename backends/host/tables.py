@@ -4,6 +4,7 @@ import dataclasses
 import json
 import re
 from collections.abc import Iterable, Sequence
+from typing import NamedTuple
 
 from ...dialects.dims import Dim, bindings
 from ...dialects.types import Element, TensorType
@@ -17,13 +18,20 @@ DRIVER = "libcuda.so.1"
 EXTENT_LIMIT = 2**31 - 2**16 - 1
 
 
+class KernelCode(NamedTuple):
+    """A cubin and its kernel's name, or the name of a host function that starts the kernel."""
+
+    name: str
+    cubin: bytes | None = None
+
+
 def cubin_file(index: int) -> str:
     """The file that the tables embed for a kernel. The copy kernel is 0, and the launches follow."""
     return f"kernel{index}.cubin"
 
 
-def generate_tables(plan: Plan, kernel_names: Sequence[str]) -> str:
-    return _Tables(plan).source(kernel_names)
+def generate_tables(plan: Plan, kernels: Sequence[KernelCode]) -> str:
+    return _Tables(plan).source(kernels)
 
 
 def _string(text: str) -> str:
@@ -172,17 +180,20 @@ class _Tables:
             ),
         )
 
-    def _kernels(self, names: Sequence[str]) -> str:
+    def _kernels(self, kernels: Sequence[KernelCode]) -> str:
         shapes = [
             (256, 1, 0),
             *((each.threads, each.cluster, each.shared_bytes) for each in self._plan.launches),
         ]
         embedded, rows = [], []
-        for index, (name, (threads, cluster, shared_bytes)) in enumerate(zip(names, shapes, strict=True)):
-            embedded.append(f'EMBED(cubin{index}, "{cubin_file(index)}");\n')
+        for index, (kernel, (threads, cluster, shared_bytes)) in enumerate(zip(kernels, shapes, strict=True)):
+            if kernel.cubin is None:
+                embedded.append(f"const char *{kernel.name}(const void *, int64_t, int, void *);\n")
+            else:
+                embedded.append(f'EMBED(cubin{index}, "{cubin_file(index)}");\n')
             row = _struct(
-                name=_string(name),
-                cubin=f"cubin{index}",
+                name=_string(kernel.name),
+                **({"start": kernel.name} if kernel.cubin is None else {"cubin": f"cubin{index}"}),
                 threads=threads,
                 cluster=cluster,
                 shared_bytes=shared_bytes,
@@ -194,7 +205,7 @@ class _Tables:
             f"static const plan_kernel kernels[] = {{\n{''.join(rows)}}};\n"
         )
 
-    def source(self, kernel_names: Sequence[str]) -> str:
+    def source(self, kernels: Sequence[KernelCode]) -> str:
         plan = self._plan
         conditions = self._condition_rows()
         paddings = [_struct(buffer=each.buffer, written=self._slot(each.written)) for each in plan.paddings]
@@ -214,7 +225,7 @@ class _Tables:
             "in_place_count": len(plan.in_place),
             "padding_count": len(paddings),
             "launch_count": len(plan.launches),
-            "kernel_count": len(kernel_names),
+            "kernel_count": len(kernels),
             "buffers": _table("plan_buffer", map(self._buffer, range(len(plan.buffers)))),
             "bindings": _table("plan_binding", self._binding_rows()),
             "conditions": _table("plan_condition", conditions),
@@ -228,5 +239,5 @@ class _Tables:
         functions, texts = self._sizes.finish()
         fields |= {"size_count": len(texts), "size_texts": _array("char *const", map(_string, texts))}
         tables = "".join(f".{name} = {value},\n" for name, value in fields.items())
-        parts = ['#include "plan.h"\n', self._description(), self._kernels(kernel_names), functions]
+        parts = ['#include "plan.h"\n', self._description(), self._kernels(kernels), functions]
         return "\n".join([*parts, f"const plan_tables plan = {{\n{tables}}};\n"])

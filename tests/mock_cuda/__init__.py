@@ -92,9 +92,8 @@ def library(plan):
     """The plan's native entry, on the mock driver. A kernel's name is its launch's source."""
     names = ["copy", *(launch.source for launch in plan.launches)]
     with mock.patch.object(tables, "DRIVER", driver().path):
-        return load_library(
-            build.link_library(plan, _entry(), [(name, name.encode() + b"\0") for name in names])
-        )
+        kernels = [tables.KernelCode(name, name.encode() + b"\0") for name in names]
+        return load_library(build.link_library([build.plan_object(plan, kernels, {}), _entry()]))
 
 
 class Fake(np.ndarray):
