@@ -7,7 +7,7 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
-from ..compiler import CompileError, compile, parse
+from ..compiler import CompileError, parse
 from ..compiler.parser import entry_function
 from ..compiler.sizes import checked_sizes
 
@@ -45,7 +45,7 @@ def _argument_parser() -> argparse.ArgumentParser:
     commands = parser.add_subparsers(dest="command", required=True)
     summaries = {
         "run": "compile a program, run it on random inputs and check the results",
-        "build": "compile a program and save the kernel",
+        "build": "compile a program, and save the kernel with a C library and header",
         "explain": "show the kernels, schedules and memory traffic of a program",
     }
     for name, summary in summaries.items():
@@ -56,12 +56,14 @@ def _argument_parser() -> argparse.ArgumentParser:
         add("--schedule", type=parse_schedule, metavar="FIELD=VALUE,...", help="schedule fields to pin")
         shape = {"type": parse_shape, "metavar": "NAME=SIZE,..."}
         if name == "build":
-            add("--shape", **shape, action="append", help="add a variant for these sizes; may be repeated")
-            add("--backend", default="cutedsl", help="the code generator (default: %(default)s)")
+            tuning = "add a variant for these sizes; may be repeated; the C library is tuned for the first"
+            add("--shape", **shape, action="append", default=[], help=tuning)
             add("-o", dest="output", type=Path, required=True, metavar="DIR", help="where to save the kernel")
         else:
             add("--shape", **shape, default={}, help="sizes; those left out get moderate values")
         if name != "explain":
+            backend = "the code generator (default: %(default)s)"
+            add("--backend", choices=("cutedsl", "evt"), default="cutedsl", help=backend)
             add("--fast-math", action="store_true", help="allow approximate instructions and reassociation")
     return parser
 
@@ -69,18 +71,19 @@ def _argument_parser() -> argparse.ArgumentParser:
 def _execute(options: argparse.Namespace) -> None:
     module = parse(options.file)
     common = {"entry": options.entry, "arch": options.arch, "schedule": options.schedule}
+    if options.command != "explain":
+        common |= {"backend": options.backend, "fast_math": options.fast_math}
     if options.command == "build":
-        kernel = compile(
-            module, **common, backend=options.backend, fast_math=options.fast_math, shapes=options.shape
-        )
-        kernel.save(options.output)
-        print(f"saved {kernel} in {options.output}")
+        from ..compiler.export import export
+
+        kernel, files = export(module, options.output, options.shape, **common)
+        print(f"saved {kernel} in {options.output}, with {' and '.join(files)}")
         return
     sizes = checked_sizes(entry_function(module, options.entry), options.shape)
     if options.command == "run":
         from .run import run
 
-        run(module, sizes, **common, fast_math=options.fast_math)
+        run(module, sizes, **common)
     else:
         from ..compiler.explain import explain
 

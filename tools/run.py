@@ -12,14 +12,12 @@ from typing import Any
 import numpy as np
 from xdsl.dialects.builtin import ModuleOp
 
-from ..backends.plan import Variant
 from ..compiler import CompileError, compile, interpret
 from ..compiler.check import Mismatch, check, epi_function
-from ..compiler.compile import size_class_of
 from ..compiler.inputs import random_inputs
-from ..compiler.lowering import lower
 from ..compiler.sizes import largest_tensor
 from ..compiler.storage import from_storage, to_storage
+from ..compiler.tuned import lower_tuned
 from ..dialects import epi
 from ..dialects.base import counted
 from ..dialects.types import type_of
@@ -37,6 +35,7 @@ def run(
     sizes: Mapping[str, int],
     *,
     entry: str | None,
+    backend: str,
     arch: str,
     fast_math: bool,
     schedule: Mapping[str, object] | None,
@@ -48,7 +47,7 @@ def run(
     shown = ", ".join(f"{name} = {size}" for name, size in sizes.items())
 
     start = time.perf_counter()
-    kernel = compile(module, **options, shapes=[sizes])
+    kernel = compile(module, **options, backend=backend, shapes=[sizes])
     print(f"@{function.sym_name}: built for {arch} in {time.perf_counter() - start:.1f} s")
     args = random_inputs(module, sizes, entry=entry)
 
@@ -61,8 +60,7 @@ def run(
 
     if obstacle:
         print(f"the kernel was NOT launched: {obstacle}")
-        plan = lower(module, **options, backend="cutedsl", variant=Variant()).plan
-        lowered = lower(module, **options, backend="cutedsl", variant=Variant(size_class_of(plan, sizes)))
+        lowered = lower_tuned(module, sizes, **options, backend=backend)
         verify(interpret(lowered.module, *args, entry=entry), "the lowered IR in the interpreter")
         return
 
