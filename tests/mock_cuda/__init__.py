@@ -87,13 +87,17 @@ driver = functools.cache(Driver)
 _entry = functools.cache(build.build_entry)
 
 
-@functools.cache
-def library(plan):
+def image(plan, extra):
     """The plan's native entry, on the mock driver. A kernel's name is its launch's source."""
     names = ["copy", *(launch.source for launch in plan.launches)]
     with mock.patch.object(tables, "DRIVER", driver().path):
         kernels = [tables.KernelCode(name, name.encode() + b"\0") for name in names]
-        return load_library(build.link_library([build.plan_object(plan, kernels, {}), _entry()]))
+        return build.link_library([build.plan_object(plan, kernels, extra), _entry()])
+
+
+@functools.cache
+def library(plan):
+    return load_library(image(plan, {}))
 
 
 class Fake(np.ndarray):

@@ -47,6 +47,18 @@ int cuCtxGetCurrent(int64_t *context) { return *context = contexts[depth], 0; }
 int cuCtxPushCurrent_v2(int64_t context) { return contexts[++depth] = context, 0; }
 int cuCtxPopCurrent_v2(int64_t *context) { return *context = contexts[depth--], 0; }
 
+int cuCtxGetDevice(int *device) {
+  return *device = contexts[depth] - 100, contexts[depth] ? 0 : INVALID_CONTEXT;
+}
+int cuStreamIsCapturing(void *stream, int *status) { return *status = capturing, 0; }
+
+/* All memory is on `pointer_device`, apart from one address on the next device and one on the host. */
+int64_t pointer_device, next_device_address, host_address;
+int cuPointerGetAttribute(int *device, int which, int64_t address) {
+  if (which != 9 || address == host_address) return INVALID_VALUE;
+  return *device = pointer_device + (address == next_device_address), 0;
+}
+
 /* The last device is an older one. */
 int cuDeviceGetAttribute(int *value, int which, int device) {
   *value = which == 16 ? MULTIPROCESSORS : which == 75 ? (device == DEVICES - 1 ? 8 : 9) : 0;
