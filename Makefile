@@ -18,5 +18,5 @@ lint: $(READY)
 
 $(READY): pyproject.toml
 	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet --editable '.[test]'
+	$(BIN)/pip install --quiet --editable '.[evt,nvcc,test]'
 	touch $@

@@ -112,3 +112,4 @@ class Plan:
     in_place: frozenset[tuple[int, int]]  # (result, argument) buffers that may be the same tensor
     paddings: tuple[Padding, ...]
     launches: tuple[Launch, ...]
+    backend: str = "cutedsl"  # with "evt", launch i is started by its source's `fgc_start_i`

@@ -10,8 +10,11 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
 import torch
-from fgc.compiler import compile
+from fgc.compiler import parse
+from fgc.compiler.build import build_library
+from fgc.compiler.tuned import lower_tuned
 from fgc.runtime import Kernel
+from fgc.runtime.native import load_library
 from workloads import F32, HEAD, Results, Row
 
 Call = Callable[[], Results]
@@ -23,14 +26,22 @@ PEERS = ("bare", "library", "compiled", "autotuned", "quack")
 class Fgc:
     fast_math: bool
     schedule: tuple[tuple[str, object], ...] = ()
+    backend: str = "cutedsl"
 
     @property
     def name(self) -> str:
         pinned = ",".join(f"{field}={value}" for field, value in self.schedule)
-        return " ".join(filter(None, ["fgc", "fast" * self.fast_math, pinned]))
+        return " ".join(
+            filter(
+                None, ["fgc" if self.backend == "cutedsl" else self.backend, "fast" * self.fast_math, pinned]
+            )
+        )
 
     def kernel(self, row: Row) -> Kernel:
-        return compile(row.text, fast_math=self.fast_math, shapes=[row.sizes], schedule=dict(self.schedule))
+        """Only the variant that the row's sizes want."""
+        options = {"backend": self.backend, "fast_math": self.fast_math, "schedule": dict(self.schedule)}
+        plan = lower_tuned(parse(row.text), row.sizes, **options).plan
+        return Kernel([load_library(build_library(plan))])
 
     def binder(self, row: Row) -> Binder:
         kernel = self.kernel(row)
@@ -56,7 +67,7 @@ class Peer:
 
 
 def candidates(
-    row: Row, peers: Sequence[str], schedules: Sequence[Mapping[str, object]], exact: bool
+    row: Row, peers: Sequence[str], schedules: Sequence[Mapping[str, object]], exact: bool, evt: bool
 ) -> list[Fgc | Peer]:
     forms = [{"row_reduce": form} for form in ("cluster", "split") if row.both_row_forms]
     pinned = [Fgc(True, tuple(schedule.items())) for schedule in (*forms, *schedules)]
@@ -65,7 +76,8 @@ def candidates(
     exists = {"library": library, "compiled": compiled, "autotuned": compiled}
     exists["quack"] = row.program not in ("swiglu_quant", "rope", "layernorm", "softmax")
     others = [Peer(name) for name in peers if exists.get(name, True)]
-    return list(dict.fromkeys([Fgc(True), *([Fgc(False)] if exact else []), *pinned, *others]))
+    own = [Fgc(True), *[Fgc(False)] * exact, *[Fgc(True, backend="evt")] * (evt and not row.both_row_forms)]
+    return list(dict.fromkeys([*own, *pinned, *others]))
 
 
 def _bare(row: Row, args: Results, out: Results) -> Call:

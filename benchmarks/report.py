@@ -9,7 +9,7 @@ from typing import Any
 
 import torch
 
-_FAST, _EXACT = "fgc fast", "fgc"
+_FAST, _EXACT, _EVT = "fgc fast", "fgc", "evt fast"
 
 
 def environment() -> dict[str, object]:
@@ -51,7 +51,7 @@ def suite_tables(rows: Mapping[str, Mapping[str, Any]], peers: Sequence[str]) ->
     def scores(row: Mapping[str, Any], name: str) -> list[str]:
         return ["" if ratio is None else f"{ratio:.3f}" for ratio in ratios(row, name)]
 
-    columns, scored = [_FAST, _EXACT, *peers], ["quack/fgc", "compiled/fgc", "score"]
+    columns, scored = [_FAST, _EXACT, _EVT, *peers], ["quack/fgc", "compiled/fgc", "score"]
     main = (
         [
             name,

@@ -72,7 +72,7 @@ def warm_builds(work: Mapping[Row, Sequence[Fgc | Peer]], jobs: int) -> None:
         for each in entrants
         if each.name not in ("bare", "library")
     ]
-    tasks.sort(key=lambda task: task[1].name != "autotuned")
+    tasks.sort(key=lambda task: task[1].name not in ("evt fast", "autotuned"))
     context = multiprocessing.get_context("spawn")
     with (
         tempfile.NamedTemporaryFile() as lock,
@@ -153,6 +153,7 @@ def _options() -> argparse.Namespace:
     )
     add("--peers", nargs="*", choices=PEERS, default=PEERS, help="the peers to time (default: all)")
     add("--no-max-autotune", action="store_true", help="leave out torch.compile's slowest mode to build")
+    add("--no-evt", action="store_true", help="leave out the EVT backend, which is slow to build")
     add("--no-exact", action="store_true", help="leave out fgc without fast_math")
     add(
         "--schedule",
@@ -173,7 +174,7 @@ def main() -> None:
         sys.exit("error: the suite needs a CUDA GPU")
     peers = [name for name in options.peers if not (options.no_max_autotune and name == "autotuned")]
     work = {
-        ROWS[name]: candidates(ROWS[name], peers, options.schedule, not options.no_exact)
+        ROWS[name]: candidates(ROWS[name], peers, options.schedule, not options.no_exact, not options.no_evt)
         for name in options.rows
     }
     start = time.perf_counter()

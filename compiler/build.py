@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 
 from ..backends.cutedsl import build as device
+from ..backends.evt import build as evt
 from ..backends.host import build as host
 from ..backends.host.tables import KernelCode
 from ..backends.plan import Plan
@@ -24,10 +25,21 @@ def _cubins(sources: Sequence[str], arch: str) -> list[bytes]:
     return [cubins[source] for source in sources]
 
 
+def _evt_object(plan: Plan) -> bytes:
+    source = "\n\n".join(launch.source for launch in plan.launches)
+    entry = Entry("objects", evt.fingerprint(), plan.arch, source)
+    return entry.read() or entry.write(evt.build_object(source, plan.arch))
+
+
 def build_library(plan: Plan, extra: Mapping[str, bytes] | None = None) -> bytes:
     """`extra` holds further C sources and headers to build into it, by name."""
-    with ThreadPoolExecutor(1) as pool:
-        entry = pool.submit(_entry_object)
-        cubins = _cubins([device.COPY_SOURCE, *(launch.source for launch in plan.launches)], plan.arch)
+    is_evt = plan.backend == "evt"
+    libraries = evt.libraries() if is_evt else []
+    with ThreadPoolExecutor(2) as pool:
+        objects = [pool.submit(_entry_object), *([pool.submit(_evt_object, plan)] if is_evt else [])]
+        sources = [] if is_evt else [launch.source for launch in plan.launches]
+        cubins = _cubins([device.COPY_SOURCE, *sources], plan.arch)
     kernels = [KernelCode(device.kernel_name(cubin), cubin) for cubin in cubins]
-    return host.link_library([host.plan_object(plan, kernels, extra or {}), entry.result()])
+    kernels += [KernelCode(f"fgc_start_{i}") for i in range(len(plan.launches)) if is_evt]
+    tables = host.plan_object(plan, kernels, extra or {})
+    return host.link_library([tables, *(each.result() for each in objects)], libraries)

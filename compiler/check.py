@@ -14,7 +14,7 @@ from ..dialects.types import Element, type_of
 from .check_pointwise import pointwise_range
 from .check_ranges import Range
 from .check_sums import product_range, reduction_range
-from .parser import entry_function
+from .parser import epi_function
 
 
 class Mismatch(AssertionError):
@@ -33,13 +33,6 @@ def check(
     for index, (value, result, allowed) in enumerate(zip(function.returned, results, ranges, strict=True)):
         label = f"result {index}" + (f" (%{value.name_hint})" if value.name_hint else "")
         _compare(label, np.asarray(result), type_of(value).element, allowed)
-
-
-def epi_function(module: ModuleOp, entry: str | None) -> epi.FuncOp:
-    function = entry_function(module, entry)
-    if not isinstance(function, epi.FuncOp):
-        raise TypeError(f"expected an epi.func, but @{function.sym_name} is a {function.name}")
-    return function
 
 
 def allowed_ranges(function: epi.FuncOp, args: Sequence[Any], fast_math: bool = False) -> list[Range]:

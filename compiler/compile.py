@@ -9,6 +9,7 @@ from pathlib import Path
 
 from xdsl.dialects.builtin import ModuleOp
 
+from ..backends.evt import build as evt
 from ..backends.plan import Plan, Variant
 from ..backends.size_class import SIZE_CLASSES, size_class
 from ..dialects.base import Function
@@ -111,7 +112,8 @@ class _Builder:
 
     def library(self, variant: int) -> Library:
         options = self.backend, self.arch, self.fast_math, sorted((self.schedule or {}).items())
-        entry = Entry("libraries", _toolchain(), print_ir(self.function), options, variant)
+        tools = _toolchain() + (evt.fingerprint() if self.backend == "evt" else "")
+        entry = Entry("libraries", tools, print_ir(self.function), options, variant)
         image = entry.read()
         if image is None:
             from .build import build_library

@@ -14,7 +14,7 @@ from ..dialects.numpy_arguments import check_facts, shape_of
 from ..dialects.numpy_matmul import scale_operands
 from ..dialects.numpy_types import Array, cast
 from ..dialects.types import Element, ScalarType, type_of
-from .check import epi_function
+from .parser import epi_function
 
 _PASSES_ROLE_ON = ("transpose", "reshape", "split", "concat", "to_blocked", "cast")
 

@@ -13,10 +13,12 @@ from ..dialects.diagnostics import CompileError, error
 from ..dialects.dims import Dim
 from ..dialects.types import ScalarType, type_of
 from ..dialects.verify import verify
+from ..passes.convert_tile_to_evt import ConvertTileToEvt
 from ..passes.emit_cutedsl import EmitCuteDSL
+from ..passes.emit_evt import EmitEvt
 from ..passes.group_local_reduce import GroupLocalReduce
 from ..passes.select_schedule import SelectSchedule, check_fields
-from .parser import entry_function
+from .parser import entry_function, epi_function
 from .pipeline import run_pipeline
 
 
@@ -29,26 +31,33 @@ class Lowered:
 
 
 def scheduled(
-    module: ModuleOp, entry: str | None, arch: str, variant: Variant, schedule: Mapping[str, Any] | None
+    module: ModuleOp,
+    entry: str | None,
+    arch: str,
+    variant: Variant,
+    schedule: Mapping[str, Any] | None,
+    backend: str = "cutedsl",
 ) -> ModuleOp:
     """A copy of one function, taken as far as `place-reductions`."""
+    if backend not in ("cutedsl", "evt"):
+        raise CompileError(f"there is no backend {backend!r}; use 'cutedsl' or 'evt'")
     if arch != "sm_90a":
         raise CompileError(f"the architecture {arch!r} is not supported; use 'sm_90a'")
     pinned = dict(schedule or {})
-    form = pinned.pop("row_reduce", None)
+    form = pinned.pop("row_reduce", "split" if backend == "evt" else None)
     if form not in (None, "cluster", "split"):
         raise CompileError(f'row_reduce must be "cluster" or "split", not {form!r}')
     try:
         check_fields(pinned)
     except ValueError as fault:
         raise CompileError(str(fault)) from None
-    copy = ModuleOp([entry_function(module, entry).clone()])
+    copy = ModuleOp([epi_function(module, entry).clone()])
     verify(copy)
     pipeline = [
         "decompose, canonicalize, cse, analyze-broadcast",
         GroupLocalReduce(form),
         "contract-outputs, partition-kernels, convert-epi-to-tile",
-        SelectSchedule(arch, variant.size_class, variant.flipped, **pinned),  # pyright: ignore[reportArgumentType]
+        SelectSchedule(arch, backend, variant.size_class, variant.flipped, **pinned),  # pyright: ignore[reportArgumentType]
         "place-reductions",
     ]
     run_pipeline(copy, pipeline)
@@ -65,22 +74,24 @@ def lower(
     variant: Variant | None = None,
     schedule: Mapping[str, Any] | None = None,
 ) -> Lowered:
-    if backend != "cutedsl":
-        raise CompileError(f"the backend {backend!r} is not supported; use 'cutedsl'")
     variant = variant or Variant()
-    tiled = scheduled(module, entry, arch, variant, schedule)
+    tiled = scheduled(module, entry, arch, variant, schedule, backend)
     emitted = tiled.clone()
-    run_pipeline(emitted, EmitCuteDSL(fast_math))
+    run_pipeline(
+        emitted, [ConvertTileToEvt(), EmitEvt(fast_math)] if backend == "evt" else EmitCuteDSL(fast_math)
+    )
     function = entry_function(emitted, None)
     assert isinstance(function, tile.FuncOp)
-    return Lowered(tiled, _plan(function, arch, variant))
+    return Lowered(tiled, _plan(function, backend, arch, variant))
 
 
 def emitted_source(module: ModuleOp) -> str:
     """The source of every kernel, once an `emit-` pass has run."""
     sources = [op.attr("source") for op in module.walk() if isinstance(op, tile.LaunchOp)]
     if not sources:
-        raise error(next(iter(module.ops), module), "there is no printed kernel; run emit-cutedsl first")
+        raise error(
+            next(iter(module.ops), module), "there is no printed kernel; run emit-cutedsl or emit-evt first"
+        )
     return "\n\n".join(sources)
 
 
@@ -107,7 +118,7 @@ def _launch(op: tile.LaunchOp, numbers: Mapping[SSAValue, int]) -> Launch:
     )
 
 
-def _plan(function: tile.FuncOp, arch: str, variant: Variant) -> Plan:
+def _plan(function: tile.FuncOp, backend: str, arch: str, variant: Variant) -> Plan:
     arguments, results = function.body.args, function.returned
     made = [op for op in function.body.ops if isinstance(op, tile.BufferOp)]
     temporaries = [op.result for op in made if op.result not in results]
@@ -125,6 +136,7 @@ def _plan(function: tile.FuncOp, arch: str, variant: Variant) -> Plan:
     padded = [op for op in made if op.attr("written") is not None]
     return Plan(
         name=function.sym_name,
+        backend=backend,
         arch=arch,
         variant=variant,
         facts=function.facts,

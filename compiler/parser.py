@@ -12,9 +12,9 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Block, SSAValue
 
 from ..dialects.base import BodyOp, Function, PlainOp
-from ..dialects.diagnostics import CompileError
+from ..dialects.diagnostics import CompileError, error
 from ..dialects.dims import Dim, Facts
-from ..dialects.epi import ConstantOp
+from ..dialects.epi import ConstantOp, FuncOp
 from ..dialects.registry import DIALECTS
 from ..dialects.types import ValueType, type_of
 from ..dialects.verify import verify
@@ -194,3 +194,10 @@ class _FunctionBuilder:
                 if dim not in self._dims:
                     self._dims.add(check_size(dim, name))
                     self._require([dim], name)
+
+
+def epi_function(module: ModuleOp, entry: str | None) -> FuncOp:
+    function = entry_function(module, entry)
+    if not isinstance(function, FuncOp):
+        raise error(function, f"expected an epi.func, but @{function.sym_name} is a {function.name}")
+    return function

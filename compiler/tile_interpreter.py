@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from xdsl.ir import Operation, SSAValue
 
-from ..dialects import epi, factors, tile
+from ..dialects import epi, evt, factors, tile
 from ..dialects.diagnostics import error
 from ..dialects.dims import Dim
 from ..dialects.factors import Axis, Index
@@ -138,6 +138,8 @@ class _Points:
                 return [np.asarray(self._position(op.index[0], self.at))]
             case tile.SizeOp():
                 return [np.array(self._size(op.attr("value")), np.int64)]
+            case evt.ScalarOp() | evt.NextPassOp():
+                return operands
             case tile.PickOp():
                 return [np.where(*[*operands, np.zeros((), operands[1].dtype)][:3])]
             case tile.ReduceOp():

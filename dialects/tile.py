@@ -12,6 +12,7 @@ from xdsl.irdl import traits_def
 from xdsl.traits import IsTerminator
 
 from . import factors
+from .attributes import get_attrs
 from .base import (
     ANY,
     BOOL,
@@ -364,6 +365,9 @@ class ReduceOp(PointOp):
         if isinstance(self.kernel, GemmOp):
             if self.attr("group") is None:
                 raise CompileError("tile.reduce in a tile.gemm needs 'group'")
+            for group, step in zip(self.pair("group"), self.pair("step"), strict=True):
+                if group != step and not (step.literal and self.kernel.facts.quotient(group, step)):
+                    raise CompileError(f"a step of {step} does not divide a group of {group}")
         elif self.attr("over") not in self.kernel.domain.keys() - {"m"}:
             raise CompileError("tile.reduce in a tile.rows needs 'over', naming one of its loops")
 
@@ -422,11 +426,15 @@ class FuncOp(Function):
         return tuple(last.operands) if isinstance(last, ReturnOp) else ()
 
     def _dims(self) -> Iterator[Dim]:
-        for op in self.body.ops:
-            if isinstance(op, BufferOp):
-                yield from type_of(op.result).shape
-            elif isinstance(op, KernelOp):
-                yield from op.domain.values()
+        work = [
+            each for op in self.walk() for each in (get_attrs(op), *(type_of(v).shape for v in op.results))
+        ]
+        while work:
+            item = work.pop()
+            if isinstance(item, Dim):
+                yield item
+            elif isinstance(item, tuple | dict):
+                work += item.values() if isinstance(item, dict) else item
 
     def check(self) -> None:
         for op in self.body.ops:

@@ -44,6 +44,8 @@ class _Conversion:
         arguments = zip(source.arg_names, map(type_of, source.body.args), strict=True)
         self.target = tile.FuncOp.build(source.sym_name, arguments, location=source.location)
         self.target.facts = self.facts
+        for old, new in zip(source.body.args, self.target.body.args, strict=True):
+            new.name_hint = old.name_hint
         taken = {name for each in source.body.args for dim in type_of(each).shape for name in dim.names}
         sizes = (Dim.of(name) for i in itertools.count() if (name := f"P{i}") not in taken)
         values = dict[SSAValue, SSAValue](zip(source.body.args, self.target.body.args, strict=True))

@@ -62,10 +62,11 @@ class KernelBody:
     def _run(self, request: Request) -> Any:
         stack: list[tuple[Any, Any]] = [(request, None)]
         answer: Any = None
+        location = self.b.location
         while stack:
             top, key = stack[-1]
-            if key and isinstance(key[0].owner, Operation):
-                self.b.location = key[0].owner.location
+            owner = key and key[0].owner
+            self.b.location = owner.location if isinstance(owner, Operation) else location
             try:
                 wanted = top.send(answer)
             except StopIteration as done:
@@ -81,6 +82,8 @@ class KernelBody:
         return answer
 
     def write(self, write: Write, buffer: SSAValue) -> None:
+        if isinstance(write.value.owner, Operation):
+            self.b.location = write.value.owner.location
         self._run(self._write(write, buffer))
 
     def _write(self, write: Write, buffer: SSAValue) -> Request:

@@ -15,7 +15,7 @@ from ..dialects.dims import Dim, Facts, product
 from ..dialects.factors import ONE, Axis, Factor, Index
 from ..dialects.types import Element, ScalarType, ValueType, type_of
 
-_MOST_OPS = 200_000
+_MOST_OPS = 50_000
 Operand = SSAValue | int | float
 
 

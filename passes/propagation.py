@@ -43,6 +43,8 @@ class _Contracted(Exception):
 
 
 def analyse(function: epi.FuncOp) -> Fusion:
+    if get_attr(function, "row_reduce") not in (None, "cluster", "split"):
+        raise error(function, 'row_reduce must be "cluster" or "split"')
     contractions: dict[Operation, Axis] = {}
     while True:
         try:

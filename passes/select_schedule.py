@@ -16,6 +16,7 @@ from ..dialects import factors, tile
 from ..dialects.attributes import set_attr
 from ..dialects.diagnostics import error
 from ..dialects.types import type_of
+from . import evt_limits
 from .cost_model import cycles, problem_of
 from .tiling import WIDEST, Needs, needs_of
 from .views import box_of, is_k_major, only_k_major, tile_view
@@ -43,6 +44,7 @@ class SelectSchedule(ModulePass):
     name = "select-schedule"
 
     target: Literal["sm_90a"] = "sm_90a"
+    backend: Literal["cutedsl", "evt"] = "cutedsl"
     size_class: Literal["general", "thin", "small", "deep", "vast"] = "general"
     flipped: int = 0
     """Bits 2i and 2i + 1 are set where GEMM i's A and B come as transposed views."""
@@ -88,6 +90,8 @@ class SelectSchedule(ModulePass):
         legal = [each for each, objection in zip(tilings, objections, strict=True) if objection is None]
         # Larger clusters leave some of the GPU idle, so they serve only where asked for.
         legal = [each for each in legal if 1 in (each.cluster_m, each.cluster_n)] or legal
+        if legal and self.backend == "evt":
+            legal, k_major = self._for_evt(gemm, legal, k_major)
         if not legal:
             fields = ", ".join(f"{name}={str(value).lower()}" for name, value in self.pinned.items())
             reason = min(filter(None, objections), key=lambda text: text.startswith("tile_n"))
@@ -103,6 +107,18 @@ class SelectSchedule(ModulePass):
         set_attr(gemm, "schedule", dataclasses.asdict(schedule))
         set_attr(gemm, "k_major", k_major)
         return schedule
+
+    def _for_evt(
+        self, gemm: tile.GemmOp, legal: list[Schedule], k_major: tuple[bool, ...]
+    ) -> tuple[list[Schedule], tuple[bool, ...]]:
+        """Those that the EVT backend can print. If none can load B as it lies, B is made K-major."""
+        for name in self.pinned.keys() & evt_limits.CUTLASS_DECIDES:
+            raise error(gemm, f"the evt backend cannot pin {name}; {evt_limits.OTHER_BACKEND}")
+        needs = needs_of(gemm)
+        for b_k_major in (k_major[1], True):
+            if kept := [each for each in legal if evt_limits.objection(each, needs, b_k_major) is None]:
+                return kept, (k_major[0], b_k_major)
+        raise error(gemm, str(evt_limits.objection(legal[0], needs, True)))
 
     def _tilings(self, needs: Needs) -> Iterator[Schedule]:
         pinned, covered = self.pinned, needs.axes[1].covers is not None
@@ -155,6 +171,10 @@ def schedule_of(gemm: tile.GemmOp, user: str) -> Schedule:
             raise ValueError(f"it lacks {min(missing)}")
         if reason := _objection(schedule := Schedule(**fields), needs_of(gemm)):
             raise ValueError(reason)
+        if any(
+            only and not given for only, given in zip(only_k_major(gemm), gemm.attr("k_major"), strict=True)
+        ):
+            raise ValueError("these operands can only be K-major")
     except ValueError as fault:
         raise error(gemm, f"the schedule is not valid: {fault}") from None
     return schedule

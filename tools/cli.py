@@ -64,7 +64,7 @@ def _argument_parser() -> argparse.ArgumentParser:
         if name != "explain":
             backend = "the code generator (default: %(default)s)"
             add("--backend", choices=("cutedsl", "evt"), default="cutedsl", help=backend)
-            add("--fast-math", action="store_true", help="allow approximate instructions and reassociation")
+            add("--fast-math", action="store_true", help="allow approximate instructions")
     return parser
 
 

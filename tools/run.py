@@ -13,8 +13,9 @@ import numpy as np
 from xdsl.dialects.builtin import ModuleOp
 
 from ..compiler import CompileError, compile, interpret
-from ..compiler.check import Mismatch, check, epi_function
+from ..compiler.check import Mismatch, check
 from ..compiler.inputs import random_inputs
+from ..compiler.parser import epi_function
 from ..compiler.sizes import largest_tensor
 from ..compiler.storage import from_storage, to_storage
 from ..compiler.tuned import lower_tuned

@@ -6,14 +6,16 @@ Importing it skips the module that does so, unless there is a Hopper GPU and PyT
 import contextlib
 import functools
 import math
+import os
 import warnings
 from pathlib import Path
 
 import numpy as np
 import pytest
 from fgc.compiler import compile, parse
-from fgc.compiler.check import check, epi_function
+from fgc.compiler.check import check
 from fgc.compiler.inputs import random_inputs
+from fgc.compiler.parser import epi_function
 from fgc.compiler.storage import from_storage, to_storage
 from fgc.dialects.numpy_arguments import shape_of
 from fgc.dialects.numpy_types import DTYPES
@@ -26,6 +28,7 @@ torch = pytest.importorskip("torch")
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 DEVICE = "cuda"
+BACKEND = os.environ.get("FGC_TEST_BACKEND", "cutedsl")
 NAN = 0xFF
 """A byte that makes NaN in every float type that has one."""
 _GUARD_BYTES = 4096
@@ -105,7 +108,7 @@ class Program:
     """A program and how to compile it. Its kernel is built at the first use, with `jit=False` by default."""
 
     def __init__(self, text, **options):
-        self.text, self.options = text, {"jit": False} | options
+        self.text, self.options = text, {"jit": False, "backend": BACKEND} | options
         self.module = parse(text)
         self.function = epi_function(self.module, None)
         self.result_types = [type_of(value) for value in self.function.returned]

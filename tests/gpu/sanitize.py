@@ -11,8 +11,9 @@ from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 from fgc.compiler import compile, parse
-from fgc.compiler.check import check, epi_function
+from fgc.compiler.check import check
 from fgc.compiler.inputs import random_inputs
+from fgc.compiler.parser import epi_function
 from fgc.runtime import SlowPathWarning
 from fgc.tools.run import download, upload
 

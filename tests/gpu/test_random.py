@@ -9,7 +9,7 @@ from fgc.compiler.build import build_library
 from fgc.compiler.lowering import lower
 from fgc.runtime import Kernel
 from fgc.runtime.native import load_library
-from harness import Program
+from harness import BACKEND, Program
 from programs import random_program
 
 COUNT = int(os.environ.get("FGC_RANDOM_PROGRAMS", 440))
@@ -23,13 +23,13 @@ MIXES = [
 ]
 
 
-def run(seed, features):
+def run(seed, features, backend=BACKEND):
     """Every variant serves every size, so each program is built for one size class, in turn."""
     text, sizes, fast_math = random_program(seed, features)
     variant = Variant(SIZE_CLASSES[seed % len(SIZE_CLASSES)])
     program = Program(text, fast_math=fast_math, variant=variant)
     with program.reporting(sizes):
-        options = {"backend": "cutedsl", "arch": "sm_90a", "fast_math": fast_math, "schedule": None}
+        options = {"backend": backend, "arch": "sm_90a", "fast_math": fast_math, "schedule": None}
         plan = lower(program.module, entry=None, variant=variant, **options).plan
         program.kernel = Kernel([load_library(build_library(plan))])
     program.run(sizes, seed=seed, dyadic=seed % 3 == 0, twice=True)
@@ -43,3 +43,8 @@ def test_pointwise(seed):
 @pytest.mark.parametrize("seed", range(COUNT - POINTWISE_COUNT))
 def test_mixed(seed):
     run(seed, MIXES[seed % len(MIXES)])
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_on_evt(seed):
+    run(1000 + seed, [("pointwise",), *MIXES][seed % (1 + len(MIXES))], "evt")

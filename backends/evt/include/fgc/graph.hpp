@@ -1,0 +1,178 @@
+// A graph of nodes as the fusion callbacks of CUTLASS's SM90 TMA epilogue.
+#pragma once
+
+#include <cutlass/arch/barrier.h>
+#include <cutlass/epilogue/collective/collective_builder.hpp>
+
+#include "tile_nodes.hpp"
+
+namespace fgc {
+
+// The coordinates of a point: batch, row, column and depth, and the numbers of its tile.
+struct Point { uint32_t b = 0, m = 0, n = 0, k = 0, tm = 0, tn = 0; };
+
+// `Width` is the columns of one accumulator. `Warpgroups` share a tile, 64 rows at a time.
+template <int TileM, int TileN, int Width, int Warpgroups> struct Tile {
+  static constexpr int m = TileM, n = TileN, width = Width, threads = 128 * Warpgroups;
+  static constexpr int block_rows = 64 * Warpgroups, elements = TileM * Width / threads;
+};
+
+// Element number `element` of one thread. `first` is the element that the arrays begin with.
+template <class TileShape, class Arguments, int Nodes> struct TileSite {
+  static constexpr int width = TileShape::width;
+  Arguments const& arguments;
+  char* shared;
+  Values<Nodes>* held;
+  float const* registers;
+  uint32_t* outputs;
+  int first, thread;
+  Point tile, at;
+  int element, row, column;  // constants, once the loops over elements are unrolled
+
+  __device__ __forceinline__ void move_to(int next) {
+    element = next;
+    row = next / (width / 2) * TileShape::block_rows + next % 4 / 2 * 8;
+    column = next % (width / 2) / 4 * 8 + next % 2;
+    at = {tile.b, tile.m + tile_row(), tile.n + tile_column(), 0, tile.tm, tile.tn};
+  }
+
+  __device__ __forceinline__ uint32_t tile_row() const { return uint32_t(thread) / 32 * 16 + uint32_t(thread) % 32 / 4 + row; }
+  __device__ __forceinline__ uint32_t tile_column() const { return uint32_t(thread) % 4 * 2 + column; }
+  __device__ __forceinline__ Values<Nodes>& values(int later = 0) { return held[element + later - first]; }
+  __device__ __forceinline__ void output(uint32_t bits) { outputs[element - first] = bits; }
+
+  // The register with this row and the given column of the product, in whichever lane has that column.
+  __device__ __forceinline__ float accumulator(int source) const {
+    return registers[element / (width / 2) * (TileShape::n / 2) + source / 8 * 4 + (element & 2) + source % 2 - first];
+  }
+
+  __device__ __forceinline__ bool inside(int m, int n, int later = 0) const {
+    auto extent = Arguments::extent(arguments);
+    return (!m || at.m < extent.m) && (!n || at.n + later < extent.n);
+  }
+
+  __device__ __forceinline__ bool leads(int m, int n) const { return tile_row() % m == 0 && tile_column() % n == 0; }
+
+  // Whether any thread's element here is the first of its run. It is a constant.
+  __device__ __forceinline__ bool may_write(int m, int n) const {
+    m = m ? m : TileShape::m, n = n ? n : width;
+    return (m - row % m) % m < TileShape::block_rows && (m % 16 || row % 16 == 0) &&
+           (n - column % n) % n < 8 && (n % 2 || column % 2 == 0);
+  }
+
+  __device__ __forceinline__ bool writes(int m, int n) const {
+    return inside(m, n) && leads(m ? m : 1, n ? n : 1) && (m || at.m == 0) && (n || at.n == 0);
+  }
+};
+
+// The reductions that a pass feeds.
+template <class... Gathers> struct Closing {
+  static constexpr bool shared = (false || ... || Gathers::shared);
+  template <class Site> FGC_FN void visit(Site& site) { (Gathers::close(site), ...); }
+};
+
+template <class Step> inline constexpr bool meets_in_shared_memory = false;
+template <class... Gathers> inline constexpr bool meets_in_shared_memory<Closing<Gathers...>> = Closing<Gathers...>::shared;
+
+// `Steps` are `Pass`es with a `Closing` between each two. `D` is the type of the `Output` node, or void.
+//
+// With one pass and one accumulator, each fragment is visited once, and the graph serves CUTLASS's own
+// epilogue as it is. Otherwise that epilogue must be wrapped in `WholeTile`, and there is no D.
+template <class TileShape, class GraphArguments, class D, int Nodes, int SharedBytes, class... Steps> struct Graph {
+  static constexpr bool whole_tile = sizeof...(Steps) > 1 || TileShape::width < TileShape::n;
+  using Site = TileSite<TileShape, GraphArguments, Nodes>;
+  using Arguments = GraphArguments;
+  using Params = GraphArguments;
+  using ElementAux = std::conditional_t<std::is_void_v<D>, cutlass::bfloat16_t, D>;
+  using ElementD = D;
+  using Shape = TileShape;
+  struct SharedStorage { alignas(8) char tables[SharedBytes ? SharedBytes : 8]; };
+
+  template <class Problem> static Params to_underlying_arguments(Problem const&, Arguments const& arguments, void*) {
+    return arguments;
+  }
+  template <class Problem> static bool can_implement(Problem const&, Arguments const&) { return true; }
+  template <class Problem> static size_t get_workspace_size(Problem const&, Arguments const&) { return 0; }
+  template <class... Any> static cutlass::Status initialize_workspace(Any const&...) { return cutlass::Status::kSuccess; }
+
+  Params const* params;
+  CUTLASS_HOST_DEVICE Graph() {}
+  CUTLASS_HOST_DEVICE Graph(Params const& params, SharedStorage const&) : params(&params) {}
+
+  CUTLASS_DEVICE bool is_producer_load_needed() const { return false; }
+  CUTLASS_DEVICE bool is_C_load_needed() const { return false; }
+  template <class Any> CUTLASS_DEVICE auto get_producer_load_callbacks(Any const&) {
+    return cutlass::epilogue::fusion::EmptyProducerLoadCallbacks{};
+  }
+
+  template <class Coordinates> FGC_FN Point origin(Coordinates const& tile) {
+    uint32_t down = cute::get<0>(tile), across = cute::get<1>(tile);
+    return {uint32_t(cute::get<3>(tile)), down * TileShape::m, across * TileShape::width, 0, down, across};
+  }
+
+  FGC_FN void sync() {
+    cutlass::arch::NamedBarrier::sync(TileShape::threads, cutlass::arch::ReservedNamedBarriers::EpilogueBarrier);
+  }
+
+  template <int Count, class Step> FGC_FN void take(Site& site) {
+    if constexpr (meets_in_shared_memory<Step>) sync();  // the last tile's table has been read
+#pragma unroll
+    for (int i = 0; i < Count; i++) {
+      site.move_to(site.first + i);
+      Step::visit(site);
+    }
+    if constexpr (meets_in_shared_memory<Step>) sync();
+  }
+
+  // Takes `Count` elements from number `first` through every step, and gives the bits of D.
+  template <int Count>
+  FGC_FN void run(Params const& params, char* shared, Point tile, int thread, int first, float const* registers, uint32_t* outputs) {
+    Values<Nodes> held[Count];
+    Site site{params, shared, held, registers, outputs, first, thread, tile, tile, 0, 0, 0};
+    (take<Count, Steps>(site), ...);
+  }
+
+  struct Callbacks : cutlass::epilogue::fusion::EmptyConsumerStoreCallbacks {
+    Params const* params;
+    Point tile;
+    int thread, subtile_columns;
+
+    template <int Size> CUTLASS_DEVICE auto visit(cutlass::Array<float, Size> const& fragment, int v, int down, int across) {
+      uint32_t bits[Size] = {};
+      int first = (down * TileShape::n + across * subtile_columns) / 2 + v * Size;
+      run<Size>(*params, nullptr, tile, thread, first, fragment.data(), bits);
+      cutlass::Array<ElementAux, Size> result;
+#pragma unroll
+      for (int i = 0; i < Size; i++) {
+        if constexpr (is<ElementAux, float>) result[i] = __uint_as_float(bits[i]);
+        else result[i] = ElementAux::bitcast(uint16_t(bits[i]));
+      }
+      return result;
+    }
+  };
+
+  template <bool, class Any> CUTLASS_DEVICE auto get_consumer_store_callbacks(Any const& given) {
+    return Callbacks{{}, params, origin(given.tile_coord_mnkl), given.thread_idx, int(cute::size<1>(given.epi_tile))};
+  }
+};
+
+// Wraps a collective epilogue so that its graph sees the whole accumulator, as many times as it needs.
+template <class Epilogue> struct WholeTile : Epilogue {
+  using Tree = typename Epilogue::FusionCallbacks;
+  typename Tree::Params const& arguments;
+
+  CUTLASS_HOST_DEVICE WholeTile(typename Epilogue::Params const& params, typename Epilogue::TensorStorage& storage)
+      : Epilogue(params, storage), arguments(params.thread) {}
+
+  template <class Loads, class LoadState, class Stores, class StoreState, class Problem, class TileShape,
+            class Coordinates, class Accumulators, class Mma>
+  CUTLASS_DEVICE auto store(Loads, LoadState load_state, Stores, StoreState store_state, Problem, TileShape,
+                            Coordinates tile, Accumulators const& accumulators, Mma, int thread,
+                            typename Epilogue::TensorStorage& storage, int = -1) {
+    Tree::template run<Tree::Shape::elements>(
+        arguments, storage.thread.tables, Tree::origin(tile), thread, 0, &accumulators(0), nullptr);
+    return cute::make_tuple(load_state, store_state);
+  }
+};
+
+}  // namespace fgc

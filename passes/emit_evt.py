@@ -1,0 +1,171 @@
+"""The `emit-evt` pass."""
+
+import textwrap
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from xdsl.context import Context
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import Operation
+from xdsl.passes import ModulePass
+
+from ..dialects import evt, factors, tile
+from ..dialects.diagnostics import error
+from ..dialects.dims import Dim
+from ..dialects.types import Element, type_of
+from .convert_tile_to_evt import check_schedule
+from .evt_limits import table_bytes
+from .evt_printer import COMBINE, NodePrinter
+from .launching import GemmLaunch, Segment, numbered_kernels, replace_rows
+from .row_shape import row_shape
+from .tiling import group_of
+
+_CUTLASS_TYPES = {Element.bf16: "cutlass::bfloat16_t", Element.f16: "cutlass::half_t", Element.f32: "float"}
+
+
+@dataclass(frozen=True)
+class EmitEvt(ModulePass):
+    """Replace each kernel with a `tile.launch` that holds its CUTLASS C++ source."""
+
+    name = "emit-evt"
+
+    fast_math: bool = False
+
+    def apply(self, ctx: Context, op: ModuleOp) -> None:
+        for number, (kernel, gemms) in enumerate(numbered_kernels(op, self.name)):
+            if isinstance(kernel, evt.GemmOp):
+                check_schedule(kernel, self.name)
+                _Gemm(kernel, GemmLaunch(kernel, gemms, self.name), self.fast_math).emit(number)
+            elif isinstance(kernel, evt.RowsOp):
+                _rows(kernel, self.fast_math, number)
+            else:
+                raise error(kernel, f"{self.name} cannot print {kernel.name}; run convert-tile-to-evt first")
+
+
+def _using(name: str, template: str, arguments: Iterable[object]) -> str:
+    listed = ", ".join(str(each).lower() if isinstance(each, bool) else str(each) for each in arguments)
+    return textwrap.fill(f"using {name} = {template}<{listed}>;", 110, subsequent_indent="    ")
+
+
+def _rows(kernel: evt.RowsOp, fast_math: bool, number: int) -> None:
+    printer, shape, loops = NodePrinter(kernel, fast_math, {}), row_shape(kernel), kernel.loops()
+    extents = {
+        name: printer.where([printer.dim(size)]) for name, size in kernel.domain.items() if name != "m"
+    }
+    once: list[str] = []
+    stores: dict[str, list[Operation]] = {}
+
+    def looped(ends: list[Operation]) -> list[str]:
+        """The nodes that a loop visits for the sake of these ops."""
+        needed = set(ends)
+        for op in reversed(kernel.body.ops):
+            if op in needed:
+                needed.update(v.owner for v in op.operands if loops.get(v) and isinstance(v.owner, Operation))
+        return [name for op in kernel.body.ops if op in needed for name in printer.nodes.get(op, ())]
+
+    for op in kernel.body.ops:
+        if isinstance(op, tile.ReduceOp):
+            body = printer.fresh("loop")
+            printer.lines.append(_using(body, "Pass", looped([op])))
+            parts = COMBINE[op.attr("kind")], extents[op.attr("over")], printer.names[op.operands[0]], body
+            printer.node(op, op.result, f"ReduceRow<{', '.join(parts)}>")
+        else:
+            printer.op(op)
+        along = factors.sources(op.per) if isinstance(op, tile.StoreOp) else []
+        if loop := next((str(name) for name in along if name in extents), None):
+            stores.setdefault(loop, []).append(op)
+        elif not any(map(loops.get, op.results)):
+            once += printer.nodes.get(op, ())
+    for loop, ops in stores.items():
+        once.append(name := printer.fresh("loop"))
+        printer.lines.append(_using(name, "Along", [extents[loop], *looped(ops)]))
+    printer.lines.append(_using("Steps", "Pass", once))
+    printer.lines.append(
+        _using("Kernel", "Rows", ["Arguments", printer.count, shape.lanes, shape.down, "Steps"])
+    )
+    rows = f"FGC_FN i64 rows(Arguments const& a) {{ return {printer.dim(kernel.domain['m'])}; }}"
+    replace_rows(kernel, printer, printer.source(number, "rows", [rows], "blocks"))
+
+
+class _Gemm:
+    def __init__(self, kernel: evt.GemmOp, launch: GemmLaunch, fast_math: bool) -> None:
+        self.kernel, self.launch = kernel, launch
+        self.printer = NodePrinter(kernel, fast_math, launch.tile)
+        exchanges = launch.needs.exchanges_for(launch.schedule)
+        self.exchanges = dict(zip(kernel.all(tile.ReduceOp), exchanges, strict=True))
+        self.segments: list[str] = []
+        self.table_bytes = 0
+        self.output: tuple[str, str] = "void", "nullptr"
+
+    def _segment(self, segment: Segment) -> None:
+        printer = self.printer
+        member = printer.view(segment.view, self.launch.viewed[segment.view])
+        where = printer.where(["at.k", *(printer.position(axis, wide=False) for axis in segment.start)])
+        self.segments.append(name := printer.fresh("segment"))
+        printer.lines.append(_using(name, "Segment", [member, where, segment.rows, segment.step]))
+
+    def _reduce(self, op: tile.ReduceOp) -> None:
+        group, exchange, axes = group_of(op), self.exchanges[op], []
+        for i, name in enumerate(tile.AXES):
+            masked = str(group.size[i] == self.kernel.domain[name]).lower()
+            axes.append(
+                f"Group<{exchange.group[i]}, {group.step[i]}, {masked}>" if group.reduces(i) else "Group<1>"
+            )
+        parts = type_of(op.result).element, COMBINE[op.attr("kind")], *axes, self.table_bytes
+        self.printer.node(op, op.result, f"Reduce<{', '.join(map(str, parts))}>")
+        self.table_bytes += table_bytes(exchange, self.launch.schedule, self.launch.width)
+
+    def _node(self, op: Operation) -> None:
+        printer = self.printer
+        if isinstance(op, tile.MatmulOp):
+            for value, columns, segment in self.launch.product(op):
+                if segment:
+                    self._segment(segment)
+                splits = "".join(f", Split<{parts}, {run}, {part}>" for parts, run, part in columns.splits)
+                printer.node(op, value, f"Accumulator<{columns.first}{splits}>")
+        elif isinstance(op, tile.ReduceOp):
+            self._reduce(op)
+        elif isinstance(op, tile.AccessOp) and op.attr("via") == "tma":
+            printer.transfer(op, *self.launch.transfer(op))
+            if isinstance(op, evt.OutputOp):
+                self.output = _CUTLASS_TYPES[type_of(op.tensor).element], f"&a.{printer.views[-1]}"
+        else:
+            printer.op(op)
+
+    def _steps(self) -> list[str]:
+        """The passes, each followed by the closing of the reductions that it feeds."""
+        printer, passes, steps = self.printer, self.kernel.passes, []
+        for ops, following in zip(passes, [*passes[1:], []], strict=True):
+            reduces = [op for op in following if isinstance(op, tile.ReduceOp)]
+            gathers = [
+                f"Gather<{printer.names[op.result]}, {printer.names[op.operands[0]]}>" for op in reduces
+            ]
+            nodes = [name for op in ops for name in printer.nodes.get(op, ())]
+            for template, listed in (("Pass", nodes + gathers), ("Closing", gathers)):
+                if listed:
+                    steps.append(name := printer.fresh(template.lower()))
+                    printer.lines.append(_using(name, template, listed))
+        return steps
+
+    def emit(self, number: int) -> None:
+        launch, printer, s = self.launch, self.printer, self.launch.schedule
+        self._segment(launch.left())
+        for ops in self.kernel.passes:
+            for op in ops:
+                self._node(op)
+        printer.lines.append("")
+        graph = ["Shape", "Arguments", self.output[0], printer.count, self.table_bytes, *self._steps()]
+        gemm = ["Tree", _CUTLASS_TYPES[launch.element], *launch.k_major, s.pingpong, s.cluster_m, s.cluster_n]
+        printer.lines += [
+            _using("Shape", "Tile", [s.tile_m, s.tile_n, launch.width, s.team_warpgroups]),
+            _using("Tree", "Graph", graph),
+            _using("Kernel", "Gemm", gemm + self.segments),
+        ]
+        extents = (f"uint32_t({printer.dim(self.kernel.domain.get(name, Dim.of(1)))})" for name in "bmnk")
+        members = [
+            f"static constexpr int width = {launch.width};",
+            "static __host__ __device__ Point extent(Arguments const& a) {",
+            f"  return {{{', '.join(extents)}}};",
+            "}",
+        ]
+        launch.replace(printer, printer.source(number, "gemm", members, f"{self.output[1]}, sms"), 0)
