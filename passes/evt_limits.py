@@ -7,6 +7,8 @@ from .tiling import Needs
 
 OTHER_BACKEND = 'the "cutedsl" backend can'
 CUTLASS_DECIDES = ("stages", "epilogue_n", "input_stages", "output_stages", "panel")
+WIDTHS = (16, 32, 64, 96, 128, 192, 256)
+"""The tile widths that CUTLASS covers with one instruction. It runs others more slowly."""
 _EPILOGUE_BYTES = 36 * 1024
 """The most that CUTLASS's epilogue and pipelines take for themselves."""
 

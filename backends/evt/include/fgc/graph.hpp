@@ -169,8 +169,14 @@ template <class Epilogue> struct WholeTile : Epilogue {
   CUTLASS_DEVICE auto store(Loads, LoadState load_state, Stores, StoreState store_state, Problem, TileShape,
                             Coordinates tile, Accumulators const& accumulators, Mma, int thread,
                             typename Epilogue::TensorStorage& storage, int = -1) {
+    // CUTLASS may cover the tile's width with several narrower instructions. The graph wants each block whole.
+    constexpr int atom = decltype(cute::size<0>(accumulators))::value, per_block = Tree::Shape::n / 2;
+    float registers[decltype(cute::size(accumulators))::value];
+#pragma unroll
+    for (int i = 0; i < sizeof registers / sizeof(float); i++)
+      registers[i] = accumulators(i % atom, i / per_block, i % per_block / atom);
     Tree::template run<Tree::Shape::elements>(
-        arguments, storage.thread.tables, Tree::origin(tile), thread, 0, &accumulators(0), nullptr);
+        arguments, storage.thread.tables, Tree::origin(tile), thread, 0, registers, nullptr);
     return cute::make_tuple(load_state, store_state);
   }
 };
