@@ -366,7 +366,9 @@ class ReduceOp(PointOp):
             if self.attr("group") is None:
                 raise CompileError("tile.reduce in a tile.gemm needs 'group'")
             for group, step in zip(self.pair("group"), self.pair("step"), strict=True):
-                if group != step and not (step.literal and self.kernel.facts.quotient(group, step)):
+                if step not in (group, factors.ONE) and not (
+                    step.literal and self.kernel.facts.quotient(group, step)
+                ):
                     raise CompileError(f"a step of {step} does not divide a group of {group}")
         elif self.attr("over") not in self.kernel.domain.keys() - {"m"}:
             raise CompileError("tile.reduce in a tile.rows needs 'over', naming one of its loops")

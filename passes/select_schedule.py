@@ -117,7 +117,10 @@ class SelectSchedule(ModulePass):
         needs = needs_of(gemm)
         for b_k_major in (k_major[1], True):
             if kept := [each for each in legal if evt_limits.objection(each, needs, b_k_major) is None]:
-                return [each for each in kept if each.tile_n in evt_limits.WIDTHS] or kept, (k_major[0], b_k_major)
+                return [each for each in kept if each.tile_n in evt_limits.WIDTHS] or kept, (
+                    k_major[0],
+                    b_k_major,
+                )
         raise error(gemm, str(evt_limits.objection(legal[0], needs, True)))
 
     def _tilings(self, needs: Needs) -> Iterator[Schedule]:

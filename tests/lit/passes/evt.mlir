@@ -1,0 +1,74 @@
+// RUN: fgc-opt %s --split-input-file -p 'convert-epi-to-tile,select-schedule{backend=evt,tile_m=128,tile_n=128,pingpong=true,cluster_m=1,cluster_n=1},convert-tile-to-evt' > %t
+// RUN: filecheck %s --check-prefix NODES < %t
+// RUN: fgc-opt %t --split-input-file -p emit-evt | filecheck %s --check-prefix CXX
+
+// Conversions and host scalars become nodes. The first plain result is CUTLASS's D, and a shared value is one node.
+// NODES-LABEL: @pointwise
+// NODES:      %acc = evt.accumulator %x, %w
+// NODES-NEXT: %[[B:.*]] = evt.load %b
+// NODES-NEXT: %[[WIDE:.*]] = epi.cast %[[B]] {to = f32}
+// NODES-NEXT: %z = epi.add %acc, %[[WIDE]]
+// NODES-NEXT: evt.output %{{.*}}, %z
+// NODES-NEXT: %[[ALPHA:.*]] = evt.scalar %alpha
+// NODES-NEXT: %y = epi.mul %z, %[[ALPHA]]
+// NODES-NEXT: evt.store %{{.*}}, %y
+// CXX:      #include <fgc/gemm.hpp>
+// CXX:      Tensor<1> [[BIAS:b_[0-9]+]];
+// CXX-NEXT: uint64_t [[SCALAR:alpha_[0-9]+]];
+// CXX:      Load<bf16, &Arguments::[[BIAS]], where_{{[0-9]+}}, 0, 1>
+// CXX:      using [[Z:z_[0-9]+]] = Node<3, Compute<f32, ops::add>
+// CXX-NEXT: Node<4, Output, [[Z]]>
+// CXX-NEXT: Scalar<f32, &Arguments::[[SCALAR]]>
+// CXX-NEXT: Compute<f32, ops::mul>, [[Z]],
+// CXX:      StoreTile<f32,
+// CXX:      using Tree = Graph<Shape, Arguments, float, 8, 0,
+// CXX:      extern "C" char const* fgc_start_0(
+epi.func @pointwise(%x: tensor<M x K x bf16>, %w: tensor<K x N x bf16>, %b: tensor<N x bf16>, %alpha: f32) {
+  %acc = epi.matmul %x, %w
+  %z = epi.add %acc, %b
+  %y = epi.mul %z, %alpha
+  epi.return %z, %y
+}
+
+// -----
+
+// A value waits for the pass that needs it. Groups of 32 rows are 8 cells of 16 rows by 128 columns of f32.
+// NODES-LABEL: @fed_back
+// NODES:      evt.accumulator
+// NODES-NEXT: evt.next_pass
+// NODES-NEXT: %top = evt.reduce %acc {kind = "max", group = [32, 1]}
+// NODES:      evt.load %g
+// NODES:      evt.store
+// CXX:      using [[TOP:top_[0-9]+]] = Node<1, Reduce<f32, ops::max_, Group<32, 1, false>, Group<1>, 0>>;
+// CXX:      = Pass<[[ACC:acc_[0-9]+]], Gather<[[TOP]], [[ACC]]>>;
+// CXX-NEXT: = Closing<Gather<[[TOP]], [[ACC]]>>;
+// CXX:      using Tree = Graph<Shape, Arguments, void, 6, 4096,
+epi.func @fed_back(%x: tensor<M x K x bf16>, %w: tensor<K x N x bf16>, %g: tensor<N x f32>) {
+  %acc = epi.matmul %x, %w
+  %groups = epi.reshape %acc : tensor<M/32 x 32 x N x f32>
+  %top = epi.reduce %groups {kind = "max", axes = [1]}
+  %less = epi.sub %groups, %top
+  %y = epi.mul %less, %g
+  epi.return %y
+}
+
+// -----
+
+// Stacked halves are two segments of B. Partial sums are finished by a row kernel in the same file.
+// NODES-LABEL: @gated
+// NODES:      %gate, %{{.*}} = evt.accumulator
+// NODES:      evt.rows
+// CXX:      Node<0, Accumulator<0>>
+// CXX:      Segment<&Arguments::w_{{[0-9]+}}, where_{{[0-9]+}}, 64, 1>
+// CXX-NEXT: Node<1, Accumulator<64>>
+// CXX:      Group<1>, Group<64, 1, true>
+// CXX:      #include <fgc/rows.hpp>
+// CXX:      ReduceRow<ops::add,
+// CXX:      fgc_start_1(
+epi.func @gated(%x: tensor<M x K x bf16>, %w: tensor<K x N x bf16>) {
+  %acc = epi.matmul %x, %w
+  %gate, %up = epi.split %acc {axis = 1}
+  %y = epi.mul %gate, %up
+  %sums = epi.reduce %y {kind = "sum", axes = [1]}
+  epi.return %sums
+}

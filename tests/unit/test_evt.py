@@ -1,0 +1,99 @@
+"""The EVT backend with no GPU: its IR in the interpreter, its limits, and real builds with nvcc."""
+
+import re
+from importlib import metadata
+
+import pytest
+from geometries import CASES, case
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from programs import FEATURES, random_program
+
+from fgc.backends.evt import build
+from fgc.compiler import CompileError, compile, emitted_source, interpret, parse, print_ir, run_pipeline
+from fgc.compiler.check import check
+from fgc.compiler.inputs import random_inputs
+from fgc.compiler.lowering import lower
+
+PROGRAMS = {
+    "fragments": case(
+        """%i = iota %acc {axis = 1}; %s = mul %i, %alpha; %z = add %acc, %s; %t = add %z, %b; %u = max %t, 0.0;
+        %y = cast %u {to = bf16}; return %y, %z""",
+        arguments=", %alpha: f32, %b: tensor<N x bf16>",
+    ).text,
+    "contraction and expansion": case(
+        """%g = reshape %acc : tensor<M x N/2 x 2 x f32>; %a, %b = split %g {axis = 2};
+        %c, %d = split %z {axis = 2}; %p = mul %a, %c; %q = mul %b, %d; %y = concat %q, %p {axis = 2}; return %y""",
+        arguments=", %z: tensor<M x N/2 x 2 x bf16>",
+        w="K x N",
+    ).text,
+    "reductions": case(
+        """%g = reshape %acc : tensor<M/32 x 32 x N x f32>; %top = reduce %g {kind = "max", axes = [1]};
+        %d = sub %g, %top; %all = reduce %d {kind = "sum", axes = [2]}; %y = mul %d, %all; return %y, %top"""
+    ).text,
+}
+
+
+def source(text, **options):
+    return "".join(launch.source for launch in lower(parse(text), backend="evt", **options).plan.launches)
+
+
+@settings(max_examples=40, deadline=None, derandomize=True, database=None)
+@given(st.integers(0, 2**32), st.sets(st.sampled_from(FEATURES), min_size=1))
+def test_graphs_keep_the_meaning_of_random_programs(seed, features):
+    text, sizes, _ = random_program(seed, features, max_size=200)
+    original = parse(text)
+    module, args = lower(original, backend="evt").module, random_inputs(original, sizes, seed)
+    run_pipeline(module, "convert-tile-to-evt")
+    module = parse(print_ir(module))
+    check(original, args, interpret(module, *args))
+    run_pipeline(module, "emit-evt")
+    assert emitted_source(module).count("fgc_start_") == print_ir(module).count("tile.launch")
+
+
+def test_the_built_programs_use_every_node():
+    used = set(re.findall(r"\w+", "".join(map(source, PROGRAMS.values()))))
+    headers = "".join(
+        (build.INCLUDE / f"fgc/{name}.hpp").read_text() for name in ("nodes", "tile_nodes", "rows")
+    )
+    nodes = set(re.findall(r"struct (\w+) \{", headers)) - {"Values", "Edge", "Vertex", "RowSite"}
+    assert nodes - used == set()
+
+
+@pytest.mark.parametrize("name", PROGRAMS)
+def test_builds(name):
+    try:
+        build.fingerprint()
+    except RuntimeError as missing:
+        pytest.skip(str(missing))
+    kernel = compile(PROGRAMS[name], backend="evt", schedule={"tile_m": 64, "tile_n": 128, "pingpong": True})
+    assert kernel.launches == 1 + (name == "reductions")
+
+
+@pytest.mark.parametrize(
+    ("name", "schedule", "message"),
+    [
+        ("bounded rows, then their sum", {"row_reduce": "cluster"}, "across a cluster"),
+        ("8 columns", {"tile_m": 192, "pingpong": False}, "no cooperative tile of 192 rows"),
+        ("8 columns", {"stages": 3}, "cannot pin stages"),
+    ],
+)
+def test_what_it_cannot_do_is_located_and_names_the_other_backend(name, schedule, message):
+    with pytest.raises(CompileError, match=rf"(?s):\d+:\d+: error: .*{message}.*cutedsl"):
+        source(CASES[name].text, schedule=schedule)
+
+
+def test_missing_tools_are_named(monkeypatch, tmp_path):
+    text = PROGRAMS["fragments"]
+    monkeypatch.setenv("FGC_CUTLASS", str(tmp_path))
+    with pytest.raises(RuntimeError, match=r"has no include/cutlass/version\.h"):
+        compile(text, backend="evt")
+    (tmp_path / "include/cutlass").mkdir(parents=True)
+    (tmp_path / "include/cutlass/version.h").touch()
+    monkeypatch.setenv("PATH", str(tmp_path))
+    monkeypatch.setattr(metadata, "distributions", lambda name: [])
+    with pytest.raises(RuntimeError, match="needs nvcc"):
+        compile(text, backend="evt")
+    monkeypatch.delenv("FGC_CUTLASS")
+    with pytest.raises(RuntimeError, match="needs CUTLASS's headers"):
+        compile(text, backend="evt")
