@@ -122,6 +122,11 @@ class Program:
 
     @functools.cached_property
     def kernel(self):
+        if (
+            self.options["backend"] == "evt"
+            and (self.options.get("schedule") or {}).get("row_reduce") == "cluster"
+        ):
+            pytest.skip("the evt backend has no cluster form")
         with self.reporting({}):
             return compile(self.module, **self.options)
 

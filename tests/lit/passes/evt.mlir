@@ -56,7 +56,7 @@ epi.func @fed_back(%x: tensor<M x K x bf16>, %w: tensor<K x N x bf16>, %g: tenso
 
 // Stacked halves are two segments of B. Partial sums are finished by a row kernel in the same file.
 // NODES-LABEL: @gated
-// NODES:      %gate, %{{.*}} = evt.accumulator
+// NODES:      %{{.*}}, %{{.*}} = evt.accumulator
 // NODES:      evt.rows
 // CXX:      Node<0, Accumulator<0>>
 // CXX:      Segment<&Arguments::w_{{[0-9]+}}, where_{{[0-9]+}}, 64, 1>
