@@ -26,6 +26,7 @@ class Schedule:
     input_stages: int = 1
     output_stages: int = 1
     panel: int = 8
+    split_k: int = 1
 
     @property
     def teams(self) -> int:
@@ -46,8 +47,13 @@ class Schedule:
         return 32 * self.warps + 128
 
     @property
-    def cluster(self) -> int:
+    def sharers(self) -> int:
+        """The blocks that load operands for each other."""
         return self.cluster_m * self.cluster_n
+
+    @property
+    def cluster(self) -> int:
+        return self.sharers * self.split_k
 
     @property
     def accumulator_registers(self) -> int:
@@ -59,6 +65,14 @@ class Schedule:
         if self.warps == 12:
             return 32, 160
         return (24, 240) if self.accumulator_registers > 128 else (40, 232)
+
+    @property
+    def promoted_columns(self) -> int:
+        """The columns of a piece, 64 rows high, that is multiplied apart and then added."""
+        spare = self.registers[1] - self.accumulator_registers - 40
+        return max(
+            w for w in range(16, self.tile_n + 1, 8) if self.tile_n % w == 0 and w <= max(2 * spare, 32)
+        )
 
     @property
     def stage_bytes(self) -> int:
@@ -127,6 +141,9 @@ class SharedMemory:
         self.empty = self._take(8 * schedule.stages)
         self.box_barriers = [self._take(0 if b.written else 8 * warps * b.slots(schedule)) for b in boxes]
         self.exchange_barriers = [self._take(16 * warps if each.cluster else 0) for each in exchanges]
+        relayed = warps * (schedule.split_k > 1)
+        self.relay = self._take(relayed * 128 * schedule.accumulator_registers)
+        self.relay_barriers = self._take(16 * relayed)
 
     def _take(self, size: int, alignment: int = 16) -> int:
         start = -(-self.size // alignment) * alignment

@@ -15,7 +15,7 @@ from fgc.compiler.build import build_library
 from fgc.compiler.tuned import lower_tuned
 from fgc.runtime import Kernel
 from fgc.runtime.native import load_library
-from workloads import F32, HEAD, Results, Row
+from workloads import BF16, F32, FP8, HEAD, Results, Row, Workload
 
 Call = Callable[[], Results]
 Binder = Callable[[Results, Results], Call]
@@ -71,22 +71,26 @@ def candidates(
 ) -> list[Fgc | Peer]:
     forms = [{"row_reduce": form} for form in ("cluster", "split") if row.both_row_forms]
     pinned = [Fgc(True, tuple(schedule.items())) for schedule in (*forms, *schedules)]
-    library = row.program in ("bias_gelu", "wgrad", "residual")
-    compiled = row.program not in ("plain", "wgrad")
-    exists = {"library": library, "compiled": compiled, "autotuned": compiled}
-    exists["quack"] = row.program not in ("swiglu_quant", "rope", "layernorm", "softmax")
-    others = [Peer(name) for name in peers if exists.get(name, True)]
-    own = [Fgc(True), *[Fgc(False)] * exact, *[Fgc(True, backend="evt")] * (evt and not row.both_row_forms)]
+    fp8 = row.workload.element == FP8
+    library = fp8 or row.program in ("bias_gelu", "wgrad", "residual")
+    compiled = not fp8 and row.program not in ("plain", "wgrad")
+    exists = {"bare": not fp8, "library": library, "compiled": compiled, "autotuned": compiled}
+    exists["quack"] = not fp8 and row.program not in ("swiglu_quant", "rope", "layernorm", "softmax")
+    others = [Peer(name) for name in peers if exists[name]]
+    evt = evt and not row.both_row_forms and type(row.workload) is Workload
+    own = [Fgc(True), *[Fgc(False)] * exact, *[Fgc(True, backend="evt")] * evt]
     return list(dict.fromkeys([*own, *pinned, *others]))
 
 
 def _bare(row: Row, args: Results, out: Results) -> Call:
-    a, b = row.workload.operands(args)
-    return lambda: [torch.mm(a, b)]
+    return lambda: [row.workload.bare(*args)]
 
 
 def _library(row: Row, args: Results, out: Results) -> Call:
     a, b = row.workload.operands(args)
+    if row.workload.element == FP8:
+        fast = row.program == "fp8_fast"
+        return lambda: [torch._scaled_mm(a, b, *args[2:], out_dtype=BF16, use_fast_accum=fast)]
     return {
         "bias_gelu": lambda: [torch._addmm_activation(args[2], a, b, use_gelu=True)],
         "residual": lambda: [torch.addmm(args[2], a, b, out=out[0])],
@@ -120,6 +124,10 @@ def _quack(row: Row, args: Results, out: Results) -> Call:
         case "swiglu":
             b = torch.stack(args[1].chunk(2), dim=1).flatten(0, 1).T
             return picking(call(gemms.gemm_act, activation="swiglu", **activated))
+        case "moe_swiglu":
+            b = torch.stack(args[1].chunk(2, dim=1), dim=2).flatten(1, 2).mT
+            starts = torch.cat([extras[0].new_zeros(1), extras[0]])
+            return picking(call(gemms.gemm_act, activation="swiglu", cu_seqlens_m=starts, **activated))
         case "dswiglu":
             return picking(
                 call(gemms.gemm_dact, extras[0], activation="swiglu", dx_out=out[0], postact_out=out[1])

@@ -31,7 +31,7 @@ def _outputs(row: Row, args: Results) -> Results:
     """Tensors for the results, full of NaN unless they are also arguments."""
     if row.workload.in_place:
         return [args[-1]]
-    results = row.workload.eager(*(arg.to("meta") for arg in args))
+    results = row.workload.finish(torch.empty(row.m, row.n, device="meta"), *(arg.to("meta") for arg in args))
     return [torch.full(each.shape, torch.nan, device=DEVICE).to(each.dtype) for each in results]
 
 

@@ -1,8 +1,9 @@
 """The rows of the suite, and each example's arguments and meaning in PyTorch."""
 
+import functools
 import re
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import torch
@@ -10,7 +11,7 @@ from torch import Tensor
 from torch.nn import functional
 
 BF16, F32, FP8 = torch.bfloat16, torch.float32, torch.float8_e4m3fn
-HEAD = 128
+HEAD, EXPERTS = 128, 64
 Results = Sequence[Tensor]
 
 
@@ -24,21 +25,36 @@ class Workload:
     majors: str = "KK"  # the contiguous axis of each operand
     in_place: bool = False  # the result is written over the last argument
     tolerance: float = 2**-5  # wide enough for a peer that rounds the product to bf16
+    element: torch.dtype = BF16  # of the operands
 
     def operands(self, args: Results) -> tuple[Tensor, Tensor]:
         """As [M, K] and [K, N]."""
-        return args[0] if self.majors[0] == "K" else args[0].T, args[1].T if self.majors[1] == "K" else args[
-            1
-        ]
+        a, b = args[:2]
+        return (a if self.majors[0] == "K" else a.T), (b.mT if self.majors[1] == "K" else b)
+
+    def arguments(self, m: int, n: int, k: int, normal: Callable[..., Tensor]) -> list[Tensor]:
+        """Normal values, with the second operand scaled by K^-0.5."""
+        a, b = (
+            normal((m, k) if self.majors[0] == "K" else (k, m)),
+            normal((n, k) if self.majors[1] == "K" else (k, n)),
+        )
+        extras = (normal(shape).to(dtype) for shape, dtype in self.extras(m, n))
+        return [a.to(self.element), (b * k**-0.5).to(self.element), *extras]
+
+    def bare(self, *args: Tensor) -> Tensor:
+        """The product as PyTorch makes it."""
+        return torch.mm(*self.operands(args))
 
     def reference(self, args: Results) -> Results:
         a, b = self.operands(args)
         return self.epilogue(a.double() @ b.double(), *(arg.double() for arg in args[2:]))
 
-    def eager(self, *args: Tensor) -> Results:
-        a, b = self.operands(args)
-        values = self.epilogue((a @ b).float(), *(arg.float() for arg in args[2:]))
+    def finish(self, product: Tensor, *args: Tensor) -> Results:
+        values = self.epilogue(product.float(), *(arg.float() for arg in args[2:]))
         return [value.to(dtype) for value, dtype in zip(values, self.results, strict=True)]
+
+    def eager(self, *args: Tensor) -> Results:
+        return self.finish(self.bare(*args), *args)
 
     def fault(self, results: Results, reference: Results) -> str | None:
         """What is wrong with `results`, if anything."""
@@ -52,7 +68,38 @@ class Workload:
         return None
 
 
-def _swiglu(acc: Tensor) -> Results:
+class BlockScaled(Workload):
+    """The scales of 1 x 128 blocks of A and 128 x 128 blocks of B are column-major, as cuBLAS wants them."""
+
+    def arguments(self, m: int, n: int, k: int, normal: Callable[..., Tensor]) -> list[Tensor]:
+        scales = normal((k // 128, m)), normal((n // 128, k // 128))
+        return [*super().arguments(m, n, k, normal), *((each / 4).exp().T for each in scales)]
+
+    def reference(self, args: Results) -> Results:
+        (a, b), (of_a, of_b) = self.operands(args), (each.repeat_interleave(128, 1) for each in args[2:])
+        return [(a.double() * of_a) @ (b.double() * of_b.repeat_interleave(128, 0))]
+
+
+class Experts(Workload):
+    """The groups' sizes are in proportion to exp(normal(0, 0.5))."""
+
+    def arguments(self, m: int, n: int, k: int, normal: Callable[..., Tensor]) -> list[Tensor]:
+        shares = (normal((EXPERTS,)) / 2).exp().cumsum(0)
+        ends = (shares / shares[-1] * m).round().int()
+        return [normal((m, k)).to(BF16), (normal((EXPERTS, n, k)) * k**-0.5).to(BF16), ends]
+
+    def bare(self, *args: Tensor) -> Tensor:
+        return torch._grouped_mm(*self.operands(args), offs=args[2])
+
+    def reference(self, args: Results) -> Results:
+        a, b = self.operands(args)
+        groups = a.tensor_split(args[2][:-1].tolist())
+        return self.epilogue(
+            torch.cat([rows.double() @ w.double() for rows, w in zip(groups, b, strict=True)])
+        )
+
+
+def _swiglu(acc: Tensor, *_: Tensor) -> Results:
     gate, up = acc.chunk(2, dim=1)
     return [functional.silu(gate) * up]
 
@@ -94,6 +141,11 @@ def _rope(acc: Tensor, cos: Tensor, sin: Tensor) -> Results:
     return [torch.cat([a * cos - b * sin, b * cos + a * sin], dim=2).flatten(1)]
 
 
+_ROWWISE = Workload(
+    lambda acc, sa, sb, b: [acc * sa * sb + b],
+    extras=lambda m, n: [((m, 1), F32), ((1, n), F32), ((n,), BF16)],
+    element=FP8,
+)
 WORKLOADS = {
     "plain": Workload(lambda acc: [acc]),
     "bias_gelu": Workload(
@@ -111,6 +163,10 @@ WORKLOADS = {
     "head_rmsnorm": Workload(_head_rmsnorm, extras=lambda m, n: [((HEAD,), F32)]),
     "rope": Workload(_rope, extras=lambda m, n: [((m, 1, HEAD // 2), F32)] * 2, tolerance=2**-4),
     "logsumexp": Workload(lambda acc: [acc.logsumexp(1)], (F32,), tolerance=2**-11),
+    "fp8_rowwise": _ROWWISE,
+    "fp8_fast": replace(_ROWWISE, tolerance=2**-3),
+    "fp8_block": BlockScaled(lambda acc, *_: [acc], element=FP8),
+    "moe_swiglu": Experts(_swiglu),
     "layernorm": Workload(
         lambda acc, g, b: [functional.layer_norm(acc, g.shape, g, b)], extras=lambda m, n: [((n,), BF16)] * 2
     ),
@@ -142,24 +198,17 @@ class Row:
 
     @property
     def sizes(self) -> dict[str, int]:
-        return {"M": self.m, "N": self.n, "K": self.k}
+        groups = {"G": EXPERTS} if isinstance(self.workload, Experts) else {}
+        return {"M": self.m, "N": self.n, "K": self.k, **groups}
 
     @property
     def workload(self) -> Workload:
         return WORKLOADS[self.program]
 
     def arguments(self, device: str) -> list[Tensor]:
-        """Normal values, with the second operand scaled by K^-0.5."""
-        m, n, k, majors = self.m, self.n, self.k, self.workload.majors
-        operands = [
-            ((m, k) if majors[0] == "K" else (k, m), BF16),
-            ((n, k) if majors[1] == "K" else (k, n), BF16),
-        ]
         random = torch.Generator(device).manual_seed(0)
-        return [
-            (torch.randn(shape, generator=random, device=device) * (k**-0.5 if index == 1 else 1)).to(dtype)
-            for index, (shape, dtype) in enumerate(operands + self.workload.extras(m, n))
-        ]
+        normal = functools.partial(torch.randn, generator=random, device=device)
+        return self.workload.arguments(self.m, self.n, self.k, normal)
 
 
 ROWS = {
@@ -177,6 +226,10 @@ ROWS = {
         Row("head_rmsnorm", 8192, 5120, 2560),
         Row("rope", 8192, 5120, 2560),
         Row("logsumexp", 4096, 128256, 2048),
+        Row("fp8_rowwise", 8192, 6144, 4096),
+        Row("fp8_fast", 8192, 6144, 4096),
+        Row("fp8_block", 4096, 7168, 2048),
+        Row("moe_swiglu", 32768, 1536, 2048),
         Row("swiglu", 16, 28672, 4096, "-decode"),
         Row("residual", 16, 4096, 14336, "-decode"),
         *(

@@ -4,7 +4,7 @@ import functools
 import hashlib
 import os
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from xdsl.dialects.builtin import ModuleOp
@@ -34,19 +34,21 @@ def compile(
     shapes: Iterable[Mapping[str, int]] | None = None,
     jit: bool = True,
     schedule: Mapping[str, object] | None = None,
+    batch_invariant: bool = False,
 ) -> Kernel:
     """Builds a module, a program's text or a file. It needs no GPU. Raises CompileError.
 
     The kernel has a variant that serves every size, and one for the size class of each of `shapes`.
     With `jit`, a call that would run better on another variant builds it. `schedule` pins fields of
-    the schedule in every variant.
+    the schedule in every variant. With `batch_invariant`, every size runs the same kernels.
     """
     module = _private_module(program)
     function = entry_function(module, entry)
     if isinstance(shapes, Mapping):
         raise CompileError("shapes needs a list of sizes, such as [{'M': 16, 'N': 4096, 'K': 4096}]")
     wanted = [checked_sizes(function, sizes) for sizes in shapes or ()]
-    builder = _Builder(module, function, backend, arch, bool(fast_math), dict(schedule) if schedule else None)
+    pinned = dict(schedule) if schedule else None
+    builder = _Builder(module, function, backend, arch, bool(fast_math), pinned, bool(batch_invariant))
     variants = dict.fromkeys([0, *map(builder.variant_for, wanted)])
     return Kernel([builder.library(variant) for variant in variants], builder.library if jit else None)
 
@@ -90,18 +92,20 @@ class _Builder:
     arch: str
     fast_math: bool
     schedule: dict[str, object] | None
+    batch_invariant: bool
 
     def _plan(self, variant: int) -> Plan:
         index, flipped = variant_parts(variant)
-        return lower(
+        plan = lower(
             self.module,
             entry=self.function.sym_name,
             backend=self.backend,
             arch=self.arch,
             fast_math=self.fast_math,
-            variant=Variant(SIZE_CLASSES[index], flipped),
+            variant=Variant(SIZE_CLASSES[0 if self.batch_invariant else index], flipped),
             schedule=self.schedule,
         ).plan
+        return replace(plan, variant=Variant(SIZE_CLASSES[index], flipped))
 
     @functools.cached_property
     def _general(self) -> Plan:
@@ -111,7 +115,13 @@ class _Builder:
         return variant_code(SIZE_CLASSES.index(size_class_of(self._general, sizes)), 0)
 
     def library(self, variant: int) -> Library:
-        options = self.backend, self.arch, self.fast_math, sorted((self.schedule or {}).items())
+        options = (
+            self.backend,
+            self.arch,
+            self.fast_math,
+            self.batch_invariant,
+            sorted((self.schedule or {}).items()),
+        )
         tools = _toolchain() + (evt.fingerprint() if self.backend == "evt" else "")
         entry = Entry("libraries", tools, print_ir(self.function), options, variant)
         image = entry.read()

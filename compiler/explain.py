@@ -95,6 +95,11 @@ class _Report:
             if isinstance(op, tile.MatmulOp):
                 read.update(op.operands)
                 parts = "".join(f", {n} parts in runs of {run}" for n, run in factors.splits(op.columns))
+                if op.scales:
+                    blocks = (" x ".join(map(str, op.attr(name))) for name in ("block_a", "block_b"))
+                    parts += f", scaled in blocks of {' and '.join(blocks)}"
+                if op.ends:
+                    parts += f", in groups along {op.attr('cut')}"
                 yield (
                     "product",
                     f"{self.names[op.operands[0]]} by {self.names[op.operands[1]]}{parts}{_line(op)}",
@@ -123,4 +128,5 @@ class _Report:
         assert isinstance(kernel, tile.GemmOp)
         s = schedule_of(kernel, "explain")
         style = "ping-pong" if s.pingpong else "cooperative"
-        return f"{s.tile_m}x{s.tile_n} {style}, cluster {s.cluster_m}x{s.cluster_n}, {s.stages} stages"
+        split = f", K split {s.split_k} ways" * (s.split_k > 1)
+        return f"{s.tile_m}x{s.tile_n} {style}, cluster {s.cluster_m}x{s.cluster_n}, {s.stages} stages{split}"

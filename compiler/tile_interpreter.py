@@ -5,7 +5,7 @@ Temporaries start as NaN, and so do elements past a ragged edge, so that a missi
 
 import itertools
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from xdsl.ir import Operation, SSAValue
@@ -16,6 +16,7 @@ from ..dialects.dims import Dim
 from ..dialects.factors import Axis, Index
 from ..dialects.numpy_arguments import bind_arguments, shape_of
 from ..dialects.numpy_epi import evaluate
+from ..dialects.numpy_matmul import clamped_ends, groups_of
 from ..dialects.numpy_reduce import reduce_last
 from ..dialects.numpy_types import DTYPES, Array, convert
 from ..dialects.types import Element, type_of
@@ -72,9 +73,34 @@ def _run_gemm(
         range(0, extents[name], span) if needs.covers is None else [0]
         for name, span, needs in zip(tile.AXES, spans, needs_of(gemm).axes, strict=True)
     ]
-    for batch, top, left in itertools.product(range(extents.get("b", 1)), *starts):
-        ranges = {"m": range(top, top + spans[0]), "n": range(left, left + spans[1])}
-        _Points(gemm, memory, sizes, ranges, dict(zip(tile.AXES, shape, strict=True)), batch).run()
+    tile_shape = dict[str, int](zip(tile.AXES, shape, strict=True))
+    for matrix in _matrices(gemm, memory, extents):
+        tops = matrix.rows[:: spans[0]] if gemm.grouped_rows else starts[0]
+        for top, left in itertools.product(tops, starts[1]):
+            ranges = {"m": range(top, top + spans[0]), "n": range(left, left + spans[1])}
+            _Points(gemm, memory, sizes, ranges, tile_shape, matrix).run()
+
+
+class _Matrix(NamedTuple):
+    """A batch or a group of a GEMM, with its share of the rows and of K."""
+
+    number: int
+    rows: range
+    depth: range
+
+
+def _matrices(gemm: tile.GemmOp, memory: dict[SSAValue, Array], extents: dict[str, int]) -> list[_Matrix]:
+    matmul, rows, depth = gemm.all(tile.MatmulOp)[0], range(extents["m"]), range(extents["k"])
+    if matmul.ends is None:
+        return [_Matrix(batch, rows, depth) for batch in range(extents.get("b", 1))]
+    ends = [0, *clamped_ends(memory[matmul.ends], extents[matmul.attr("cut")]).tolist()]
+    shares = enumerate(itertools.starmap(range, itertools.pairwise(ends)))
+    if not gemm.grouped_rows:
+        return [_Matrix(group, rows, share) for group, share in shares]
+    return [
+        *(_Matrix(group, share, depth) for group, share in shares),
+        _Matrix(0, rows[ends[-1] :], range(0)),
+    ]
 
 
 class _Points:
@@ -87,14 +113,20 @@ class _Points:
         sizes: Mapping[str, int],
         ranges: Mapping[str, range],
         tile_shape: Mapping[str, int],
-        batch: int = 0,
+        matrix: _Matrix | None = None,
     ) -> None:
         self.kernel, self.values, self.sizes, self.tile = kernel, dict(memory), sizes, tile_shape
         self.names, self.shape = list(ranges), [len(each) for each in ranges.values()]
         grids = np.ix_(*(np.array(each, np.int64) for each in ranges.values()))
-        self.at: dict[Any, Any] = {"b": batch, **dict(zip(ranges, grids, strict=True))}
+        self.at: dict[Any, Any] = {
+            **dict.fromkeys("bg", matrix.number if matrix else 0),
+            **dict(zip(ranges, grids, strict=True)),
+        }
         self.at |= {f"t{name}": self.at[name] // extent for name, extent in tile_shape.items()}
         self.inside = {name: self.at[name] < self._size(kernel.domain[name]) for name in ranges}
+        self.depth = np.array(matrix.depth if matrix else (), np.int64)
+        if matrix:
+            self.inside["m"] &= self.at["m"] < matrix.rows.stop
 
     def _size(self, dim: Dim | int) -> int:
         return Dim.of(dim).evaluate(self.sizes)
@@ -136,6 +168,8 @@ class _Points:
                 return []
             case tile.IndexOp():
                 return [np.asarray(self._position(op.index[0], self.at))]
+            case tile.GroupOp():
+                return [groups_of(*operands)]
             case tile.SizeOp():
                 return [np.array(self._size(op.attr("value")), np.int64)]
             case evt.ScalarOp() | evt.NextPassOp():
@@ -176,22 +210,31 @@ class _Points:
                 tensor[...] = stored[chosen][0]
 
     def _multiply(self, op: tile.MatmulOp) -> list[Array]:
-        depth = np.arange(self._size(self.kernel.domain["k"]))
+        depth, element = self.depth, type_of(op.results[0]).element
         inside = self.inside["m"] & self.inside["n"]
-        if not inside.any():
-            return [np.full(self.shape, np.nan, np.float32)] * len(op.results)
+        if not inside.any() or not depth.size:
+            return [np.where(inside, convert(0, element), _poison(element))] * len(op.results)
+
+        def read(tensor: SSAValue, index: Index, at: dict[str, Any]) -> Array:
+            where = tuple(self._position(axis, self.at | at) for axis in index)
+            return self.values[tensor][where].astype(np.float64)
 
         def operand(side: int, at: dict[str, Any], shape: tuple[int, int]) -> Array:
-            where = tuple(self._position(axis, self.at | at) for axis in op.indices[side])
-            return np.broadcast_to(self.values[op.operands[side]][where].astype(np.float64), shape)
+            values = read(op.operands[side], op.indices[side], at)
+            if op.scales:
+                blocks = zip(at.items(), op.attr(f"block_{'ab'[side]}"), strict=True)
+                numbers = {f"s{name}": position // size for (name, position), size in blocks}
+                values = values * read(op.scales[side], op.scale_index(side)[0], numbers)
+            return np.broadcast_to(values, shape)
 
-        a = operand(0, {"k": depth[None, :]}, (self.shape[0], len(depth)))
         results = []
-        for (axis,) in factors.unrolled((op.columns,)):
-            columns = self._position(axis, self.at)
-            with np.errstate(all="ignore"):
+        with np.errstate(all="ignore"):
+            a = operand(0, {"m": self.at["m"], "k": depth[None, :]}, (self.shape[0], len(depth)))
+            for (axis,) in factors.unrolled((op.columns,)):
+                columns = self._position(axis, self.at)
                 exact = a @ operand(1, {"k": depth[:, None], "j": columns}, (len(depth), self.shape[1]))
-            results.append(convert(np.where(inside, exact, np.nan), Element.f32))
+                product = convert(exact if element.is_float else exact.astype(np.int64), element)
+                results.append(np.where(inside, product, _poison(element)))
         return results
 
     def _reduce(self, op: tile.ReduceOp, values: Array) -> Array:

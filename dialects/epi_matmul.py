@@ -3,18 +3,20 @@
 from collections.abc import Sequence
 from typing import ClassVar
 
+from xdsl.ir import SSAValue
+
 from .base import BOOL, Kind, Signature, one_of
 from .diagnostics import CompileError
 from .dims import Dim
 from .epi_base import EpiOp, broadcast
 from .epi_shape import blocked_size
-from .types import Element, TensorType, ValueType
+from .types import Element, TensorType, ValueType, type_of
 
-_FP8 = {Element.f8E4M3FN, Element.f8E5M2}
+FP8 = {Element.f8E4M3FN, Element.f8E5M2}
 _BYTES = {Element.i8, Element.ui8}
-_MULTIPLIABLE = ({Element.bf16}, {Element.f16}, {Element.f32}, _FP8, {Element.f4E2M1FN}, _BYTES)
+MULTIPLIABLE = ({Element.bf16}, {Element.f16}, {Element.f32}, FP8, {Element.f4E2M1FN}, _BYTES)
 
-_BLOCK = Kind(
+BLOCK = Kind(
     "two positive integers",
     lambda value: (
         isinstance(value, tuple) and len(value) == 2 and all(type(n) is int and n > 0 for n in value)
@@ -22,14 +24,24 @@ _BLOCK = Kind(
 )
 _PRECISION = {"precision": one_of("tf32").optional(), "fast_accum": BOOL.optional(False)}
 _SCALING = {
-    "block_a": _BLOCK,
-    "block_b": _BLOCK,
+    "block_a": BLOCK,
+    "block_b": BLOCK,
     "scale_layout": one_of("plain", "blocked").optional("plain"),
 }
 
 
 class ProductOp(EpiOp):
     """A matrix product of its first two operands."""
+
+    @property
+    def scales(self) -> tuple[SSAValue, ...]:
+        """Those of A and B, or none."""
+        return tuple(self.operands[-2:]) if len(self.operands) > 3 else ()
+
+    @property
+    def cut(self) -> str | None:
+        """The axis that groups cut, "m" or "k", if there are groups."""
+        return None
 
     @classmethod
     def _product(cls, given: Signature) -> TensorType:
@@ -45,13 +57,13 @@ class ProductOp(EpiOp):
         if leading is None:
             raise CompileError(f"{cls.name} cannot broadcast the leading dimensions of {a} and {b}")
         elements = {a.element, b.element}
-        if not any(elements <= family for family in _MULTIPLIABLE):
+        if not any(elements <= family for family in MULTIPLIABLE):
             raise CompileError(f"{cls.name} cannot multiply {a.element} by {b.element}; add an epi.cast")
         if a.element is Element.f32 and given.attrs["precision"] is None:
             raise CompileError('f32 operands need {precision = "tf32"}, or a cast to a narrower type')
         if a.element is not Element.f32 and given.attrs["precision"] is not None:
             raise CompileError(f"'precision' is for f32 operands, not {a.element}")
-        if given.attrs["fast_accum"] and not elements <= _FP8:
+        if given.attrs["fast_accum"] and not elements <= FP8:
             raise CompileError(f"'fast_accum' is for fp8 operands, not {a.element}")
         element = Element.f32 if a.element.is_float else Element.i32
         return TensorType.of(element, (*leading, a.shape[-2], b.shape[-1]))
@@ -105,6 +117,10 @@ class GroupedMatmulOp(ProductOp):
     name = "epi.grouped_matmul"
     arity = range(3, 6, 2)
     attrs: ClassVar = {name: kind.optional(kind.default) for name, kind in _SCALING.items()} | _PRECISION
+
+    @property
+    def cut(self) -> str:
+        return "m" if len(type_of(self.operands[1]).shape) == 3 else "k"
 
     @classmethod
     def infer(cls, given: Signature) -> Sequence[ValueType]:

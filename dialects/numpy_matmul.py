@@ -20,8 +20,13 @@ def clamped_ends(ends: Array, limit: int) -> Array:
     return np.maximum.accumulate(np.clip(ends.astype(np.int64), 0, limit))
 
 
+def groups_of(ends: Array, rows: Array) -> Array:
+    """For each row, the first group whose end lies past it, or else the last."""
+    return np.asarray(np.searchsorted(np.maximum.accumulate(ends[:-1]), rows, side="right"), np.int32)
+
+
 def group_index(ends: Array, rows: int) -> Array:
-    return np.searchsorted(clamped_ends(ends, rows)[:-1], np.arange(rows), side="right").astype(np.int32)
+    return groups_of(ends, np.arange(rows))
 
 
 def scale_operands(op: ProductOp) -> tuple[int, ...]:

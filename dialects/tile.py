@@ -33,11 +33,13 @@ from .base import (
 from .diagnostics import CompileError, error
 from .dims import Dim, Facts, bindings
 from .epi import ConstantOp, PointwiseOp
+from .epi_matmul import BLOCK, FP8, MULTIPLIABLE
 from .factors import Index
 from .types import Element, ScalarType, TensorType, ValueType, type_of
 
 LEVELS = ("thread", "warp", "block", "cluster", "grid")
 AXES = ("m", "n")
+SCALED_DEPTH = 128
 _INDEX = list_of(ANY)
 _PAIR = Kind("two dimensions", lambda value: list_of(DIM).accepts(value) and len(value) == 2)
 _COMPUTE_TYPES = (Element.f32, Element.i32, Element.i64)
@@ -63,6 +65,11 @@ class KernelOp(BodyOp):
     def facts(self) -> Facts:
         function = function_of(self)
         return function.facts if function else Facts()
+
+    @property
+    def grouped_rows(self) -> bool:
+        """Whether groups cut `m`. Tiles then start where a group does, at any row."""
+        return any(op.attr("cut") == "m" for op in self.all(MatmulOp))
 
     def all(self, kind: type[_Op]) -> list[_Op]:
         return [op for op in self.body.ops if isinstance(op, kind)]
@@ -108,9 +115,14 @@ class GemmOp(KernelOp):
         super().check()
         if self.domain.keys() - {"b"} != {"m", "n", "k"}:
             raise CompileError("the domain of tile.gemm has m, n, k and perhaps b")
-        products = {(op.operands[0], op.indices[0], op.columns) for op in self.all(MatmulOp)}
-        if len(products) != 1:
+        for op in self.all(MatmulOp):
+            op.verify_()
+        if len({op.mainloop for op in self.all(MatmulOp)}) != 1:
             raise CompileError("tile.gemm needs a tile.matmul; several must share A and their parts")
+        reduces = (op for op in self.all(ReduceOp) if op.attr("group"))
+        down = any(op.pair("group")[0] != op.pair("step")[0] for op in reduces)
+        if self.grouped_rows and (down or "b" in self.domain):
+            raise CompileError("where groups cut m, tile.gemm has no batch and cannot reduce along m")
         for span in self.attr("partials").values():
             if len(span) != 2 or span[0] not in AXES or not DIM.accepts(span[1]):
                 raise CompileError('each entry of \'partials\' must be ["m" or "n", group]')
@@ -167,19 +179,48 @@ class PointOp(PlainOp):
 class MatmulOp(PointOp):
     """The product's elements at this point, one for each choice of the "part" factors in `columns`.
 
-    `columns` is an axis that gives the product's column `j` in terms of `n`.
+    `columns` is an axis that gives the product's column `j` in terms of `n`. After A and B come the ends of
+    the groups, `g`, if they `cut` "m" or "k", and then any scales. Those are indexed by the numbers of
+    their blocks: `sm`, `sj` and `sk`.
     """
 
     name = "tile.matmul"
-    arity = 2
-    attrs: ClassVar = {"a": _INDEX, "b": _INDEX, "columns": _INDEX.optional(("n",))}
+    arity = range(2, 6)
+    attrs: ClassVar = {
+        "a": _INDEX,
+        "b": _INDEX,
+        "columns": _INDEX.optional(("n",)),
+        "fast_accum": BOOL.optional(False),
+        "cut": one_of("m", "k").optional(),
+        "scale_a": _INDEX.optional(),
+        "scale_b": _INDEX.optional(),
+        "block_a": BLOCK.optional(),
+        "block_b": BLOCK.optional(),
+    }
 
     @classmethod
     def infer(cls, given: Signature) -> Sequence[ValueType]:
-        elements = {operand.element for operand in given.operands}
-        if len(elements) > 1 or elements - {Element.bf16, Element.f16, Element.f32}:
-            raise CompileError("tile.matmul takes two operands of bf16, f16 or f32")
-        return [ScalarType.of(Element.f32)] * (given.count or 1)
+        elements = {operand.element for operand in given.operands[:2]}
+        if not any(elements <= family for family in MULTIPLIABLE) or Element.f4E2M1FN in elements:
+            raise CompileError("tile.matmul takes two operands of bf16, f16, f32, fp8 or bytes")
+        return [ScalarType.of(Element.f32 if elements.pop().is_float else Element.i32)] * (given.count or 1)
+
+    @property
+    def elements(self) -> tuple[Element, Element]:
+        return type_of(self.operands[0]).element, type_of(self.operands[1]).element
+
+    @property
+    def ends(self) -> SSAValue | None:
+        return self.operands[2] if self.attr("cut") else None
+
+    @property
+    def scales(self) -> tuple[SSAValue, ...]:
+        return tuple(self.operands[3 if self.attr("cut") else 2 :])
+
+    @property
+    def promotes(self) -> bool:
+        """Whether each 128 terms leave the tensor cores, to be scaled or to be added in full precision."""
+        return bool(self.scales) or (self.elements[0] in FP8 and not self.attr("fast_accum"))
 
     @property
     def columns(self) -> factors.Axis:
@@ -187,18 +228,86 @@ class MatmulOp(PointOp):
         return factors.flat(self._decoded("columns", names, None))
 
     @property
-    def indices(self) -> tuple[Index, Index]:
+    def outer(self) -> dict[str, Dim]:
+        """The coordinates that pick a matrix."""
+        batch = {name: extent for name, extent in self.kernel.domain.items() if name == "b"}
+        return batch | ({"g": type_of(self.operands[2]).shape[0]} if self.attr("cut") == "m" else {})
+
+    @property
+    def _extents(self) -> tuple[Dim, Dim, Dim]:
         domain = self.kernel.domain
-        shared = {name: domain[name] for name in ("b", "k") if name in domain}
-        a = self._decoded("a", shared | {"m": domain["m"]}, self.operands[0])
-        return a, self._decoded("b", shared | {"j": domain["n"] * len(self.results)}, self.operands[1])
+        return domain["m"], domain["n"] * len(self.results), domain["k"]
+
+    @property
+    def indices(self) -> tuple[Index, Index]:
+        m, j, k = self._extents
+        a = self._decoded("a", self.outer | {"m": m, "k": k}, self.operands[0])
+        return a, self._decoded("b", self.outer | {"j": j, "k": k}, self.operands[1])
+
+    def scale_index(self, side: int) -> tuple[Index, dict[str, Dim]]:
+        """The index of A's or B's scales, and the extents of its coordinates."""
+        m, j, k = self._extents
+        extents = ({"sm": m, "sk": k}, {"sk": k, "sj": j})[side].items()
+        blocks = zip(extents, self.attr(f"block_{'ab'[side]}"), strict=True)
+        names = self.outer | {
+            name: self.kernel.facts.simplify(dim.ceildiv(size)) for (name, dim), size in blocks
+        }
+        return self._decoded(f"scale_{'ab'[side]}", names, self.scales[side]), names
+
+    @property
+    def mainloop(self) -> tuple[object, ...]:
+        """What products must have in common to share a kernel."""
+        attrs = (self.attr(name) for name in ("fast_accum", "cut", "scale_a", "block_a", "block_b"))
+        return (
+            self.operands[0],
+            self.indices[0],
+            self.columns,
+            self.elements,
+            self.ends,
+            *self.scales[:1],
+            *attrs,
+        )
 
     def check(self) -> None:
         if not isinstance(self.kernel, GemmOp):
             raise CompileError("tile.matmul must be inside a tile.gemm")
+        scaling = [self.attr(name) is not None for name in ("scale_a", "scale_b", "block_a", "block_b")]
+        if len(set(scaling)) > 1 or len(self.operands) != 2 + bool(self.attr("cut")) + 2 * scaling[0]:
+            raise CompileError(
+                "tile.matmul takes ends with 'cut', and two scales with their indices and blocks"
+            )
+        if self.ends and (len(type_of(self.ends).shape), type_of(self.ends).element) != (1, Element.i32):
+            raise CompileError("the ends of tile.matmul must be a vector of i32")
         whole = factors.granularity((self.columns,), "n", self.kernel.domain["n"]) == factors.ONE
         if not whole or factors.part_count(self.columns) != len(self.results):
             raise CompileError("'columns' must hold all of n, and a part for each result")
+        if self.scales:
+            _ = self.scale_index(0), self.scale_index(1)
+            if reason := scaling_objection(self.elements[0], self.attr("block_a"), self.attr("block_b")):
+                raise CompileError(reason)
+
+
+def scaling_objection(element: Element, block_a: Sequence[int], block_b: Sequence[int]) -> str | None:
+    """Why a kernel cannot apply such scales, if it cannot."""
+    if element not in FP8:
+        return f"scales on {element} operands are not supported on the GPU; they need fp8"
+    if block_a[1] % SCALED_DEPTH or block_b[0] % SCALED_DEPTH:
+        return f"these blocks are not supported on the GPU; along K they must be multiples of {SCALED_DEPTH}"
+    return None
+
+
+class GroupOp(PointOp):
+    """The group of a row: the first whose end lies past it, or else the last."""
+
+    name = "tile.group"
+    arity = 2
+
+    @classmethod
+    def infer(cls, given: Signature) -> Sequence[ValueType]:
+        ends, row = given.operands
+        if (len(ends.shape), ends.element, row) != (1, Element.i32, ScalarType.of(Element.i64)):
+            raise CompileError("tile.group takes a vector of i32 and an i64")
+        return [ScalarType.of(Element.i32)]
 
 
 class IndexedOp(PointOp):
@@ -428,7 +537,7 @@ class FuncOp(Function):
         return tuple(last.operands) if isinstance(last, ReturnOp) else ()
 
     def _dims(self) -> Iterator[Dim]:
-        work = [
+        work: list[object] = [
             each for op in self.walk() for each in (get_attrs(op), *(type_of(v).shape for v in op.results))
         ]
         while work:
@@ -454,6 +563,6 @@ TILE = Dialect(
     "tile",
     [
         *(FuncOp, ReturnOp, BufferOp, GemmOp, RowsOp, LaunchOp),
-        *(MatmulOp, LoadOp, StoreOp, IndexOp, SizeOp, PickOp, ReduceOp),
+        *(MatmulOp, LoadOp, StoreOp, IndexOp, SizeOp, GroupOp, PickOp, ReduceOp),
     ],
 )

@@ -96,6 +96,7 @@ class _Conversion:
         fold = (
             kernel.domain.get("b", ONE) != ONE
             and not any("b" in factors.sources(index) for index in weights)
+            and not any(op.cut or (op.scales and op.attr("block_a")[0] > 1) for op in kernel.matmuls)
             and all(self._keeps_rows(op, kernel) for op in reductions)
         )
         while True:

@@ -12,7 +12,7 @@ from ..dialects.attributes import get_attrs
 from ..dialects.base import PlainOp
 from ..dialects.diagnostics import error
 from ..dialects.types import Element, ScalarType, type_of
-from .evt_limits import objection
+from .evt_limits import check_ops, objection
 from .launching import numbered_kernels
 from .select_schedule import schedule_of
 from .tiling import needs_of
@@ -28,6 +28,7 @@ class ConvertTileToEvt(ModulePass):
         for kernel, _ in numbered_kernels(op, self.name):
             if isinstance(kernel, evt.GemmOp | evt.RowsOp):
                 continue
+            check_ops(kernel)
             is_gemm = isinstance(kernel, tile.GemmOp)
             if is_gemm:
                 check_schedule(kernel, self.name)

@@ -3,7 +3,8 @@
 import math
 import statistics
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Literal
 
 from xdsl.ir import SSAValue
 
@@ -18,6 +19,9 @@ _SMS_IN_LARGE_CLUSTERS = 120
 _LOAD_LATENCY = 3000
 _SHORTEST_STEP = 75
 _CLUSTER_START = 2000
+_RELAY_HOP = 800
+_DRAIN = 150
+_GROUP_ROWS = 512
 _ROWS = (2048, 4096, 8192, 16384)
 _COLUMNS = (2048, 3072, 4096, 6144, 8192, 12288, 16384, 24576)
 _TYPICAL = {
@@ -50,6 +54,11 @@ class Problem:
     bytes_moved: float
     held: int
     held_columns: int | None
+    promotion: Literal["pieces", "whole"] | None = (
+        None  # how much of the accumulator is multiplied apart at once
+    )
+    scale_run: int = 0  # the columns of each part that share a scale, if there are scales
+    grouped_rows: bool = False
 
 
 def _extents(dim: Dim, typical: Iterable[float], facts: Facts) -> list[int]:
@@ -90,7 +99,7 @@ def _held(gemm: tile.GemmOp, full: set[SSAValue]) -> tuple[int, int | None]:
     return max(waiting), columns
 
 
-def problem_of(gemm: tile.GemmOp, size_class: str) -> Problem:
+def problem_of(gemm: tile.GemmOp, size_class: str, backend: str) -> Problem:
     typical, domain, facts = _TYPICAL[size_class], gemm.domain, gemm.facts
     shapes = tuple(
         (_extents(domain.get("b", Dim.of(1)), [typical[0][-1] / m], facts)[0], m, n)
@@ -108,12 +117,16 @@ def problem_of(gemm: tile.GemmOp, size_class: str) -> Problem:
             slots += 3
         elif isinstance(op, epi.PointwiseOp) and op.result in full:
             slots += _ISSUE_SLOTS.get(op.mnemonic, 0.8)
-    k_bytes = depth * type_of(gemm.all(tile.MatmulOp)[0].operands[0]).element.bits // 8
+    matmul = gemm.all(tile.MatmulOp)[0]
+    k_bytes = depth * matmul.elements[0].bits // 8
     loads = [op for op in gemm.all(tile.LoadOp) if op.results[0] in full]
     tile_loads, gathers = bool(loads), any(op.computed for op in loads)
-    return Problem(
+    problem = Problem(
         shapes, k_bytes, transfers, tile_loads, gathers, gemm.accumulators, slots, moved, *_held(gemm, full)
     )
+    promotion = ("whole" if backend == "evt" else "pieces") if matmul.promotes else None
+    run = matmul.attr("block_b")[1] if matmul.scales else 0
+    return replace(problem, promotion=promotion, scale_run=run, grouped_rows=gemm.grouped_rows)
 
 
 def _excess_registers(problem: Problem, schedule: Schedule) -> float:
@@ -133,8 +146,17 @@ def _mainloop(problem: Problem, s: Schedule, k_major: tuple[bool, ...]) -> float
     """The cycles for one tile. The figures inside are for 32 bytes of K."""
     tensor = s.tile_m * s.tile_n / 128
     shared = (s.tile_m / 64 * (64 + s.tile_n) + s.tile_m + s.tile_n) / 4
+    pieces = s.tile_n // s.promoted_columns if problem.promotion == "pieces" else 1
+    shared += s.tile_m * (pieces - 1) / 4
     fetched = s.tile_m / s.cluster_n + s.tile_n / s.cluster_m
     busy = max(tensor, 0.85 * shared, 0.6 * fetched, _SHORTEST_STEP)
+    if problem.promotion:  # a warpgroup waits for each piece and adds it, while only its team can multiply
+        waits = _DRAIN * pieces * s.accumulator_registers / (s.tile_n / 2) + 1.3 * s.accumulator_registers
+        apart = s.accumulator_registers if problem.promotion == "whole" else s.promoted_columns / 2
+        run = math.gcd(problem.scale_run, s.tile_n // problem.accumulators)
+        scales = s.tile_n / run + 4 * s.accumulator_registers / s.tile_n if problem.scale_run else 0
+        spilled = max(s.accumulator_registers + apart + 24 + 4 * scales - s.registers[1], 0)
+        busy = max(busy, tensor / s.team_warpgroups + waits / 4) + 8 * spilled
     # The card runs at its power limit, so bytes cost time even while they hide under the tensor cores.
     busy += 0.08 * (fetched + shared)
     busy *= 1 + 0.15 * max(1 - 4 * busy * (s.stages - 1) / _LOAD_LATENCY, 0)
@@ -142,7 +164,7 @@ def _mainloop(problem: Problem, s: Schedule, k_major: tuple[bool, ...]) -> float
         busy *= 1.12
     if not k_major[1]:
         busy *= 1 + 0.05 * (64 // math.gcd(s.tile_n // problem.accumulators, 64) - 1)
-    return busy * problem.k_bytes / 32
+    return busy * problem.k_bytes / 32 / s.split_k
 
 
 def cycles(problem: Problem, s: Schedule, k_major: tuple[bool, ...]) -> float:
@@ -153,14 +175,15 @@ def cycles(problem: Problem, s: Schedule, k_major: tuple[bool, ...]) -> float:
     memory = s.tile_m * width * problem.bytes_moved / 24
     waits = problem.tile_loads * points * 2 / s.epilogue_n * _LOAD_LATENCY / 4 / s.input_stages
     epilogue = 1500 + max(work * (1.4 if s.pingpong else 0.2 + s.team_warpgroups), memory, waits)
+    epilogue += _RELAY_HOP * (s.split_k - 1)
     mainloop = _mainloop(problem, s, k_major)
     period = max(mainloop + 0.25 * work, (mainloop + epilogue) / 2) if s.pingpong else mainloop + epilogue
     clusters = (_SMS if s.cluster <= 2 else _SMS_IN_LARGE_CLUSTERS) // s.cluster
 
     def total(batch: int, m: int, n: int) -> float:
-        rounds = (
-            batch * math.ceil(m / (s.tile_m * s.cluster_m)) * math.ceil(n / (width * s.cluster_n)) / clusters
-        )
+        # On average, half of each group's last band of tiles is empty.
+        bands = math.ceil(m / (s.tile_m * s.cluster_m)) + problem.grouped_rows * m / _GROUP_ROWS / 2
+        rounds = batch * bands * math.ceil(n / (width * s.cluster_n)) / clusters
         return _CLUSTER_START * (s.cluster > 1) + mainloop + epilogue + (math.ceil(rounds) - 1) * period
 
     return statistics.geometric_mean(total(*shape) for shape in problem.shapes)

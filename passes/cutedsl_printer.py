@@ -5,10 +5,12 @@ from collections.abc import Iterator, Mapping
 
 from xdsl.ir import Operation, SSAValue
 
-from ..dialects import epi, evt, tile
+from ..dialects import epi, evt, factors, tile
 from ..dialects.dims import Dim
+from ..dialects.factors import Factor
 from ..dialects.types import Element, ScalarType, type_of
 from .index_text import IndexText
+from .launching import Segment
 from .tiling import group_of
 from .views import TensorView
 
@@ -45,6 +47,41 @@ class BodyPrinter(IndexText):
         parameters = ", ".join(["at", *(f"i{i}" for i in range(len(op.computed)))])
         return f"lambda {parameters}: [{', '.join(axes)}]"
 
+    def _ends(self, ends: SSAValue) -> str:
+        return f"{self.buffer(ends)}, {self.dim(type_of(ends).shape[0])}"
+
+    def groups(self, op: tile.MatmulOp) -> None:
+        assert op.ends is not None
+        self.coordinates |= op.outer
+        self.lines.append(f"t.groups({self._ends(op.ends)})")
+
+    def operand(self, op: tile.MatmulOp, side: int, segment: Segment) -> None:
+        name = "ab"[side]
+        at = ", ".join(["at['k']", *(self.position(axis, wide=False) for axis in segment.start)])
+        self.lines.append(f"t.operand({name!r}, views[{segment.view}], lambda at: [{at}], {segment.step})")
+        if op.scales:
+            index, extents = op.scale_index(side)
+            self.coordinates |= extents
+            block, depth = op.attr(f"block_{name}")[:: -1 if side else 1]
+            at = ", ".join(map(self.position, index))
+            text = f"{self.buffer(op.scales[side])}, lambda at: [{at}], {block}, {depth}"
+            if side:
+                columns, first = (
+                    self.dim(self.kernel.domain["n"] * len(op.results)),
+                    self.position(segment.column, wide=False),
+                )
+                text += f", {columns}, lambda at: {first}, {segment.step}, aligned={not segment.stacked}"
+            self.lines.append(f"t.scale({name!r}, {text})")
+
+    def _group(self, op: tile.GroupOp) -> str:
+        """A tile of a product that the same ends cut knows its group already."""
+        ends, row = op.operands
+        own_row = (factors.axis(Factor.of("m", self.kernel.domain["m"])),)
+        same = self.kernel.grouped_rows and self.kernel.all(tile.MatmulOp)[0].ends is ends
+        if same and isinstance(row.owner, tile.IndexOp) and row.owner.index == own_row:
+            return """t(cast, t.position(lambda at: at['g'], {}), "i32")"""
+        return f"t(group_of, {self._value(row)}, {self._ends(ends)})"
+
     def transfer(self, op: tile.AccessOp, number: int, view: TensorView) -> None:
         element = type_of(op.tensor).element
         axes = [self.position(axis, wide=False) for axis in view.coordinates]
@@ -68,6 +105,8 @@ class BodyPrinter(IndexText):
                 self.define(op.result, f"t({', '.join(self._pointwise(op))})")
             case tile.PickOp():
                 self.define(op.result, f"t(scalar.pick, {', '.join(map(self._value, op.operands))})")
+            case tile.GroupOp():
+                self.define(op.result, self._group(op))
             case tile.SizeOp():
                 self.define(op.result, f"t.position(lambda at: {self.dim(Dim.of(op.attr('value')))}, {{}})")
             case tile.IndexOp():
@@ -145,5 +184,6 @@ _IMPORTS = """\
 from fgc.backends.cutedsl import scalar
 from fgc.backends.cutedsl.dsl import wide
 from fgc.backends.cutedsl.formats import cast
+from fgc.backends.cutedsl.groups import group_of
 from fgc.backends.cutedsl.parameters import Signature
 """

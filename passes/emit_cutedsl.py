@@ -12,10 +12,18 @@ from ..dialects.attributes import set_attr
 from ..dialects.diagnostics import error
 from ..dialects.types import Element
 from .cutedsl_printer import BodyPrinter
-from .launching import GemmLaunch, Segment, numbered_kernels, replace_rows
+from .launching import GemmLaunch, numbered_kernels, replace_rows
 from .place_reductions import levels
 from .row_shape import THREADS, row_shape
 from .select_schedule import is_vector, shared_memory
+
+_PTX_TYPES = {
+    Element.f32: "tf32",
+    Element.f8E4M3FN: "e4m3",
+    Element.f8E5M2: "e5m2",
+    Element.i8: "s8",
+    Element.ui8: "u8",
+}
 
 
 @dataclass(frozen=True)
@@ -51,17 +59,15 @@ def _rows(kernel: tile.RowsOp, fast_math: bool) -> None:
 def _gemm(launch: GemmLaunch, fast_math: bool) -> None:
     kernel, printer = launch.kernel, BodyPrinter(launch.kernel, fast_math, launch.tile)
 
-    def load(side: str, segment: Segment) -> None:
-        at = ", ".join(["at['k']", *(printer.position(axis, wide=False) for axis in segment.start)])
-        printer.lines.append(f"t.operand({side!r}, views[{segment.view}], lambda at: [{at}], {segment.step})")
-
-    routes = {op: op.attr("via") for op in kernel.all(tile.AccessOp)}
-    load("a", launch.left())
+    first, routes = launch.matmuls[0], {op: op.attr("via") for op in kernel.all(tile.AccessOp)}
+    if first.ends:
+        printer.groups(first)
+    printer.operand(first, 0, launch.left())
     for op in kernel.body.ops:
         if isinstance(op, tile.MatmulOp):
             for value, columns, segment in launch.product(op):
                 if segment:
-                    load("b", segment)
+                    printer.operand(op, 1, segment)
                 printer.define(
                     value, f"t.accumulator({', '.join(map(str, [columns.first, *columns.splits]))})"
                 )
@@ -75,10 +81,12 @@ def _gemm(launch: GemmLaunch, fast_math: bool) -> None:
         raise error(kernel, f"the schedule needs {shared_bytes} bytes of shared memory, of {SHARED_BYTES}")
     arguments = {
         "schedule": launch.schedule,
-        "element": "tf32" if launch.element is Element.f32 else str(launch.element),
+        "elements": tuple(_PTX_TYPES.get(each, str(each)) for each in first.elements),
         "k_major": launch.k_major,
         "accumulators": kernel.accumulators,
         "covered": launch.covered,
+        "promotes": first.promotes,
+        "cut": first.attr("cut"),
     }
     imports = "from fgc.backends.cutedsl.hopper import HopperGemm\nfrom fgc.backends.schedule import Schedule"
     launch.replace(

@@ -14,13 +14,21 @@ from ..dialects.diagnostics import error
 from ..dialects.dims import Dim
 from ..dialects.types import Element, type_of
 from .convert_tile_to_evt import check_schedule
-from .evt_limits import table_bytes
+from .evt_limits import check_ops, table_bytes
 from .evt_printer import COMBINE, NodePrinter
 from .launching import GemmLaunch, Segment, numbered_kernels, replace_rows
 from .row_shape import row_shape
 from .tiling import group_of
 
-_CUTLASS_TYPES = {Element.bf16: "cutlass::bfloat16_t", Element.f16: "cutlass::half_t", Element.f32: "float"}
+_CUTLASS_TYPES = {
+    Element.bf16: "cutlass::bfloat16_t",
+    Element.f16: "cutlass::half_t",
+    Element.f32: "float",
+    Element.f8E4M3FN: "cutlass::float_e4m3_t",
+    Element.f8E5M2: "cutlass::float_e5m2_t",
+    Element.i8: "int8_t",
+    Element.ui8: "uint8_t",
+}
 
 
 @dataclass(frozen=True)
@@ -33,6 +41,7 @@ class EmitEvt(ModulePass):
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         for number, (kernel, gemms) in enumerate(numbered_kernels(op, self.name)):
+            check_ops(kernel)
             if isinstance(kernel, evt.GemmOp):
                 check_schedule(kernel, self.name)
                 _Gemm(kernel, GemmLaunch(kernel, gemms, self.name), self.fast_math).emit(number)
@@ -122,7 +131,7 @@ class _Gemm:
                 if segment:
                     self._segment(segment)
                 splits = "".join(f", Split<{parts}, {run}, {part}>" for parts, run, part in columns.splits)
-                printer.node(op, value, f"Accumulator<{columns.first}{splits}>")
+                printer.node(op, value, f"Accumulator<{type_of(value).element}, {columns.first}{splits}>")
         elif isinstance(op, tile.ReduceOp):
             self._reduce(op)
         elif isinstance(op, tile.AccessOp) and op.attr("via") == "tma":
@@ -155,9 +164,14 @@ class _Gemm:
                 self._node(op)
         printer.lines.append("")
         graph = ["Shape", "Arguments", self.output[0], printer.count, self.table_bytes, *self._steps()]
-        gemm = ["Tree", _CUTLASS_TYPES[launch.element], *launch.k_major, s.pingpong, s.cluster_m, s.cluster_n]
+        types = [
+            *(_CUTLASS_TYPES[each] for each in launch.matmuls[0].elements),
+            launch.matmuls[0].attr("fast_accum"),
+        ]
+        gemm = ["Tree", "Types", *launch.k_major, s.pingpong, s.cluster_m, s.cluster_n]
         printer.lines += [
             _using("Shape", "Tile", [s.tile_m, s.tile_n, launch.width, s.team_warpgroups]),
+            _using("Types", "Operands", types),
             _using("Tree", "Graph", graph),
             _using("Kernel", "Gemm", gemm + self.segments),
         ]

@@ -3,6 +3,8 @@
 import math
 
 from ..backends.schedule import SHARED_BYTES, Exchange, Schedule
+from ..dialects import tile
+from ..dialects.diagnostics import error
 from .tiling import Needs
 
 OTHER_BACKEND = 'the "cutedsl" backend can'
@@ -11,6 +13,15 @@ WIDTHS = (16, 32, 64, 96, 128, 192, 256)
 """The tile widths that CUTLASS covers with one instruction. It runs others more slowly."""
 _EPILOGUE_BYTES = 36 * 1024
 """The most that CUTLASS's epilogue and pipelines take for themselves."""
+
+
+def check_ops(kernel: tile.KernelOp) -> None:
+    for op in kernel.body.ops:
+        if isinstance(op, tile.MatmulOp) and (op.ends or op.scales):
+            kind = "grouped" if op.ends else "block-scaled"
+            raise error(op, f"the evt backend cannot run a {kind} product; {OTHER_BACKEND}")
+        if isinstance(op, tile.GroupOp):
+            raise error(op, f"the evt backend cannot find a row's group; {OTHER_BACKEND}")
 
 
 def table_bytes(exchange: Exchange, schedule: Schedule, width: int) -> int:
@@ -25,6 +36,8 @@ def objection(schedule: Schedule, needs: Needs, b_k_major: bool) -> str | None:
     width, exchanges = schedule.tile_n // needs.accumulators, needs.exchanges_for(schedule)
     if any(exchange.cluster for exchange in exchanges):
         return f"the evt backend cannot reduce rows across a cluster; {OTHER_BACKEND}"
+    if schedule.split_k > 1:
+        return f"the evt backend cannot split K; {OTHER_BACKEND}"
     if not schedule.pingpong and schedule.tile_m not in (128, 256):
         return f"the evt backend has no cooperative tile of {schedule.tile_m} rows; {OTHER_BACKEND}"
     if not b_k_major and math.gcd(width, 64) != math.gcd(schedule.tile_n, 64):

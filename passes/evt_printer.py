@@ -9,7 +9,7 @@ from ..dialects import epi, evt, tile
 from ..dialects.dims import Dim
 from ..dialects.types import Element, ScalarType, type_of
 from .index_text import IndexText
-from .views import TensorView
+from .views import TensorView, tile_view
 
 COMBINE = {"sum": "ops::add", "prod": "ops::mul", "max": "ops::max_", "min": "ops::min_"}
 
@@ -67,7 +67,10 @@ class NodePrinter(IndexText):
             self.node(op, None, "Output", op.values)
             return
         where = self.where([self.position(axis, wide=False) for axis in view.coordinates])
-        head = f"{element}, {member}, {where}"
+        width = self.tile["n"]
+        spans = (span for span in range(width, 0, -16) if width % span == 0)
+        span = next(span for span in spans if tile_view(op, span, self.kernel.facts) == view)
+        head = f"{element}, {member}, {where}, {span}"
         if isinstance(op, tile.StoreOp):
             self.node(op, None, f"StoreTile<{head}>", op.values)
         for i, value in enumerate(op.results):

@@ -23,7 +23,7 @@ class Kernel:
 
     anchor: Operation
     domain: dict[str, Dim]
-    matmuls: list[epi.MatmulOp] = field(default_factory=list)
+    matmuls: list[epi.ProductOp] = field(default_factory=list)
     columns: Axis = ()
     needs: Needs = field(default_factory=Needs)
     after: set[Kernel] = field(default_factory=set)
@@ -129,20 +129,28 @@ def through_view(value: SSAValue, index: Index, facts: Facts) -> Index | None:
             return None
 
 
-def matmul_operands(op: epi.MatmulOp, facts: Facts, fold: bool = False) -> Iterator[tuple[SSAValue, Index]]:
-    """For A and B, the value that must be in memory, and its index over `b`, `m` or `j`, and `k`."""
-    *batch, rows, columns = type_of(op.result).shape
-    depth = factors.axis(Factor.of("k", type_of(op.operands[0]).shape[-1]))
-    *leading, down = factors.row_major("m", (*batch, rows))
-    if not fold:
-        leading = factors.row_major("b", batch)
-    matrices = (down, depth), (depth, factors.axis(Factor.of("j", columns)))
-    for value, matrix in zip(op.operands, matrices, strict=True):
-        index = factors.broadcast_from((*leading, *matrix), type_of(value).shape)
+def matmul_operands(op: epi.ProductOp, facts: Facts, fold: bool = False) -> Iterator[tuple[SSAValue, Index]]:
+    """For A, B and any scales, the value that must be in memory, and its index as `tile.matmul` has it."""
+    batch = () if op.cut else type_of(op.result).shape[:-2]
+    values = (*op.operands[:2], *op.scales)
+    for value, names in zip(values, (("m", "k"), ("k", "j"), ("sm", "sk"), ("sk", "sj")), strict=False):
+        shape = type_of(value).shape
+        matrix = [factors.axis(Factor.of(name, size)) for name, size in zip(names, shape[-2:], strict=True)]
+        leading = factors.row_major("g", shape[:-2]) if op.cut else factors.row_major("b", batch)
+        if fold and names[0] in ("m", "sm"):
+            *leading, matrix[0] = factors.row_major(names[0], (*batch, shape[-2]))
+        index = factors.broadcast_from((*leading, *matrix), shape)
         while (inner := through_view(value, index, facts)) is not None:
             assert isinstance(value.owner, Operation)
             value, index = value.owner.operands[0], inner
         yield value, index
+
+
+def mainloop_of(op: epi.ProductOp) -> tuple[object, ...]:
+    """What products must have in common to share a kernel: everything but B and its scales."""
+    ends = op.operands[2] if op.cut else None
+    attrs = {name: op.attr(name) for name in op.attrs}
+    return op.operands[0], type_of(op.operands[1]).element, op.result_types, ends, op.scales[:1], attrs
 
 
 def element_count(value: SSAValue) -> Dim:

@@ -129,8 +129,10 @@ class KernelBody:
                 return b.cast(b.position(index[op.axis]), Element.i32)
             case epi.ReshapeOp():
                 return (yield op.operands[0], b.reshaped(index, type_of(op.operands[0]).shape))
-            case epi.MatmulOp():
+            case epi.ProductOp():
                 return self._accumulator(op, index)
+            case epi.GroupIndexOp():
+                return b.op(tile.GroupOp, [self.memory.values[op.operands[0]], b.position(index[0])]).result
             case epi.ConcatOp():
                 return (yield from self._joined(op, index))
             case epi.GatherOp():
@@ -144,17 +146,27 @@ class KernelBody:
                 assert inner is not None
                 return (yield op.operands[0], inner)
 
-    def _accumulator(self, op: epi.MatmulOp, index: Index) -> SSAValue:
-        (a, a_index), (w, w_index) = matmul_operands(op, self.facts, self.fold)
+    def _accumulator(self, op: epi.ProductOp, index: Index) -> SSAValue:
+        values, indices = zip(*matmul_operands(op, self.facts, self.fold), strict=True)
+        ends = op.operands[2:3] if op.cut else ()
         domain = self.domain | {"j": type_of(op.result).shape[-1]}
+        if op.cut == "m":
+            domain["g"] = type_of(op.operands[2]).shape[0]
+        if op.scales:
+            (rows, depth), (_, columns) = (type_of(scale).shape[-2:] for scale in op.scales)
+            domain |= {"sm": domain["m"] if self.fold else rows, "sk": depth, "sj": columns}
+        attrs: dict[str, Any] = {name: op.attr(name) for name in ("block_a", "block_b") if op.scales}
+        names = zip(("a", "b", "scale_a", "scale_b"), indices, strict=False)
         parts = factors.part_count(self.kernel.columns)
         built = self.b.op(
             tile.MatmulOp,
-            [self.memory.values[a], self.memory.values[w]],
-            [ScalarType.of(Element.f32)] * parts,
-            a=factors.encode(a_index, domain),
-            b=factors.encode(w_index, domain),
+            [self.memory.values[value] for value in (*values[:2], *ends, *values[2:])],
+            [ScalarType.of(type_of(op.result).element)] * parts,
+            **{name: factors.encode(each, domain) for name, each in names},
+            **attrs,
             columns=factors.encode((self.kernel.columns,), domain) if parts > 1 else None,
+            cut=op.cut,
+            fast_accum=op.attr("fast_accum") or None,
         )
         return built.results[_choice(index[-1])]
 

@@ -73,6 +73,8 @@ class Segment:
     start: tuple[Axis, ...]
     rows: int
     step: int = 1
+    column: Axis = ()  # the first one, among all of B's
+    stacked: bool = False
 
 
 @dataclass(frozen=True)
@@ -154,11 +156,11 @@ class GemmLaunch:
             key, segment = tuple(0 if i in mixed else part for i, part in enumerate(choice)), None
             if key not in firsts:
                 firsts[key] = self.matmuls.index(op) * len(op.results) * self.width + len(firsts) * rows
-                outer = view.coordinates[2:]
+                start, outer = column, view.coordinates[2:]
                 if stacked and index is not None:
-                    column = column[1:]
+                    start = column[1:]
                     outer = tuple(tuple(_at_part(factor, choice[0]) for factor in axis) for axis in outer)
-                segment = Segment(number, (column, *outer), rows, step)
+                segment = Segment(number, (start, *outer), rows, step, column, stacked)
             yield (
                 value,
                 Columns(firsts[key], tuple((splits[i][0], runs[i], choice[i]) for i in mixed)),
@@ -189,7 +191,7 @@ class GemmLaunch:
             cluster=s.cluster,
             shared_bytes=shared_bytes,
             work=work,
-            spread=ONE,
+            spread=self.matmuls[0].outer.get("g", ONE),
             views=self._views,
             limited=list(dict.fromkeys([domain["m"], columns, domain["k"], work])),
             problem=[domain.get("b", ONE), domain["m"], columns, domain["k"]],

@@ -10,7 +10,7 @@ from dataclasses import replace
 
 from xdsl.ir import BlockArgument, Operation, SSAValue
 
-from ..dialects import epi, factors
+from ..dialects import epi, factors, tile
 from ..dialects.attributes import get_attr
 from ..dialects.diagnostics import error
 from ..dialects.dims import Dim, product
@@ -25,6 +25,7 @@ from .fusion import (
     data_operands,
     element_count,
     live_ops,
+    mainloop_of,
     matmul_operands,
 )
 from .spills import Spills
@@ -75,8 +76,12 @@ class _Sweep:
 
     def run(self) -> Fusion:
         for op in self.ops:
-            if isinstance(op, epi.ProductOp | epi.GroupIndexOp):
+            if isinstance(op, epi.ProductOp):
                 self._multiply(op)
+            elif isinstance(op, epi.GroupIndexOp):
+                self.spills.leave(
+                    op, self._in_memory(op, op.operands, "group_index reads its ends from memory")
+                )
             elif not self._follow(op):
                 self.spills.leave(op)
                 if isinstance(op, epi.ReduceOp):
@@ -90,17 +95,29 @@ class _Sweep:
             known.append(placement.index)
         self.placed.update(dict.fromkeys(op.results, placement))
 
-    def _multiply(self, op: epi.EpiOp) -> None:
-        a = type_of(op.operands[0])
-        if not isinstance(op, epi.MatmulOp):
-            raise error(op, f"{op.name} is not supported by the GPU backends; it runs in the interpreter")
-        if a.element not in (Element.bf16, Element.f16, Element.f32):
-            raise error(op, f"a matmul of {a.element} is not supported on the GPU; use bf16, f16 or tf32")
+    def _in_memory(self, op: Operation, values: Iterable[SSAValue], reason: str) -> set[Kernel]:
+        """The kernels that write these values for an op."""
         before = set[Kernel]()
-        for value, _ in matmul_operands(op, self.facts):
+        for value in values:
             if not isinstance(value, BlockArgument):
                 before.add(kernel := self.spills.materialise(value, op))
-                self.fusion.cuts.setdefault(op, (kernel, "a matmul reads its operands from memory"))
+                self.fusion.cuts.setdefault(op, (kernel, reason))
+        return before
+
+    def _multiply(self, op: epi.ProductOp) -> None:
+        a = type_of(op.operands[0])
+        if a.element is Element.f4E2M1FN:
+            raise error(op, f"a matmul of {a.element} is not supported on the GPU")
+        if op.scales and op.attr("scale_layout") != "plain":
+            raise error(op, "blocked scales are not supported on the GPU")
+        if op.scales and (
+            reason := tile.scaling_objection(a.element, op.attr("block_a"), op.attr("block_b"))
+        ):
+            raise error(op, reason)
+        operands = [value for value, _ in matmul_operands(op, self.facts)] + list(
+            op.operands[2:3] if op.cut else ()
+        )
+        before = self._in_memory(op, operands, "a matmul reads its operands from memory")
         *batch, rows, columns = type_of(op.result).shape
         kernel = next((each for each in self.fusion.kernels if self._can_share(each, op, before)), None)
         if kernel is None:
@@ -126,12 +143,11 @@ class _Sweep:
             kernel.needs, accumulators=kernel.needs.accumulators + factors.part_count(kernel.columns)
         )
 
-    def _can_share(self, kernel: Kernel, op: epi.MatmulOp, before: set[Kernel]) -> bool:
+    def _can_share(self, kernel: Kernel, op: epi.ProductOp, before: set[Kernel]) -> bool:
         """Whether a matmul can be one more accumulator of a kernel that loads the same A."""
         return (
             bool(kernel.matmuls)
-            and kernel.anchor.operands[0] is op.operands[0]
-            and kernel.anchor.result_types == op.result_types
+            and mainloop_of(kernel.matmuls[0]) == mainloop_of(op)
             and kernel not in closure(before)
             and fits(self._with_matmul(kernel))
         )
@@ -240,6 +256,8 @@ class _Sweep:
         if not (size[0] and size[1] and step[0] and step[1]):
             raise _Misfit("its groups are not runs of neighbouring rows and columns")
         group = Group((size[0], size[1]), (step[0], step[1]))
+        if group.reduces(0) and kernel.matmuls[0].cut == "m":
+            raise _Misfit("it reduces rows, and a grouped product's tiles begin at any row")
         if before["b"] == after["b"] and self._hold(op, kernel, group):
             self.fusion.reductions[op] = Reduction(operand, group)
             return Placement(kernel, kept)

@@ -31,6 +31,7 @@ _CHOICES = {
     "input_stages": range(1, 17),
     "output_stages": range(1, 5),
     "panel": range(1, 1025),
+    "split_k": (1, 2, 4, 8),
 }
 _MOST_VECTORS = 8
 _PANEL_ROWS = 2048
@@ -58,6 +59,7 @@ class SelectSchedule(ModulePass):
     input_stages: int | None = None
     output_stages: int | None = None
     panel: int | None = None
+    split_k: int | None = None
 
     def __post_init__(self) -> None:
         check_fields(self.pinned)
@@ -84,9 +86,9 @@ class SelectSchedule(ModulePass):
             only or is_k_major(index) != bool(flipped >> i & 1)
             for i, (index, only) in enumerate(zip(matmul.indices, only_k_major(gemm), strict=True))
         )
-        problem, staging = problem_of(gemm, self.size_class), _Staging(gemm, needs, self.pinned)
+        problem, staging = problem_of(gemm, self.size_class, self.backend), _Staging(gemm, needs, self.pinned)
         tilings = list(self._tilings(needs))
-        objections = [_objection(each, needs) for each in tilings]
+        objections = [_objection(each, needs, matmul) for each in tilings]
         legal = [each for each, objection in zip(tilings, objections, strict=True) if objection is None]
         # Larger clusters leave some of the GPU idle, so they serve only where asked for.
         legal = [each for each in legal if 1 in (each.cluster_m, each.cluster_n)] or legal
@@ -112,6 +114,7 @@ class SelectSchedule(ModulePass):
         self, gemm: tile.GemmOp, legal: list[Schedule], k_major: tuple[bool, ...]
     ) -> tuple[list[Schedule], tuple[bool, ...]]:
         """Those that the EVT backend can print. If none can load B as it lies, B is made K-major."""
+        evt_limits.check_ops(gemm)
         for name in self.pinned.keys() & evt_limits.CUTLASS_DECIDES:
             raise error(gemm, f"the evt backend cannot pin {name}; {evt_limits.OTHER_BACKEND}")
         needs = needs_of(gemm)
@@ -130,7 +133,12 @@ class SelectSchedule(ModulePass):
         for values in itertools.product(
             *([pinned[name]] if name in pinned else options[name] for name in names)
         ):
-            yield replace(Schedule(*values), stages=self.stages or 2, epilogue_n=self.epilogue_n or 16)
+            rest = {
+                "stages": self.stages or 2,
+                "epilogue_n": self.epilogue_n or 16,
+                "split_k": self.split_k or 1,
+            }
+            yield replace(Schedule(*values), **rest)
 
 
 def check_fields(fields: dict[str, Any]) -> None:
@@ -152,12 +160,16 @@ def _roughly(tiling: Schedule) -> Schedule:
     return replace(tiling, stages=stages, epilogue_n=math.gcd(tiling.tile_n, 32), input_stages=2)
 
 
-def _objection(schedule: Schedule, needs: Needs) -> str | None:
+def _objection(schedule: Schedule, needs: Needs, matmul: tile.MatmulOp) -> str | None:
     width = schedule.tile_n // needs.accumulators
     if schedule.tile_n > WIDEST.get((schedule.tile_m, schedule.pingpong), 0):
         return "the accumulator does not fit the registers"
     if schedule.cluster > 8:
         return "a cluster has at most 8 blocks"
+    if schedule.split_k > 1 and matmul.ends:
+        return "a grouped product cannot split K"
+    if schedule.split_k > 1 and schedule.sharers > 1:
+        return "the cluster that splits K has one block along M and along N"
     if reason := needs.objection(schedule):
         return reason
     return "epilogue_n must divide an accumulator's columns" if width % schedule.epilogue_n else None
@@ -172,7 +184,7 @@ def schedule_of(gemm: tile.GemmOp, user: str) -> Schedule:
         check_fields(fields)
         if missing := {"tile_m", "tile_n", "pingpong"} - fields.keys():
             raise ValueError(f"it lacks {min(missing)}")
-        if reason := _objection(schedule := Schedule(**fields), needs_of(gemm)):
+        if reason := _objection(schedule := Schedule(**fields), needs_of(gemm), gemm.all(tile.MatmulOp)[0]):
             raise ValueError(reason)
         if any(
             only and not given for only, given in zip(only_k_major(gemm), gemm.attr("k_major"), strict=True)

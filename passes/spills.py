@@ -24,9 +24,9 @@ class Spills:
             *({self.placed[v].kernel} if v in self.placed else self._reads.get(v, ()) for v in values)
         )
 
-    def leave(self, op: Operation) -> None:
+    def leave(self, op: Operation, before: Iterable[Kernel] = ()) -> None:
         """Notes that an op is in no kernel."""
-        self._reads.update(dict.fromkeys(op.results, self.sources(data_operands(op))))
+        self._reads.update(dict.fromkeys(op.results, self.sources(data_operands(op)).union(before)))
 
     def row_kernel(self, anchor: Operation, rows: Dim, before: set[Kernel]) -> Kernel:
         """A kernel over this many rows that runs after `before`: an existing one if possible."""
@@ -112,7 +112,7 @@ class Spills:
 
         derived: set[SSAValue] = set()
         for value in values:
-            if not isinstance(value.owner, epi.MatmulOp | epi.ReduceOp) and all(
+            if not isinstance(value.owner, epi.ProductOp | epi.ReduceOp) and all(
                 each in wanted or each in stored or each in derived or (is_full(value) and not is_full(each))
                 for each in inputs(value)
             ):
@@ -147,6 +147,6 @@ class Spills:
                 kernels = {self.placed[op.results[0]].kernel}
             else:
                 kernels = set[Kernel]().union(*(users.get(value, ()) for value in op.results))
-            for operand in () if isinstance(op, epi.MatmulOp) else data_operands(op):
+            for operand in () if isinstance(op, epi.ProductOp | epi.GroupIndexOp) else data_operands(op):
                 use(operand, kernels)
         return wanted

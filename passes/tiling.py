@@ -118,7 +118,8 @@ class Needs:
             return "the reductions' groups do not fit the tile's columns"
         layout = schedule.layout(self.accumulators)
         if SharedMemory(schedule, layout, [], 0, self.exchanges_for(schedule)).size > SHARED_BYTES:
-            return f"{schedule.stages} stages and the reductions need more than {SHARED_BYTES} bytes"
+            others = "shares of K" if schedule.split_k > 1 else "reductions"
+            return f"{schedule.stages} stages and the {others} need more than {SHARED_BYTES} bytes"
         return None
 
 

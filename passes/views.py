@@ -126,6 +126,9 @@ def tile_view(op: tile.AccessOp, width: int, facts: Facts) -> TensorView | None:
     """The view in which each sub-tile `width` columns wide is a box, if there is one."""
     count, domain = len(op.values), op.kernel.domain
     packed = type_of(op.tensor).element is Element.f4E2M1FN
+    grouped = op.kernel.grouped_rows
+    if grouped and isinstance(op, tile.StoreOp):
+        return None  # TMA clips a box at the tensor's edge, and not at a group's
     if op.computed or count > _MOST_INTERLEAVED or box_of(op).bits * width % 128:
         return None
     origin, rest = _pieces(op.index, keep_last=count > 1)
@@ -142,7 +145,8 @@ def tile_view(op: tile.AccessOp, width: int, facts: Facts) -> TensorView | None:
             if run and piece.axis == run[0][1].axis and piece.step != run[0][1].step * run[0][1].size:
                 return None
             run.insert(0, (factor, piece))
-            if factor.span == domain[source] or (factor.span.literal or 1) % length == 0:
+            aligned = (factor.span.literal or 1) % length == 0 and not (grouped and source == "m")
+            if factor.span == domain[source] or aligned:
                 del rest[last + 1 - len(run) : last + 1]
                 return run
         return None

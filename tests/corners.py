@@ -87,3 +87,16 @@ PROGRAMS = {
     "whole rows": _after_a_product(_REDUCTIONS),
     "groups": _after_a_product(_REDUCTIONS, "M x N/32 x 32"),
 }
+
+ENDS = [
+    [300],
+    [0, 0, 1, 2, 2, 131, 299, 300, 300],
+    [7, 140],
+    [0, 0],
+    [],
+    [200, 50, -4, 260, 2**31 - 1, 3],
+    [-(2**31), 301],
+    [4 * i for i in range(70)],
+    [0] * 63 + [129],
+]
+"""Group ends in 300 positions: empty, single, unaligned, short, decreasing and out of range."""

@@ -5,10 +5,19 @@ from typing import NamedTuple
 
 from fgc.dialects.dims import Dim
 from fgc.dialects.epi_shape import REDUCE_KINDS
-from fgc.dialects.types import Element
+from fgc.dialects.types import Element, TensorType
 from program_writer import Writer
 
 FEATURES = ("pointwise", "reduce", "contract", "cut")
+MAINLOOPS = (
+    "fp8",
+    "bytes",
+    "scaled",
+    "row groups",
+    "scaled row groups",
+    "depth groups",
+    "scaled depth groups",
+)
 
 _PREDICATES = ("eq", "ne", "lt", "le", "gt", "ge")
 _INPUT_TYPES = (
@@ -39,12 +48,12 @@ class Program(NamedTuple):
     fast_math: bool
 
 
-def random_program(seed, features=("pointwise",), max_size=600):
+def random_program(seed, features=("pointwise",), max_size=600, mainloop=None):
     """A program that mixes `features`. A size passes `max_size` only where its groups need that."""
     features = {features} if isinstance(features, str) else set(features)
     if not features or not features <= set(FEATURES):
         raise ValueError(f"features must be among {FEATURES}, not {features}")
-    return _Generator(random.Random(seed), features, max_size).program()
+    return _Generator(random.Random(seed), features, max_size).program(mainloop)
 
 
 class _Generator(Writer):
@@ -54,6 +63,7 @@ class _Generator(Writer):
         super().__init__()
         self.rng, self.features, self.max_size = rng, features, max_size
         self.seen, self.results, self.bounded = [], [], False
+        self.results_have_groups = False
 
     def pick(self, *choices):
         return self.rng.choice(choices)
@@ -61,7 +71,7 @@ class _Generator(Writer):
     def chance(self, probability):
         return self.rng.random() < probability
 
-    def program(self):
+    def program(self, mainloop):
         moves = {
             "pointwise": self.pointwise,
             "reduce": self.reduce,
@@ -69,7 +79,7 @@ class _Generator(Writer):
             "cut": self.cut,
         }
         wanted = [name for name in FEATURES if name in self.features]
-        self.x = self.matmul()
+        self.x = self.other_product(mainloop) if mainloop else self.matmul()
         first = self.rng.sample(wanted, len(wanted))
         for name in first + [self.pick("pointwise", *wanted) for _ in range(self.rng.randint(0, 5))]:
             if len(self.lines) > _OP_BUDGET:
@@ -87,6 +97,8 @@ class _Generator(Writer):
     def size(self, name):
         if name in ("B", "C"):
             return self.rng.randint(1, 3)
+        if name == "G":
+            return self.pick(1, 2, 3, 5) if self.results_have_groups else self.pick(1, 2, 3, 7, 32, 33, 70)
         size = min(
             self.pick(*_RAGGED) if self.chance(0.5) else self.rng.randint(1, self.max_size), self.max_size
         )
@@ -118,6 +130,53 @@ class _Generator(Writer):
             )
             self.seen.append(acc)
             return self.op("mul", self.smooth(acc), other)
+        return acc
+
+    def other_product(self, mainloop):
+        """One of `MAINLOOPS`."""
+        scaled, grouped = "scaled" in mainloop, "groups" in mainloop
+        fp8, small = ("f8E4M3FN", "f8E4M3FN", "f8E5M2"), ("i8", "i8", "ui8")
+        families = [("bf16",), ("bf16",), ("f16",), ("f32",), fp8, small] if grouped and not scaled else [fp8]
+        family = small if mainloop == "bytes" else self.pick(*families)
+        lead_a, lead_b = self.pick(*[((), ())] * 4, (("B",), ("B",)), (("B",), ()), ((), ("B",)))
+        if grouped:
+            lead_a, lead_b = (), ("G",) * ("row" in mainloop)
+        self.results_have_groups = "depth" in mainloop
+        self.a = a = self.operand(
+            self.pick(*family), lead_a, "M", "K", self.chance(0.6 if "depth" in mainloop else 0.15)
+        )
+        ends = [self.argument("i32", ("G",))] if grouped else []
+        attrs = {"precision": "tf32" if family == ("f32",) else None}
+        attrs["fast_accum"] = (family is fp8 and not scaled and self.chance(0.4)) or None
+        if scaled:
+            attrs["block_a"] = self.pick((1, 128), (1, 128), (1, 128), (128, 128), (4, 256))
+            attrs["block_b"] = self.pick((128, 128), (128, 128), (128, 128), (128, 1), (256, 64), (128, 24))
+
+        def scales(leading, rows, columns, block):
+            shape = (Dim.of(name).ceildiv(size) for name, size in zip((rows, columns), block, strict=True))
+            return self.operand(
+                self.pick("f32", "f32", "bf16", "f8E8M0FNU"), leading, *shape, self.chance(0.5)
+            )
+
+        of_a = [scales(lead_a, "M", "K", attrs["block_a"])] if scaled else []
+        element, transposed = self.pick(*family), self.chance(0.4 if "depth" in mainloop else 0.85)
+
+        def product():
+            b = self.operand(element, lead_b, "K", "N", transposed)
+            of_b = [scales(lead_b, "K", "N", attrs["block_b"])] if scaled else []
+            name = "grouped_matmul" if grouped else "scaled_matmul" if scaled else "matmul"
+            acc = self.op(name, a, b, *ends, *of_a, *of_b, **attrs)
+            if family is small and self.chance(0.3):
+                self.results.append(acc)
+            return self.op("mul", acc, 2.0**-8) if family is small else acc
+
+        acc = product()
+        if "contract" in self.features and self.chance(0.2):
+            acc = self.op("mul", self.smooth(acc), product())
+        if "row" in mainloop and self.chance(0.5):
+            others = ends[0] if self.chance(0.7) else self.argument("i32", ("G",))
+            index = self._write("group_index", [others], {}, TensorType.of(Element.i32, ("M",)))[0]
+            acc = self.op("add", acc, self.op("gather", self.argument("bf16", ("G", "N")), index))
         return acc
 
     # Pointwise steps

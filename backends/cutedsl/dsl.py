@@ -8,10 +8,10 @@ Device code is plain Python that runs once, while CuTeDSL traces it. A `Value` s
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import cutlass
 from cutlass import cute
@@ -188,21 +188,50 @@ def compute(text: str, element: str, *operands: Value | int) -> Value:
 
 
 @contextmanager
-def when(condition: Value) -> Iterator[None]:
+def when(condition: Value | Literal[True]) -> Iterator[None]:
+    if condition is True:
+        yield
+        return
     with ir.InsertionPoint(scf.IfOp(condition.handle).then_block):
         yield
         scf.YieldOp([])
 
 
-def either(condition: Value, chosen: Callable[[], None], other: Callable[[], None]) -> None:
-    branch = scf.IfOp(condition.handle, [], **{_ELSE: True})
+def choose(
+    condition: Value,
+    chosen: Callable[[], Sequence[Value] | None],
+    other: Callable[[], Sequence[Value] | None],
+    elements: Sequence[str],
+) -> list[Value]:
+    """Branches, and gives the values of the side that ran."""
+    branch = scf.IfOp(condition.handle, [_type(each) for each in elements], **{_ELSE: True})
     for block, body in ((branch.then_block, chosen), (branch.else_block, other)):
         with ir.InsertionPoint(block):
-            body()
-            scf.YieldOp([])
+            scf.YieldOp([value.handle for value in body() or ()])
+    return [Value(handle, element) for handle, element in zip(branch.results, elements, strict=True)]
+
+
+def either(condition: Value, chosen: Callable[[], None], other: Callable[[], None]) -> None:
+    choose(condition, chosen, other, ())
 
 
 _ELSE = "hasElse" if "hasElse" in scf.IfOp.__init__.__code__.co_varnames else "has_else"
+
+
+def _like(handles: Iterable[Any], state: Sequence[Value]) -> list[Value]:
+    return [Value(handle, value.element) for handle, value in zip(handles, state, strict=True)]
+
+
+def repeat(body: Callable[..., tuple[Value, Sequence[Value]]], state: Sequence[Value]) -> list[Value]:
+    """Runs `again, state = body(*state)` until `again` is false, and gives the last state."""
+    types = [_type(value.element) for value in state]
+    op = scf.WhileOp(types, [value.handle for value in state])
+    with ir.InsertionPoint(block := op.before.blocks.append(*types)):
+        again, carried = body(*_like(block.arguments, state))
+        scf.ConditionOp(again.handle, [value.handle for value in carried])
+    with ir.InsertionPoint(block := op.after.blocks.append(*types)):
+        scf.YieldOp(list(block.arguments))
+    return _like(op.results, state)
 
 
 def loop(
@@ -216,14 +245,10 @@ def loop(
     bounds = [as_value(bound).to(stop.element).handle for bound in (start, stop, step)]
     op = scf.ForOp(*bounds, [value.handle for value in state])
     op.attributes["loop_annotation"] = ir.Attribute.parse("#llvm.loop_annotation<unroll = <disable = true>>")
-
-    def typed(handles: Sequence[Any]) -> list[Value]:
-        return [Value(handle, value.element) for handle, value in zip(handles, state, strict=True)]
-
     with ir.InsertionPoint(op.body):
-        carried = body(Value(op.induction_variable, stop.element), *typed(list(op.inner_iter_args)))
+        carried = body(Value(op.induction_variable, stop.element), *_like(op.inner_iter_args, state))
         scf.YieldOp([value.handle for value in carried or ()])
-    return typed(list(op.results))
+    return _like(op.results, state)
 
 
 def shared_memory() -> Value:

@@ -80,9 +80,9 @@ class Epilogue(Evaluator):
         for part in (*self.inputs, *self.reductions.values()):
             part.initialise()
 
-    def begin(self, origin: Coordinates, count: Value) -> Tile:
+    def begin(self, origin: Coordinates, extents: Coordinates, count: Value) -> Tile:
         """Starts loading a tile's inputs, before its mainloop."""
-        self.tile = tile = Tile(self.team, self.program.extents, origin, count)
+        self.tile = tile = Tile(self.team, extents, origin, count)
         if self.inputs:
             with when(ptx.elect()):
                 for ring in self.inputs:

@@ -103,6 +103,24 @@ class Store:
     computed: tuple[Node, ...]
 
 
+@dataclass(frozen=True)
+class Scales:
+    """The scales of A or of a segment of B: one for each `block` of rows or columns by `depth` of K.
+
+    The segment's columns are `first`, and then every `step`th. Unless it is `aligned`, `first` may lie
+    anywhere in a block.
+    """
+
+    tensor: Tensor
+    locate: Locate
+    block: int
+    depth: int
+    columns: Value | int = 0
+    first: Callable[[Coordinates], Value | int] = lambda at: 0
+    step: int = 1
+    aligned: bool = True
+
+
 def _common(nodes: Iterable[Node], steps: Steps) -> Steps:
     common = dict(steps)
     for node in nodes:
@@ -121,6 +139,8 @@ class Program:
     transfers: list[Transfer] = field(default_factory=list)
     stores: list[Store] = field(default_factory=list)
     operands: dict[str, list[tuple[Value, Locate, int]]] = field(default_factory=dict)
+    scales: dict[str, list[Scales]] = field(default_factory=dict)
+    ends: tuple[Tensor, Value | int] | None = None
 
     def _add(self, node: Node) -> Node:
         self.nodes.append(node)
@@ -132,6 +152,13 @@ class Program:
     def operand(self, side: str, view: Value, locate: Locate, step: int = 1) -> None:
         """Adds every `step`th row of A ("a") or column of B ("b") to each pipeline stage."""
         self.operands.setdefault(side, []).append((view, locate, step))
+
+    def scale(self, side: str, *fields: Any, **named: Any) -> None:
+        """Gives the `Scales` of the operand that was added last."""
+        self.scales.setdefault(side, []).append(Scales(*fields, **named))
+
+    def groups(self, ends: Tensor, count: Value | int) -> None:
+        self.ends = ends, count
 
     def accumulator(self, first: int, *splits: tuple[int, int, int]) -> Node:
         return self._add(Accumulator({"m": 1, "n": 1}, (), first, splits))

@@ -40,6 +40,16 @@ def shuffle(value: Value, mode: str, lane: Value | int) -> Value:
     return asm(f"shfl.sync.{mode}.b32 $0, $1, $2, 31, 0xffffffff;", [value, lane], [value.element])[0]
 
 
+def count_lanes(condition: Value) -> Value:
+    """In how many of the warp's lanes a condition holds."""
+    return asm("vote.sync.ballot.b32 $0, $1, 0xffffffff; popc.b32 $0, $0;", [condition], ["i32"])[0]
+
+
+def low_bytes(count: Value) -> Value:
+    """A mask of a word's first `count` bytes, which may be any number."""
+    return compute("bmsk.clamp.b32 $0, 0, $1;", "i32", count.binary("maxsi", 0) * 8)
+
+
 def sync_warp() -> None:
     asm("bar.warp.sync 0xffffffff;")
 
@@ -73,8 +83,9 @@ def publish_barriers() -> None:
     asm("fence.mbarrier_init.release.cluster; fence.proxy.async.shared::cta;")
 
 
-def expect_bytes(barrier: Address, count: int) -> None:
-    asm(f"mbarrier.arrive.expect_tx.shared::cta.b64 _, [$0], {count};", [barrier])
+def expect_bytes(barrier: Address, count: Value | int) -> None:
+    text, operands = ("$1", [count]) if isinstance(count, Value) else (count, [])
+    asm(f"mbarrier.arrive.expect_tx.shared::cta.b64 _, [$0], {text};", [barrier, *operands])
 
 
 def wait(barrier: Address, parity: Value | int, scope: str = "cta") -> None:
@@ -96,6 +107,11 @@ def send(address: Value, value: Value, barrier: Value) -> None:
     width = 64 if value.element == "i64" else 32
     instruction = f"st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.b{width}"
     asm(f"{instruction} [$0], $1, [$2];", [address, value, barrier])
+
+
+def send_four(address: Value, words: Sequence[Value], barrier: Value) -> None:
+    instruction = "st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.v4.b32"
+    asm(f"{instruction} [$0], {_registers(2, 4)}, [$1];", [address, barrier, *words])
 
 
 def fence_for_tma() -> None:
@@ -183,17 +199,17 @@ def wgmma(
     columns: int,
     a: Value,
     b: Value,
-    element: str,
+    elements: tuple[str, str],
     transposed: tuple[bool, bool],
 ) -> list[Value]:
     """Starts a 64-row product, 32 bytes deep, added to `accumulator` unless that is empty."""
     count, first = columns // 2, columns // 2 + len(accumulator)
-    depth, majors = (8, "") if element == "tf32" else (16, f", {transposed[0]:d}, {transposed[1]:d}")
-    instruction = f"wgmma.mma_async.sync.aligned.m64n{columns}k{depth}.f32.{element}.{element}"
-    text = (
-        f"{instruction} {_registers(0, count)}, ${first}, ${first + 1}, {bool(accumulator):d}, 1, 1{majors};"
-    )
-    return asm(text, [*accumulator, a, b], ["f32"] * count, tied=len(accumulator))
+    depth, integers = {"tf32": 8, "bf16": 16, "f16": 16}.get(elements[0], 32), elements[0] in ("s8", "u8")
+    types = ".".join(["s32" if integers else "f32", *elements])
+    signs, majors = ", 1, 1" * (not integers), f", {transposed[0]:d}, {transposed[1]:d}" * (depth == 16)
+    operands = f"{_registers(0, count)}, ${first}, ${first + 1}, {bool(accumulator):d}{signs}{majors}"
+    text = f"wgmma.mma_async.sync.aligned.m64n{columns}k{depth}.{types} {operands};"
+    return asm(text, [*accumulator, a, b], ["i32" if integers else "f32"] * count, tied=len(accumulator))
 
 
 def wgmma_fence() -> None:
@@ -206,5 +222,5 @@ def wgmma_commit() -> None:
 
 def wgmma_wait(pending: int, accumulator: Sequence[Value] = ()) -> list[Value]:
     """Waits for all but `pending` groups. Passing the accumulator through keeps its uses after the wait."""
-    count = len(accumulator)
-    return asm(f"wgmma.wait_group.sync.aligned {pending};", accumulator, ["f32"] * count, tied=count)
+    elements = [value.element for value in accumulator]
+    return asm(f"wgmma.wait_group.sync.aligned {pending};", accumulator, elements, tied=len(elements))

@@ -29,6 +29,7 @@ torch = pytest.importorskip("torch")
 EXAMPLES = Path(__file__).parents[2] / "examples"
 DEVICE = "cuda"
 BACKEND = os.environ.get("FGC_TEST_BACKEND", "cutedsl")
+default_backend_only = pytest.mark.skipif(BACKEND == "evt", reason="the evt backend cannot run this")
 NAN = 0xFF
 """A byte that makes NaN in every float type that has one."""
 _GUARD_BYTES = 4096
@@ -158,10 +159,16 @@ class Program:
         with self.reporting([np.shape(arg) for arg in args]):
             check(self.module, args, results, fast_math=self.options.get("fast_math", False))
 
-    def run(self, sizes, *, seed=0, dyadic=False, inputs="contiguous", outputs="contiguous", twice=False):
-        """Checks one call and returns its arguments and results. `twice` also wants the same bits again."""
+    def run(
+        self, sizes, *, seed=0, dyadic=False, inputs="contiguous", outputs="contiguous", twice=False, given=()
+    ):
+        """Checks one call and returns its arguments and results. `twice` also wants the same bits again.
+
+        `given` maps some arguments' numbers to their values.
+        """
         with self.reporting(f"{sizes}, seed {seed}, {inputs} inputs, {outputs} outputs"):
             args, guards = self.inputs(sizes, seed, dyadic), {}
+            args = [dict(given).get(index, arg) for index, arg in enumerate(args)]
             tensors = list(args)
             for index, (arg, argument) in enumerate(zip(args, self.function.body.args, strict=True)):
                 if isinstance(arg, np.ndarray):

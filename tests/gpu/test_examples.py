@@ -4,14 +4,16 @@ import re
 
 import pytest
 from fgc.compiler.sizes import checked_sizes
-from harness import DEVICE, EXAMPLES, Program, extra_bytes, mnk, torch
+from harness import DEVICE, EXAMPLES, Program, default_backend_only, extra_bytes, mnk, torch
 
-SUPPORTED = [
-    path.stem
+NAMES = [
+    pytest.param(
+        path.stem, marks=[default_backend_only] * bool(re.search("(scaled|grouped)_matmul", path.read_text()))
+    )
     for path in sorted(EXAMPLES.glob("*.mlir"))
-    if not re.search(r"scaled_matmul|grouped_matmul|x K x f8", path.read_text())
 ]
 ONE_LAUNCH = ["plain", "bias_gelu", "wgrad", "swiglu", "swiglu_quant", "dswiglu", "head_rmsnorm", "rope"]
+ONE_LAUNCH += ["fp8_rowwise", "fp8_block", "moe_swiglu", "moe_fp8_bias", "moe_wgrad"]
 MOST_LAUNCHES = dict.fromkeys(ONE_LAUNCH, 1) | dict.fromkeys(["dgelu_dbias", "residual_rms", "logsumexp"], 2)
 
 
@@ -21,11 +23,11 @@ def sizes_near(program, **wanted):
         (name,) = quotient.names
         wanted[name] += -wanted[name] % quotient.factored()[0].denominator
     defaults = checked_sizes(program.function, {})
-    return {name: wanted.get(name, 3 if name == "B" else size) for name, size in defaults.items()}
+    return {name: wanted.get(name, 3 if name in "BG" else size) for name, size in defaults.items()}
 
 
 @pytest.mark.parametrize("fast_math", [False, True], ids=["exact", "fast"])
-@pytest.mark.parametrize("name", SUPPORTED)
+@pytest.mark.parametrize("name", NAMES)
 def test_example(name, fast_math):
     program = Program.example(name, fast_math=fast_math)
     program.run(sizes_near(program, M=392, N=776, K=264), twice=True)

@@ -9,8 +9,8 @@ from fgc.compiler.build import build_library
 from fgc.compiler.lowering import lower
 from fgc.runtime import Kernel
 from fgc.runtime.native import load_library
-from harness import BACKEND, Program
-from programs import random_program
+from harness import BACKEND, Program, default_backend_only
+from programs import MAINLOOPS, random_program
 
 COUNT = int(os.environ.get("FGC_RANDOM_PROGRAMS", 440))
 POINTWISE_COUNT = COUNT * 120 // 440
@@ -23,9 +23,9 @@ MIXES = [
 ]
 
 
-def run(seed, features, backend=BACKEND):
+def run(seed, features, backend=BACKEND, mainloop=None):
     """Every variant serves every size, so each program is built for one size class, in turn."""
-    text, sizes, fast_math = random_program(seed, features)
+    text, sizes, fast_math = random_program(seed, features, mainloop=mainloop)
     variant = Variant(SIZE_CLASSES[seed % len(SIZE_CLASSES)])
     program = Program(text, fast_math=fast_math, variant=variant)
     with program.reporting(sizes):
@@ -48,3 +48,14 @@ def test_mixed(seed):
 @pytest.mark.parametrize("seed", range(40))
 def test_on_evt(seed):
     run(1000 + seed, [("pointwise",), *MIXES][seed % (1 + len(MIXES))], "evt")
+
+
+@default_backend_only
+@pytest.mark.parametrize("seed", range(COUNT * 70 // 440))
+def test_other_mainloops(seed):
+    run(2000 + seed, [("pointwise",), *MIXES][seed % 6], mainloop=MAINLOOPS[seed % len(MAINLOOPS)])
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_8_bit_operands_on_evt(seed):
+    run(3000 + seed, [("pointwise",), ("reduce", "contract")][seed // 2], "evt", MAINLOOPS[seed % 2])

@@ -2,7 +2,6 @@
 
 import dataclasses
 
-import ml_dtypes
 import numpy as np
 import pytest
 
@@ -10,6 +9,7 @@ torch = pytest.importorskip("torch")
 
 from candidates import PEERS, candidates  # noqa: E402
 from fgc.compiler import interpret, parse  # noqa: E402
+from fgc.dialects.numpy_types import DTYPES  # noqa: E402
 from report import suite_tables  # noqa: E402
 from workloads import ROWS  # noqa: E402
 
@@ -18,9 +18,10 @@ from workloads import ROWS  # noqa: E402
     "row", {row.program: row for row in ROWS.values()}.values(), ids=lambda row: row.program
 )
 def test_the_reference_is_the_example(row):
-    row = dataclasses.replace(row, m=48, n=512, k=64)
+    row = dataclasses.replace(row, m=48, n=512, k=128)
     workload, args = row.workload, row.arguments("cpu")
-    arrays = [arg.float().numpy().astype(ml_dtypes.bfloat16 if arg.itemsize == 2 else "f4") for arg in args]
+    dtypes = {f"torch.{each.name}": each for each in DTYPES.values()}
+    arrays = [arg.float().numpy().astype(dtypes[str(arg.dtype)]) for arg in args]
     interpreted = interpret(parse(row.path), *arrays)
     results = [
         torch.tensor(each.astype(np.float32)).to(getattr(torch, each.dtype.name))
@@ -28,14 +29,17 @@ def test_the_reference_is_the_example(row):
     ]
     reference = workload.reference(args)
     assert workload.fault(results, reference) is None
-    assert workload.fault(workload.eager(*args), reference) is None
+    if args[0].itemsize > 1:
+        assert workload.fault(workload.eager(*args), reference) is None
     assert "are wrong" in workload.fault([results[0].roll(1, 0), *results[1:]], reference)
     results[-1].view(-1)[-1] = torch.nan
     assert workload.fault(results, reference).startswith("1 of ")
 
 
 def test_both_row_forms_and_pinned_schedules_are_candidates():
-    names = [each.name for each in candidates(ROWS["softmax-1024"], PEERS, [{"tile_m": 64}], exact=True)]
+    names = [
+        each.name for each in candidates(ROWS["softmax-1024"], PEERS, [{"tile_m": 64}], exact=True, evt=True)
+    ]
     pinned = [f"fgc fast {each}" for each in ("row_reduce=cluster", "row_reduce=split", "tile_m=64")]
     assert names == ["fgc fast", "fgc", *pinned, "bare", "compiled", "autotuned"]
 
@@ -44,7 +48,7 @@ def test_the_score_is_over_peers_that_give_every_result():
     times = {"fgc fast": 10, "fgc fast stages=2": 20, "bare": 5, "compiled": 30, "autotuned": 20}
     row = {"sizes": {"M": 1, "N": 2, "K": 3}, "microseconds": times, "faults": {"quack": "refuses"}}
     table = suite_tables({name: row | {"program": name} for name in ("rope", "plain")}, PEERS)
-    assert "| rope | 1x2x3 | 10.0 |  | 5.0 |  | 30.0 | 20.0 | fails |  | 2.000 | 2.000 |" in table
+    assert "| rope | 1x2x3 | 10.0 |  |  | 5.0 |  | 30.0 | 20.0 | fails |  | 2.000 | 2.000 |" in table
     assert "| fails |  | 2.000 | 0.500 |" in table
     assert "| rope | stages=2 | 20.0 |  | 1.000 | 1.000 |" in table
     assert "- rope, quack: refuses" in table

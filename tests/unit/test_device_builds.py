@@ -11,6 +11,7 @@ from geometries import CASES
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 _NAMED = ("bias_gelu", "wgrad", "dswiglu", "dgelu_dbias", "swiglu_quant", "layernorm", "nvfp4", "rope_gather")
+_NAMED += ("fp8_rowwise", "int8_zero_point", "moe_fp8_bias", "moe_wgrad")
 _GEOMETRIES = ("24x48 blocks", "4 parts in runs of 2, K x N", "an odd permutation")
 TEXTS = {
     **{name: (EXAMPLES / f"{name}.mlir").read_text() for name in _NAMED},
@@ -26,6 +27,12 @@ def test_builds(name):
         assert cubin.startswith(b"\x7fELF")
         assert b"sm_90a" in cubin
         assert kernel_name(cubin).isidentifier()
+
+
+def test_builds_a_cluster_that_splits_k():
+    (launch,) = lower(parse(TEXTS["bias_gelu"]), schedule={"split_k": 4}).plan.launches
+    assert launch.cluster == 4
+    assert build_cubins([launch.source], "sm_90a")[0].startswith(b"\x7fELF")
 
 
 def test_a_failed_build_reports_its_output():

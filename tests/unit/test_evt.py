@@ -4,26 +4,26 @@ import re
 from importlib import metadata
 
 import pytest
-from geometries import CASES, case
-from hypothesis import given, settings
-from hypothesis import strategies as st
-from programs import FEATURES, random_program
-
 from fgc.backends.evt import build
 from fgc.compiler import CompileError, compile, emitted_source, interpret, parse, print_ir, run_pipeline
 from fgc.compiler.check import check
 from fgc.compiler.inputs import random_inputs
 from fgc.compiler.lowering import lower
+from geometries import CASES, case
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from programs import FEATURES, random_program
 
 PROGRAMS = {
     "fragments": case(
-        """%i = iota %acc {axis = 1}; %s = mul %i, %alpha; %z = add %acc, %s; %t = add %z, %b; %u = max %t, 0.0;
-        %y = cast %u {to = bf16}; return %y, %z""",
+        """%i = iota %acc {axis = 1}; %s = mul %i, %alpha; %z = add %acc, %s;
+        %t = add %z, %b; %u = max %t, 0.0; %y = cast %u {to = bf16}; return %y, %z""",
         arguments=", %alpha: f32, %b: tensor<N x bf16>",
     ).text,
     "contraction and expansion": case(
         """%g = reshape %acc : tensor<M x N/2 x 2 x f32>; %a, %b = split %g {axis = 2};
-        %c, %d = split %z {axis = 2}; %p = mul %a, %c; %q = mul %b, %d; %y = concat %q, %p {axis = 2}; return %y""",
+        %c, %d = split %z {axis = 2}; %p = mul %a, %c; %q = mul %b, %d;
+        %y = concat %q, %p {axis = 2}; return %y""",
         arguments=", %z: tensor<M x N/2 x 2 x bf16>",
         w="K x N",
     ).text,
@@ -56,7 +56,7 @@ def test_the_built_programs_use_every_node():
     headers = "".join(
         (build.INCLUDE / f"fgc/{name}.hpp").read_text() for name in ("nodes", "tile_nodes", "rows")
     )
-    nodes = set(re.findall(r"struct (\w+) \{", headers)) - {"Values", "Edge", "Vertex", "RowSite"}
+    nodes = set(re.findall(r"struct (\w+) \{", headers)) - {"Values", "Edge", "Vertex", "RowSite", "Prefetch"}
     assert nodes - used == set()
 
 

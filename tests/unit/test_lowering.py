@@ -1,8 +1,10 @@
 """Each stage from `epi` to scheduled `tile` IR keeps a program's meaning, and prints as it parses."""
 
+from pathlib import Path
+
 import numpy as np
 import pytest
-from corners import PROGRAMS
+from corners import ENDS, PROGRAMS
 from fgc.backends.size_class import SIZE_CLASSES
 from fgc.compiler import CompileError, interpret, parse, print_ir, run_pipeline
 from fgc.compiler.check import check
@@ -12,7 +14,7 @@ from fgc.dialects import tile
 from geometries import CASES, case
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from programs import FEATURES, random_program
+from programs import FEATURES, MAINLOOPS, random_program
 
 STAGES = [
     "decompose",
@@ -41,6 +43,25 @@ def test_random_programs_keep_their_meaning_through_every_pass(seed, features, s
         check(source, args, interpret(module, *args))
     run_pipeline(module, "emit-cutedsl")
     assert print_ir(parse(printed := print_ir(module))) == printed
+
+
+@pytest.mark.parametrize("mainloop", MAINLOOPS)
+@settings(max_examples=12, deadline=None, derandomize=True, database=None)
+@given(st.integers(0, 2**32), st.sets(st.sampled_from(FEATURES), min_size=1))
+def test_every_mainloop_takes_random_epilogues(mainloop, seed, features):
+    text, sizes, _ = random_program(seed, features, max_size=300, mainloop=mainloop)
+    source = parse(text)
+    args = random_inputs(source, sizes, seed, dyadic=seed % 2 == 0)
+    check(source, args, interpret(parse(print_ir(lower(source).module)), *args))
+
+
+@pytest.mark.parametrize("ends", ENDS, ids=str)
+@pytest.mark.parametrize("name", ["moe_fp8_bias", "moe_wgrad"])
+def test_any_group_ends(name, ends):
+    module = parse(Path(__file__).parents[2] / "examples" / f"{name}.mlir")
+    args = random_inputs(module, {"M": 300, "N": 32, "K": 300, "G": len(ends)}, 0)
+    args[2] = np.array(ends, np.int32)
+    check(module, args, interpret(lower(module).module, *args))
 
 
 @pytest.mark.parametrize("name", CASES)
@@ -123,6 +144,7 @@ def test_a_long_chain_needs_no_recursion():
         ({"tile_m": 256, "pingpong": True}, "does not fit the registers"),
         ({"tile_m": 128, "tile_n": 256, "pingpong": False, "stages": 5}, "5 stages"),
         ({"row_reduce": "cluster"}, "bounds by 2048 or less"),
+        ({"split_k": 2, "cluster_m": 2}, "the cluster that splits K has one block"),
         ({"row_reduce": "fast"}, '"cluster" or "split"'),
     ],
 )

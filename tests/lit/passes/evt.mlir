@@ -58,9 +58,9 @@ epi.func @fed_back(%x: tensor<M x K x bf16>, %w: tensor<K x N x bf16>, %g: tenso
 // NODES-LABEL: @gated
 // NODES:      %{{.*}}, %{{.*}} = evt.accumulator
 // NODES:      evt.rows
-// CXX:      Node<0, Accumulator<0>>
+// CXX:      Node<0, Accumulator<f32, 0>>
 // CXX:      Segment<&Arguments::w_{{[0-9]+}}, where_{{[0-9]+}}, 64, 1>
-// CXX-NEXT: Node<1, Accumulator<64>>
+// CXX-NEXT: Node<1, Accumulator<f32, 64>>
 // CXX:      Group<1>, Group<64, 1, true>
 // CXX:      #include <fgc/rows.hpp>
 // CXX:      ReduceRow<ops::add,

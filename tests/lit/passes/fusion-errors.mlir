@@ -1,41 +1,33 @@
 // RUN: fgc-opt %s --split-input-file --verify-diagnostics -p 'analyze-broadcast'
 // RUN: fgc-opt %s --split-input-file --verify-diagnostics -p 'convert-epi-to-tile'
 
-epi.func @f(%x: tensor<M x K x f8E4M3FN>, %w: tensor<K x N x f8E4M3FN>) {
-  // expected-error @below {{a matmul of f8E4M3FN is not supported on the GPU; use bf16, f16 or tf32}}
+epi.func @f(%x: tensor<M x 64 x f4E2M1FN>, %w: tensor<64 x 64 x f4E2M1FN>) {
+  // expected-error @below {{a matmul of f4E2M1FN is not supported on the GPU}}
   %y = epi.matmul %x, %w
   epi.return %y
 }
 
 // -----
 
-epi.func @f(%x: tensor<M x K x i8>, %w: tensor<K x N x i8>) {
-  // expected-error @below {{a matmul of i8 is not supported on the GPU}}
-  %y = epi.matmul %x, %w
+epi.func @f(%x: tensor<M x 32 x f8E4M3FN>, %w: tensor<32 x N x f8E4M3FN>, %sx: tensor<M x 1 x f32>, %sw: tensor<1 x N x f32>) {
+  // expected-error @below {{these blocks are not supported on the GPU; along K they must be multiples of 128}}
+  %y = epi.scaled_matmul %x, %w, %sx, %sw {block_a = [1, 32], block_b = [32, 1]}
   epi.return %y
 }
 
 // -----
 
-epi.func @f(%x: tensor<M x 128 x f8E4M3FN>, %w: tensor<128 x N x f8E4M3FN>, %sx: tensor<M x 1 x f32>, %sw: tensor<1 x N x f32>) {
-  // expected-error @below {{epi.scaled_matmul is not supported by the GPU backends; it runs in the interpreter}}
+epi.func @f(%x: tensor<M x 128 x bf16>, %w: tensor<128 x N x bf16>, %sx: tensor<M x 1 x f32>, %sw: tensor<1 x N x f32>) {
+  // expected-error @below {{scales on bf16 operands are not supported on the GPU; they need fp8}}
   %y = epi.scaled_matmul %x, %w, %sx, %sw {block_a = [1, 128], block_b = [128, 1]}
   epi.return %y
 }
 
 // -----
 
-epi.func @f(%x: tensor<M x K x bf16>, %w: tensor<G x K x N x bf16>, %ends: tensor<G x i32>) {
-  // expected-error @below {{epi.grouped_matmul is not supported by the GPU backends; it runs in the interpreter}}
-  %y = epi.grouped_matmul %x, %w, %ends
-  epi.return %y
-}
-
-// -----
-
-epi.func @f(%x: tensor<M x f32>, %ends: tensor<G x i32>) {
-  // expected-error @below {{epi.group_index is not supported by the GPU backends; it runs in the interpreter}}
-  %y = epi.group_index %ends : tensor<M x i32>
+epi.func @f(%x: tensor<128 x 128 x f8E4M3FN>, %s: tensor<512 x f32>) {
+  // expected-error @below {{blocked scales are not supported on the GPU}}
+  %y = epi.scaled_matmul %x, %x, %s, %s {block_a = [1, 128], block_b = [128, 1], scale_layout = "blocked"}
   epi.return %y
 }
 

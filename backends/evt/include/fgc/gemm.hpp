@@ -48,7 +48,7 @@ template <class Base, class GraphArguments, bool KMajorA, bool KMajorB, class A,
     constexpr uint32_t inner = KMajor ? depth : strip<S>, outer = (KMajor ? S::rows * S::step : depth) / Sharers;
     uint32_t box[5] = {inner, outer, 1, 1, 1};
     uint32_t steps[5] = {1, S::step, 1, 1, 1};
-    auto type = depth == 32 ? CU_TENSOR_MAP_DATA_TYPE_TFLOAT32 : CU_TENSOR_MAP_DATA_TYPE_UINT16;
+    auto type = depth == 32 ? CU_TENSOR_MAP_DATA_TYPE_TFLOAT32 : depth == 64 ? CU_TENSOR_MAP_DATA_TYPE_UINT16 : CU_TENSOR_MAP_DATA_TYPE_UINT8;
     auto swizzle = CUtensorMapSwizzle(KMajor ? 3 : __builtin_ctz(strip<S> / 8));
     return CUDA_SUCCESS == CUTLASS_CUDA_DRIVER_WRAPPER_CALL(cuTensorMapEncodeTiled)(
         map, type, rank<S>, view.base, view.sizes, view.strides + 1, box, steps, CU_TENSOR_MAP_INTERLEAVE_NONE,
@@ -123,12 +123,25 @@ template <class Base, class GraphArguments, bool KMajorA, bool KMajorB, class A,
   }
 };
 
-// `Element` is the operands' type, and `Segments` are A's and then B's.
-template <class Tree, class Element, bool KMajorA, bool KMajorB, bool Pingpong, int ClusterM, int ClusterN, class... Segments>
+// The operands' types. With `FastAccum`, the sums of fp8 products stay in the tensor cores.
+template <class ElementA, class ElementB = ElementA, bool FastAccum = false> struct Operands {
+  using A = ElementA;
+  using B = ElementB;
+  using Sum = std::conditional_t<std::is_integral_v<A>, i32, f32>;
+  using Pingpong = std::conditional_t<FastAccum, cutlass::gemm::KernelTmaWarpSpecializedPingpongFP8FastAccum,
+                                      cutlass::gemm::KernelTmaWarpSpecializedPingpong>;
+  using Cooperative = std::conditional_t<FastAccum, cutlass::gemm::KernelTmaWarpSpecializedCooperativeFP8FastAccum,
+                                         cutlass::gemm::KernelTmaWarpSpecializedCooperative>;
+};
+
+// `Segments` are A's and then B's.
+template <class Tree, class Types, bool KMajorA, bool KMajorB, bool Pingpong, int ClusterM, int ClusterN, class... Segments>
 struct Gemm {
   using Arguments = typename Tree::Arguments;
   using D = typename Tree::ElementD;
   using Shape = typename Tree::Shape;
+  using Element = typename Types::A;
+  using Sum = typename Types::Sum;
   using TileShape = cute::Shape<cute::Int<Shape::m>, cute::Int<Shape::n>, cute::Int<128 / sizeof(Element)>>;
   using ClusterShape = cute::Shape<cute::Int<ClusterM>, cute::Int<ClusterN>, cute::_1>;
   using Rows = cutlass::layout::RowMajor;
@@ -137,7 +150,7 @@ struct Gemm {
 
   using StockEpilogue = typename cutlass::epilogue::collective::CollectiveBuilder<
       cutlass::arch::Sm90, cutlass::arch::OpClassTensorOp, TileShape, ClusterShape,
-      cute::Shape<cute::Int<Shape::block_rows>, cute::Int<std::gcd(Shape::n, 32)>>, float, float,
+      cute::Shape<cute::Int<Shape::block_rows>, cute::Int<std::gcd(Shape::n, 32)>>, Sum, float,
       void, Rows, output_alignment, D, Rows, output_alignment,
       std::conditional_t<Pingpong, cutlass::epilogue::TmaWarpSpecialized, cutlass::epilogue::TmaWarpSpecializedCooperative>,
       Tree>::CollectiveOp;
@@ -146,10 +159,9 @@ struct Gemm {
   using StockMainloop = typename cutlass::gemm::collective::CollectiveBuilder<
       cutlass::arch::Sm90, cutlass::arch::OpClassTensorOp,
       Element, std::conditional_t<KMajorA, Rows, Columns>, alignment,
-      Element, std::conditional_t<KMajorB, Columns, Rows>, alignment, float, TileShape, ClusterShape,
+      typename Types::B, std::conditional_t<KMajorB, Columns, Rows>, alignment, Sum, TileShape, ClusterShape,
       cutlass::gemm::collective::StageCountAutoCarveout<int(sizeof(typename Epilogue::SharedStorage)) + 1024>,
-      std::conditional_t<Pingpong, cutlass::gemm::KernelTmaWarpSpecializedPingpong, cutlass::gemm::KernelTmaWarpSpecializedCooperative>
-      >::CollectiveOp;
+      std::conditional_t<Pingpong, typename Types::Pingpong, typename Types::Cooperative>>::CollectiveOp;
   using Loop = Mainloop<StockMainloop, Arguments, KMajorA, KMajorB, Segments...>;
   using Kernel = cutlass::gemm::kernel::GemmUniversal<cute::Shape<int, int, int, int>, Loop, Epilogue>;
 

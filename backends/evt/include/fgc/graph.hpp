@@ -18,12 +18,14 @@ template <int TileM, int TileN, int Width, int Warpgroups> struct Tile {
 };
 
 // Element number `element` of one thread. `first` is the element that the arrays begin with.
-template <class TileShape, class Arguments, int Nodes> struct TileSite {
+// Only a `Ragged` tile may pass the problem's edge.
+template <class TileShape, class Arguments, class Sum, int Nodes, bool Ragged> struct TileSite {
+  static constexpr bool ragged = Ragged;
   static constexpr int width = TileShape::width;
   Arguments const& arguments;
   char* shared;
   Values<Nodes>* held;
-  float const* registers;
+  Sum const* registers;
   uint32_t* outputs;
   int first, thread;
   Point tile, at;
@@ -42,13 +44,20 @@ template <class TileShape, class Arguments, int Nodes> struct TileSite {
   __device__ __forceinline__ void output(uint32_t bits) { outputs[element - first] = bits; }
 
   // The register with this row and the given column of the product, in whichever lane has that column.
-  __device__ __forceinline__ float accumulator(int source) const {
+  __device__ __forceinline__ Sum accumulator(int source) const {
     return registers[element / (width / 2) * (TileShape::n / 2) + source / 8 * 4 + (element & 2) + source % 2 - first];
   }
 
   __device__ __forceinline__ bool inside(int m, int n, int later = 0) const {
     auto extent = Arguments::extent(arguments);
-    return (!m || at.m < extent.m) && (!n || at.n + later < extent.n);
+    return !Ragged || ((!m || at.m < extent.m) && (!n || at.n + later < extent.n));
+  }
+
+  // How many elements back the arrays hold one from the same run of rows and columns, or 0. It is a constant.
+  template <int M, int N> __device__ __forceinline__ int repeats() const {
+    constexpr int run = std::gcd(N, width);
+    int pair = N % 2 ? 0 : element & 1, lower = M % 16 ? 0 : element & 2;
+    return pair + lower + 4 * ((run % 8 == 0) & (column % run >= 8) & (element - first >= 4));
   }
 
   __device__ __forceinline__ bool leads(int m, int n) const { return tile_row() % m == 0 && tile_column() % n == 0; }
@@ -68,7 +77,9 @@ template <class TileShape, class Arguments, int Nodes> struct TileSite {
 // The reductions that a pass feeds.
 template <class... Gathers> struct Closing {
   static constexpr bool shared = (false || ... || Gathers::shared);
-  template <class Site> FGC_FN void visit(Site& site) { (Gathers::close(site), ...); }
+  static constexpr int bits = 0;
+  template <class Site> FGC_FN void fetch(Site&) {}
+  template <class Site> FGC_FN void compute(Site& site) { (Gathers::close(site), ...); }
 };
 
 template <class Step> inline constexpr bool meets_in_shared_memory = false;
@@ -80,7 +91,6 @@ template <class... Gathers> inline constexpr bool meets_in_shared_memory<Closing
 // epilogue as it is. Otherwise that epilogue must be wrapped in `WholeTile`, and there is no D.
 template <class TileShape, class GraphArguments, class D, int Nodes, int SharedBytes, class... Steps> struct Graph {
   static constexpr bool whole_tile = sizeof...(Steps) > 1 || TileShape::width < TileShape::n;
-  using Site = TileSite<TileShape, GraphArguments, Nodes>;
   using Arguments = GraphArguments;
   using Params = GraphArguments;
   using ElementAux = std::conditional_t<std::is_void_v<D>, cutlass::bfloat16_t, D>;
@@ -114,22 +124,40 @@ template <class TileShape, class GraphArguments, class D, int Nodes, int SharedB
     cutlass::arch::NamedBarrier::sync(TileShape::threads, cutlass::arch::ReservedNamedBarriers::EpilogueBarrier);
   }
 
-  template <int Count, class Step> FGC_FN void take(Site& site) {
+  FGC_FN void prefetch(Params const& params, Point tile, int thread) {
+    (Prefetch<TileShape, Steps>::of(params, tile, thread), ...);
+  }
+
+  // Goes in batches, and starts a batch's loads before it computes the first element.
+  template <int Count, class Step, class Site> FGC_FN void take(Site& site) {
+    constexpr int batch = std::gcd(Count, Step::bits && Step::bits <= 32 ? 16 : 8);
     if constexpr (meets_in_shared_memory<Step>) sync();  // the last tile's table has been read
 #pragma unroll
-    for (int i = 0; i < Count; i++) {
-      site.move_to(site.first + i);
-      Step::visit(site);
+    for (int start = 0; start < Count; start += batch) {
+#pragma unroll
+      for (int i = 0; i < batch; i++) site.move_to(site.first + start + i), Step::fetch(site);
+#pragma unroll
+      for (int i = 0; i < batch; i++) site.move_to(site.first + start + i), Step::compute(site);
     }
     if constexpr (meets_in_shared_memory<Step>) sync();
   }
 
   // Takes `Count` elements from number `first` through every step, and gives the bits of D.
-  template <int Count>
-  FGC_FN void run(Params const& params, char* shared, Point tile, int thread, int first, float const* registers, uint32_t* outputs) {
-    Values<Nodes> held[Count];
-    Site site{params, shared, held, registers, outputs, first, thread, tile, tile, 0, 0, 0};
-    (take<Count, Steps>(site), ...);
+  template <int Count, class Sum>
+  FGC_FN void run(Params const& params, char* shared, Point tile, int thread, int first, Sum const* registers, uint32_t* outputs) {
+    Params const arguments = params;  // or each store would have them read again
+    auto visit = [&](auto ragged) __attribute__((always_inline)) {
+      Values<Nodes> held[Count];
+      TileSite<TileShape, Arguments, Sum, Nodes, ragged> site{arguments, shared, held, registers, outputs, first, thread, tile};
+      (take<Count, Steps>(site), ...);
+    };
+    // Tiles inside the problem get code with no masks, if it is small. In a very large kernel, nvcc leaves
+    // the values in memory.
+    if constexpr (!whole_tile && Nodes <= 32) {
+      Point extent = Arguments::extent(arguments);
+      if (tile.m + TileShape::m <= extent.m && tile.n + TileShape::width <= extent.n) return visit(std::false_type{});
+    }
+    visit(std::true_type{});
   }
 
   struct Callbacks : cutlass::epilogue::fusion::EmptyConsumerStoreCallbacks {
@@ -137,7 +165,9 @@ template <class TileShape, class GraphArguments, class D, int Nodes, int SharedB
     Point tile;
     int thread, subtile_columns;
 
-    template <int Size> CUTLASS_DEVICE auto visit(cutlass::Array<float, Size> const& fragment, int v, int down, int across) {
+    CUTLASS_DEVICE void begin() { prefetch(*params, tile, thread); }
+
+    template <class Sum, int Size> CUTLASS_DEVICE auto visit(cutlass::Array<Sum, Size> const& fragment, int v, int down, int across) {
       uint32_t bits[Size] = {};
       int first = (down * TileShape::n + across * subtile_columns) / 2 + v * Size;
       run<Size>(*params, nullptr, tile, thread, first, fragment.data(), bits);
@@ -171,10 +201,11 @@ template <class Epilogue> struct WholeTile : Epilogue {
                             typename Epilogue::TensorStorage& storage, int = -1) {
     // CUTLASS may cover the tile's width with several narrower instructions. The graph wants each block whole.
     constexpr int atom = decltype(cute::size<0>(accumulators))::value, per_block = Tree::Shape::n / 2;
-    float registers[decltype(cute::size(accumulators))::value];
+    typename Accumulators::value_type registers[decltype(cute::size(accumulators))::value];
 #pragma unroll
-    for (int i = 0; i < sizeof registers / sizeof(float); i++)
+    for (int i = 0; i < sizeof registers / sizeof *registers; i++)
       registers[i] = accumulators(i % atom, i / per_block, i % per_block / atom);
+    Tree::prefetch(arguments, Tree::origin(tile), thread);
     Tree::template run<Tree::Shape::elements>(
         arguments, storage.thread.tables, Tree::origin(tile), thread, 0, registers, nullptr);
     return cute::make_tuple(load_state, store_state);

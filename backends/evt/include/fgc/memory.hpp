@@ -93,7 +93,7 @@ template <class T, int Rank> FGC_FN char* address_of(Tensor<Rank> const& tensor,
 }
 
 template <class T, int Rank> FGC_FN char* address_of(View const& view, Index<Rank> index) {
-  uint64_t offset = uint64_t(index.along[0]) * width<T> / 8;
+  uint64_t offset = (uint64_t(index.along[0]) >> (width<T> == 4)) * Run<T, 1>::bytes;
 #pragma unroll
   for (int axis = 1; axis < Rank; axis++) offset += index.along[axis] * view.strides[axis];
   return view.base + offset;

@@ -47,9 +47,19 @@ template <int Id, class Operation, class... Edges> struct Vertex {
 template <int Id, class Op, class... Inputs>
 using Node = Vertex<Id, Op, Edge<Inputs::id, typename Inputs::Type>...>;
 
-// Nodes that are visited together, in order.
+// The bits that a node reads from memory at each point, if it needs no other node first.
+template <class N> inline constexpr int fetched_bits = 0;
+
+// Nodes that are visited together, in order. To overlap loads, `fetch` several points and then `compute` them.
 template <class... Nodes> struct Pass {
+  static constexpr int bits = (0 + ... + fetched_bits<Nodes>);
   template <class Site> FGC_FN void visit(Site& site) { (Nodes::visit(site), ...); }
+  template <class Site> FGC_FN void fetch(Site& site) { (visit_if<Nodes, fetched_bits<Nodes> != 0>(site), ...); }
+  template <class Site> FGC_FN void compute(Site& site) { (visit_if<Nodes, fetched_bits<Nodes> == 0>(site), ...); }
+
+  template <class N, bool Wanted, class Site> FGC_FN void visit_if(Site& site) {
+    if constexpr (Wanted) N::visit(site);
+  }
 };
 
 template <class T, class Function> struct Compute {
@@ -77,7 +87,8 @@ template <class Where> struct Position {
 template <class T, auto Member, class Where, int M, int N> struct Load {
   using Type = T;
 
-  template <int, class Site, class... In> FGC_FN T visit(Site& site, In... computed) {
+  template <int Id, class Site, class... In> FGC_FN T visit(Site& site, In... computed) {
+    if (int back = sizeof...(In) ? 0 : site.template repeats<M, N>()) return site.values(-back).template get<T>(Id);
     auto index = Where::of(site.arguments, site.at, computed...);
     Run<T, 1> run;
     run.load(site.inside(M, N) && index.valid, address_of<T>(site.arguments.*Member, index));
@@ -85,6 +96,9 @@ template <class T, auto Member, class Where, int M, int N> struct Load {
     return run.get(0);
   }
 };
+
+template <int Id, class T, auto Member, class Where, int M, int N>
+inline constexpr int fetched_bits<Vertex<Id, Load<T, Member, Where, M, N>>> = M == 1 && N == 1 ? 32 : 16;
 
 // Writes its first `Count` inputs to consecutive elements. Any further inputs are computed indices.
 template <class T, auto Member, class Where, int M, int N, int Count = 1> struct Store {

@@ -23,7 +23,8 @@ template <class Arguments, int Nodes, int Lanes, bool Down> struct RowSite {
   Values<Nodes> held;
 
   __device__ __forceinline__ int lane() const { return threadIdx.x / distance % Lanes; }
-  __device__ __forceinline__ Values<Nodes>& values() { return held; }
+  __device__ __forceinline__ Values<Nodes>& values(int = 0) { return held; }
+  template <int, int> __device__ __forceinline__ int repeats() const { return 0; }
   __device__ __forceinline__ bool inside(int, int) const { return within; }
   __device__ __forceinline__ bool may_write(int, int) const { return true; }
   __device__ __forceinline__ bool writes(int, int) const { return within && (looping || (lane() == 0 && share == 0)); }

@@ -17,41 +17,51 @@ template <int Parts, int Length, int Part> struct Split {
 };
 
 // The product's columns from `First` on. Where splits put a column in another lane, it is shuffled over.
-template <int First, class... Splits> struct Accumulator {
-  using Type = f32;
+template <class T, int First, class... Splits> struct Accumulator {
+  using Type = T;
 
   FGC_FN int source(int column) {
     ((column = Splits::source(column)), ...);
     return First + column;
   }
 
-  template <int, class Site> FGC_FN f32 visit(Site& site) {
+  template <int, class Site> FGC_FN T visit(Site& site) {
     bool own = true;
 #pragma unroll
     for (int lane = 0; lane < 4; lane++) own &= source(site.column + 2 * lane) == source(site.column) + 2 * lane;
     if (own && source(site.column) % 8 < 2) return site.accumulator(source(site.column));
     int holder = source(site.column + site.thread % 4 * 2) % 8 / 2;
-    f32 value = 0;
+    T value = 0;
 #pragma unroll
     for (int lane = 0; lane < 4; lane++) {
-      f32 offered = __shfl_sync(~0u, site.accumulator(source(site.column + 2 * lane)), holder, 4);
+      T offered = __shfl_sync(~0u, site.accumulator(source(site.column + 2 * lane)), holder, 4);
       if (site.thread % 4 == lane) value = offered;
     }
     return value;
   }
 };
 
+// The address of this thread's pair of columns, in a view with `Count` values to a column. The view is linear
+// over 16 rows by `Span` columns, so most addresses are a constant away from another.
+template <class T, auto Member, class Where, int Span, int Count, class Site> FGC_FN char* pair_address(Site const& site) {
+  View const& view = site.arguments.*Member;
+  auto at = site.at;
+  at.m -= site.row % 16, at.n -= site.column % Span;
+  char* row = address_of<T>(view, Where::of(site.arguments, at)) + site.row % 16 * view.strides[1];
+  return row + site.column % Span / 2 * Run<T, 2 * Count>::bytes;
+}
+
 // A full-size input with `Count` interleaved values to a column. It also fills the `Count - 1` nodes after it.
-template <class T, auto Member, class Where, int Count = 1> struct LoadTile {
+template <class T, auto Member, class Where, int Span, int Count> struct LoadTile {
   using Type = T;
 
   template <int Id, class Site> FGC_FN T visit(Site& site) {
     if (site.column % 2 == 0) {
-      char const* address = address_of<T>(site.arguments.*Member, Where::of(site.arguments, site.at));
+      char const* address = pair_address<T, Member, Where, Span, Count>(site);
       Run<T, 2 * Count> pair;
       Run<T, Count> last;
       pair.load(site.inside(1, 1, 1), address);
-      last.load(site.inside(1, 1) && !site.inside(1, 1, 1), address);
+      if constexpr (Site::ragged) last.load(site.inside(1, 1) && !site.inside(1, 1, 1), address);
 #pragma unroll
       for (int i = 0; i < Count; i++) {
         site.values().set(Id + i, from_bits<T>(to_bits(pair.get(i)) | to_bits(last.get(i))));
@@ -62,6 +72,32 @@ template <class T, auto Member, class Where, int Count = 1> struct LoadTile {
   }
 };
 
+template <int Id, class T, auto Member, class Where, int Span, int Count>
+inline constexpr int fetched_bits<Vertex<Id, LoadTile<T, Member, Where, Span, Count>>> = Count * width<T>;
+
+// Asks L2 for the whole tile of each `LoadTile` in a step, so that its loads do not each wait for memory.
+template <class Shape, class Step> struct Prefetch {
+  template <class... Any> FGC_FN void of(Any const&...) {}
+};
+
+template <class Shape, class... Nodes> struct Prefetch<Shape, Pass<Nodes...>> {
+  template <class... Any> FGC_FN void of(Any const&... any) { (Prefetch<Shape, Nodes>::of(any...), ...); }
+};
+
+template <class Shape, int Id, class T, auto Member, class Where, int Span, int Count>
+struct Prefetch<Shape, Vertex<Id, LoadTile<T, Member, Where, Span, Count>>> {
+  template <class Arguments, class Point> FGC_FN void of(Arguments const& arguments, Point tile, int thread) {
+    constexpr int step = std::gcd(512 / std::gcd(Count * width<T>, 512), Span), across = Shape::width / step;
+    Point extent = Arguments::extent(arguments), at = tile;
+#pragma unroll 1
+    for (uint32_t i = thread; i < Shape::m * across; i += Shape::threads) {
+      at.m = tile.m + i / across, at.n = tile.n + i % across * step;
+      if (at.m < extent.m && at.n < extent.n)
+        asm volatile("prefetch.global.L2 [%0];" :: "l"(address_of<T>(arguments.*Member, Where::of(arguments, at))));
+    }
+  }
+};
+
 // A further value of a `LoadTile`.
 template <class T> struct Interleaved {
   using Type = T;
@@ -69,7 +105,7 @@ template <class T> struct Interleaved {
 };
 
 // A full-size output whose inputs are interleaved along a row.
-template <class T, auto Member, class Where> struct StoreTile {
+template <class T, auto Member, class Where, int Span> struct StoreTile {
   using Type = void;
 
   template <class Site, class... Edges> FGC_FN void visit(Site& site, Edges...) {
@@ -83,11 +119,9 @@ template <class T, auto Member, class Where> struct StoreTile {
       last.put(i, site.values(-1).template get<T>(ids[i]));
       pair.put(count + i, site.values().template get<T>(ids[i]));
     }
-    auto at = site.at;
-    at.n--;
-    char* address = address_of<T>(site.arguments.*Member, Where::of(site.arguments, at));
+    char* address = pair_address<T, Member, Where, Span, count>(site);
     pair.store(site.inside(1, 1), address);
-    last.store(site.inside(1, 1, -1) && !site.inside(1, 1), address);
+    if constexpr (Site::ragged) last.store(site.inside(1, 1, -1) && !site.inside(1, 1), address);
   }
 };
 
@@ -128,7 +162,8 @@ template <class T, class Combine, class Rows, class Columns, int Offset = 0> str
     bool counts = site.inside(Rows::masked, Columns::masked) && site.leads(Rows::step, Columns::step);
     auto& first = site.values(-depth(site));
     T total = depth(site) ? first.template get<T>(Id) : ops::identity<Combine, T>();
-    first.set(Id, !counts ? total : depth(site) ? T(Combine::of(total, value)) : value);
+    T combined = depth(site) ? T(Combine::of(total, value)) : value;
+    first.set(Id, counts ? combined : total);
   }
 
   template <int Id, class Site> FGC_FN void close(Site& site) {

@@ -1,0 +1,91 @@
+"""Adds each stage's fp8 product to f32 sums, times its blocks' scales if it has them.
+
+The tensor cores keep too few bits of a long fp8 sum. Scales come straight from global memory, a stage early.
+"""
+
+import functools
+import math
+from collections.abc import Callable, Sequence
+from typing import Literal
+
+from .dsl import Value, as_value, library
+from .formats import cast
+from .program import Program, Scales
+from .tile import Point, Team
+from .walks import Job
+
+Scale = Callable[[int, int], Value]
+"""Gives the scale at a row and column of the thread's registers."""
+
+
+class Promotion:
+    """A segment of B is cut into runs of columns. If it is aligned, one scale serves each."""
+
+    def __init__(self, program: Program, team: Team, job: Job) -> None:
+        self.job, self.layout = job, team.accumulator_layout
+        self.rows, self.segments = program.scales.get("a", []), program.scales.get("b", [])
+        self.row, self.column = (
+            as_value(axis.offset("warp", team.warp) + axis.offset("lane", team.lane))
+            for axis in self.layout.axes
+        )
+        self.width = team.schedule.tile_n // len(program.operands["b"])
+        block, step = (self.segments[0].block, self.segments[0].step) if self.segments else (1, 1)
+        run = math.gcd(block // step, self.width)
+        self.run = run if block % step == 0 and run % 8 == 0 else None
+
+    def aligned(self) -> Value | Literal[True]:
+        """Whether no run of this tile crosses from one block to another."""
+        aligned: Value | Literal[True] = True
+        for each in self.segments:
+            if self.run and not each.aligned:
+                offset = as_value(each.first(self.job.origin)) % (self.run * each.step)
+                aligned = (offset < each.step) & aligned
+        return aligned
+
+    def _read(self, scales: Scales, name: str, position: Value, extent: Value | int, k: Value) -> Value:
+        at = {**self.job.origin, name: position // scales.block, "sk": k // scales.depth}
+        return scales.tensor.read(
+            scales.locate(at), (position < extent) & (k < self.job.extents["k"].to("i32"))
+        )
+
+    def _of_column(self, column: int, lane_offset: Value | int, k: Value) -> Value:
+        each = self.segments[column // self.width]
+        position = as_value(each.first(self.job.origin)) + (lane_offset + column % self.width) * each.step
+        return self._read(each, "sj", position.to("i32"), as_value(each.columns).to("i32"), k)
+
+    def fetch(self, k: Value, aligned: bool) -> list[Value]:
+        """Starts reading the scales of the thread's rows, and of the runs if they are aligned."""
+        top, rows = self.job.origin["m"] + self.row, self.job.extents["m"].to("i32")
+        down = [
+            self._read(each, "sm", top + row, rows, k)
+            for each in self.rows
+            for row in self.layout.rows.registers
+        ]
+        lefts = range(0, self.layout.columns.extent, self.run) if aligned and self.run else ()
+        return down + [self._of_column(left, 0, k) for left in lefts]
+
+    def scales(self, k: Value, fetched: Sequence[Value], aligned: bool) -> Scale | None:
+        if not self.rows:
+            return None
+        rows, run = list(self.layout.rows.registers), aligned and self.run
+
+        @functools.cache
+        def across(column: int) -> Value:
+            return cast(
+                fetched[len(rows) + column // run] if run else self._of_column(column, self.column, k), "f32"
+            )
+
+        @functools.cache
+        def product(row: int, column: int) -> Value:
+            return cast(fetched[rows.index(row)], "f32") * across(column)
+
+        return lambda row, column: product(row, column - column % (run or 1))
+
+    def add(self, sums: list[Value], piece: Sequence[Value], corner: Point, scale: Scale | None) -> None:
+        """Adds a piece of 64 rows, whose registers are in the accumulator's order from `corner` on."""
+        first = self.layout.register(*corner)
+        for i, value in enumerate(piece, first):
+            if scale:
+                sums[i] = library("fma", value, scale(*self.layout.position(0, 0, i)), sums[i])
+            else:
+                sums[i] += value
