@@ -7,9 +7,11 @@ from collections.abc import Mapping
 from ..dialects.base import Function
 from ..dialects.diagnostics import CompileError
 from ..dialects.dims import bindings
+from ..dialects.epi import GroupedMatmulOp
 from ..dialects.types import type_of
 
 _DEFAULT_SIZE = 512
+_DEFAULT_GROUPS = 8
 _DEFAULT_ELEMENTS = 2**22
 """What the largest tensor may hold before the chosen sizes shrink."""
 
@@ -60,7 +62,9 @@ def _completed(function: Function, given: Mapping[str, int], target: int) -> dic
         if free := sorted(quotient.names & steps.keys()):
             steps[free[-1]] = math.lcm(steps[free[-1]], coefficient.denominator * inner)
     sizes = dict(given)
+    ends = (op.operands[2] for op in function.body.ops if isinstance(op, GroupedMatmulOp))
+    groups = {name for value in ends for name in type_of(value).shape[0].names}
     for name, step in steps.items():
-        bound = facts.bounds.get(name, max(target, step))
-        sizes[name] = min(max(target, step), bound) // step * step
+        wanted = max(min(target, _DEFAULT_GROUPS) if name in groups else target, step)
+        sizes[name] = min(wanted, facts.bounds.get(name, wanted)) // step * step
     return {name: sizes[name] for name in _names(function)}

@@ -91,10 +91,13 @@ def b_index(op: tile.MatmulOp) -> Index | None:
 
 
 def only_k_major(gemm: tile.GemmOp) -> tuple[bool, bool]:
-    """Whether A and B must be K-major. `wgmma` transposes only 16-bit types."""
+    """Whether A and B must be K-major.
+
+    `wgmma` transposes only 16-bit types. A group starts at any row, and a box on a multiple of 16 bytes.
+    """
     matmuls = gemm.all(tile.MatmulOp)
     wide = type_of(matmuls[0].operands[0]).element.bits != 16
-    return wide, wide or any(b_index(op) is None for op in matmuls)
+    return wide or gemm.grouped_rows, wide or any(b_index(op) is None for op in matmuls)
 
 
 def operand_view(index: Index, rows: str, k_major: bool) -> TensorView:

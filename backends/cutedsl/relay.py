@@ -12,6 +12,9 @@ from .dsl import Value, when
 from .tile import Team
 from .walks import Job
 
+_LEAST_BYTES = 32 * 16
+"""What a warp with no rows in the tensor still sends, or its reader would run ahead and lap the barriers."""
+
 
 class Relay:
     """`count` is always the number of tiles that the team has done before."""
@@ -34,7 +37,7 @@ class Relay:
         has_next, has_rows = self.rank < self.team.schedule.split_k - 1, self._has_rows(job)
         with when(has_next):
             with when(ptx.elect()):
-                ptx.expect_bytes(self.filled, has_rows.select(self.bytes, 0))
+                ptx.expect_bytes(self.filled, has_rows.select(self.bytes, _LEAST_BYTES))
             ptx.wait(self.filled, count & 1, "cluster")
         words = [word for i in range(0, len(sums), 4) for word in ptx.load_shared(self.buffer + i * 128, 16)]
         counts = has_next & has_rows
@@ -53,6 +56,7 @@ class Relay:
     def send(self, job: Job, count: Value, sums: Sequence[Value]) -> None:
         self.await_reader(count)
         buffer, filled = (ptx.in_block(address, self.rank - 1) for address in (self.buffer, self.filled))
+        ptx.send_four(buffer, sums[:4], filled)
         with when(self._has_rows(job)):
-            for i in range(0, len(sums), 4):
+            for i in range(4, len(sums), 4):
                 ptx.send_four(buffer + i * 128, sums[i : i + 4], filled)

@@ -102,3 +102,8 @@ def test_f4_is_stored_with_the_even_element_low():
     values = np.array([[0.5, -6, 1, 0]], DTYPES[Element.f4E2M1FN])
     assert to_storage(values).tolist() == [[0xF1, 0x02]]
     assert np.array_equal(from_storage(to_storage(values), Element.f4E2M1FN), values)
+
+
+def test_a_number_of_groups_that_is_left_out_is_small():
+    function = entry_function(parse(EXAMPLES / "moe_swiglu.mlir"), None)
+    assert checked_sizes(function, {"N": 1024}) == {"M": 512, "K": 512, "G": 8, "N": 1024}

@@ -2,6 +2,7 @@
 
 import re
 from importlib import metadata
+from pathlib import Path
 
 import pytest
 from fgc.backends.evt import build
@@ -75,12 +76,19 @@ def test_builds(name):
     [
         ("bounded rows, then their sum", {"row_reduce": "cluster"}, "across a cluster"),
         ("8 columns", {"tile_m": 192, "pingpong": False}, "no cooperative tile of 192 rows"),
+        ("8 columns", {"split_k": 2}, "cannot split K"),
         ("8 columns", {"stages": 3}, "cannot pin stages"),
     ],
 )
 def test_what_it_cannot_do_is_located_and_names_the_other_backend(name, schedule, message):
     with pytest.raises(CompileError, match=rf"(?s):\d+:\d+: error: .*{message}.*cutedsl"):
         source(CASES[name].text, schedule=schedule)
+
+
+@pytest.mark.parametrize(("name", "kind"), [("fp8_block", "block-scaled"), ("moe_wgrad", "grouped")])
+def test_products_that_it_lacks_are_located(name, kind):
+    with pytest.raises(CompileError, match=rf"\.mlir:\d+:\d+: error: .* a {kind} product; the .cutedsl"):
+        compile(Path(__file__).parents[2] / "examples" / f"{name}.mlir", backend="evt")
 
 
 def test_missing_tools_are_named(monkeypatch, tmp_path):

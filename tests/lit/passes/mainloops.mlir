@@ -51,9 +51,12 @@ epi.func @experts(%x: tensor<M x K x bf16>, %w: tensor<G x K x N x bf16>, %ends:
   epi.return %y
 }
 
+// Only K can be A's contiguous axis.
 // CHECK-LABEL: @column_sums
+// CHECK:       k_major = [true, false]
 // CHECK:       tile.rows {{.*}}a grouped product's tiles begin at any row
-epi.func @column_sums(%x: tensor<M x K x bf16>, %w: tensor<G x K x N x bf16>, %ends: tensor<G x i32>) {
+epi.func @column_sums(%xt: tensor<K x M x bf16>, %w: tensor<G x K x N x bf16>, %ends: tensor<G x i32>) {
+  %x = epi.transpose %xt
   %acc = epi.grouped_matmul %x, %w, %ends
   %sums = epi.reduce %acc {kind = "sum", axes = [0]}
   epi.return %sums

@@ -327,3 +327,59 @@ tile.func @f(%x: tensor<M x N x f32>) {
   %t = tile.buffer : tensor<P x f32>
   tile.return %out
 }
+
+// -----
+
+tile.func @f(%x: tensor<M x 128 x f8E4M3FN>, %w: tensor<128 x N x f8E4M3FN>, %s: tensor<1 x 1 x f32>, %ends: tensor<G x i32>) {
+  %out = tile.buffer : tensor<M x N x f32>
+  tile.gemm @k() attributes {domain = {m = M, n = N, k = 128}} {
+    // expected-error @below {{tile.matmul takes ends with 'cut', and two scales with their indices and blocks}}
+    %acc = tile.matmul %x, %w, %ends {a = ["m", "k"], b = ["k", "j"]}
+  }
+  tile.return %out
+}
+
+// -----
+
+tile.func @f(%x: tensor<M x 128 x f8E4M3FN>, %w: tensor<128 x N x f8E4M3FN>, %s: tensor<1 x 1 x f32>, %ends: tensor<G x i32>) {
+  %out = tile.buffer : tensor<M x N x f32>
+  tile.gemm @k() attributes {domain = {m = M, n = N, k = 128}} {
+    // expected-error @below {{the ends of tile.matmul must be a vector of i32}}
+    %acc = tile.matmul %x, %w, %s {a = ["m", "k"], b = ["k", "j"], cut = "m"}
+  }
+  tile.return %out
+}
+
+// -----
+
+tile.func @f(%x: tensor<M x 128 x f8E4M3FN>, %w: tensor<128 x N x f8E4M3FN>, %s: tensor<1 x 1 x f32>, %ends: tensor<G x i32>) {
+  %out = tile.buffer : tensor<M x N x f32>
+  tile.gemm @k() attributes {domain = {m = M, n = N, k = 128}} {
+    // expected-error @below {{along K they must be multiples of 128}}
+    %acc = tile.matmul %x, %w, %s, %s {a = ["m", "k"], b = ["k", "j"], scale_a = [[], []], scale_b = [[], []], block_a = [1, 32], block_b = [32, 1]}
+  }
+  tile.return %out
+}
+
+// -----
+
+tile.func @f(%x: tensor<M x 128 x f8E4M3FN>, %w: tensor<128 x N x f8E4M3FN>, %s: tensor<1 x 1 x f32>, %ends: tensor<G x i32>) {
+  %out = tile.buffer : tensor<M x N x f32>
+  tile.gemm @k() attributes {domain = {m = M, n = N, k = 128}} {
+    // expected-error @below {{tile.group takes a vector of i32 and an i64}}
+    %group = tile.group %ends, %s
+  }
+  tile.return %out
+}
+
+// -----
+
+tile.func @f(%x: tensor<M x 128 x f8E4M3FN>, %w: tensor<128 x N x f8E4M3FN>, %s: tensor<1 x 1 x f32>, %ends: tensor<G x i32>) {
+  %out = tile.buffer : tensor<M x N x f32>
+  // expected-error @below {{where groups cut m, tile.gemm has no batch and cannot reduce along m}}
+  tile.gemm @k() attributes {domain = {m = M, n = N, k = 128}} {
+    %acc = tile.matmul %x, %w, %ends {a = ["m", "k"], b = ["k", "j"], cut = "m"}
+    %sum = tile.reduce %acc {kind = "sum", group = [2, 1]}
+  }
+  tile.return %out
+}

@@ -24,7 +24,7 @@ template <class TileShape, class Arguments, class Sum, int Nodes, bool Ragged> s
   static constexpr int width = TileShape::width;
   Arguments const& arguments;
   char* shared;
-  Values<Nodes>* held;
+  Values<Nodes>* const* held;
   Sum const* registers;
   uint32_t* outputs;
   int first, thread;
@@ -40,7 +40,7 @@ template <class TileShape, class Arguments, class Sum, int Nodes, bool Ragged> s
 
   __device__ __forceinline__ uint32_t tile_row() const { return uint32_t(thread) / 32 * 16 + uint32_t(thread) % 32 / 4 + row; }
   __device__ __forceinline__ uint32_t tile_column() const { return uint32_t(thread) % 4 * 2 + column; }
-  __device__ __forceinline__ Values<Nodes>& values(int later = 0) { return held[element + later - first]; }
+  __device__ __forceinline__ Values<Nodes>& values(int later = 0) { return *held[element + later - first]; }
   __device__ __forceinline__ void output(uint32_t bits) { outputs[element - first] = bits; }
 
   // The register with this row and the given column of the product, in whichever lane has that column.
@@ -142,22 +142,31 @@ template <class TileShape, class GraphArguments, class D, int Nodes, int SharedB
     if constexpr (meets_in_shared_memory<Step>) sync();
   }
 
+  template <class Site, class... Held> FGC_FN void take_all(Site site, Held&&... each) {
+    Values<Nodes>* held[] = {&each...};
+    site.held = held;
+    (take<sizeof...(Held), Steps>(site), ...);
+  }
+
+  // Each element's values are a variable of their own, because nvcc does not break up a large array.
+  template <class Site, int... I> FGC_FN void visit(Site site, std::integer_sequence<int, I...>) {
+    take_all(site, (void(I), Values<Nodes>())...);
+  }
+
   // Takes `Count` elements from number `first` through every step, and gives the bits of D.
   template <int Count, class Sum>
   FGC_FN void run(Params const& params, char* shared, Point tile, int thread, int first, Sum const* registers, uint32_t* outputs) {
     Params const arguments = params;  // or each store would have them read again
-    auto visit = [&](auto ragged) __attribute__((always_inline)) {
-      Values<Nodes> held[Count];
-      TileSite<TileShape, Arguments, Sum, Nodes, ragged> site{arguments, shared, held, registers, outputs, first, thread, tile};
-      (take<Count, Steps>(site), ...);
+    auto start = [&](auto ragged) __attribute__((always_inline)) {
+      using Site = TileSite<TileShape, Arguments, Sum, Nodes, ragged>;
+      visit(Site{arguments, shared, nullptr, registers, outputs, first, thread, tile}, std::make_integer_sequence<int, Count>{});
     };
-    // Tiles inside the problem get code with no masks, if it is small. In a very large kernel, nvcc leaves
-    // the values in memory.
-    if constexpr (!whole_tile && Nodes <= 32) {
+    // Tiles inside the problem get code with no masks, where that adds little to the build.
+    if constexpr (Nodes <= 32) {
       Point extent = Arguments::extent(arguments);
-      if (tile.m + TileShape::m <= extent.m && tile.n + TileShape::width <= extent.n) return visit(std::false_type{});
+      if (tile.m + TileShape::m <= extent.m && tile.n + TileShape::width <= extent.n) return start(std::false_type{});
     }
-    visit(std::true_type{});
+    start(std::true_type{});
   }
 
   struct Callbacks : cutlass::epilogue::fusion::EmptyConsumerStoreCallbacks {

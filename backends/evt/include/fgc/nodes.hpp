@@ -17,6 +17,8 @@ namespace fgc {
 template <int Count> struct Values {
   uint32_t low[Count], high[Count];
 
+  __device__ __forceinline__ Values() {}
+
   template <class T> __device__ __forceinline__ T get(int id) const {
     return from_bits<T>(is<T, i64> ? uint64_t(high[id]) << 32 | low[id] : low[id]);
   }
