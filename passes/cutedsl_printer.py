@@ -12,7 +12,7 @@ from ..dialects.types import Element, ScalarType, type_of
 from .index_text import IndexText
 from .launching import Segment
 from .tiling import group_of
-from .views import TensorView
+from .views import TensorView, is_wide
 
 
 class BodyPrinter(IndexText):
@@ -118,7 +118,9 @@ class BodyPrinter(IndexText):
             case tile.StoreOp():
                 values = f"[{', '.join(map(self._value, op.values))}]"
                 arguments = [self.buffer(op.tensor), self._locate(op), str(self.steps(op.per)), values]
-                self.lines.append(f"t.store({', '.join([*arguments, *map(self._value, op.computed)])})")
+                arguments += map(self._value, op.computed)
+                arguments += ["wide=True"] * (self.kernel.grouped_rows and is_wide(op))
+                self.lines.append(f"t.store({', '.join(arguments)})")
             case _:
                 assert isinstance(op, tile.ReduceOp)
                 head = f'{self._value(op.operands[0])}, "{op.attr("kind")}", "{type_of(op.result).element}"'

@@ -125,6 +125,15 @@ def box_of(op: tile.AccessOp) -> Box:
     return Box((8 if element is Element.i1 else element.bits) * len(op.values), isinstance(op, tile.StoreOp))
 
 
+def is_wide(op: tile.StoreOp) -> bool:
+    """Whether a full-size store has each aligned run of 16 columns side by side along its last axis."""
+    last = op.index[-1][: -1 if len(op.values) > 1 else None] if op.index else ()
+    if not last or op.computed or type_of(op.tensor).element is Element.f4E2M1FN:
+        return False
+    runs = last[-1].span == op.kernel.domain["n"] or (last[-1].size.literal or 1) % 16 == 0
+    return (last[-1].source, last[-1].step) == ("n", ONE) and runs
+
+
 def tile_view(op: tile.AccessOp, width: int, facts: Facts) -> TensorView | None:
     """The view in which each sub-tile `width` columns wide is a box, if there is one."""
     count, domain = len(op.values), op.kernel.domain

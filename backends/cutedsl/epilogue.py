@@ -5,11 +5,13 @@ that feed back. A chunk takes one pass, sub-tile by sub-tile, for each link in a
 reductions. Values are computed when first needed, so accumulator registers come free as it goes.
 """
 
+import functools
+import itertools
 import math
 from collections.abc import Iterable, Sequence
 
 from ..schedule import BOX_ROWS, SharedMemory
-from . import formats, ptx
+from . import formats, ptx, wide_stores
 from .dsl import Value, as_value, either, when
 from .program import Accumulator, Coordinates, Evaluator, Load, Node, Position, Program, Reduce, Steps, Store
 from .reductions import Reduction, exchange_of
@@ -190,7 +192,7 @@ class Epilogue(Evaluator):
                     reduction.add(tile, point, self, self.ragged)
         for store in self.full_stores:
             if self._pass_of(store.values + store.computed) == number:
-                self._store(store, points)
+                (self._store_wide if store.wide else self._store)(store, points)
         if outputs:
             # Each tile starts at the first slot, which may be the one that the last tile used last.
             ptx.wait_stores(schedule.output_stages - 1 if self.stored else 0)
@@ -208,6 +210,11 @@ class Epilogue(Evaluator):
                     ring.send(tile, step)
                 if outputs:
                     ptx.commit_stores()
+
+    def _store_wide(self, store: Store, points: Iterable[Point]) -> None:
+        for _, group in itertools.groupby(points, lambda point: point[1] // wide_stores.COLUMNS):
+            values = {point: [self(node, point) for node in store.values] for point in group}
+            wide_stores.store_patch(self.tile, store, values, functools.partial(self._store, store, values))
 
     def _store(self, store: Store, points: Iterable[Point]) -> None:
         tile, (rows, columns) = self.tile, self._runs(store.steps)

@@ -38,14 +38,14 @@ class Tensor:
     def _size(self) -> int:
         return max(formats.BITS[self.element] // 8, 1)
 
-    def _address(self, index: Index) -> Value:
+    def address(self, index: Index) -> Value:
         if self._packed:
             index = [*index[:-1], index[-1] // 2]
         offsets = (stride * position for stride, position in zip(self.strides, index, strict=True))
         return self.base + sum(offsets, constant(0, "i64")) * self._size
 
     def read(self, index: Index, condition: Value | bool) -> Value:
-        bits = ptx.load_global(self._address(index), self._size, condition)
+        bits = ptx.load_global(self.address(index), self._size, condition)
         if self._packed:
             bits = bits >> as_value(index[-1]).to("i32") % 2 * 4 & 15
         return formats.from_bits(bits, self.element)
@@ -55,7 +55,7 @@ class Tensor:
         count = 2 if self._packed else 1
         for i in range(0, len(values), count):
             bits = formats.pack(values[i : i + 2])[0] if self._packed else formats.to_bits(values[i])
-            address = self._address([*index[:-1], index[-1] + i] if i else index)
+            address = self.address([*index[:-1], index[-1] + i] if i else index)
             ptx.store_global(address, self._size, bits, condition)
 
     def scalar(self) -> Value:

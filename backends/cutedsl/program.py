@@ -94,13 +94,17 @@ class Reduce(Node):
 
 @dataclass(eq=False)
 class Store:
-    """Writes `values` to consecutive elements, from the first position of each run in `steps`."""
+    """Writes `values` to consecutive elements, from the first position of each run in `steps`.
+
+    A `wide` store puts each aligned run of 16 columns side by side along the last axis.
+    """
 
     tensor: Tensor
     locate: Locate
     steps: Steps
     values: tuple[Node, ...]
     computed: tuple[Node, ...]
+    wide: bool = False
 
 
 @dataclass(frozen=True)
@@ -212,9 +216,15 @@ class Program:
         return self._add(Reduce(steps, (value,), kind, element, over, masked, cluster))
 
     def store(
-        self, tensor: Tensor, locate: Locate, steps: Steps, values: Sequence[Node], *computed: Node
+        self,
+        tensor: Tensor,
+        locate: Locate,
+        steps: Steps,
+        values: Sequence[Node],
+        *computed: Node,
+        wide: bool = False,
     ) -> None:
-        self.stores.append(Store(tensor, locate, steps, tuple(values), computed))
+        self.stores.append(Store(tensor, locate, steps, tuple(values), computed, wide))
 
     def store_tile(self, view: Value, element: str, locate: Locate, values: Sequence[Node]) -> None:
         self.transfers.append(Transfer(view, element, locate, True, values))

@@ -194,6 +194,11 @@ def store_global(address: Value, size: int, bits: Value, condition: Value | bool
     asm(f"@$0 st.global.u{8 * size} [$1], $2;", [as_value(condition, "i1"), address, bits])
 
 
+def store_words(address: Value, size: int, words: Sequence[Value], condition: Value | bool) -> None:
+    text = f"@$0 st.global.{_access(size)} [$1], {_registers(2, len(words))};"
+    asm(text, [as_value(condition, "i1"), address, *words])
+
+
 def wgmma(
     accumulator: Sequence[Value],
     columns: int,

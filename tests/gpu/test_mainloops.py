@@ -57,6 +57,8 @@ def test_any_group_ends(name, schedule):
         program.run(sizes | {"G": len(ends)}, given={2: np.array(ends, np.int32)})
     for sizes in [(0, 16, 16), (16, 0, 16), (16, 16, 0)]:
         program.run(mnk(*sizes) | {"G": 3})
+    for layout in ("window", "odd window", "every other", "transposed"):
+        program.run(mnk(150, 80, 144) | {"G": 3}, outputs=layout)
 
 
 @pytest.mark.parametrize("name", ["moe_swiglu", "moe_wgrad"])

@@ -34,13 +34,14 @@ epi.func @scaled(%x: tensor<M x 256 x f8E4M3FN>, %w: tensor<256 x N x f8E4M3FN>,
   epi.return %y
 }
 
-// A tile knows its own group, and stores element by element, as it may end at any row.
+// A tile knows its own group, and stores from registers, as it may end at any row.
 // CHECK-LABEL: @experts
 // CHECK:       tile.matmul %x, %w, %ends {a = ["m", "k"], b = ["g", "k", "j"], cut = "m"}
 // CHECK:       tile.group %ends
 // CHECK:       tile.store {{.*}} via = "direct"
 // CODE:        t.groups(
 // CODE:        t.position(lambda at: at['g'], {})
+// CODE:        wide=True
 // CODE:        cut='m'
 epi.func @experts(%x: tensor<M x K x bf16>, %w: tensor<G x K x N x bf16>, %ends: tensor<G x i32>,
                   %b: tensor<G x N x f32>) {
