@@ -162,6 +162,13 @@ def _options() -> argparse.Namespace:
         default=[],
         help="add fgc with these fields pinned",
     )
+    add(
+        "--evt-schedule",
+        type=parse_schedule,
+        action="append",
+        default=[],
+        help="the same, on the EVT backend",
+    )
     add("--jobs", type=int, default=os.cpu_count(), help="processes that build beforehand; 0 for none")
     add("--build-only", action="store_true", help="stop once the builds are cached")
     add("-o", "--output", type=Path, default=Path("build/suite.json"), help="the results file")
@@ -175,6 +182,7 @@ def main() -> None:
     peers = [name for name in options.peers if not (options.no_max_autotune and name == "autotuned")]
     work = {
         ROWS[name]: candidates(ROWS[name], peers, options.schedule, not options.no_exact, not options.no_evt)
+        + [Fgc(True, tuple(schedule.items()), "evt") for schedule in options.evt_schedule]
         for name in options.rows
     }
     start = time.perf_counter()

@@ -25,7 +25,9 @@ def test_builds(name):
     launches = lower(parse(TEXTS[name])).plan.launches
     for cubin in build_cubins([launch.source for launch in launches], "sm_90a"):
         assert cubin.startswith(b"\x7fELF")
-        assert b"sm_90a" in cubin
+        assert (
+            90 in cubin[48:50]
+        )  # the ELF flags name the architecture, in a byte that depends on the toolkit
         assert kernel_name(cubin).isidentifier()
 
 
