@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from ..dialects.epi import GroupedMatmulOp, ProductOp, ReduceOp
-from ..dialects.numpy_matmul import contract, scale_operands, spread_scales
+from ..dialects.numpy_matmul import contract, spread_scales
 from ..dialects.numpy_reduce import grouped, reduce_last
 from ..dialects.numpy_types import Array, convert
 from ..dialects.types import Element, type_of
@@ -41,9 +41,9 @@ def _factors(op: ProductOp, operands: Sequence[Range]) -> list[Range]:
     factors = [each.converted(Element.f32).rounded() for each in operands[:2]]
     if op.attr("precision") == "tf32":
         factors = [_as_tf32(each) for each in factors]
-    for side, position in enumerate(scale_operands(op)):
+    for side, given in enumerate(operands[-2:] if op.scales else ()):
         shape = factors[side].low.shape
-        scales = operands[position].map(lambda array, at=side, to=shape: spread_scales(op, at, array, to))
+        scales = given.map(lambda array, at=side, to=shape: spread_scales(op, at, array, to))
         factors[side] = corners(np.multiply, factors[side], scales)
     return factors
 

@@ -11,7 +11,6 @@ from xdsl.ir import SSAValue
 from ..dialects import epi
 from ..dialects.dims import Dim, bindings
 from ..dialects.numpy_arguments import check_facts, shape_of
-from ..dialects.numpy_matmul import scale_operands
 from ..dialects.numpy_types import Array, cast
 from ..dialects.types import Element, ScalarType, type_of
 from .parser import epi_function
@@ -100,9 +99,9 @@ def _operand_roles(op: epi.EpiOp) -> Iterator[tuple[SSAValue, _Role]]:
     match op:
         case epi.ProductOp():
             yield operands[1], _Role("weights", shapes[0][-1])
-            yield from ((operands[position], _Role("scale")) for position in scale_operands(op))
-            if isinstance(op, epi.GroupedMatmulOp):
-                yield operands[2], _Role("ends", shapes[0][0 if len(shapes[1]) == 3 else 1])
+            yield from ((scale, _Role("scale")) for scale in op.scales)
+            if op.ends:
+                yield op.ends, _Role("ends", shapes[0][0 if op.cut == "m" else 1])
         case epi.GroupIndexOp():
             yield operands[0], _Role("ends", type_of(op.result).shape[0])
         case epi.GatherOp():

@@ -62,7 +62,7 @@ def _completed(function: Function, given: Mapping[str, int], target: int) -> dic
         if free := sorted(quotient.names & steps.keys()):
             steps[free[-1]] = math.lcm(steps[free[-1]], coefficient.denominator * inner)
     sizes = dict(given)
-    ends = (op.operands[2] for op in function.body.ops if isinstance(op, GroupedMatmulOp))
+    ends = (op.ends for op in function.body.ops if isinstance(op, GroupedMatmulOp))
     groups = {name for value in ends for name in type_of(value).shape[0].names}
     for name, step in steps.items():
         wanted = max(min(target, _DEFAULT_GROUPS) if name in groups else target, step)

@@ -39,8 +39,13 @@ class ProductOp(EpiOp):
         return tuple(self.operands[-2:]) if len(self.operands) > 3 else ()
 
     @property
+    def ends(self) -> SSAValue | None:
+        """Those of the groups, if there are groups."""
+        return None
+
+    @property
     def cut(self) -> str | None:
-        """The axis that groups cut, "m" or "k", if there are groups."""
+        """The axis that the groups cut, "m" or "k"."""
         return None
 
     @classmethod
@@ -117,6 +122,10 @@ class GroupedMatmulOp(ProductOp):
     name = "epi.grouped_matmul"
     arity = range(3, 6, 2)
     attrs: ClassVar = {name: kind.optional(kind.default) for name, kind in _SCALING.items()} | _PRECISION
+
+    @property
+    def ends(self) -> SSAValue:
+        return self.operands[2]
 
     @property
     def cut(self) -> str:

@@ -8,7 +8,7 @@ from xdsl.ir import SSAValue
 
 from . import epi
 from .numpy_arguments import bind_arguments, shape_of
-from .numpy_matmul import blocked_offsets, group_index, matmul
+from .numpy_matmul import blocked_offsets, groups_of, matmul
 from .numpy_pointwise import constant, pointwise
 from .numpy_reduce import grouped, reduce_last
 from .numpy_types import Array, convert
@@ -40,7 +40,7 @@ def evaluate_all(op: epi.EpiOp, operands: Sequence[Array], sizes: Mapping[str, i
             groups = grouped(convert(first, op.compute_element), op.axes)
             return [convert(reduce_last(op.kind, groups), element)]
         case epi.GroupIndexOp():
-            return [group_index(first, shape[0])]
+            return [groups_of(first, np.arange(shape[0]))]
         case epi.IotaOp():
             return [np.broadcast_to(np.indices(shape, np.int32, sparse=True)[op.axis], shape)]
         case epi.TransposeOp():

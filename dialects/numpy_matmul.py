@@ -5,7 +5,7 @@ from itertools import pairwise
 
 import numpy as np
 
-from .epi import GroupedMatmulOp, ProductOp
+from .epi import ProductOp
 from .numpy_types import Array
 
 
@@ -25,16 +25,6 @@ def groups_of(ends: Array, rows: Array) -> Array:
     return np.asarray(np.searchsorted(np.maximum.accumulate(ends[:-1]), rows, side="right"), np.int32)
 
 
-def group_index(ends: Array, rows: int) -> Array:
-    return groups_of(ends, np.arange(rows))
-
-
-def scale_operands(op: ProductOp) -> tuple[int, ...]:
-    """The positions of the scales of A and B among the op's operands; none if it has no scales."""
-    count = len(op.operands)
-    return (count - 2, count - 1) if count > 3 else ()
-
-
 def spread_scales(op: ProductOp, side: int, scales: Array, shape: tuple[int, ...]) -> Array:
     """The scale of each element of operand `side`, which has this shape."""
     block = op.attr(("block_a", "block_b")[side])
@@ -47,9 +37,9 @@ def spread_scales(op: ProductOp, side: int, scales: Array, shape: tuple[int, ...
 
 def contract(op: ProductOp, a: Array, b: Array, operands: Sequence[Array]) -> Array:
     """The product of `a` and `b`, which are float64, cut by the op's group ends if it has them."""
-    if not isinstance(op, GroupedMatmulOp):
+    if op.cut is None:
         return a @ b
-    by_rows = b.ndim == 3
+    by_rows = op.cut == "m"
     ends = clamped_ends(operands[2], a.shape[0 if by_rows else 1])
     result = np.zeros((*(() if by_rows else ends.shape), a.shape[0], b.shape[-1]))
     for group, (start, end) in enumerate(pairwise([0, *ends])):
@@ -63,6 +53,6 @@ def contract(op: ProductOp, a: Array, b: Array, operands: Sequence[Array]) -> Ar
 def matmul(op: ProductOp, operands: Sequence[Array]) -> Array:
     """The product in float64. That is exact for bytes, as their sums stay far below 2^53."""
     factors = [operand.astype(np.float64) for operand in operands[:2]]
-    for side, position in enumerate(scale_operands(op)):
-        factors[side] *= spread_scales(op, side, operands[position].astype(np.float64), factors[side].shape)
+    for side, scales in enumerate(operands[-2:] if op.scales else ()):
+        factors[side] *= spread_scales(op, side, scales.astype(np.float64), factors[side].shape)
     return contract(op, factors[0], factors[1], operands)

@@ -69,7 +69,7 @@ class KernelOp(BodyOp):
     @property
     def grouped_rows(self) -> bool:
         """Whether groups cut `m`. Tiles then start where a group does, at any row."""
-        return any(op.attr("cut") == "m" for op in self.all(MatmulOp))
+        return next((op.attr("cut") for op in self.body.ops if isinstance(op, MatmulOp)), None) == "m"
 
     def all(self, kind: type[_Op]) -> list[_Op]:
         return [op for op in self.body.ops if isinstance(op, kind)]

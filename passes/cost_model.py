@@ -3,7 +3,7 @@
 import math
 import statistics
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Literal
 
 from xdsl.ir import SSAValue
@@ -54,11 +54,9 @@ class Problem:
     bytes_moved: float
     held: int
     held_columns: int | None
-    promotion: Literal["pieces", "whole"] | None = (
-        None  # how much of the accumulator is multiplied apart at once
-    )
-    scale_run: int = 0  # the columns of each part that share a scale, if there are scales
-    grouped_rows: bool = False
+    promotion: Literal["pieces", "whole"] | None  # how much of the accumulator is multiplied apart
+    scale_run: int  # the columns of each part that share a scale, or 0 with no scales
+    grouped_rows: bool
 
 
 def _extents(dim: Dim, typical: Iterable[float], facts: Facts) -> list[int]:
@@ -121,12 +119,20 @@ def problem_of(gemm: tile.GemmOp, size_class: str, backend: str) -> Problem:
     k_bytes = depth * matmul.elements[0].bits // 8
     loads = [op for op in gemm.all(tile.LoadOp) if op.results[0] in full]
     tile_loads, gathers = bool(loads), any(op.computed for op in loads)
-    problem = Problem(
-        shapes, k_bytes, transfers, tile_loads, gathers, gemm.accumulators, slots, moved, *_held(gemm, full)
+    return Problem(
+        shapes,
+        k_bytes,
+        transfers,
+        tile_loads,
+        gathers,
+        gemm.accumulators,
+        slots,
+        moved,
+        *_held(gemm, full),
+        promotion=("whole" if backend == "evt" else "pieces") if matmul.promotes else None,
+        scale_run=matmul.attr("block_b")[1] if matmul.scales else 0,
+        grouped_rows=gemm.grouped_rows,
     )
-    promotion = ("whole" if backend == "evt" else "pieces") if matmul.promotes else None
-    run = matmul.attr("block_b")[1] if matmul.scales else 0
-    return replace(problem, promotion=promotion, scale_run=run, grouped_rows=gemm.grouped_rows)
 
 
 def _excess_registers(problem: Problem, schedule: Schedule) -> float:

@@ -77,7 +77,7 @@ class BodyPrinter(IndexText):
         """A tile of a product that the same ends cut knows its group already."""
         ends, row = op.operands
         own_row = (factors.axis(Factor.of("m", self.kernel.domain["m"])),)
-        same = self.kernel.grouped_rows and self.kernel.all(tile.MatmulOp)[0].ends is ends
+        same = self.grouped_rows and self.kernel.all(tile.MatmulOp)[0].ends is ends
         if same and isinstance(row.owner, tile.IndexOp) and row.owner.index == own_row:
             return """t(cast, t.position(lambda at: at['g'], {}), "i32")"""
         return f"t(group_of, {self._value(row)}, {self._ends(ends)})"
@@ -119,7 +119,7 @@ class BodyPrinter(IndexText):
                 values = f"[{', '.join(map(self._value, op.values))}]"
                 arguments = [self.buffer(op.tensor), self._locate(op), str(self.steps(op.per)), values]
                 arguments += map(self._value, op.computed)
-                arguments += ["wide=True"] * (self.kernel.grouped_rows and is_wide(op))
+                arguments += ["wide=True"] * (self.grouped_rows and is_wide(op))
                 self.lines.append(f"t.store({', '.join(arguments)})")
             case _:
                 assert isinstance(op, tile.ReduceOp)

@@ -148,9 +148,8 @@ def matmul_operands(op: epi.ProductOp, facts: Facts, fold: bool = False) -> Iter
 
 def mainloop_of(op: epi.ProductOp) -> tuple[object, ...]:
     """What products must have in common to share a kernel: everything but B and its scales."""
-    ends = op.operands[2] if op.cut else None
     attrs = {name: op.attr(name) for name in op.attrs}
-    return op.operands[0], type_of(op.operands[1]).element, op.result_types, ends, op.scales[:1], attrs
+    return op.operands[0], type_of(op.operands[1]).element, op.result_types, op.ends, op.scales[:1], attrs
 
 
 def element_count(value: SSAValue) -> Dim:

@@ -32,7 +32,7 @@ class IndexText:
 
     def __init__(self, kernel: tile.KernelOp, fast_math: bool, tile_shape: Mapping[str, int]) -> None:
         self.kernel, self.fast_math, self.tile = kernel, fast_math, tile_shape
-        self.coordinates = dict(kernel.coordinates)
+        self.coordinates, self.grouped_rows = dict(kernel.coordinates), kernel.grouped_rows
         self.sizes: dict[str, str] = {}
         self.buffers: dict[SSAValue, str] = {}
         self._count = 0
@@ -105,4 +105,4 @@ class IndexText:
                 steps[name[1]] = math.gcd(steps.get(name[1], 0), self.tile[name[1]])
             elif name in self.coordinates and not (self.tile and name == "b"):
                 steps[name] = math.gcd(steps.get(name, 0), factor.step.literal or 1)
-        return steps | {"m": 1} if "m" in steps and self.kernel.grouped_rows else steps
+        return steps | {"m": 1} if "m" in steps and self.grouped_rows else steps

@@ -148,10 +148,10 @@ class KernelBody:
 
     def _accumulator(self, op: epi.ProductOp, index: Index) -> SSAValue:
         values, indices = zip(*matmul_operands(op, self.facts, self.fold), strict=True)
-        ends = op.operands[2:3] if op.cut else ()
+        ends = [op.ends] if op.ends else []
         domain = self.domain | {"j": type_of(op.result).shape[-1]}
         if op.cut == "m":
-            domain["g"] = type_of(op.operands[2]).shape[0]
+            domain["g"] = type_of(ends[0]).shape[0]
         if op.scales:
             (rows, depth), (_, columns) = (type_of(scale).shape[-2:] for scale in op.scales)
             domain |= {"sm": domain["m"] if self.fold else rows, "sk": depth, "sj": columns}

@@ -104,7 +104,7 @@ class GemmLaunch:
             n for n, a in zip(tile.AXES, self.needs.axes, strict=True) if a.covers is not None
         )
         self.matmuls = kernel.all(tile.MatmulOp)
-        self.element = type_of(self.matmuls[0].operands[0]).element
+        self.element = self.matmuls[0].elements[0]
         self.k_major: tuple[bool, ...] = kernel.attr("k_major")
         self.viewed: list[SSAValue] = []
         self._views: list[dict[str, Any]] = []

@@ -114,9 +114,8 @@ class _Sweep:
             reason := tile.scaling_objection(a.element, op.attr("block_a"), op.attr("block_b"))
         ):
             raise error(op, reason)
-        operands = [value for value, _ in matmul_operands(op, self.facts)] + list(
-            op.operands[2:3] if op.cut else ()
-        )
+        operands = [value for value, _ in matmul_operands(op, self.facts)]
+        operands += [op.ends] if op.ends else []
         before = self._in_memory(op, operands, "a matmul reads its operands from memory")
         *batch, rows, columns = type_of(op.result).shape
         kernel = next((each for each in self.fusion.kernels if self._can_share(each, op, before)), None)
