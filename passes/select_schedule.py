@@ -75,18 +75,28 @@ class SelectSchedule(ModulePass):
                 derived = dict(function.attr("derived"))
                 gemms = (kernel for kernel in function.kernels if isinstance(kernel, tile.GemmOp))
                 for i, gemm in enumerate(gemms):
-                    schedule = self._schedule(gemm, self.flipped >> 2 * i)
+                    schedule = self.for_gemm(i)._schedule(gemm, self.flipped >> 2 * i)
                     derived |= gemm.partial_counts((schedule.tile_m, schedule.tile_n // gemm.accumulators))
                 set_attr(function, "target", self.target)
                 set_attr(function, "derived", derived or None)
 
-    def _schedule(self, gemm: tile.GemmOp, flipped: int) -> Schedule:
+    def for_gemm(self, number: int) -> "SelectSchedule":
+        """The options for one GEMM of a function. Tuning overrides it, to pin each GEMM apart."""
+        return self
+
+    def ranked(self, gemm: tile.GemmOp, flipped: int, like: tile.GemmOp) -> list[tuple[float, Schedule]]:
+        """For tuning: each legal tiling with its cycles, best first. `like` is `gemm` with tighter bounds."""
+        legal, k_major = self._legal(gemm, flipped)
+        problem = problem_of(like, self.size_class, self.backend)
+        estimates = ((cycles(problem, _roughly(each), k_major), each) for each in legal)
+        return sorted(estimates, key=lambda pair: pair[0])
+
+    def _legal(self, gemm: tile.GemmOp, flipped: int) -> tuple[list[Schedule], tuple[bool, ...]]:
         matmul, needs = gemm.all(tile.MatmulOp)[0], needs_of(gemm)
         k_major = tuple(
             only or is_k_major(index) != bool(flipped >> i & 1)
             for i, (index, only) in enumerate(zip(matmul.indices, only_k_major(gemm), strict=True))
         )
-        problem, staging = problem_of(gemm, self.size_class, self.backend), _Staging(gemm, needs, self.pinned)
         tilings = list(self._tilings(needs))
         objections = [_objection(each, needs, matmul) for each in tilings]
         legal = [each for each, objection in zip(tilings, objections, strict=True) if objection is None]
@@ -98,6 +108,12 @@ class SelectSchedule(ModulePass):
             fields = ", ".join(f"{name}={str(value).lower()}" for name, value in self.pinned.items())
             reason = min(filter(None, objections), key=lambda text: text.startswith("tile_n"))
             raise error(gemm, f"no schedule has {fields}: {reason}")
+        return legal, k_major
+
+    def _schedule(self, gemm: tile.GemmOp, flipped: int) -> Schedule:
+        legal, k_major = self._legal(gemm, flipped)
+        problem = problem_of(gemm, self.size_class, self.backend)
+        staging = _Staging(gemm, needs_of(gemm), self.pinned)
         # Dividing shared memory takes longer than the estimate, so only the front runners get that far.
         legal.sort(key=lambda each: cycles(problem, _roughly(each), k_major))
         plans = [staging.plan(each) for each in legal[:24]]
@@ -139,6 +155,11 @@ class SelectSchedule(ModulePass):
                 "split_k": self.split_k or 1,
             }
             yield replace(Schedule(*values), **rest)
+
+
+def field_values(name: str) -> list[Any]:
+    """Every value that a field of a schedule can have."""
+    return list(_CHOICES.get(name, (False, True)))
 
 
 def check_fields(fields: dict[str, Any]) -> None:
