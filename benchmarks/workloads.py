@@ -12,6 +12,7 @@ from torch.nn import functional
 
 BF16, F32, FP8 = torch.bfloat16, torch.float32, torch.float8_e4m3fn
 HEAD, EXPERTS = 128, 64
+EXAMPLES = Path(__file__).parents[1] / "examples"
 Results = Sequence[Tensor]
 
 
@@ -189,7 +190,7 @@ class Row:
 
     @property
     def path(self) -> Path:
-        return Path(__file__).parents[1] / "examples" / f"{self.program}.mlir"
+        return EXAMPLES / f"{self.program}.mlir"
 
     @property
     def text(self) -> str:

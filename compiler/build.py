@@ -11,7 +11,7 @@ from ..backends.plan import Plan
 from .cache import Entry
 
 
-def _entry_object() -> bytes:
+def entry_object() -> bytes:
     entry = Entry("objects", host.fingerprint())
     return entry.read() or entry.write(host.build_entry())
 
@@ -36,7 +36,7 @@ def build_library(plan: Plan, extra: Mapping[str, bytes] | None = None) -> bytes
     is_evt = plan.backend == "evt"
     libraries = evt.libraries() if is_evt else []
     with ThreadPoolExecutor(2) as pool:
-        objects = [pool.submit(_entry_object), *([pool.submit(_evt_object, plan)] if is_evt else [])]
+        objects = [pool.submit(entry_object), *([pool.submit(_evt_object, plan)] if is_evt else [])]
         sources = [] if is_evt else [launch.source for launch in plan.launches]
         cubins = _cubins([device.COPY_SOURCE, *sources], plan.arch)
     kernels = [KernelCode(device.kernel_name(cubin), cubin) for cubin in cubins]

@@ -26,6 +26,26 @@ class _Role:
     extent: Dim | int = 1
 
 
+@dataclass(frozen=True)
+class Recipe:
+    """How to draw one argument. `kind` and `extent` are those of its role."""
+
+    element: Element
+    shape: tuple[int, ...]
+    on_host: bool
+    kind: str
+    extent: int
+
+    def draw(self, rng: np.random.Generator, dyadic: bool = False) -> Any:
+        if self.element.is_float:
+            extent = 1 if self.element is Element.f4E2M1FN else self.extent
+            values = _floats(rng, self.shape, self.kind, extent, dyadic)
+        else:
+            values = _integers(rng, self.shape, self.kind, self.extent, self.element)
+        array = cast(np.asarray(values), self.element, "down")
+        return array.item() if self.on_host else array
+
+
 def random_inputs(
     module: ModuleOp, sizes: Mapping[str, int], seed: int = 0, entry: str | None = None, dyadic: bool = False
 ) -> list[Any]:
@@ -34,28 +54,25 @@ def random_inputs(
     Floats are normal, and a matmul's second operand is scaled by K^-0.5. With `dyadic` they are multiples
     of 1/4 from -1 to 1, so that sums are exact. Raises ValueError if `sizes` do not suit the program.
     """
-    function = epi_function(module, entry)
+    rng = np.random.default_rng(seed)
+    return [recipe.draw(rng, dyadic) for recipe in recipes(epi_function(module, entry), sizes)]
+
+
+def recipes(function: epi.FuncOp, sizes: Mapping[str, int]) -> list[Recipe]:
     types = [type_of(argument) for argument in function.body.args]
     if missing := sorted(bindings([each.shape for each in types]).keys() - sizes.keys()):
         raise ValueError(f"@{function.sym_name} needs a size for {', '.join(missing)}")
     check_facts(function.facts, sizes)
-    roles, rng = _roles(function), np.random.default_rng(seed)
-    args: list[Any] = []
+    roles = _roles(function)
+    found: list[Recipe] = []
     for argument, wanted in zip(function.body.args, types, strict=True):
         on_host = isinstance(wanted, ScalarType)
         role = roles.get(
             argument, _Role("scale" if on_host or wanted.element is Element.f8E8M0FNU else "plain")
         )
-        shape, extent = shape_of(wanted, sizes), Dim.of(role.extent).evaluate(sizes)
-        if wanted.element.is_float:
-            values = _floats(
-                rng, shape, role.kind, 1 if wanted.element is Element.f4E2M1FN else extent, dyadic
-            )
-        else:
-            values = _integers(rng, shape, role.kind, extent, wanted.element)
-        array = cast(np.asarray(values), wanted.element, "down")
-        args.append(array.item() if on_host else array)
-    return args
+        extent = Dim.of(role.extent).evaluate(sizes)
+        found.append(Recipe(wanted.element, shape_of(wanted, sizes), on_host, role.kind, extent))
+    return found
 
 
 def _floats(rng: np.random.Generator, shape: tuple[int, ...], kind: str, extent: int, dyadic: bool) -> Array:

@@ -1,7 +1,7 @@
 """From an `epi` function to the plan of its launches."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import Any, get_args
 
 from xdsl.dialects.builtin import ModuleOp
@@ -21,6 +21,9 @@ from ..passes.select_schedule import SelectSchedule, check_fields
 from .parser import entry_function, epi_function
 from .pipeline import run_pipeline
 
+Schedules = Sequence[Mapping[str, Any]]
+"""Fields to pin for each GEMM of a function, in launch order."""
+
 
 @dataclass(frozen=True)
 class Lowered:
@@ -30,6 +33,27 @@ class Lowered:
     plan: Plan
 
 
+@dataclass(frozen=True)
+class _SelectEach(SelectSchedule):
+    gemms: Schedules = ()
+
+    def for_gemm(self, number: int) -> SelectSchedule:
+        return replace(self, **self.gemms[number]) if number < len(self.gemms) else self
+
+
+def selection(
+    arch: str, backend: str, variant: Variant, schedule: Mapping[str, Any] | None, gemms: Schedules = ()
+) -> SelectSchedule:
+    """The `select-schedule` pass for a variant, with pins for all GEMMs and for each."""
+    pinned = {name: value for name, value in (schedule or {}).items() if name != "row_reduce"}
+    try:
+        for fields in (pinned, *gemms):
+            check_fields(dict(fields))
+    except ValueError as fault:
+        raise CompileError(str(fault)) from None
+    return _SelectEach(arch, backend, variant.size_class, variant.flipped, **pinned, gemms=gemms)  # pyright: ignore[reportArgumentType]
+
+
 def scheduled(
     module: ModuleOp,
     entry: str | None,
@@ -37,27 +61,24 @@ def scheduled(
     variant: Variant,
     schedule: Mapping[str, Any] | None,
     backend: str = "cutedsl",
+    gemms: Schedules = (),
 ) -> ModuleOp:
     """A copy of one function, taken as far as `place-reductions`."""
     if backend not in ("cutedsl", "evt"):
         raise CompileError(f"there is no backend {backend!r}; use 'cutedsl' or 'evt'")
     if arch != "sm_90a":
         raise CompileError(f"the architecture {arch!r} is not supported; use 'sm_90a'")
-    pinned = dict(schedule or {})
-    form = pinned.pop("row_reduce", "split" if backend == "evt" else None)
+    form = (schedule or {}).get("row_reduce", "split" if backend == "evt" else None)
     if form not in (None, "cluster", "split"):
         raise CompileError(f'row_reduce must be "cluster" or "split", not {form!r}')
-    try:
-        check_fields(pinned)
-    except ValueError as fault:
-        raise CompileError(str(fault)) from None
+    select = selection(arch, backend, variant, schedule, gemms)
     copy = ModuleOp([epi_function(module, entry).clone()])
     verify(copy)
     pipeline = [
         "decompose, canonicalize, cse, analyze-broadcast",
         GroupLocalReduce(form),
         "contract-outputs, partition-kernels, convert-epi-to-tile",
-        SelectSchedule(arch, backend, variant.size_class, variant.flipped, **pinned),  # pyright: ignore[reportArgumentType]
+        select,
         "place-reductions",
     ]
     run_pipeline(copy, pipeline)
@@ -73,9 +94,10 @@ def lower(
     fast_math: bool = False,
     variant: Variant | None = None,
     schedule: Mapping[str, Any] | None = None,
+    gemms: Schedules = (),
 ) -> Lowered:
     variant = variant or Variant()
-    tiled = scheduled(module, entry, arch, variant, schedule, backend)
+    tiled = scheduled(module, entry, arch, variant, schedule, backend, gemms)
     emitted = tiled.clone()
     run_pipeline(
         emitted, [ConvertTileToEvt(), EmitEvt(fast_math)] if backend == "evt" else EmitCuteDSL(fast_math)

@@ -52,6 +52,22 @@ def checked_sizes(function: Function, given: Mapping[str, int]) -> dict[str, int
         raise CompileError(f"the sizes do not fit @{function.sym_name}: {fault}") from None
 
 
+def shrunk(function: Function, sizes: Mapping[str, int], side: int, elements: int) -> dict[str, int] | None:
+    """Sizes of about `side` at most, at which no tensor has over `elements`. None if there are none."""
+    from ..dialects.numpy_arguments import check_facts
+
+    while side:
+        smaller = _completed(function, {name: size for name, size in sizes.items() if size <= side}, side)
+        try:
+            check_facts(function.facts, smaller)
+        except ValueError:
+            return None
+        if largest_tensor(function, smaller) <= elements:
+            return smaller
+        side //= 2
+    return None
+
+
 def _completed(function: Function, given: Mapping[str, int], target: int) -> dict[str, int]:
     """Each missing name gets the multiple of its divisors that is nearest below `target`, or the first."""
     facts = function.facts

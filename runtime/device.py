@@ -2,9 +2,10 @@
 
 import contextlib
 import functools
+import itertools
 import math
 import weakref
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from . import dlpack
@@ -68,15 +69,15 @@ def device_name(device: int) -> str:
     return _cuda("cuDeviceGetName", 256, _handle(device)).partition(b"\0")[0].decode()
 
 
+def device_attribute(device: int, name: str) -> int:
+    """`name` is the driver's, after `CU_DEVICE_ATTRIBUTE_`."""
+    attribute = getattr(_driver().CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_{name}")
+    return _cuda("cuDeviceGetAttribute", attribute, _handle(device))
+
+
 def device_arch(device: int) -> str:
     """Such as `sm_90`."""
-    attributes = _driver().CUdevice_attribute
-    major = _cuda(
-        "cuDeviceGetAttribute", attributes.CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, _handle(device)
-    )
-    minor = _cuda(
-        "cuDeviceGetAttribute", attributes.CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR, _handle(device)
-    )
+    major, minor = (device_attribute(device, f"COMPUTE_CAPABILITY_{part}") for part in ("MAJOR", "MINOR"))
     return f"sm_{major}{minor}"
 
 
@@ -85,27 +86,58 @@ def synchronize(device: int, stream: int) -> None:
         _cuda("cuStreamSynchronize", _driver().CUstream(stream))
 
 
-def replay_seconds(work: Callable[[int], object], device: int, rounds: int) -> list[float]:
-    """Captures what `work` queues on the stream that it is given, and times each of several replays."""
-    driver = _driver()
-    with _on(device), _event() as start, _event() as end, contextlib.ExitStack() as cleanup:
+def write(device: int, address: int, array: Any) -> None:
+    """Copies a contiguous NumPy array to the device, in the default stream."""
+    if array.nbytes:
+        with _on(device):
+            _cuda("cuMemcpyHtoD", address, array.ctypes.data, array.nbytes)
+
+
+def read(device: int, address: int, array: Any) -> None:
+    """Fills a contiguous NumPy array, once the device has finished its work."""
+    with _on(device):
+        _cuda("cuCtxSynchronize")
+        if array.nbytes:
+            _cuda("cuMemcpyDtoH", array.ctypes.data, address, array.nbytes)
+
+
+def fill(device: int, address: int, byte: int, count: int) -> None:
+    if count:
+        with _on(device):
+            _cuda("cuMemsetD8", address, byte, count)
+
+
+def replay_seconds(works: Sequence[Callable[[int], object]], device: int, rounds: int) -> list[list[float]]:
+    """Captures what each work queues on the stream that it is given, and gives each one's time in each round.
+
+    The order rotates from round to round. All is queued before any wait, so that the device never idles.
+    """
+    relaxed = _driver().CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED
+    with _on(device), contextlib.ExitStack() as cleanup:
         stream = _cuda("cuStreamCreate", 0)
         cleanup.callback(_cuda, "cuStreamDestroy", stream)
-        _cuda("cuStreamBeginCapture", stream, driver.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED)
-        try:
-            work(int(stream))
-        finally:
-            graph = _cuda("cuStreamEndCapture", stream)
-        cleanup.callback(_cuda, "cuGraphDestroy", graph)
-        replay = _cuda("cuGraphInstantiate", graph, 0)
-        cleanup.callback(_cuda, "cuGraphExecDestroy", replay)
-        times = []
-        for _ in range(rounds):
-            _cuda("cuEventRecord", start, stream)
+        replays = []
+        for work in works:
+            _cuda("cuStreamBeginCapture", stream, relaxed)
+            try:
+                work(int(stream))
+            finally:
+                graph = _cuda("cuStreamEndCapture", stream)
+            cleanup.callback(_cuda, "cuGraphDestroy", graph)
+            replays.append(_cuda("cuGraphInstantiate", graph, 0))
+            cleanup.callback(_cuda, "cuGraphExecDestroy", replays[-1])
+        order = [(turn + i) % len(works) for turn in range(rounds) for i in range(len(works))]
+        events = [cleanup.enter_context(_event()) for _ in range(len(order) + 1)]
+        for replay in replays:  # the first replay also uploads the graph
             _cuda("cuGraphLaunch", replay, stream)
+        _cuda("cuEventRecord", events[0], stream)
+        for index, end in zip(order, events[1:], strict=True):
+            _cuda("cuGraphLaunch", replays[index], stream)
             _cuda("cuEventRecord", end, stream)
-            _cuda("cuEventSynchronize", end)
-            times.append(_cuda("cuEventElapsedTime", start, end) / 1e3)
+        _cuda("cuEventSynchronize", events[-1])
+        times: list[list[float]] = [[] for _ in works]
+        for index, (start, end) in zip(order, itertools.pairwise(events), strict=True):
+            times[index].append(_cuda("cuEventElapsedTime", start, end) / 1e3)
         return times
 
 
@@ -147,10 +179,8 @@ class DeviceArray:
 
         host = numpy.asarray(array, order="C")
         result = DeviceArray(host.shape, host.dtype.name, device)
-        if result.nbytes:
-            with _on(device):
-                _cuda("cuMemcpyHtoD", result._pointer, host.ctypes.data, result.nbytes)
-            synchronize(device, 0)
+        write(device, result.address, host)
+        synchronize(device, 0)
         return result
 
     def numpy(self) -> Any:
@@ -158,10 +188,7 @@ class DeviceArray:
         import numpy
 
         host = numpy.empty(self.shape, numpy_dtype(self.dtype))
-        with _on(self.device):
-            _cuda("cuCtxSynchronize")
-            if self.nbytes:
-                _cuda("cuMemcpyDtoH", host.ctypes.data, self._pointer, self.nbytes)
+        read(self.device, self.address, host)
         return host
 
     def __dlpack_device__(self) -> tuple[int, int]:

@@ -93,7 +93,7 @@ class Kernel:
             if status == NEED_RESULTS:
                 self._allocate_results(frame, framework, values)
             elif status == OTHER_VARIANT:
-                library, call.variant = self._serving(call.wanted), ANY_VARIANT
+                library, call.variant = self._serving(frame), ANY_VARIANT
             elif status == NEED_WORKSPACE:
                 call.workspace_bytes = size = call.workspace_needed
                 owner, call.workspace = framework.workspace(size, call.device, call.stream)
@@ -115,7 +115,8 @@ class Kernel:
                 frame.held.append(values[index])
                 describe_value(frame, index, values[index])
 
-    def _serving(self, wanted: int) -> Library:
+    def _serving(self, frame: Frame) -> Library:
+        wanted = frame.call.wanted
         if wanted not in self._libraries and self._build is not None:
             with self._building:
                 if wanted not in self._libraries:

@@ -133,4 +133,4 @@ def _seconds_per_call(kernel: Kernel, inputs: Sequence[Any], outputs: Sequence[D
         for _ in range(_CALLS):
             kernel(*inputs, out=outputs, stream=stream)
 
-    return statistics.median(device.replay_seconds(calls, 0, _ROUNDS)) / _CALLS
+    return statistics.median(device.replay_seconds([calls], 0, _ROUNDS)[0]) / _CALLS

@@ -1,0 +1,96 @@
+"""A function with the options that it is built with."""
+
+import functools
+import hashlib
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+from xdsl.dialects.builtin import ModuleOp
+
+from ..backends.evt import build as evt
+from ..backends.plan import Variant
+from ..backends.size_class import size_class
+from ..dialects import epi
+from .cache import Entry
+from .lowering import Lowered, Schedules, lower
+from .parser import epi_function
+from .printer import print_ir
+
+
+@functools.cache
+def _toolchain() -> str:
+    """Changes with anything that turns a program into a library."""
+    from ..backends.cutedsl import build as device
+    from ..backends.host import build as host
+
+    digest = hashlib.sha256((device.fingerprint() + host.fingerprint()).encode())
+    for package in ("runtime", "dialects", "backends", "passes", "compiler"):
+        for path in sorted((Path(__file__).parent.parent / package).rglob("*.py")):
+            digest.update(path.read_bytes())
+    return digest.hexdigest()
+
+
+@dataclass(frozen=True)
+class Program:
+    """Lowers and builds variants. The fields are `compile`'s options."""
+
+    module: ModuleOp
+    entry: str | None = None
+    backend: str = "cutedsl"
+    arch: str = "sm_90a"
+    fast_math: bool = False
+    schedule: Mapping[str, Any] = field(default_factory=dict)
+    batch_invariant: bool = False
+
+    @functools.cached_property
+    def function(self) -> epi.FuncOp:
+        return epi_function(self.module, self.entry)
+
+    @functools.cached_property
+    def text(self) -> str:
+        return print_ir(self.function)
+
+    def modelled(self, variant: Variant) -> Variant:
+        """The variant whose kernels `variant` gets."""
+        return Variant(flipped=variant.flipped) if self.batch_invariant else variant
+
+    def lower(self, variant: Variant, gemms: Schedules = ()) -> Lowered:
+        lowered = lower(
+            self.module,
+            entry=self.entry,
+            backend=self.backend,
+            arch=self.arch,
+            fast_math=self.fast_math,
+            variant=self.modelled(variant),
+            schedule=self.schedule,
+            gemms=gemms,
+        )
+        return replace(lowered, plan=replace(lowered.plan, variant=variant))
+
+    @functools.cached_property
+    def general(self) -> Lowered:
+        return self.lower(Variant())
+
+    def variant_for(self, sizes: Mapping[str, int], flipped: int = 0) -> Variant:
+        """The variant that a call with these sizes wants."""
+        plan, known = self.general.plan, dict(sizes)
+        if not plan.problem:
+            return Variant(flipped=flipped)
+        for name, dim in plan.derived:
+            known[name] = dim.evaluate(known)
+        return Variant(size_class(*(dim.evaluate(known) for dim in plan.problem)), flipped)
+
+    def image(self, variant: Variant, gemms: Schedules = ()) -> bytes:
+        """A variant's shared library. One that is in the cache is not even lowered."""
+        pins = [sorted(fields.items()) for fields in (self.schedule, *gemms)]
+        options = (self.backend, self.arch, self.fast_math, self.batch_invariant, pins)
+        tools = _toolchain() + (evt.fingerprint() if self.backend == "evt" else "")
+        entry = Entry("libraries", tools, self.text, options, variant)
+        if image := entry.read():
+            return image
+        from .build import build_library
+
+        lowered = self.lower(variant, gemms) if gemms or variant != Variant() else self.general
+        return entry.write(build_library(lowered.plan))

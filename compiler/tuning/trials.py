@@ -1,0 +1,180 @@
+"""Checks and times candidates, and survives those that fail."""
+
+import hashlib
+import statistics
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from ...dialects.types import type_of
+from ..check import Mismatch, check
+from ..lowering import Schedules
+from ..program import Program
+from ..roofline import Gpu, Work
+from ..sizes import shrunk
+from ..storage import from_storage
+from .data import CALLS, Data
+from .process import Lost, Worker
+from .progress import progress
+
+PATIENCE = 8.0
+"""The seconds after which the smallest call is taken to hang."""
+_SLOWEST_OPERATIONS, _SLOWEST_BYTES = 1e13, 5e10
+_SLOWEST_COMPARISON = 2e7
+"""All in a second. Only what is slower still is taken to hang."""
+_SMALL_SIDE, _SMALL_ELEMENTS = 400, 2**20
+"""The sizes for the exact check. The side spans several tiles of any schedule, and fills none's last."""
+
+
+@dataclass(eq=False)
+class Trial:
+    """One candidate. `seconds` has a time for each shape, from its latest timing."""
+
+    gemms: Schedules
+    cycles: float | None = None
+    image: bytes = field(default=b"", repr=False)
+    local_bytes: int | None = None
+    fault: str | None = None
+    seconds: list[float] = field(default_factory=list)
+
+    @property
+    def mean_seconds(self) -> float:
+        return statistics.geometric_mean(max(each, 1e-9) for each in self.seconds)
+
+
+def sound(trials: Sequence[Trial]) -> list[Trial]:
+    return [trial for trial in trials if trial.fault is None]
+
+
+class Bench:
+    """Runs a program's candidates on one GPU. A candidate that fails gets a `fault`, and is left out."""
+
+    def __init__(self, program: Program, device: int = 0, shown: bool = True) -> None:
+        self.program, self._shown, self._worker = program, shown, Worker(device)
+        self.warnings: list[str] = []
+        self._passed: set[tuple[Data, bytes]] = set()
+        self._verdicts: dict[tuple[Data, bytes], str | None] = {}
+        try:
+            gpu: Gpu | None = self._worker.call("gpu")
+            if gpu is None:
+                raise RuntimeError("timing a kernel needs a CUDA GPU, and this machine has none")
+            if gpu.arch != program.arch.removesuffix("a"):
+                raise RuntimeError(f"the kernel needs {program.arch}, and {gpu.name} is {gpu.arch}")
+        except BaseException:
+            self.close()
+            raise
+        self.gpu = gpu
+
+    def close(self) -> None:
+        self._worker.close()
+
+    def _patience(self, sizes: Mapping[str, int], calls: int, comparisons: int = 0) -> float:
+        work = Work.of(self.program.function, sizes)
+        call = work.operations / _SLOWEST_OPERATIONS + work.bytes / _SLOWEST_BYTES + 1e-3
+        return PATIENCE + calls * call + comparisons * work.bytes / _SLOWEST_COMPARISON
+
+    def check(
+        self, trials: Sequence[Trial], shapes: Sequence[Mapping[str, int]], transposed: frozenset[int]
+    ) -> None:
+        """Against the program's meaning at small sizes, and against each other at the real ones."""
+        if small := shrunk(self.program.function, shapes[0], _SMALL_SIDE, _SMALL_ELEMENTS):
+            self._check_exactly(sound(trials), small, transposed)
+        for sizes in shapes:
+            left = sound(trials)
+            differing = self._compare(left, sizes, transposed)
+            if len(differing) > len(sound(left)) / 2:  # then the reference is the odd one out
+                others = [trial for trial in sound(left) if trial not in differing]
+                differing = self._compare([*differing, *others], sizes, transposed)
+            for trial, fault in differing.items():
+                trial.fault = f"is wrong: {fault}"
+
+    def _check_exactly(
+        self, trials: Sequence[Trial], sizes: Mapping[str, int], transposed: frozenset[int]
+    ) -> None:
+        data = Data.of(self.program.function, sizes, transposed, dyadic=True)
+        unchecked = [trial for trial in trials if (data, trial.image) not in self._passed]
+        for trial in progress("checking, small", unchecked, len(unchecked), self._shown):
+            self._worker.load(data)
+            try:
+                results = self._worker.call("run", trial.image, seconds=self._patience(sizes, 1, 1))
+            except Lost as fault:
+                trial.fault = f"failed: {fault}"
+                continue
+            key = data, hashlib.sha256(b"".join(each.tobytes() for each in results)).digest()
+            if key not in self._verdicts:
+                self._verdicts[key] = self._verdict(self._worker.call("arguments"), results)
+            trial.fault = self._verdicts[key]
+            if trial.fault is None:
+                self._passed.add((data, trial.image))
+
+    def _verdict(self, args: Sequence[Any], results: Sequence[Any]) -> str | None:
+        program = self.program
+        args, results = (
+            [
+                from_storage(array, type_of(value).element) if isinstance(array, np.ndarray) else array
+                for array, value in zip(arrays, values, strict=True)
+            ]
+            for arrays, values in ((args, program.function.body.args), (results, program.function.returned))
+        )
+        try:
+            check(program.module, args, results, entry=program.entry, fast_math=program.fast_math)
+        except Mismatch as fault:
+            return f"is wrong: {fault}"
+        return None
+
+    def _compare(
+        self, trials: Sequence[Trial], sizes: Mapping[str, int], transposed: frozenset[int]
+    ) -> dict[Trial, str]:
+        """Those whose results differ from the first that runs."""
+        data, patience = Data.of(self.program.function, sizes, transposed, True), self._patience(sizes, 1, 1)
+        reference, differing = None, {}
+        for trial in progress("checking, full size", trials, len(trials), self._shown):
+            if self._worker.load(data) and reference:
+                self._worker.call("keep", reference.image, seconds=patience)
+            try:
+                if reference is None:
+                    self._worker.call("keep", trial.image, seconds=patience)
+                    reference = trial
+                elif fault := self._worker.call("compare", trial.image, seconds=patience):
+                    differing[trial] = fault
+            except Lost as fault:
+                trial.fault = f"failed: {fault}"
+        return differing
+
+    def time(
+        self,
+        trials: Sequence[Trial],
+        shapes: Sequence[Mapping[str, int]],
+        transposed: frozenset[int],
+        rounds: int,
+    ) -> None:
+        """Times the candidates together, so that their times can be compared."""
+        for trial in trials:
+            trial.seconds = []
+        for sizes in progress(f"timing {len(sound(trials))} kernels", shapes, len(shapes), self._shown):
+            data = Data.of(self.program.function, sizes, transposed, dyadic=False)
+            while left := sound(trials):
+                try:
+                    for trial, seconds in zip(left, self._replay(left, data, sizes, rounds), strict=True):
+                        trial.seconds.append(seconds)
+                    break
+                except Lost as fault:
+                    self._blame(left, data, sizes, rounds)
+                    if sound(left) == left:
+                        raise RuntimeError(f"timing failed, but no candidate fails alone: {fault}") from None
+
+    def _replay(self, trials: Sequence[Trial], data: Data, sizes: Mapping[str, int], rounds: int) -> Any:
+        self._worker.load(data)
+        patience = self._patience(sizes, len(trials) * (rounds + 2) * CALLS)
+        images = [trial.image for trial in trials]
+        seconds, self.warnings = self._worker.call("time", images, rounds, seconds=patience)
+        return seconds
+
+    def _blame(self, trials: Sequence[Trial], data: Data, sizes: Mapping[str, int], rounds: int) -> None:
+        for trial in trials:
+            try:
+                self._replay([trial], data, sizes, 2 * rounds)
+            except Lost as fault:
+                trial.fault = f"failed: {fault}"
