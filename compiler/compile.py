@@ -1,27 +1,22 @@
 """From a program to a kernel that can be called."""
 
-import functools
-import hashlib
 import os
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
 from xdsl.dialects.builtin import ModuleOp
 
-from ..backends.evt import build as evt
-from ..backends.plan import Plan, Variant
-from ..backends.size_class import SIZE_CLASSES, size_class
-from ..dialects.base import Function
+from ..backends.plan import Variant
+from ..backends.size_class import SIZE_CLASSES
 from ..dialects.diagnostics import CompileError
 from ..dialects.verify import verify
 from ..runtime.kernel import Kernel
-from ..runtime.native import Library, load_library, variant_code, variant_parts
-from .cache import Entry
-from .lowering import lower
-from .parser import entry_function, parse
-from .printer import print_ir
+from ..runtime.native import Library, load_library, variant_parts
+from .cache import cache_directory
+from .parser import parse
+from .program import Program
 from .sizes import checked_sizes
+from .tuned import Variants
 
 
 def compile(
@@ -35,22 +30,59 @@ def compile(
     jit: bool = True,
     schedule: Mapping[str, object] | None = None,
     batch_invariant: bool = False,
+    tune: bool = False,
+    tuning: str | os.PathLike[str] | None = None,
 ) -> Kernel:
-    """Builds a module, a program's text or a file. It needs no GPU. Raises CompileError.
+    """Builds a module, a program's text or a file. It needs no GPU, except to tune. Raises CompileError.
 
     The kernel has a variant that serves every size, and one for the size class of each of `shapes`.
     With `jit`, a call that would run better on another variant builds it. `schedule` pins fields of
     the schedule in every variant. With `batch_invariant`, every size runs the same kernels.
+
+    `tuning` is a tuning file to take schedules from. `tune` adds those that it lacks: now for `shapes`,
+    and with `jit` at the first call that wants any other variant.
     """
+    pinned = dict(schedule) if schedule else {}
     module = _private_module(program)
-    function = entry_function(module, entry)
+    built = Program(module, entry, backend, arch, bool(fast_math), pinned, bool(batch_invariant))
     if isinstance(shapes, Mapping):
         raise CompileError("shapes needs a list of sizes, such as [{'M': 16, 'N': 4096, 'K': 4096}]")
-    wanted = [checked_sizes(function, sizes) for sizes in shapes or ()]
-    pinned = dict(schedule) if schedule else None
-    builder = _Builder(module, function, backend, arch, bool(fast_math), pinned, bool(batch_invariant))
-    variants = dict.fromkeys([0, *map(builder.variant_for, wanted)])
-    return Kernel([builder.library(variant) for variant in variants], builder.library if jit else None)
+    if isinstance(tune, str | os.PathLike):
+        raise CompileError("tune needs True or False; name a tuning file with tuning=")
+    wanted = [checked_sizes(built.function, sizes) for sizes in shapes or ()]
+    if tune:
+        path = cache_directory() / "tuning.json" if tuning is None else Path(tuning)
+        return _tuned_kernel(built, wanted, jit, path.absolute())
+    return kernel_of(Variants(built, wanted, tuning), jit)
+
+
+def kernel_of(variants: Variants, jit: bool) -> Kernel:
+    def build(code: int) -> Library:
+        index, flipped = variant_parts(code)
+        return load_library(variants.image(Variant(SIZE_CLASSES[index], flipped)))
+
+    wanted = dict.fromkeys([Variant(), *variants.wanted()])
+    return Kernel([load_library(variants.image(variant)) for variant in wanted], build if jit else None)
+
+
+def _tuned_kernel(program: Program, shapes: Sequence[Mapping[str, int]], jit: bool, path: Path) -> Kernel:
+    from .tuning.keeping import requests_for, tune_missing
+    from .tuning.on_call import TunedOnCall
+
+    if not program.general.plan.problem:
+        return kernel_of(Variants(program, shapes, None), jit)
+    if not shapes and program.batch_invariant:
+        raise CompileError("tune with batch_invariant needs shapes, or the first call would decide the bits")
+    if not shapes and not jit:
+        raise CompileError("tune needs shapes to tune for now, or jit to tune at the first call")
+    requests = requests_for(program, shapes)
+    tune_missing(program, requests, path)
+    variants = Variants(program, shapes, path if shapes else None)
+    if program.batch_invariant or not jit:
+        return kernel_of(variants, jit)
+    tuned = [request.variant for request in requests]
+    libraries = [load_library(variants.image(variant)) for variant in dict.fromkeys([Variant(), *tuned])]
+    return TunedOnCall(libraries, tuned, program, path)
 
 
 def _private_module(program: object) -> ModuleOp:
@@ -67,74 +99,3 @@ def _private_module(program: object) -> ModuleOp:
             raise TypeError(
                 f"compile needs a module, a program's text or a Path, got {type(program).__name__}"
             )
-
-
-@functools.cache
-def _toolchain() -> str:
-    """Changes with anything that turns a program into a library."""
-    from ..backends.cutedsl import build as device
-    from ..backends.host import build as host
-
-    digest = hashlib.sha256((device.fingerprint() + host.fingerprint()).encode())
-    for package in ("runtime", "dialects", "backends", "passes", "compiler"):
-        for path in sorted((Path(__file__).parent.parent / package).rglob("*.py")):
-            digest.update(path.read_bytes())
-    return digest.hexdigest()
-
-
-@dataclass(frozen=True)
-class _Builder:
-    """Builds the variants of one function. A variant that is in the cache is not even lowered."""
-
-    module: ModuleOp
-    function: Function
-    backend: str
-    arch: str
-    fast_math: bool
-    schedule: dict[str, object] | None
-    batch_invariant: bool
-
-    def _plan(self, variant: int) -> Plan:
-        index, flipped = variant_parts(variant)
-        plan = lower(
-            self.module,
-            entry=self.function.sym_name,
-            backend=self.backend,
-            arch=self.arch,
-            fast_math=self.fast_math,
-            variant=Variant(SIZE_CLASSES[0 if self.batch_invariant else index], flipped),
-            schedule=self.schedule,
-        ).plan
-        return replace(plan, variant=Variant(SIZE_CLASSES[index], flipped))
-
-    @functools.cached_property
-    def _general(self) -> Plan:
-        return self._plan(0)
-
-    def variant_for(self, sizes: Mapping[str, int]) -> int:
-        return variant_code(SIZE_CLASSES.index(size_class_of(self._general, sizes)), 0)
-
-    def library(self, variant: int) -> Library:
-        options = (
-            self.backend,
-            self.arch,
-            self.fast_math,
-            self.batch_invariant,
-            sorted((self.schedule or {}).items()),
-        )
-        tools = _toolchain() + (evt.fingerprint() if self.backend == "evt" else "")
-        entry = Entry("libraries", tools, print_ir(self.function), options, variant)
-        image = entry.read()
-        if image is None:
-            from .build import build_library
-
-            image = entry.write(build_library(self._plan(variant) if variant else self._general))
-        return load_library(image)
-
-
-def size_class_of(plan: Plan, sizes: Mapping[str, int]) -> str:
-    """The size class that a call with these sizes wants."""
-    known = dict(sizes)
-    for name, dim in plan.derived:
-        known[name] = dim.evaluate(known)
-    return size_class(*(dim.evaluate(known) for dim in plan.problem)) if plan.problem else "general"

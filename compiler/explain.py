@@ -18,36 +18,40 @@ from ..passes.analyze_broadcast import broadcast_kind
 from ..passes.row_shape import row_shape
 from ..passes.select_schedule import schedule_of
 from ..passes.views import box_of
-from .lowering import scheduled
+from .lowering import Schedules, scheduled
 from .parser import entry_function
+from .tuned import variants_of
 
 _ROUTES = {"tma": "by TMA", "shared": "staged in shared memory"}
 
 
-def explain(
-    module: ModuleOp,
-    *,
-    entry: str | None = None,
-    arch: str = "sm_90a",
-    sizes: Mapping[str, int],
-    schedule: Mapping[str, Any] | None = None,
-) -> str:
-    def lowered(variant: Variant) -> tile.FuncOp:
-        function = entry_function(scheduled(module, entry, arch, variant, schedule), None)
+def explain(module: ModuleOp, *, sizes: Mapping[str, int], **options: Any) -> str:
+    """`options` are those of `variants_of`."""
+    variants = variants_of(module, [sizes], **options)
+    program = variants.program
+
+    def lowered(variant: Variant, gemms: Schedules = ()) -> tile.FuncOp:
+        tiled = scheduled(
+            module, program.entry, program.arch, variant, program.schedule, program.backend, gemms
+        )
+        function = entry_function(tiled, None)
         assert isinstance(function, tile.FuncOp)
         return function
 
-    function, variant = lowered(Variant()), Variant()
+    function, variant, tuned = lowered(Variant()), Variant(), ()
     if gemm := next((each for each in function.kernels if isinstance(each, tile.GemmOp)), None):
         extents = {name: extent.evaluate(sizes) for name, extent in gemm.domain.items()}
         columns = extents["n"] * gemm.accumulators
         variant = Variant(size_class(extents.get("b", 1), extents["m"], columns, extents["k"]))
-        function = lowered(variant)
-    given = ", ".join(f"{name} = {size}" for name, size in sizes.items())
+        function = lowered(variant, tuned := variants.schedules(variant))
     kernels = counted(len(function.kernels), "kernel")
-    heading = f"@{function.sym_name}: {kernels} for {arch}, size class {variant.size_class}"
-    report = _Report(function, sizes)
-    return "\n".join([heading + f" ({given})" * bool(given), *report.lines()]) + "\n"
+    heading = f"@{function.sym_name}: {kernels} for {program.arch}, size class {variant.size_class}"
+    heading += f" ({sizes_text(sizes)})" * bool(sizes) + ", tuned" * bool(tuned)
+    return "\n".join([heading, *_Report(function, sizes).lines()]) + "\n"
+
+
+def sizes_text(sizes: Mapping[str, int]) -> str:
+    return ", ".join(f"{name} = {size}" for name, size in sizes.items())
 
 
 def _bytes(count: float) -> str:

@@ -8,25 +8,27 @@ from typing import Any
 from xdsl.dialects.builtin import ModuleOp
 
 from ..backends.host.c_api import BANNER, CApi, library_file
+from ..backends.plan import Variant
 from ..runtime.kernel import Kernel
 from ..runtime.saved import MANIFEST
 from .build import build_library
-from .compile import compile
+from .compile import kernel_of
 from .parser import entry_function
 from .sizes import checked_sizes
-from .tuned import lower_tuned
+from .tuned import variants_of
 
 
 def export(
     module: ModuleOp, directory: Path, shapes: Sequence[Mapping[str, int]] = (), **options: Any
 ) -> tuple[Kernel, list[str]]:
-    """Returns the kernel and the C files' names. `options` are those that `compile` and `lower` share.
+    """Returns the kernel and the C files' names. `options` are those of `variants_of`.
 
-    The saved kernel has a variant for each of `shapes`, and the C library is tuned for the first.
+    The saved kernel has a variant for each of `shapes` and each that is tuned. The C library has the first.
     """
-    kernel = compile(module, **options, shapes=shapes)
-    sizes = checked_sizes(entry_function(module, options.get("entry")), shapes[0]) if shapes else None
-    plan = lower_tuned(module, sizes, **options).plan
+    function = entry_function(module, options.get("entry"))
+    variants = variants_of(module, [checked_sizes(function, sizes) for sizes in shapes], **options)
+    kernel = kernel_of(variants, jit=False)
+    plan = variants.lower(next((each for each in variants.wanted() if not each.flipped), Variant())).plan
     api = CApi(plan)
     files = {
         api.header_file: api.header().encode(),

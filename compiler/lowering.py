@@ -1,13 +1,15 @@
 """From an `epi` function to the plan of its launches."""
 
+import dataclasses
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import Field, dataclass, replace
 from typing import Any, get_args
 
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import SSAValue
 
 from ..backends.plan import Buffer, Launch, Padding, Piece, Plan, Role, Variant, View
+from ..backends.schedule import Schedule
 from ..dialects import tile
 from ..dialects.diagnostics import CompileError, error
 from ..dialects.dims import Dim
@@ -16,6 +18,7 @@ from ..dialects.verify import verify
 from ..passes.convert_tile_to_evt import ConvertTileToEvt
 from ..passes.emit_cutedsl import EmitCuteDSL
 from ..passes.emit_evt import EmitEvt
+from ..passes.evt_limits import CUTLASS_DECIDES
 from ..passes.group_local_reduce import GroupLocalReduce
 from ..passes.select_schedule import SelectSchedule, check_fields
 from .parser import entry_function, epi_function
@@ -41,14 +44,25 @@ class _SelectEach(SelectSchedule):
         return replace(self, **self.gemms[number]) if number < len(self.gemms) else self
 
 
+def pinnable(backend: str) -> list[Field[Any]]:
+    """The fields of a schedule that a backend leaves to fgc."""
+    return [
+        each for each in dataclasses.fields(Schedule) if backend != "evt" or each.name not in CUTLASS_DECIDES
+    ]
+
+
+def gemms_of(module: ModuleOp) -> list[tile.GemmOp]:
+    return [op for op in module.walk() if isinstance(op, tile.GemmOp)]
+
+
 def selection(
     arch: str, backend: str, variant: Variant, schedule: Mapping[str, Any] | None, gemms: Schedules = ()
 ) -> SelectSchedule:
     """The `select-schedule` pass for a variant, with pins for all GEMMs and for each."""
     pinned = {name: value for name, value in (schedule or {}).items() if name != "row_reduce"}
     try:
-        for fields in (pinned, *gemms):
-            check_fields(dict(fields))
+        for each in (pinned, *gemms):
+            check_fields(dict(each))
     except ValueError as fault:
         raise CompileError(str(fault)) from None
     return _SelectEach(arch, backend, variant.size_class, variant.flipped, **pinned, gemms=gemms)  # pyright: ignore[reportArgumentType]

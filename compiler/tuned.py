@@ -1,17 +1,57 @@
-"""Lowers the variant that suits given sizes."""
+"""Chooses the variants that suit given sizes, with their schedules from a tuning file."""
 
-from collections.abc import Mapping
+import os
+from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 from xdsl.dialects.builtin import ModuleOp
 
 from ..backends.plan import Variant
-from .compile import size_class_of
-from .lowering import Lowered, lower
+from .lowering import Lowered, Schedules
+from .program import Program
+from .tuning.lookup import Tuning
 
 
-def lower_tuned(module: ModuleOp, sizes: Mapping[str, int] | None, **options: Any) -> Lowered:
-    """`sizes` has every size name, or is None for the general variant. `options` are those of `lower`."""
-    general = lower(module, **options)
-    variant = Variant() if sizes is None else Variant(size_class_of(general.plan, sizes))
-    return general if variant == Variant() else lower(module, **options, variant=variant)
+class Variants:
+    """What to build for `shapes`, each of which has every size name."""
+
+    def __init__(
+        self, program: Program, shapes: Sequence[Mapping[str, int]], tuning: str | os.PathLike[str] | None
+    ) -> None:
+        self.program, self._shapes = program, shapes
+        self._tuning = None if tuning is None else Tuning(program, Path(tuning))
+        if self._tuning:
+            self._tuning.warn_if_unused()
+
+    def wanted(self) -> list[Variant]:
+        """Those of the shapes, and then those that the file has tuned."""
+        tuned = self._tuning.variants() if self._tuning else []
+        return list(dict.fromkeys([*map(self.program.variant_for, self._shapes), *tuned]))
+
+    def schedules(self, variant: Variant) -> Schedules:
+        return self._tuning.schedules(variant, self._shapes) if self._tuning else ()
+
+    def lower(self, variant: Variant) -> Lowered:
+        return self.program.lower(variant, self.schedules(variant))
+
+    def image(self, variant: Variant) -> bytes:
+        return self.program.image(variant, self.schedules(variant))
+
+
+def variants_of(
+    module: ModuleOp,
+    shapes: Sequence[Mapping[str, int]],
+    *,
+    tuning: str | os.PathLike[str] | None = None,
+    schedule: Mapping[str, Any] | None = None,
+    **options: Any,
+) -> Variants:
+    """`options` are those of `Program`."""
+    return Variants(Program(module, schedule=dict(schedule or {}), **options), shapes, tuning)
+
+
+def lower_tuned(module: ModuleOp, sizes: Mapping[str, int], **options: Any) -> Lowered:
+    """The variant that a call with these sizes wants. `options` are those of `variants_of`."""
+    variants = variants_of(module, [sizes], **options)
+    return variants.lower(variants.wanted()[0])

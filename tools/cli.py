@@ -1,9 +1,10 @@
-"""`fgc`: run, build or explain a program."""
+"""`fgc`: run, build, explain, tune or time a program."""
 
 import argparse
 import re
 import signal
 import sys
+import warnings
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -40,6 +41,12 @@ def parse_schedule(text: str) -> dict[str, object]:
     }
 
 
+def _positive(text: str) -> int:
+    if not _is_integer(text) or not 1 <= int(text) <= 10_000:
+        raise argparse.ArgumentTypeError(f"needs an integer from 1 to 10000, got {text!r}")
+    return int(text)
+
+
 def _argument_parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="fgc", description="Compile GEMMs with fused epilogues.")
     commands = parser.add_subparsers(dest="command", required=True)
@@ -47,6 +54,13 @@ def _argument_parser() -> argparse.ArgumentParser:
         "run": "compile a program, run it on random inputs and check the results",
         "build": "compile a program, and save the kernel with a C library and header",
         "explain": "show the kernels, schedules and memory traffic of a program",
+        "tune": "find a program's fastest schedules on this GPU, and keep them in a tuning file",
+        "bench": "time a program, and show its TFLOP/s, its bandwidth and how near it is to the roofline",
+    }
+    repeated_shapes = {
+        "build": "add a variant for these sizes; may be repeated; the C library is tuned for the first",
+        "tune": "sizes to tune for; may be repeated",
+        "bench": "sizes; may be repeated; those left out get moderate values",
     }
     for name, summary in summaries.items():
         add = commands.add_parser(name, help=summary, description=summary).add_argument
@@ -55,47 +69,70 @@ def _argument_parser() -> argparse.ArgumentParser:
         add("--arch", default="sm_90a", help="the GPU architecture (default: %(default)s)")
         add("--schedule", type=parse_schedule, metavar="FIELD=VALUE,...", help="schedule fields to pin")
         shape = {"type": parse_shape, "metavar": "NAME=SIZE,..."}
-        if name == "build":
-            tuning = "add a variant for these sizes; may be repeated; the C library is tuned for the first"
-            add("--shape", **shape, action="append", default=[], help=tuning)
-            add("-o", dest="output", type=Path, required=True, metavar="DIR", help="where to save the kernel")
+        if name in repeated_shapes:
+            add("--shape", **shape, action="append", default=[], help=repeated_shapes[name])
         else:
             add("--shape", **shape, default={}, help="sizes; those left out get moderate values")
-        if name != "explain":
-            backend = "the code generator (default: %(default)s)"
-            add("--backend", choices=("cutedsl", "evt"), default="cutedsl", help=backend)
-            add("--fast-math", action="store_true", help="allow approximate instructions")
+        backend = "the code generator (default: %(default)s)"
+        add("--backend", choices=("cutedsl", "evt"), default="cutedsl", help=backend)
+        add("--fast-math", action="store_true", help="allow approximate instructions")
+        if name == "build":
+            add("-o", dest="output", type=Path, required=True, metavar="DIR", help="where to save the kernel")
+        if name == "tune":
+            kept = "the tuning file to add to (default: NAME.tuning.json beside NAME.mlir)"
+            add("-o", "--tuning", type=Path, metavar="JSON", help=kept)
+            add("--candidates", type=_positive, metavar="COUNT", help="tilings to try for each GEMM")
+        else:
+            add("--tuning", type=Path, metavar="JSON", help="a tuning file to take schedules from")
     return parser
 
 
 def _execute(options: argparse.Namespace) -> None:
     module = parse(options.file)
-    common = {"entry": options.entry, "arch": options.arch, "schedule": options.schedule}
-    if options.command != "explain":
-        common |= {"backend": options.backend, "fast_math": options.fast_math}
+    common = {name: getattr(options, name) for name in ("entry", "arch", "backend", "fast_math")}
+    common["schedule"] = options.schedule or {}
     if options.command == "build":
         from ..compiler.export import export
 
-        kernel, files = export(module, options.output, options.shape, **common)
+        kernel, files = export(module, options.output, options.shape, **common, tuning=options.tuning)
         print(f"saved {kernel} in {options.output}, with {' and '.join(files)}")
         return
-    sizes = checked_sizes(entry_function(module, options.entry), options.shape)
-    if options.command == "run":
+    given = options.shape if isinstance(options.shape, list) else [options.shape]
+    shapes = [checked_sizes(entry_function(module, options.entry), sizes) for sizes in given or [{}]]
+    if options.command == "tune":
+        from ..compiler.program import Program
+        from .tune import tune
+
+        if shapes[0] and not given:
+            raise CompileError(f"tune needs --shape, with sizes for {', '.join(shapes[0])}")
+        path = options.tuning or options.file.with_suffix(".tuning.json")
+        tune(Program(module, **common), shapes, path, options.candidates)
+    elif options.command == "bench":
+        from .bench import bench
+
+        bench(module, shapes, **common, tuning=options.tuning)
+    elif options.command == "run":
         from .run import run
 
-        run(module, sizes, **common)
+        run(module, shapes[0], **common, tuning=options.tuning)
     else:
         from ..compiler.explain import explain
 
-        print(explain(module, **common, sizes=sizes).rstrip("\n"))
+        print(explain(module, **common, sizes=shapes[0], tuning=options.tuning).rstrip("\n"))
+
+
+def _show_warning(message: Warning | str, *_: object, **__: object) -> None:
+    print(f"warning: {message}", file=sys.stderr)
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     options = _argument_parser().parse_args(argv)
-    if argv is None:
+    if argv is None and options.command not in ("tune", "bench"):  # these outlive a worker's broken pipe
         signal.signal(signal.SIGPIPE, signal.SIG_DFL)
     try:
-        _execute(options)
+        with warnings.catch_warnings():
+            warnings.showwarning = _show_warning
+            _execute(options)
     except CompileError as fault:
         print(fault, file=sys.stderr)
         return 1

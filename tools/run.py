@@ -3,26 +3,26 @@
 import math
 import os
 import statistics
-import sys
 import time
-import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 from xdsl.dialects.builtin import ModuleOp
 
-from ..compiler import CompileError, compile, interpret
+from ..compiler import CompileError, interpret
 from ..compiler.check import Mismatch, check
+from ..compiler.explain import sizes_text
 from ..compiler.inputs import random_inputs
-from ..compiler.parser import epi_function
 from ..compiler.sizes import largest_tensor
+from ..compiler.spills import local_bytes, spill_report
 from ..compiler.storage import from_storage, to_storage
-from ..compiler.tuned import lower_tuned
+from ..compiler.tuned import variants_of
 from ..dialects import epi
 from ..dialects.base import counted
 from ..dialects.types import type_of
 from ..runtime import DeviceArray, Kernel, device
+from ..runtime.native import load_library
 
 _CHECKER_BYTES = 128
 """Roughly what the checker holds for each element of the largest tensor."""
@@ -31,25 +31,20 @@ _MOST_INTERPRETED_ELEMENTS = 2**26
 _ROUNDS, _CALLS = 9, 10
 
 
-def run(
-    module: ModuleOp,
-    sizes: Mapping[str, int],
-    *,
-    entry: str | None,
-    backend: str,
-    arch: str,
-    fast_math: bool,
-    schedule: Mapping[str, object] | None,
-) -> None:
-    function = epi_function(module, entry)
+def run(module: ModuleOp, sizes: Mapping[str, int], **options: Any) -> None:
+    """`options` are those of `variants_of`."""
+    variants = variants_of(module, [sizes], **options)
+    program = variants.program
+    function, entry, arch, fast_math = program.function, program.entry, program.arch, program.fast_math
     obstacle = _obstacle(arch)
     _refuse_absurd(function, sizes, interpreted=obstacle is not None)
-    options: dict[str, Any] = {"entry": entry, "arch": arch, "fast_math": fast_math, "schedule": schedule}
-    shown = ", ".join(f"{name} = {size}" for name, size in sizes.items())
+    shown, variant = sizes_text(sizes), program.variant_for(sizes)
 
     start = time.perf_counter()
-    kernel = compile(module, **options, backend=backend, shapes=[sizes])
-    print(f"@{function.sym_name}: built for {arch} in {time.perf_counter() - start:.1f} s")
+    image = variants.image(variant)
+    kernel, spilled = Kernel([load_library(image)]), local_bytes(image)
+    built = f"built for {arch} in {time.perf_counter() - start:.1f} s"
+    print(f"@{function.sym_name}: {built}" + f"; it {spill_report(spilled)}" * bool(spilled))
     args = random_inputs(module, sizes, entry=entry)
 
     def verify(results: Any, what: str) -> None:
@@ -61,12 +56,13 @@ def run(
 
     if obstacle:
         print(f"the kernel was NOT launched: {obstacle}")
-        lowered = lower_tuned(module, sizes, **options, backend=backend)
+        lowered = variants.lower(variant)
         verify(interpret(lowered.module, *args, entry=entry), "the lowered IR in the interpreter")
         return
 
     inputs = upload(args)
-    outputs = _first_call(kernel, inputs)
+    results = kernel(*inputs)
+    outputs = results if isinstance(results, tuple) else (results,)
     verify(download(outputs, function), f"the kernel on {device.device_name(0)}")
     seconds = _seconds_per_call(kernel, inputs, outputs)
     print(f"{seconds * 1e6:.1f} us a call, in {counted(kernel.launches, 'kernel')}")
@@ -116,14 +112,6 @@ def _refuse_absurd(function: epi.FuncOp, sizes: Mapping[str, int], interpreted: 
             f"these sizes are too large to check here: they take {products:,} multiplications, "
             f"and the limit is {_MOST_PRODUCTS:,}"
         )
-
-
-def _first_call(kernel: Kernel, inputs: Sequence[Any]) -> tuple[DeviceArray, ...]:
-    with warnings.catch_warnings(record=True) as caught:
-        results = kernel(*inputs)
-    for warning in caught:
-        print(f"warning: {warning.message}", file=sys.stderr)
-    return results if isinstance(results, tuple) else (results,)
 
 
 def _seconds_per_call(kernel: Kernel, inputs: Sequence[Any], outputs: Sequence[DeviceArray]) -> float:

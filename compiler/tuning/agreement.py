@@ -26,7 +26,7 @@ def disagreements(result: Array, reference: Array, element: Element) -> int:
         if np.array_equal(ours.view(f"u{ours.itemsize}"), theirs.view(f"u{ours.itemsize}")):
             return 0
         if element.is_float:
-            return _floats(*(from_storage(each, element) for each in (ours, theirs)), element)
+            return _floats(from_storage(ours, element), from_storage(theirs, element), element)
         if element is Element.i1:
             ours, theirs = ours.view(np.uint8), theirs.view(np.uint8)
         gaps = np.abs(ours.astype(np.int64) - theirs)

@@ -179,4 +179,4 @@ class Tuner:
     def _working(trials: Sequence[Trial]) -> list[Trial]:
         if ranked := ranking(trials):
             return ranked
-        raise RuntimeError(f"none of {len(trials)} candidates works; the first {trials[0].fault}")
+        raise RuntimeError(f"no candidate of {len(trials)} works; the first {trials[0].fault}")

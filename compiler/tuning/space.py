@@ -12,9 +12,8 @@ from ...backends.plan import Variant
 from ...backends.schedule import Schedule
 from ...dialects import tile
 from ...dialects.diagnostics import CompileError
-from ...passes.evt_limits import CUTLASS_DECIDES
 from ...passes.select_schedule import field_values
-from ..lowering import Schedules, selection
+from ..lowering import Schedules, gemms_of, pinnable, selection
 from ..program import Program
 
 _LIKENESS = 0.03
@@ -22,15 +21,6 @@ _LIKENESS = 0.03
 _POOL = 400
 _FINE_STEPS = 64
 """A field with more values than this is halved and doubled, and not stepped."""
-
-
-def gemms_of(module: ModuleOp) -> list[tile.GemmOp]:
-    return [op for op in module.walk() if isinstance(op, tile.GemmOp)]
-
-
-def pinnable(backend: str) -> list[dataclasses.Field[Any]]:
-    fields = dataclasses.fields(Schedule)
-    return [field for field in fields if backend != "evt" or field.name not in CUTLASS_DECIDES]
 
 
 def resolved(program: Program, variant: Variant, gemms: Schedules = ()) -> Schedules:

@@ -79,8 +79,7 @@ class Bench:
         self, trials: Sequence[Trial], shapes: Sequence[Mapping[str, int]], transposed: frozenset[int]
     ) -> None:
         """Against the program's meaning at small sizes, and against each other at the real ones."""
-        if small := shrunk(self.program.function, shapes[0], _SMALL_SIDE, _SMALL_ELEMENTS):
-            self._check_exactly(sound(trials), small, transposed)
+        self.check_exactly(sound(trials), shapes[0], transposed)
         for sizes in shapes:
             left = sound(trials)
             differing = self._compare(left, sizes, transposed)
@@ -90,15 +89,18 @@ class Bench:
             for trial, fault in differing.items():
                 trial.fault = f"is wrong: {fault}"
 
-    def _check_exactly(
+    def check_exactly(
         self, trials: Sequence[Trial], sizes: Mapping[str, int], transposed: frozenset[int]
     ) -> None:
-        data = Data.of(self.program.function, sizes, transposed, dyadic=True)
+        """At smaller sizes than these. A program whose literal sizes are large has none, and passes."""
+        if (small := shrunk(self.program.function, sizes, _SMALL_SIDE, _SMALL_ELEMENTS)) is None:
+            return
+        data = Data.of(self.program.function, small, transposed, dyadic=True)
         unchecked = [trial for trial in trials if (data, trial.image) not in self._passed]
         for trial in progress("checking, small", unchecked, len(unchecked), self._shown):
             self._worker.load(data)
             try:
-                results = self._worker.call("run", trial.image, seconds=self._patience(sizes, 1, 1))
+                results = self._worker.call("run", trial.image, seconds=self._patience(small, 1, 1))
             except Lost as fault:
                 trial.fault = f"failed: {fault}"
                 continue

@@ -19,7 +19,7 @@ def build_cubins(sources, arch):
     return [b".text.kernel_%s\\0" % hashlib.sha256(each.encode()).hexdigest().encode() for each in sources]
 
 build.build_cubins = build_cubins
-driver = sys.modules["fgc.compiler.compile"]
+driver = sys.modules["fgc.compiler.program"]
 driver.lower = lambda *args, lower=driver.lower, **options: print("lowered") or lower(*args, **options)
 if "KILL" in os.environ:
     pathlib.Path.replace = lambda *_: os.kill(os.getpid(), signal.SIGKILL)

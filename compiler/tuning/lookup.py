@@ -1,0 +1,135 @@
+"""Which entry of a tuning file serves each variant of a program."""
+
+import dataclasses
+import math
+import warnings
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from ...backends.plan import Variant
+from ...backends.schedule import Schedule
+from ...dialects.diagnostics import CompileError
+from ...runtime import device
+from ..lowering import Schedules, gemms_of, pinnable
+from ..parser import entry_function, parse
+from ..printer import print_ir
+from ..program import Program
+from ..sizes import checked_sizes
+from . import file
+from .file import Entry
+
+
+def gpu_name(index: int = 0) -> str | None:
+    return device.device_name(index) if index < device.device_count() else None
+
+
+def distance(entry: Entry, sizes: Mapping[str, int]) -> float:
+    """How many times the size that differs most must double or halve, to reach the entry's nearest shape."""
+    return min(
+        max((abs(math.log2(max(size, 1) / tuned[name])) for name, size in sizes.items()), default=0)
+        for tuned in entry.shapes
+    )
+
+
+class Tuning:
+    """The entries of a file that were made for this program with these options, the oldest first."""
+
+    def __init__(self, program: Program, path: Path) -> None:
+        self._program, self._path = program, path
+        named = [entry for entry in file.read(path) if entry.name == program.function.sym_name]
+        self._objections = [self._objection(entry) for entry in named]
+        pairs = zip(named, self._objections, strict=True)
+        self.entries = [entry for entry, objection in pairs if not objection and self._usable(entry)]
+
+    def _warn(self, text: str) -> None:
+        warnings.warn(f"@{self._program.function.sym_name}: {text}", stacklevel=1)
+
+    def warn_if_unused(self) -> None:
+        if all(self._objections):
+            nearest = f": the last of that name {self._objections[-1]}" if self._objections else ""
+            self._warn(f"it is built untuned, because {self._path} has no entry for it{nearest}")
+
+    def _objection(self, entry: Entry) -> str | None:
+        program = self._program
+        if entry.program != program.text and _reprinted(entry.program) != program.text:
+            return "is for a different program"
+        for option in ("backend", "arch", "fast_math", "batch_invariant"):
+            if getattr(entry, option) != getattr(program, option):
+                return f"has {option}={getattr(entry, option)}"
+        if entry.pinned.get("row_reduce") != program.schedule.get("row_reduce"):
+            return f"has row_reduce={entry.pinned.get('row_reduce')}"
+        for schedule in self._whole(entry):
+            for name in schedule.keys() & program.schedule.keys():
+                if schedule[name] != program.schedule[name]:
+                    return f"has {name}={schedule[name]}, which is pinned to {program.schedule[name]}"
+        return None
+
+    def _whole(self, entry: Entry) -> Schedules:
+        """A field that an entry lacks came later than it. The default is how kernels worked until then."""
+        fields = pinnable(self._program.backend)
+        defaults = {field.name: field.default for field in fields if field.default is not dataclasses.MISSING}
+        return [defaults | schedule for schedule in entry.schedules]
+
+    def _usable(self, entry: Entry) -> bool:
+        program, known = self._program, {field.name for field in dataclasses.fields(Schedule)}
+        try:
+            if unknown := sorted({name for each in entry.schedules for name in each} - known):
+                raise CompileError(f"this fgc has no schedule field {unknown[0]!r}")
+            if any(checked_sizes(program.function, sizes) != sizes for sizes in entry.shapes):
+                raise CompileError("a shape lacks a size")
+            lowered = program.lower(Variant(flipped=entry.flipped), self._whole(entry))
+            if len(gemms_of(lowered.module)) != len(entry.schedules):
+                raise CompileError("it has not one schedule for each GEMM")
+        except CompileError as fault:
+            self._warn(f"the entry for {entry.shapes[0]} in {self._path} is ignored: {fault.message}")
+            return False
+        return True
+
+    def _variants_of(self, entry: Entry) -> list[Variant]:
+        return [self._program.variant_for(sizes, entry.flipped) for sizes in entry.shapes]
+
+    def variants(self) -> list[Variant]:
+        """Those that have an entry."""
+        return list(dict.fromkeys(each for entry in self.entries for each in self._variants_of(entry)))
+
+    def serving(self, variant: Variant) -> list[Entry]:
+        if self._program.batch_invariant:
+            return self.entries
+        return [entry for entry in self.entries if variant in self._variants_of(entry)]
+
+    def schedules(
+        self, variant: Variant, shapes: Sequence[Mapping[str, int]], gpu: str | None = None
+    ) -> Schedules:
+        """Those of the best entry for a variant that is built for `shapes`, or none.
+
+        That is one from this GPU, then one with the same pins, then the nearest, and then the newest.
+        """
+        program, entries = self._program, self.serving(variant)
+        if not entries:
+            return ()
+        if gpu is None and len({entry.gpu for entry in entries}) > 1:  # only then is the driver started
+            gpu = gpu_name()
+        if not program.batch_invariant:
+            shapes = [sizes for sizes in shapes if program.variant_for(sizes, variant.flipped) == variant]
+
+        def preference(entry: Entry) -> tuple[bool, bool, float]:
+            away = sum(distance(entry, sizes) for sizes in shapes)
+            return entry.gpu != gpu, entry.pinned != program.schedule, away
+
+        best = min(reversed(entries), key=preference)
+        return self._whole(best) if best.flipped == variant.flipped or self._lowers(best, variant) else ()
+
+    def _lowers(self, entry: Entry, variant: Variant) -> bool:
+        try:
+            self._program.lower(variant, self._whole(entry))
+        except CompileError:
+            return False
+        return True
+
+
+def _reprinted(text: str) -> str | None:
+    """Another release may have printed the same program otherwise."""
+    try:
+        return print_ir(entry_function(parse(text), None))
+    except CompileError:
+        return None

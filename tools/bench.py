@@ -1,0 +1,49 @@
+"""`fgc bench`: time a program, and say how far that is from what the GPU could do."""
+
+import contextlib
+import sys
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from xdsl.dialects.builtin import ModuleOp
+
+from ..compiler.explain import sizes_text
+from ..compiler.roofline import Work
+from ..compiler.spills import local_bytes, spill_report
+from ..compiler.tuned import variants_of
+from ..compiler.tuning.search import FINAL_ROUNDS
+from ..compiler.tuning.space import resolved
+from ..compiler.tuning.trials import Bench, Trial
+from ..dialects.base import counted
+from ..runtime.native import load_library
+from .tune import schedules_text
+
+
+def bench(module: ModuleOp, shapes: Sequence[Mapping[str, int]], **options: Any) -> None:
+    """The kernel is the one that `compile` gives for all of `shapes`."""
+    variants = variants_of(module, shapes, **options)
+    program, wanted = variants.program, [variants.program.variant_for(sizes) for sizes in shapes]
+    name = f"@{program.function.sym_name}"
+    with contextlib.closing(Bench(program, shown=False)) as runner:
+        for sizes, variant in zip(shapes, wanted, strict=True):
+            tuned = variants.schedules(variant)
+            trial = Trial(resolved(program, variant, tuned), image=variants.image(variant))
+            runner.check_exactly([trial], sizes, frozenset())
+            runner.time([trial], [sizes], frozenset(), FINAL_ROUNDS)
+            where = f"{name}{f' at {sizes_text(sizes)}' * bool(sizes)} on {runner.gpu.name}"
+            if trial.fault:
+                raise RuntimeError(f"{where} {trial.fault}")
+            for warning in runner.warnings:
+                print(f"warning: {warning}", file=sys.stderr)
+            work, seconds = Work.of(program.function, sizes), trial.mean_seconds
+            least, bound = work.least_seconds(runner.gpu)
+            kernels = counted(load_library(trial.image).launches, "kernel")
+            lines = {
+                "time": f"{seconds * 1e6:.1f} us a call, in {kernels}",
+                "compute": f"{work.operations / seconds / 1e12:.1f} TFLOP/s",
+                "bandwidth": f"{work.bytes / seconds / 1e9:.0f} GB/s",
+                "roofline": f"{least / seconds:.0%} of its speed; {bound} would allow {least * 1e6:.1f} us",
+                "schedule": f"{schedules_text(trial.gemms) or 'none'} ({'tuned' if tuned else 'untuned'})",
+                "registers": spill_report(local_bytes(trial.image)),
+            }
+            print(where, *(f"  {label:<11}{text}" for label, text in lines.items()), sep="\n", flush=True)
