@@ -5,21 +5,21 @@ What it does while binding, such as interleaving weights, is not timed.
 """
 
 import functools
-import importlib
+import warnings
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 
+import quack_peer
 import torch
 from fgc.compiler import parse
-from fgc.compiler.build import build_library
-from fgc.compiler.tuned import lower_tuned
+from fgc.compiler.tuned import Variants, variants_of
 from fgc.runtime import Kernel
 from fgc.runtime.native import load_library
-from workloads import BF16, F32, FP8, HEAD, Results, Row, Workload
+from workloads import BF16, F32, FP8, Call, Results, Row, Workload
 
-Call = Callable[[], Results]
 Binder = Callable[[Results, Results], Call]
-PEERS = ("bare", "library", "compiled", "autotuned", "quack")
+PEERS = ("bare", "library", "compiled", "autotuned", "quack", "quack-tuned")
 
 
 @dataclass(frozen=True)
@@ -27,21 +27,29 @@ class Fgc:
     fast_math: bool
     schedule: tuple[tuple[str, object], ...] = ()
     backend: str = "cutedsl"
+    tuning: Path | None = None
 
     @property
     def name(self) -> str:
         pinned = ",".join(f"{field}={value}" for field, value in self.schedule)
-        return " ".join(
-            filter(
-                None, ["fgc" if self.backend == "cutedsl" else self.backend, "fast" * self.fast_math, pinned]
-            )
-        )
+        backend = "fgc" if self.backend == "cutedsl" else self.backend
+        return " ".join(filter(None, [backend, "fast" * self.fast_math, "tuned" * bool(self.tuning), pinned]))
+
+    def _variants(self, row: Row) -> Variants:
+        options = {"backend": self.backend, "fast_math": self.fast_math, "schedule": dict(self.schedule)}
+        return variants_of(parse(row.text), [row.sizes], tuning=self.tuning, **options)
+
+    def is_tuned(self, row: Row) -> bool:
+        if not (self.tuning and self.tuning.exists()):
+            return False
+        with warnings.catch_warnings(action="ignore"):
+            variants = self._variants(row)
+        return bool(variants.schedules(variants.wanted()[0]))
 
     def kernel(self, row: Row) -> Kernel:
         """Only the variant that the row's sizes want."""
-        options = {"backend": self.backend, "fast_math": self.fast_math, "schedule": dict(self.schedule)}
-        plan = lower_tuned(parse(row.text), row.sizes, **options).plan
-        return Kernel([load_library(build_library(plan))])
+        variants = self._variants(row)
+        return Kernel([load_library(variants.image(variants.wanted()[0]))])
 
     def binder(self, row: Row) -> Binder:
         kernel = self.kernel(row)
@@ -56,29 +64,45 @@ class Fgc:
 @dataclass(frozen=True)
 class Peer:
     name: str
+    config: tuple[tuple[str, object], ...] = ()  # QuACK's, where it is tuned
 
     def binder(self, row: Row) -> Binder:
         if self.name in ("compiled", "autotuned"):
             mode = "default" if self.name == "compiled" else "max-autotune-no-cudagraphs"
             compiled = torch.compile(row.workload.eager, mode=mode, dynamic=False, fullgraph=True)
             return lambda args, _: lambda: compiled(*args)
-        bind = {"bare": _bare, "library": _library, "quack": _quack}[self.name]
-        return functools.partial(bind, row)
+        if self.name.startswith("quack"):
+            return functools.partial(quack_peer.bind, row, dict(self.config))
+        return functools.partial({"bare": _bare, "library": _library}[self.name], row)
 
 
 def candidates(
-    row: Row, peers: Sequence[str], schedules: Sequence[Mapping[str, object]], exact: bool, evt: bool
+    row: Row,
+    peers: Sequence[str],
+    schedules: Sequence[Mapping[str, object]],
+    exact: bool,
+    evt: bool,
+    tuning: Path | None = None,
+    quack_config: Mapping[str, object] | None = None,
 ) -> list[Fgc | Peer]:
+    """Tuned fgc and tuned QuACK take part only where they have been tuned for the row."""
     forms = [{"row_reduce": form} for form in ("cluster", "split") if row.both_row_forms]
     pinned = [Fgc(True, tuple(schedule.items())) for schedule in (*forms, *schedules)]
     fp8 = row.workload.element == FP8
     library = fp8 or row.program in ("bias_gelu", "wgrad", "residual")
     compiled = not fp8 and row.program not in ("plain", "wgrad")
     exists = {"bare": not fp8, "library": library, "compiled": compiled, "autotuned": compiled}
-    exists["quack"] = not fp8 and row.program not in ("swiglu_quant", "rope", "layernorm", "softmax")
-    others = [Peer(name) for name in peers if exists[name]]
+    exists |= {"quack": row.program in quack_peer.PROGRAMS, "quack-tuned": bool(quack_config)}
+    configs = {"quack-tuned": tuple((quack_config or {}).items())}
+    others = [Peer(name, configs.get(name, ())) for name in peers if exists[name]]
     evt = evt and not row.both_row_forms and type(row.workload) is Workload
-    own = [Fgc(True), *[Fgc(False)] * exact, *[Fgc(True, backend="evt")] * evt]
+    tuned = Fgc(True, tuning=tuning)
+    own = [
+        Fgc(True),
+        *[tuned] * tuned.is_tuned(row),
+        *[Fgc(False)] * exact,
+        *[Fgc(True, backend="evt")] * evt,
+    ]
     return list(dict.fromkeys([*own, *pinned, *others]))
 
 
@@ -96,53 +120,3 @@ def _library(row: Row, args: Results, out: Results) -> Call:
         "residual": lambda: [torch.addmm(args[2], a, b, out=out[0])],
         "wgrad": lambda: [torch.addmm(args[2], a, b, out_dtype=F32, out=out[0])],
     }[row.program]
-
-
-def _quack(row: Row, args: Results, out: Results) -> Call:
-    """QuACK's default configuration. It is imported only if it is asked for."""
-    gemms = importlib.import_module("quack.gemm_interface")
-    epilogues = importlib.import_module("quack.epilogue.library")
-    a, b = row.workload.operands(args)
-    extras = args[2:]
-
-    def call(function: Callable[..., object], *operands: object, **options: object) -> Callable[[], object]:
-        return functools.partial(function, a, b, *operands, tuned=False, **options)
-
-    def picking(run: Callable[[], object], pick: Callable[..., Results] = lambda _: out) -> Call:
-        return lambda: pick(run())
-
-    activated = {"postact_out": out[0], "store_preact": False}
-    match row.program:
-        case "plain":
-            return picking(call(gemms.gemm, out=out[0]))
-        case "bias_gelu":
-            return picking(call(gemms.gemm_act, bias=extras[0], activation="gelu_tanh_approx", **activated))
-        case "residual":
-            return picking(call(gemms.gemm_add, extras[0], out=out[0]))
-        case "wgrad":
-            return picking(call(gemms.gemm_add_inplace, out[0]))
-        case "swiglu":
-            b = torch.stack(args[1].chunk(2), dim=1).flatten(0, 1).T
-            return picking(call(gemms.gemm_act, activation="swiglu", **activated))
-        case "moe_swiglu":
-            b = torch.stack(args[1].chunk(2, dim=1), dim=2).flatten(1, 2).mT
-            starts = torch.cat([extras[0].new_zeros(1), extras[0]])
-            return picking(call(gemms.gemm_act, activation="swiglu", cu_seqlens_m=starts, **activated))
-        case "dswiglu":
-            return picking(
-                call(gemms.gemm_dact, extras[0], activation="swiglu", dx_out=out[0], postact_out=out[1])
-            )
-        case "dgelu_dbias":
-            run = call(epilogues.dgelu_dbias_mod, extras[0], out={"D": out[0], "postact": out[1]})
-            return picking(run, lambda results: [*out[:2], results["dbias"]])
-        case "residual_rms":
-            run = call(
-                gemms.gemm_rms, C=extras[0], norm_weight=extras[1], premult_out=out[0], out=out[1], eps=1e-6
-            )
-            return picking(run, lambda results: [*out[:2], results[1]])
-        case "head_rmsnorm":
-            weights = extras[0].repeat(row.n // HEAD)
-            return picking(call(epilogues.qknorm_epi, out={"D": out[0]}, qk=extras[0], w=weights))
-        case "logsumexp":
-            return picking(call(epilogues.lse_epi, store_d=False), lambda results: [results["lse"]])
-    raise ValueError(f"QuACK has no call for {row.program}")

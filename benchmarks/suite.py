@@ -6,6 +6,7 @@ are replayed in rotating order for 21 rounds, and the median counts.
 
 import argparse
 import fcntl
+import json
 import multiprocessing
 import os
 import statistics
@@ -17,11 +18,17 @@ from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from typing import Any
 
+import quack_peer
 import torch
-from candidates import PEERS, Binder, Call, Fgc, Peer, candidates
+from candidates import PEERS, Binder, Fgc, Peer, candidates
+from fgc.compiler import CompileError, parse
+from fgc.compiler.program import Program
+from fgc.compiler.tuning import keeping
+from fgc.compiler.tuning.search import Request
 from fgc.tools.cli import parse_schedule
-from report import suite_tables, write_results
-from workloads import ROWS, Results, Row
+from fgc.tools.tune import schedules_text
+from report import RESULTS, suite_tables, write_results
+from workloads import ROWS, Call, Results, Row
 
 CALLS, ROUNDS = 5, 21
 DEVICE = "cuda"
@@ -88,7 +95,8 @@ def _fault(row: Row, binder: Binder, args: Results, reference: Results) -> str |
     own = [*args[:-1], args[-1].clone()] if row.workload.in_place else args
     call = binder(own, _outputs(row, own))
     _outputs(row, own)  # leaves NaN in the memory that a candidate which allocates will be given
-    return row.workload.fault(call(), reference)
+    results = [each.reshape(wanted.shape) for each, wanted in zip(call(), reference, strict=True)]
+    return row.workload.fault(results, reference)
 
 
 def _capture(calls: Sequence[Call]) -> torch.cuda.CUDAGraph:
@@ -145,6 +153,41 @@ def measure(row: Row, entrants: Sequence[Fgc | Peer]) -> dict[str, Any]:
     return {"program": row.program, "sizes": row.sizes, "microseconds": _replay(graphs), "faults": faults}
 
 
+def tune_fgc(row: Row, path: Path, count: int | None) -> float | None:
+    """Returns the seconds that it took."""
+    start, program = time.perf_counter(), Program(parse(row.text), fast_math=True)
+    request = Request(program.variant_for(row.sizes), [row.sizes], row.workload.transposed)
+    try:
+        (outcome,) = keeping.tune(program, [request], path, candidates=count)
+    except (CompileError, RuntimeError) as failure:
+        print(f"tuning {row.name}: {_brief(failure)}", file=sys.stderr)
+        return None
+    seconds, untuned = time.perf_counter() - start, outcome.untuned.gemms
+    for trial in outcome.trials:
+        if trial.fault or trial in outcome.finalists:
+            verdict = trial.fault or f"{trial.seconds[0] * 1e6:.1f} us"
+            print(f"  {schedules_text(trial.gemms, untuned)}: {verdict}", file=sys.stderr)
+    print(f"{row.name} tuned in {seconds:.0f} s", file=sys.stderr)
+    return seconds
+
+
+def quack_configs(rows: Sequence[Row], path: Path, tune: bool, swaps: bool) -> dict[str, Any]:
+    """Each row's winning config. With `tune`, rows that the file lacks are tuned and added."""
+    configs = json.loads(path.read_text()) if path.exists() else {}
+    for row in rows:
+        if tune and row.name not in configs and row.program in quack_peer.PROGRAMS:
+            start, args = time.perf_counter(), row.arguments(DEVICE)
+            try:
+                configs[row.name] = quack_peer.tune(row, args, _outputs(row, args), swaps)
+            except Exception as failure:
+                print(f"tuning QuACK for {row.name}: {_brief(failure)}", file=sys.stderr)
+                continue
+            path.parent.mkdir(parents=True, exist_ok=True)
+            path.write_text(json.dumps(configs, indent=1) + "\n")
+            print(f"QuACK tuned for {row.name} in {time.perf_counter() - start:.0f} s", file=sys.stderr)
+    return configs
+
+
 def _options() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
     add = parser.add_argument
@@ -169,6 +212,15 @@ def _options() -> argparse.Namespace:
         default=[],
         help="the same, on the EVT backend",
     )
+    add("--tuning", type=Path, default=RESULTS / "tuning.json", help="the tuning file of the tuned column")
+    add("--tune", action="store_true", help="tune the rows first, into that file")
+    add("--candidates", type=int, help="the tilings that --tune tries (default: as fgc tune)")
+    add(
+        "--quack-configs", type=Path, default=RESULTS / "quack.json", help="tuned QuACK's config for each row"
+    )
+    add("--tune-quack", action="store_true", help="first tune QuACK for the rows which that file lacks")
+    add("--no-quack-swaps", action="store_true", help="halve that search: swap operands only when decoding")
+    add("--keep", action="store_true", help="keep the other rows of the results file")
     add("--jobs", type=int, default=os.cpu_count(), help="processes that build beforehand; 0 for none")
     add("--build-only", action="store_true", help="stop once the builds are cached")
     add("-o", "--output", type=Path, default=Path("build/suite.json"), help="the results file")
@@ -180,22 +232,29 @@ def main() -> None:
     if not torch.cuda.is_available():
         sys.exit("error: the suite needs a CUDA GPU")
     peers = [name for name in options.peers if not (options.no_max_autotune and name == "autotuned")]
+    start, chosen = time.perf_counter(), [ROWS[name] for name in options.rows]
+    searches = {row: tune_fgc(row, options.tuning, options.candidates) for row in chosen if options.tune}
+    configs = quack_configs(chosen, options.quack_configs, options.tune_quack, not options.no_quack_swaps)
+    kinds = options.schedule, not options.no_exact, not options.no_evt, options.tuning
     work = {
-        ROWS[name]: candidates(ROWS[name], peers, options.schedule, not options.no_exact, not options.no_evt)
+        row: candidates(row, peers, *kinds, configs.get(row.name))
         + [Fgc(True, tuple(schedule.items()), "evt") for schedule in options.evt_schedule]
-        for name in options.rows
+        for row in chosen
     }
-    start = time.perf_counter()
     if options.jobs:
         warm_builds(work, options.jobs)
         print(f"built after {time.perf_counter() - start:.0f} s", file=sys.stderr)
     if options.build_only:
         return
     rows: dict[str, Any] = {}
+    kept = json.loads(options.output.read_text())["rows"] if options.keep and options.output.exists() else {}
     try:
         for row, entrants in work.items():
             rows[row.name] = measure(row, entrants)
-            write_results(options.output, {"rows": rows})
+            if searches.get(row):
+                rows[row.name]["tuning_seconds"] = searches[row]
+            every = kept | rows
+            write_results(options.output, {"rows": {name: every[name] for name in ROWS if name in every}})
             print(f"{row.name} done after {time.perf_counter() - start:.0f} s", file=sys.stderr)
             torch.compiler.reset()
             torch.cuda.empty_cache()

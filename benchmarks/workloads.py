@@ -14,6 +14,7 @@ BF16, F32, FP8 = torch.bfloat16, torch.float32, torch.float8_e4m3fn
 HEAD, EXPERTS = 128, 64
 EXAMPLES = Path(__file__).parents[1] / "examples"
 Results = Sequence[Tensor]
+Call = Callable[[], Results]
 
 
 @dataclass(frozen=True)
@@ -27,6 +28,7 @@ class Workload:
     in_place: bool = False  # the result is written over the last argument
     tolerance: float = 2**-5  # wide enough for a peer that rounds the product to bf16
     element: torch.dtype = BF16  # of the operands
+    transposed: frozenset[int] = frozenset()  # the arguments that are transposed views
 
     def operands(self, args: Results) -> tuple[Tensor, Tensor]:
         """As [M, K] and [K, N]."""
@@ -166,7 +168,7 @@ WORKLOADS = {
     "logsumexp": Workload(lambda acc: [acc.logsumexp(1)], (F32,), tolerance=2**-11),
     "fp8_rowwise": _ROWWISE,
     "fp8_fast": replace(_ROWWISE, tolerance=2**-3),
-    "fp8_block": BlockScaled(lambda acc, *_: [acc], element=FP8),
+    "fp8_block": BlockScaled(lambda acc, *_: [acc], element=FP8, transposed=frozenset({2, 3})),
     "moe_swiglu": Experts(_swiglu),
     "layernorm": Workload(
         lambda acc, g, b: [functional.layer_norm(acc, g.shape, g, b)], extras=lambda m, n: [((n,), BF16)] * 2

@@ -48,7 +48,7 @@ def test_the_score_is_over_peers_that_give_every_result():
     times = {"fgc fast": 10, "fgc fast stages=2": 20, "bare": 5, "compiled": 30, "autotuned": 20}
     row = {"sizes": {"M": 1, "N": 2, "K": 3}, "microseconds": times, "faults": {"quack": "refuses"}}
     table = suite_tables({name: row | {"program": name} for name in ("rope", "plain")}, PEERS)
-    assert "| rope | 1x2x3 | 10.0 |  |  | 5.0 |  | 30.0 | 20.0 | fails |  | 2.000 | 2.000 |" in table
-    assert "| fails |  | 2.000 | 0.500 |" in table
+    assert "| rope | 1x2x3 | 10.0 |  |  | 5.0 |  | 30.0 | 20.0 | fails |  |  | 2.000 | 2.000 |" in table
+    assert "| fails |  |  | 2.000 | 0.500 |" in table
     assert "| rope | stages=2 | 20.0 |  | 1.000 | 1.000 |" in table
     assert "- rope, quack: refuses" in table
