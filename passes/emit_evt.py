@@ -106,12 +106,26 @@ class _Gemm:
         self.table_bytes = 0
         self.output: tuple[str, str] = "void", "nullptr"
 
-    def _segment(self, segment: Segment) -> None:
+    def _segment(self, op: tile.MatmulOp, side: int, segment: Segment) -> None:
         printer = self.printer
         member = printer.view(segment.view, self.launch.viewed[segment.view])
         where = printer.where(["at.k", *(printer.position(axis, wide=False) for axis in segment.start)])
+        scales = [self._scales(op, side, segment)] if op.scales else []
         self.segments.append(name := printer.fresh("segment"))
-        printer.lines.append(_using(name, "Segment", [member, where, segment.rows, segment.step]))
+        printer.lines.append(_using(name, "Segment", [member, where, segment.rows, segment.step, *scales]))
+
+    def _scales(self, op: tile.MatmulOp, side: int, segment: Segment) -> str:
+        printer, domain, tensor = self.printer, self.kernel.domain, op.scales[side]
+        index, extents = op.scale_index(side)
+        printer.coordinates |= extents
+        where = printer.where([printer.position(axis) for axis in index])
+        first = printer.position(segment.column, wide=False) if side else "at.m"
+        span = printer.where([first, printer.dim(domain["n"] * len(op.results) if side else domain["m"])])
+        block = op.attr("block_b")[::-1] if side else op.attr("block_a")
+        head = type_of(tensor).element, f"&Arguments::{printer.buffer(tensor)}"
+        name = printer.fresh("scales")
+        printer.lines.append(_using(name, "Scales", [*head, where, *block, span, segment.stacked]))
+        return name
 
     def _reduce(self, op: tile.ReduceOp) -> None:
         group, exchange, axes = group_of(op), self.exchanges[op], []
@@ -129,7 +143,7 @@ class _Gemm:
         if isinstance(op, tile.MatmulOp):
             for value, columns, segment in self.launch.product(op):
                 if segment:
-                    self._segment(segment)
+                    self._segment(op, 1, segment)
                 splits = "".join(f", Split<{parts}, {run}, {part}>" for parts, run, part in columns.splits)
                 printer.node(op, value, f"Accumulator<{type_of(value).element}, {columns.first}{splits}>")
         elif isinstance(op, tile.ReduceOp):
@@ -158,22 +172,24 @@ class _Gemm:
 
     def emit(self, number: int) -> None:
         launch, printer, s = self.launch, self.printer, self.launch.schedule
-        self._segment(launch.left())
+        first = launch.matmuls[0]
+        printer.coordinates |= first.outer
+        ends = [printer.ends(first.ends)] if first.ends else []
+        self._segment(first, 0, launch.left())
         for ops in self.kernel.passes:
             for op in ops:
                 self._node(op)
         printer.lines.append("")
         graph = ["Shape", "Arguments", self.output[0], printer.count, self.table_bytes, *self._steps()]
-        types = [
-            *(_CUTLASS_TYPES[each] for each in launch.matmuls[0].elements),
-            launch.matmuls[0].attr("fast_accum"),
-        ]
+        types = [*(_CUTLASS_TYPES[each] for each in first.elements), first.attr("fast_accum")]
+        walks = bool(first.ends or first.scales)
         gemm = ["Tree", "Types", *launch.k_major, s.pingpong, s.cluster_m, s.cluster_n]
         printer.lines += [
             _using("Shape", "Tile", [s.tile_m, s.tile_n, launch.width, s.team_warpgroups]),
             _using("Types", "Operands", types),
             _using("Tree", "Graph", graph),
-            _using("Kernel", "Gemm", gemm + self.segments),
+            _using("Collectives" if walks else "Kernel", "Gemm", gemm + self.segments),
+            *[_using("Kernel", "Walking", ["Collectives", *ends])] * walks,
         ]
         extents = (f"uint32_t({printer.dim(self.kernel.domain.get(name, Dim.of(1)))})" for name in "bmnk")
         members = [
@@ -182,4 +198,5 @@ class _Gemm:
             f"  return {{{', '.join(extents)}}};",
             "}",
         ]
-        launch.replace(printer, printer.source(number, "gemm", members, f"{self.output[1]}, sms"), 0)
+        header, start = ("walking", "blocks, sms") if walks else ("gemm", "sms")
+        launch.replace(printer, printer.source(number, header, members, f"{self.output[1]}, {start}"), 0)

@@ -8,7 +8,7 @@ from ..dialects.diagnostics import error
 from .tiling import Needs
 
 OTHER_BACKEND = 'the "cutedsl" backend can'
-CUTLASS_DECIDES = ("stages", "epilogue_n", "input_stages", "output_stages", "panel")
+CUTLASS_DECIDES = ("stages", "epilogue_n", "input_stages", "output_stages", "panel", "order")
 WIDTHS = (16, 32, 64, 96, 128, 192, 256)
 """The tile widths that CUTLASS covers with one instruction. It runs others more slowly."""
 _EPILOGUE_BYTES = 36 * 1024
@@ -16,12 +16,9 @@ _EPILOGUE_BYTES = 36 * 1024
 
 
 def check_ops(kernel: tile.KernelOp) -> None:
-    for op in kernel.body.ops:
-        if isinstance(op, tile.MatmulOp) and (op.ends or op.scales):
-            kind = "grouped" if op.ends else "block-scaled"
-            raise error(op, f"the evt backend cannot run a {kind} product; {OTHER_BACKEND}")
-        if isinstance(op, tile.GroupOp):
-            raise error(op, f"the evt backend cannot find a row's group; {OTHER_BACKEND}")
+    for op in kernel.all(tile.MatmulOp):
+        if op.attr("cut") == "k":
+            raise error(op, f"the evt backend cannot run a product grouped along K; {OTHER_BACKEND}")
 
 
 def table_bytes(exchange: Exchange, schedule: Schedule, width: int) -> int:
@@ -36,6 +33,10 @@ def objection(schedule: Schedule, needs: Needs, b_k_major: bool) -> str | None:
     width, exchanges = schedule.tile_n // needs.accumulators, needs.exchanges_for(schedule)
     if any(exchange.cluster for exchange in exchanges):
         return f"the evt backend cannot reduce rows across a cluster; {OTHER_BACKEND}"
+    if schedule.swap:
+        return f"the evt backend cannot swap the operands; {OTHER_BACKEND}"
+    if schedule.dynamic:
+        return f"the evt backend cannot hand out tiles dynamically; {OTHER_BACKEND}"
     if schedule.split_k > 1:
         return f"the evt backend cannot split K; {OTHER_BACKEND}"
     if not schedule.pingpong and schedule.tile_m not in (128, 256):

@@ -5,13 +5,15 @@ from collections.abc import Iterable, Mapping, Sequence
 
 from xdsl.ir import Operation, SSAValue
 
-from ..dialects import epi, evt, tile
+from ..dialects import epi, evt, factors, tile
 from ..dialects.dims import Dim
 from ..dialects.types import Element, ScalarType, type_of
 from .index_text import IndexText
 from .views import TensorView, tile_view
 
 COMBINE = {"sum": "ops::add", "prod": "ops::mul", "max": "ops::max_", "min": "ops::min_"}
+_BLOCK_NUMBERS = {"sm": "m", "sj": "n", "sk": "k"}
+"""The members of a `Point` that hold the numbers of a scale's block."""
 
 
 def _bits(number: float, element: Element) -> int:
@@ -32,9 +34,10 @@ class NodePrinter(IndexText):
         self.names: dict[SSAValue, str] = {}
         self.nodes: dict[Operation, list[str]] = {}
         self.count = 0
+        self._ends: dict[SSAValue, str] = {}
 
     def coordinate(self, name: str) -> str:
-        return f"at.{name if self.tile or name == 'm' else 'n'}"
+        return f"at.{_BLOCK_NUMBERS.get(name, name) if self.tile or name == 'm' else 'n'}"
 
     def where(self, axes: Sequence[str], computed: int = 0, valid: str = "") -> str:
         """Declares a function that gives an index, and returns its name."""
@@ -51,6 +54,14 @@ class NodePrinter(IndexText):
         if number == len(self.views):
             self.views.append(self.fresh(tensor.name_hint))
         return f"&Arguments::{self.views[number]}"
+
+    def ends(self, ends: SSAValue) -> str:
+        """Declares a vector of group ends, once, and returns its name."""
+        if ends not in self._ends:
+            count = self.where([self.dim(type_of(ends).shape[0])])
+            self._ends[ends] = name = self.fresh("ends")
+            self.lines.append(f"using {name} = Ends<&Arguments::{self.buffer(ends)}, {count}>;")
+        return self._ends[ends]
 
     def node(self, op: Operation, value: SSAValue | None, kind: str, inputs: Iterable[SSAValue] = ()) -> None:
         name = self.fresh("store" if value is None else value.name_hint)
@@ -91,9 +102,26 @@ class NodePrinter(IndexText):
                 kind = f"Position<{self.where([self.dim(Dim.of(op.attr('value')))])}>"
             case tile.IndexOp():
                 kind = f"Position<{self.where([self.position(op.index[0])])}>"
+            case tile.GroupOp():
+                kind, inputs = self._group(op)
             case _:
                 kind = f"Compute<{element}, ops::{self._function(op)}>"
         self.node(op, result, kind, inputs)
+
+    def _group(self, op: tile.GroupOp) -> tuple[str, Sequence[SSAValue]]:
+        """A tile of a product that the same ends cut knows its group already."""
+        ends, row = op.operands
+        index = row.owner.index if isinstance(row.owner, tile.IndexOp) else None
+        own_row = (factors.axis(factors.Factor.of("m", self.kernel.domain["m"])),)
+        if self.grouped_rows and self.kernel.all(tile.MatmulOp)[0].ends is ends and index == own_row:
+            return "OwnGroup", ()
+        runs = "1, 1" if index is None else self._runs(index)
+        return f"GroupOf<{self.ends(ends)}, {runs}>", [row]
+
+    def _runs(self, index: factors.Index) -> str:
+        """The rows and the columns that share what an index picks, or 0 for all."""
+        steps = self.steps(index)
+        return f"{steps.get('m', 0)}, {steps.get('n', 0)}"
 
     def _function(self, op: Operation) -> str:
         if not isinstance(op, epi.PointwiseOp) or op.mnemonic == "select":
@@ -111,8 +139,7 @@ class NodePrinter(IndexText):
     def _access(self, op: tile.AccessOp) -> None:
         axes = [self.position(axis) for axis in op.index]
         head = f"{type_of(op.tensor).element}, &Arguments::{self.buffer(op.tensor)}"
-        steps = self.steps(op.per if isinstance(op, tile.StoreOp) else op.index)
-        runs = f"{steps.get('m', 0)}, {steps.get('n', 0)}"
+        runs = self._runs(op.per if isinstance(op, tile.StoreOp) else op.index)
         if not isinstance(op, tile.LoadOp):
             kind = f"Store<{head}, {self.where(axes, len(op.computed))}, {runs}, {len(op.values)}>"
             self.node(op, None, kind, op.operands[1:])

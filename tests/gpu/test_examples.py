@@ -1,15 +1,11 @@
 """The examples, their launches and their workspace."""
 
-import re
-
 import pytest
 from fgc.compiler.sizes import checked_sizes
 from harness import DEVICE, EXAMPLES, Program, default_backend_only, extra_bytes, mnk, torch
 
 NAMES = [
-    pytest.param(
-        path.stem, marks=[default_backend_only] * bool(re.search("(scaled|grouped)_matmul", path.read_text()))
-    )
+    pytest.param(path.stem, marks=[default_backend_only] * (path.stem == "moe_wgrad"))
     for path in sorted(EXAMPLES.glob("*.mlir"))
 ]
 ONE_LAUNCH = ["plain", "bias_gelu", "wgrad", "swiglu", "swiglu_quant", "dswiglu", "head_rmsnorm", "rope"]

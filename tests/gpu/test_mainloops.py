@@ -4,15 +4,27 @@ import numpy as np
 import pytest
 from corners import ENDS
 from fgc.compiler import compile
-from harness import DEVICE, EXAMPLES, FUSED, POINTWISE, Program, default_backend_only, mnk, to_torch, torch
+from harness import (
+    BACKEND,
+    DEVICE,
+    EXAMPLES,
+    FUSED,
+    POINTWISE,
+    Program,
+    default_backend_only,
+    mnk,
+    to_torch,
+    torch,
+)
 
-pytestmark = [default_backend_only, pytest.mark.filterwarnings("ignore::fgc.runtime.SlowPathWarning")]
+pytestmark = pytest.mark.filterwarnings("ignore::fgc.runtime.SlowPathWarning")
 FP8 = torch.float8_e4m3fn
 TEAMS = [
     {"pingpong": True, "cluster_m": 1, "cluster_n": 2},
     {"pingpong": False, "cluster_m": 2, "cluster_n": 1},
 ]
 both_teams = pytest.mark.parametrize("schedule", TEAMS, ids=["ping-pong", "cooperative"])
+MOE_WGRAD = pytest.param("moe_wgrad", marks=default_backend_only)
 
 
 def dyadic(*shape):
@@ -26,6 +38,7 @@ def test_a_long_fp8_sum_is_as_accurate_as_pytorch_s(size=256, k=16384):
           epi.return %acc
         }""",
         jit=False,
+        backend=BACKEND,
     )
     x, w = (torch.rand(size, k, device=DEVICE).to(FP8) for _ in range(2))
     one, exact = torch.ones((), device=DEVICE), x.double() @ w.double().T
@@ -49,7 +62,7 @@ def test_quantised_activations_feed_a_scaled_product():
 
 
 @both_teams
-@pytest.mark.parametrize("name", ["moe_swiglu", "moe_fp8_bias", "moe_wgrad"])
+@pytest.mark.parametrize("name", ["moe_swiglu", "moe_fp8_bias", MOE_WGRAD])
 def test_any_group_ends(name, schedule):
     program = Program.example(name, schedule=schedule)
     for ends in ENDS:
@@ -61,7 +74,7 @@ def test_any_group_ends(name, schedule):
         program.run(mnk(150, 80, 144) | {"G": 3}, outputs=layout)
 
 
-@pytest.mark.parametrize("name", ["moe_swiglu", "moe_wgrad"])
+@pytest.mark.parametrize("name", ["moe_swiglu", MOE_WGRAD])
 def test_nan_stays_in_its_group(name):
     program, ends = Program.example(name, jit=True), np.array([37, 90, 200], np.int32)
     x, w, _ = program.inputs(sizes := mnk(200, 64, 200) | {"G": 3})
@@ -71,7 +84,7 @@ def test_nan_stays_in_its_group(name):
 
 
 @both_teams
-@pytest.mark.parametrize("cut", ["rows", "depth"])
+@pytest.mark.parametrize("cut", ["rows", pytest.param("depth", marks=default_backend_only)])
 def test_a_graph_replays_many_tiles_with_new_routing(cut, schedule, tokens=9000, groups=40, n=520, k=264):
     weights, left = ("G x N x K", "%x, %wt") if cut == "rows" else ("T x N", "%xt, %w")
     text = f"""epi.func @f(%x: tensor<T x K x bf16>, %w: tensor<{weights} x bf16>, %ends: tensor<G x i32>) {{
@@ -99,6 +112,7 @@ def test_a_graph_replays_many_tiles_with_new_routing(cut, schedule, tokens=9000,
         assert torch.equal(result, wanted)
 
 
+@default_backend_only
 @pytest.mark.parametrize(
     ("program", "schedule"),
     [
@@ -115,6 +129,7 @@ def test_the_epilogue_runs_once_after_a_split_sum(program, schedule):
         program.run(mnk(*sizes), twice=True)
 
 
+@default_backend_only
 def test_a_batch_invariant_kernel_gives_each_row_the_same_bits():
     kernel = compile(EXAMPLES / "logsumexp.mlir", batch_invariant=True)
     x, w = (torch.randn(rows, 1024, device=DEVICE).bfloat16() for rows in (4096, 2048))

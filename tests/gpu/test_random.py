@@ -59,3 +59,9 @@ def test_other_mainloops(seed):
 @pytest.mark.parametrize("seed", range(4))
 def test_8_bit_operands_on_evt(seed):
     run(3000 + seed, [("pointwise",), ("reduce", "contract")][seed // 2], "evt", MAINLOOPS[seed % 2])
+
+
+@pytest.mark.parametrize("seed", [0, 1, 14, 19, 23, 24, 25, 29])
+def test_scales_and_row_groups_on_evt(seed):
+    """Between them, these seeds have batches, stacked and split parts, reductions and both group nodes."""
+    run(3100 + seed, [("pointwise",), *MIXES][seed // 3 % 6], "evt", MAINLOOPS[2 + seed % 3])

@@ -13,8 +13,9 @@ from fgc.compiler.lowering import lower
 from geometries import CASES, case
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from programs import FEATURES, random_program
+from programs import FEATURES, MAINLOOPS, random_program
 
+EXAMPLES = Path(__file__).parents[2] / "examples"
 PROGRAMS = {
     "fragments": case(
         """%i = iota %acc {axis = 1}; %s = mul %i, %alpha; %z = add %acc, %s;
@@ -32,6 +33,17 @@ PROGRAMS = {
         """%g = reshape %acc : tensor<M/32 x 32 x N x f32>; %top = reduce %g {kind = "max", axes = [1]};
         %d = sub %g, %top; %all = reduce %d {kind = "sum", axes = [2]}; %y = mul %d, %all; return %y, %top"""
     ).text,
+    "scales": (EXAMPLES / "fp8_block.mlir").read_text(),
+    "groups": """epi.func @f(%x: tensor<M x K x f16>, %w: tensor<G x K x N x f16>, %ends: tensor<G x i32>,
+                             %others: tensor<H x i32>) {
+      %acc = epi.grouped_matmul %x, %w, %ends
+      %own = epi.group_index %ends : tensor<M x i32>
+      %other = epi.group_index %others : tensor<M x i32>
+      %both = epi.add %own, %other
+      %column = epi.reshape %both : tensor<M x 1 x i32>
+      %y = epi.mul %acc, %column
+      epi.return %y
+    }""",
 }
 
 
@@ -39,10 +51,14 @@ def source(text, **options):
     return "".join(launch.source for launch in lower(parse(text), backend="evt", **options).plan.launches)
 
 
-@settings(max_examples=40, deadline=None, derandomize=True, database=None)
-@given(st.integers(0, 2**32), st.sets(st.sampled_from(FEATURES), min_size=1))
-def test_graphs_keep_the_meaning_of_random_programs(seed, features):
-    text, sizes, _ = random_program(seed, features, max_size=200)
+@settings(max_examples=60, deadline=None, derandomize=True, database=None)
+@given(
+    st.integers(0, 2**32),
+    st.sets(st.sampled_from(FEATURES), min_size=1),
+    st.none() | st.sampled_from([each for each in MAINLOOPS if "depth" not in each]),
+)
+def test_graphs_keep_the_meaning_of_random_programs(seed, features, mainloop):
+    text, sizes, _ = random_program(seed, features, max_size=200, mainloop=mainloop)
     original = parse(text)
     module, args = lower(original, backend="evt").module, random_inputs(original, sizes, seed)
     run_pipeline(module, "convert-tile-to-evt")
@@ -54,10 +70,10 @@ def test_graphs_keep_the_meaning_of_random_programs(seed, features):
 
 def test_the_built_programs_use_every_node():
     used = set(re.findall(r"\w+", "".join(map(source, PROGRAMS.values()))))
-    headers = "".join(
-        (build.INCLUDE / f"fgc/{name}.hpp").read_text() for name in ("nodes", "tile_nodes", "rows")
-    )
-    nodes = set(re.findall(r"struct (\w+) \{", headers)) - {"Values", "Edge", "Vertex", "RowSite", "Prefetch"}
+    headers = ("nodes", "tile_nodes", "rows", "groups")
+    text = "".join((build.INCLUDE / f"fgc/{name}.hpp").read_text() for name in headers)
+    helpers = {"Values", "Edge", "Vertex", "RowSite", "Prefetch", "RowGroup"}
+    nodes = set(re.findall(r"struct (\w+) \{", text)) - helpers
     assert nodes - used == set()
 
 
@@ -85,10 +101,9 @@ def test_what_it_cannot_do_is_located_and_names_the_other_backend(name, schedule
         source(CASES[name].text, schedule=schedule)
 
 
-@pytest.mark.parametrize(("name", "kind"), [("fp8_block", "block-scaled"), ("moe_wgrad", "grouped")])
-def test_products_that_it_lacks_are_located(name, kind):
-    with pytest.raises(CompileError, match=rf"\.mlir:\d+:\d+: error: .* a {kind} product; the .cutedsl"):
-        compile(Path(__file__).parents[2] / "examples" / f"{name}.mlir", backend="evt")
+def test_groups_of_k_are_a_located_error():
+    with pytest.raises(CompileError, match=r"\.mlir:\d+:\d+: error: .* grouped along K; the .cutedsl"):
+        compile(EXAMPLES / "moe_wgrad.mlir", backend="evt")
 
 
 def test_missing_tools_are_named(monkeypatch, tmp_path):

@@ -102,3 +102,15 @@ tile.func @f(%x: tensor<M x K x bf16>, %w: tensor<K x N x bf16>, %s: f32) {
   }
   tile.return %out
 }
+
+// -----
+
+tile.func @f(%x: tensor<M x K x bf16>, %w: tensor<K x N x bf16>, %ends: tensor<G x i32>) {
+  %out = tile.buffer : tensor<G x M x N x f32>
+  evt.gemm @k() attributes {domain = {b = G, m = M, n = N, k = K}} {
+    // expected-error @below {{cannot run a product grouped along K; the "cutedsl" backend can}}
+    %acc = evt.accumulator %x, %w, %ends {a = ["m", "k"], b = ["k", "j"], cut = "k"}
+    evt.store %out, %acc {index = ["b", "m", "n"]}
+  }
+  tile.return %out
+}

@@ -72,3 +72,48 @@ epi.func @gated(%x: tensor<M x K x bf16>, %w: tensor<K x N x bf16>) {
   %sums = epi.reduce %y {kind = "sum", axes = [1]}
   epi.return %sums
 }
+
+// -----
+
+// Each segment carries its scales, indexed by the numbers of their blocks. The result is still CUTLASS's D.
+// NODES-LABEL: @scaled
+// NODES:      %acc = evt.accumulator %x, %w, %sx, %sw
+// NODES-NEXT: evt.output
+// CXX:      #include <fgc/walking.hpp>
+// CXX:      using [[ROWS:scales_[0-9]+]] = Scales<f32, &Arguments::sx_{{[0-9]+}}, where_{{[0-9]+}}, 1, 128,
+// CXX-NEXT: Segment<&Arguments::x_{{[0-9]+}}, where_{{[0-9]+}}, 128, 1, [[ROWS]]>
+// CXX:      at.k, at.n
+// CXX:      using [[COLUMNS:scales_[0-9]+]] = Scales<bf16, &Arguments::sw_{{[0-9]+}}, where_{{[0-9]+}}, 64, 256,
+// CXX-NEXT: Segment<&Arguments::w_{{[0-9]+}}, where_{{[0-9]+}}, 128, 1, [[COLUMNS]]>
+// CXX:      using Tree = Graph<Shape, Arguments, float,
+// CXX:      using Kernel = Walking<Collectives>;
+epi.func @scaled(%x: tensor<M x K x f8E4M3FN>, %w: tensor<K x N x f8E4M3FN>, %sx: tensor<M x ceildiv(K, 128) x f32>,
+                 %sw: tensor<ceildiv(K, 256) x ceildiv(N, 64) x bf16>) {
+  %acc = epi.scaled_matmul %x, %w, %sx, %sw {block_a = [1, 128], block_b = [256, 64]}
+  epi.return %acc
+}
+
+// -----
+
+// A tile knows its own group, and scans any other ends. Nothing goes out by TMA, which would pass the group's end.
+// NODES-LABEL: @grouped
+// NODES-NOT:  evt.output
+// NODES:      evt.store {{.*}} via = "direct"
+// CXX:      using [[ENDS:ends_[0-9]+]] = Ends<&Arguments::ends_
+// CXX:      at.k, at.n, at.g
+// CXX:      using own_{{[0-9]+}} = Node<{{[0-9]+}}, OwnGroup>;
+// CXX:      using [[OTHERS:ends_[0-9]+]] = Ends<&Arguments::others_
+// CXX-NEXT: GroupOf<[[OTHERS]], 1, 0>
+// CXX:      using Tree = Graph<Shape, Arguments, void,
+// CXX:      using Kernel = Walking<Collectives, [[ENDS]]>;
+epi.func @grouped(%x: tensor<M x K x bf16>, %w: tensor<G x K x N x bf16>, %ends: tensor<G x i32>,
+                  %others: tensor<H x i32>, %b: tensor<G x N x f32>, %c: tensor<H x N x f32>) {
+  %acc = epi.grouped_matmul %x, %w, %ends
+  %own = epi.group_index %ends : tensor<M x i32>
+  %bias = epi.gather %b, %own
+  %z = epi.add %acc, %bias
+  %other = epi.group_index %others : tensor<M x i32>
+  %factor = epi.gather %c, %other
+  %y = epi.mul %z, %factor
+  epi.return %y
+}

@@ -4,12 +4,10 @@
 #include <cutlass/arch/barrier.h>
 #include <cutlass/epilogue/collective/collective_builder.hpp>
 
+#include "groups.hpp"
 #include "tile_nodes.hpp"
 
 namespace fgc {
-
-// The coordinates of a point: batch, row, column and depth, and the numbers of its tile.
-struct Point { uint32_t b = 0, m = 0, n = 0, k = 0, tm = 0, tn = 0; };
 
 // `Width` is the columns of one accumulator. `Warpgroups` share a tile, 64 rows at a time.
 template <int TileM, int TileN, int Width, int Warpgroups> struct Tile {
@@ -35,7 +33,7 @@ template <class TileShape, class Arguments, class Sum, int Nodes, bool Ragged> s
     element = next;
     row = next / (width / 2) * TileShape::block_rows + next % 4 / 2 * 8;
     column = next % (width / 2) / 4 * 8 + next % 2;
-    at = {tile.b, tile.m + tile_row(), tile.n + tile_column(), 0, tile.tm, tile.tn};
+    at = {tile.b, tile.m + tile_row(), tile.n + tile_column(), 0, tile.tm, tile.tn, tile.g};
   }
 
   __device__ __forceinline__ uint32_t tile_row() const { return uint32_t(thread) / 32 * 16 + uint32_t(thread) % 32 / 4 + row; }
@@ -49,7 +47,7 @@ template <class TileShape, class Arguments, class Sum, int Nodes, bool Ragged> s
   }
 
   __device__ __forceinline__ bool inside(int m, int n, int later = 0) const {
-    auto extent = Arguments::extent(arguments);
+    Point extent = tile.limits(arguments);
     return !Ragged || ((!m || at.m < extent.m) && (!n || at.n + later < extent.n));
   }
 
@@ -124,8 +122,9 @@ template <class TileShape, class GraphArguments, class D, int Nodes, int SharedB
     cutlass::arch::NamedBarrier::sync(TileShape::threads, cutlass::arch::ReservedNamedBarriers::EpilogueBarrier);
   }
 
-  FGC_FN void prefetch(Params const& params, Point tile, int thread) {
-    (Prefetch<TileShape, Steps>::of(params, tile, thread), ...);
+  // Asks L2 for a share of the tile's full-size inputs. The mainloop's loader calls it.
+  FGC_FN void prefetch(Params const& params, Point tile, int share, int shares) {
+    (Prefetch<TileShape, Steps>::of(params, tile, share, shares), ...);
   }
 
   // Goes in batches, and starts a batch's loads before it computes the first element.
@@ -163,18 +162,28 @@ template <class TileShape, class GraphArguments, class D, int Nodes, int SharedB
     };
     // Tiles inside the problem get code with no masks, where that adds little to the build.
     if constexpr (Nodes <= 32) {
-      Point extent = Arguments::extent(arguments);
+      Point extent = tile.limits(arguments);
       if (tile.m + TileShape::m <= extent.m && tile.n + TileShape::width <= extent.n) return start(std::false_type{});
     }
     start(std::true_type{});
+  }
+
+  // Takes a thread's whole accumulator through every step.
+  template <class Accumulators>
+  FGC_FN void run_tile(Params const& params, SharedStorage& shared, Point tile, int thread, Accumulators const& accumulators) {
+    // CUTLASS may cover the tile's width with several narrower instructions. The graph wants each block whole.
+    constexpr int atom = decltype(cute::size<0>(accumulators))::value, per_block = TileShape::n / 2;
+    typename Accumulators::value_type registers[decltype(cute::size(accumulators))::value];
+#pragma unroll
+    for (int i = 0; i < sizeof registers / sizeof *registers; i++)
+      registers[i] = accumulators(i % atom, i / per_block, i % per_block / atom);
+    run<TileShape::elements>(params, shared.tables, tile, thread, 0, registers, nullptr);
   }
 
   struct Callbacks : cutlass::epilogue::fusion::EmptyConsumerStoreCallbacks {
     Params const* params;
     Point tile;
     int thread, subtile_columns;
-
-    CUTLASS_DEVICE void begin() { prefetch(*params, tile, thread); }
 
     template <class Sum, int Size> CUTLASS_DEVICE auto visit(cutlass::Array<Sum, Size> const& fragment, int v, int down, int across) {
       uint32_t bits[Size] = {};
@@ -195,29 +204,55 @@ template <class TileShape, class GraphArguments, class D, int Nodes, int SharedB
   }
 };
 
-// Wraps a collective epilogue so that its graph sees the whole accumulator, as many times as it needs.
-template <class Epilogue> struct WholeTile : Epilogue {
+// Stands in for a collective epilogue with no D, so that its graph sees the whole accumulator, as many times as
+// it needs. It takes only types from `Epilogue`, whose tensor maps would take nvcc long to derive.
+template <class Epilogue> struct WholeTile {
   using Tree = typename Epilogue::FusionCallbacks;
-  typename Tree::Params const& arguments;
+  using ThreadEpilogueOp = typename Epilogue::ThreadEpilogueOp;
+  using ElementC = typename Epilogue::ElementC;
+  using ElementD = typename Epilogue::ElementD;
+  using StrideC = typename Epilogue::StrideC;
+  using StrideD = typename Epilogue::StrideD;
+  using GmemTiledCopyC = typename Epilogue::GmemTiledCopyC;
+  using GmemTiledCopyD = typename Epilogue::GmemTiledCopyD;
+  using LoadPipeline = typename Epilogue::LoadPipeline;
+  using LoadPipelineState = typename Epilogue::LoadPipelineState;
+  using StorePipeline = typename Epilogue::StorePipeline;
+  using StorePipelineState = typename Epilogue::StorePipelineState;
+  using PipelineStorage = typename Epilogue::PipelineStorage;
+  using Arguments = typename Epilogue::Arguments;
+  using Params = typename Tree::Params;
+  struct alignas(1024) TensorStorage { typename Tree::SharedStorage thread; };  // the mainloop's stages follow
+  using SharedStorage = TensorStorage;
+  static constexpr bool RequiresTransactionBytes = false;
 
-  CUTLASS_HOST_DEVICE WholeTile(typename Epilogue::Params const& params, typename Epilogue::TensorStorage& storage)
-      : Epilogue(params, storage), arguments(params.thread) {}
+  template <class Problem> static Params to_underlying_arguments(Problem const&, Arguments const& arguments, void*) {
+    return arguments.thread;
+  }
+  template <class... Any> static bool can_implement(Any const&...) { return true; }
+  template <class... Any> static size_t get_workspace_size(Any const&...) { return 0; }
+  template <class... Any> static cutlass::Status initialize_workspace(Any const&...) { return cutlass::Status::kSuccess; }
+  template <class Shape> CUTLASS_HOST_DEVICE static constexpr int get_load_pipe_increment(Shape) { return 1; }
+  template <class Shape> CUTLASS_HOST_DEVICE static constexpr int get_store_pipe_increment(Shape) { return 1; }
+  FGC_FN void prefetch_tma_descriptors(Params const&) {}
 
-  template <class Loads, class LoadState, class Stores, class StoreState, class Problem, class TileShape,
-            class Coordinates, class Accumulators, class Mma>
-  CUTLASS_DEVICE auto store(Loads, LoadState load_state, Stores, StoreState store_state, Problem, TileShape,
-                            Coordinates tile, Accumulators const& accumulators, Mma, int thread,
-                            typename Epilogue::TensorStorage& storage, int = -1) {
-    // CUTLASS may cover the tile's width with several narrower instructions. The graph wants each block whole.
-    constexpr int atom = decltype(cute::size<0>(accumulators))::value, per_block = Tree::Shape::n / 2;
-    typename Accumulators::value_type registers[decltype(cute::size(accumulators))::value];
-#pragma unroll
-    for (int i = 0; i < sizeof registers / sizeof *registers; i++)
-      registers[i] = accumulators(i % atom, i / per_block, i % per_block / atom);
-    Tree::prefetch(arguments, Tree::origin(tile), thread);
-    Tree::template run<Tree::Shape::elements>(
-        arguments, storage.thread.tables, Tree::origin(tile), thread, 0, registers, nullptr);
-    return cute::make_tuple(load_state, store_state);
+  Params const& params;
+  CUTLASS_HOST_DEVICE WholeTile(Params const& params, TensorStorage&) : params(params) {}
+
+  FGC_FN bool is_producer_load_needed() { return false; }
+  template <class... Any> FGC_FN auto load(LoadPipeline, LoadPipelineState state, Any const&...) { return state; }
+  FGC_FN auto load_tail(LoadPipeline, LoadPipelineState state) { return state; }
+
+  template <class Problem, class TileShape, class Coordinates, class Accumulators, class Mma>
+  CUTLASS_DEVICE auto store(LoadPipeline, LoadPipelineState loads, StorePipeline, StorePipelineState stores, Problem,
+                            TileShape, Coordinates tile, Accumulators const& accumulators, Mma, int thread,
+                            TensorStorage& storage, int = -1) {
+    Tree::run_tile(params, storage.thread, Tree::origin(tile), thread, accumulators);
+    return cute::make_tuple(loads, stores);
+  }
+
+  FGC_FN auto store_tail(LoadPipeline, LoadPipelineState loads, StorePipeline, StorePipelineState stores) {
+    return cute::make_tuple(loads, stores);
   }
 };
 

@@ -99,4 +99,12 @@ template <class T, int Rank> FGC_FN char* address_of(View const& view, Index<Ran
   return view.base + offset;
 }
 
+// One element, or zero bits where `condition` does not hold.
+template <class T, int Rank> FGC_FN T element_of(Tensor<Rank> const& tensor, Index<Rank> index, bool condition) {
+  Run<T, 1> run;
+  run.load(condition && index.valid, address_of<T>(tensor, index));
+  if constexpr (width<T> == 4) run.words[0] >>= 4 * (index.along[Rank ? Rank - 1 : 0] & 1);
+  return run.get(0);
+}
+
 }  // namespace fgc

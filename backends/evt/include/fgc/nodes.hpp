@@ -91,11 +91,7 @@ template <class T, auto Member, class Where, int M, int N> struct Load {
 
   template <int Id, class Site, class... In> FGC_FN T visit(Site& site, In... computed) {
     if (int back = sizeof...(In) ? 0 : site.template repeats<M, N>()) return site.values(-back).template get<T>(Id);
-    auto index = Where::of(site.arguments, site.at, computed...);
-    Run<T, 1> run;
-    run.load(site.inside(M, N) && index.valid, address_of<T>(site.arguments.*Member, index));
-    if constexpr (width<T> == 4) run.words[0] >>= 4 * (index.along[sizeof index.along / 8 - 1] & 1);
-    return run.get(0);
+    return element_of<T>(site.arguments.*Member, Where::of(site.arguments, site.at, computed...), site.inside(M, N));
   }
 };
 

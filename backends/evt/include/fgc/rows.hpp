@@ -6,6 +6,7 @@
 
 #include <cuda_runtime.h>
 
+#include "groups.hpp"
 #include "nodes.hpp"
 
 namespace fgc {

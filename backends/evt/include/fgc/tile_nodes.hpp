@@ -9,6 +9,18 @@
 
 namespace fgc {
 
+// The coordinates of a point: batch, row, column and depth, the numbers of its tile, and its group of rows.
+struct Point {
+  uint32_t b = 0, m = 0, n = 0, k = 0, tm = 0, tn = 0, g = 0, group_end = ~0u;
+
+  // The problem's extents, with the rows cut short where the group ends.
+  template <class Arguments> __device__ __forceinline__ Point limits(Arguments const& arguments) const {
+    Point extent = Arguments::extent(arguments);
+    extent.m = min(extent.m, group_end);
+    return extent;
+  }
+};
+
 // Part `Part` of columns that come as `Parts` alternating runs of `Length`.
 template <int Parts, int Length, int Part> struct Split {
   __host__ __device__ static constexpr int source(int column) {
@@ -86,11 +98,11 @@ template <class Shape, class... Nodes> struct Prefetch<Shape, Pass<Nodes...>> {
 
 template <class Shape, int Id, class T, auto Member, class Where, int Span, int Count>
 struct Prefetch<Shape, Vertex<Id, LoadTile<T, Member, Where, Span, Count>>> {
-  template <class Arguments, class Point> FGC_FN void of(Arguments const& arguments, Point tile, int thread) {
+  template <class Arguments> FGC_FN void of(Arguments const& arguments, Point tile, int thread, int threads) {
     constexpr int step = std::gcd(512 / std::gcd(Count * width<T>, 512), Span), across = Shape::width / step;
-    Point extent = Arguments::extent(arguments), at = tile;
+    Point extent = tile.limits(arguments), at = tile;
 #pragma unroll 1
-    for (uint32_t i = thread; i < Shape::m * across; i += Shape::threads) {
+    for (uint32_t i = thread; i < Shape::m * across; i += threads) {
       at.m = tile.m + i / across, at.n = tile.n + i % across * step;
       if (at.m < extent.m && at.n < extent.n)
         asm volatile("prefetch.global.L2 [%0];" :: "l"(address_of<T>(arguments.*Member, Where::of(arguments, at))));
