@@ -213,6 +213,7 @@ def wgmma(tile_m: int, tile_n: int, warpgroups: int) -> AccumulatorLayout:
     )
 
 
+@cache
 def mma_sync(tile_m: int, tile_n: int, warps_m: int, warps_n: int) -> AccumulatorLayout:
     """A grid of warps that each cover a rectangle with 16x8 `mma.sync` fragments."""
     across = Digit("register", _share(tile_n, 8 * warps_n), 4)

@@ -3,18 +3,24 @@
 import math
 from dataclasses import dataclass
 
-from .layout import AccumulatorLayout, wgmma
+from .layout import AccumulatorLayout, mma_sync, wgmma
 
 SHARED_BYTES = 227 * 1024
 K_BYTES = 128
 """The depth of a pipeline stage along K: one swizzled row."""
 BOX_ROWS = 16
 """The rows that one warp holds together, and moves with one TMA instruction."""
+TURN_SLOTS = 2
+"""How many tiles a dynamic schedule hands out ahead."""
+_GATHERED_BYTES = 32 * 1024
 
 
 @dataclass(frozen=True)
 class Schedule:
-    """How a GEMM is tiled. `tile_n` counts the columns of all its accumulators together."""
+    """How a GEMM is tiled. `tile_n` counts the columns of all its accumulators together.
+
+    With `swap`, the tensor cores compute the transposed tile, so that it may have fewer than 64 rows.
+    """
 
     tile_m: int
     tile_n: int
@@ -27,6 +33,9 @@ class Schedule:
     output_stages: int = 1
     panel: int = 8
     split_k: int = 1
+    swap: bool = False
+    order: str = "rows"
+    dynamic: bool = False
 
     @property
     def teams(self) -> int:
@@ -35,7 +44,7 @@ class Schedule:
 
     @property
     def team_warpgroups(self) -> int:
-        return 1 if self.pingpong else {64: 1, 192: 3}.get(self.tile_m, 2)
+        return 1 if self.pingpong or self.swap else {64: 1, 192: 3}.get(self.tile_m, 2)
 
     @property
     def warps(self) -> int:
@@ -56,6 +65,17 @@ class Schedule:
         return self.sharers * self.split_k
 
     @property
+    def fan_in(self) -> int:
+        """How many blocks send their shares of K to one. Large tiles pass along a chain, to save room."""
+        others = self.split_k - 1
+        return others if others * self.teams * self.tile_m * self.tile_n * 4 <= _GATHERED_BYTES else 1
+
+    @property
+    def product(self) -> tuple[int, int]:
+        """The rows and columns that the tensor cores see."""
+        return (self.tile_n, self.tile_m) if self.swap else (self.tile_m, self.tile_n)
+
+    @property
     def accumulator_registers(self) -> int:
         return self.tile_m * self.tile_n // (128 * self.team_warpgroups)
 
@@ -69,18 +89,35 @@ class Schedule:
     @property
     def promoted_columns(self) -> int:
         """The columns of a piece, 64 rows high, that is multiplied apart and then added."""
-        spare = self.registers[1] - self.accumulator_registers - 40
-        return max(
-            w for w in range(16, self.tile_n + 1, 8) if self.tile_n % w == 0 and w <= max(2 * spare, 32)
-        )
+        spare, whole = self.registers[1] - self.accumulator_registers - 40, self.product[1]
+        return max(w for w in range(16, whole + 1, 8) if whole % w == 0 and w <= max(2 * spare, 32))
 
     @property
     def stage_bytes(self) -> int:
         return (self.tile_m + self.tile_n) * K_BYTES
 
+    @property
+    def warps_across(self) -> int:
+        """How many warps share a row in the epilogue."""
+        return max(4 * BOX_ROWS // self.tile_m, 1)
+
+    @property
+    def product_layout(self) -> AccumulatorLayout:
+        """Where the tensor cores leave the whole tile."""
+        layout = wgmma(*self.product, self.team_warpgroups)
+        return layout.swapped() if self.swap else layout
+
     def layout(self, accumulators: int = 1) -> AccumulatorLayout:
-        """The layout of one accumulator, when this many lie side by side."""
-        return wgmma(self.tile_m, self.tile_n // accumulators, self.team_warpgroups)
+        """How the epilogue holds one accumulator, when this many lie side by side."""
+        width = self.tile_n // accumulators
+        if self.warps_across > 1:
+            return mma_sync(self.tile_m, width, 4 // self.warps_across, self.warps_across)
+        return wgmma(self.tile_m, width, self.team_warpgroups)
+
+    @property
+    def transposed_pitch(self) -> int:
+        """The bytes in a row of the table through which a swapped tile reaches the epilogue."""
+        return 4 * (self.tile_n + 4)  # the surplus spreads a warp's rows over the banks
 
 
 @dataclass(frozen=True)
@@ -142,8 +179,10 @@ class SharedMemory:
         self.box_barriers = [self._take(0 if b.written else 8 * warps * b.slots(schedule)) for b in boxes]
         self.exchange_barriers = [self._take(16 * warps if each.cluster else 0) for each in exchanges]
         relayed = warps * (schedule.split_k > 1)
-        self.relay = self._take(relayed * 128 * schedule.accumulator_registers)
+        self.relay = self._take(relayed * schedule.fan_in * 128 * schedule.accumulator_registers)
         self.relay_barriers = self._take(16 * relayed)
+        self.transposed = self._take(schedule.swap * teams * schedule.tile_m * schedule.transposed_pitch)
+        self.turns = self._take(schedule.dynamic * TURN_SLOTS * 24)
 
     def _take(self, size: int, alignment: int = 16) -> int:
         start = -(-self.size // alignment) * alignment

@@ -4,13 +4,15 @@ from dataclasses import dataclass
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import SSAValue
 from xdsl.passes import ModulePass
 
 from ..backends.schedule import SHARED_BYTES
 from ..dialects import evt, tile
 from ..dialects.attributes import set_attr
 from ..dialects.diagnostics import error
-from ..dialects.types import Element
+from ..dialects.dims import Dim
+from ..dialects.types import Element, TensorType
 from .cutedsl_printer import BodyPrinter
 from .launching import GemmLaunch, numbered_kernels, replace_rows
 from .place_reductions import levels
@@ -56,12 +58,23 @@ def _rows(kernel: tile.RowsOp, fast_math: bool) -> None:
     replace_rows(kernel, printer, printer.source(imports, 0, "RowKernel", arguments))
 
 
+def _zeroed_counter(kernel: tile.GemmOp) -> SSAValue:
+    held = TensorType.of(Element.i32, (Dim.of(1),))
+    op = tile.BufferOp.build([], {"written": 0}, [held], location=kernel.location, facts=kernel.facts)
+    assert kernel.parent is not None
+    kernel.parent.insert_op_before(op, kernel)
+    op.result.name_hint = "counter"
+    return op.result
+
+
 def _gemm(launch: GemmLaunch, fast_math: bool) -> None:
     kernel, printer = launch.kernel, BodyPrinter(launch.kernel, fast_math, launch.tile)
 
     first, routes = launch.matmuls[0], {op: op.attr("via") for op in kernel.all(tile.AccessOp)}
     if first.ends:
         printer.groups(first)
+    if launch.schedule.dynamic:
+        printer.lines.append(f"t.counter = {printer.buffer(_zeroed_counter(kernel))}")
     printer.operand(first, 0, launch.left())
     for op in kernel.body.ops:
         if isinstance(op, tile.MatmulOp):

@@ -22,7 +22,7 @@ from .tiling import WIDEST, Needs, needs_of
 from .views import box_of, is_k_major, only_k_major, tile_view
 
 _CHOICES = {
-    "tile_m": (64, 128, 192, 256),
+    "tile_m": (16, 32, 64, 128, 192, 256),
     "tile_n": range(16, 257, 16),
     "cluster_m": (1, 2),
     "cluster_n": (1, 2, 4, 8),
@@ -32,7 +32,10 @@ _CHOICES = {
     "output_stages": range(1, 5),
     "panel": range(1, 1025),
     "split_k": (1, 2, 4, 8),
+    "order": ("rows", "columns"),
 }
+_SWITCHES = ("pingpong", "swap", "dynamic")
+_TILING = {field.name for field in dataclasses.fields(Schedule)} - {"input_stages", "output_stages", "panel"}
 _MOST_VECTORS = 8
 _PANEL_ROWS = 2048
 _GOOD_STAGES = 4
@@ -46,7 +49,7 @@ class SelectSchedule(ModulePass):
 
     target: Literal["sm_90a"] = "sm_90a"
     backend: Literal["cutedsl", "evt"] = "cutedsl"
-    size_class: Literal["general", "thin", "small", "deep", "vast"] = "general"
+    size_class: Literal["general", "thin", "tiny", "short", "small", "deep", "vast"] = "general"
     flipped: int = 0
     """Bits 2i and 2i + 1 are set where GEMM i's A and B come as transposed views."""
     tile_m: int | None = None
@@ -60,6 +63,9 @@ class SelectSchedule(ModulePass):
     output_stages: int | None = None
     panel: int | None = None
     split_k: int | None = None
+    swap: bool | None = None
+    order: Literal["rows", "columns"] | None = None
+    dynamic: bool | None = None
 
     def __post_init__(self) -> None:
         check_fields(self.pinned)
@@ -106,7 +112,7 @@ class SelectSchedule(ModulePass):
             legal, k_major = self._for_evt(gemm, legal, k_major)
         if not legal:
             fields = ", ".join(f"{name}={str(value).lower()}" for name, value in self.pinned.items())
-            reason = min(filter(None, objections), key=lambda text: text.startswith("tile_n"))
+            reason = min(filter(None, objections), key=lambda text: text.startswith("tile_"))
             raise error(gemm, f"no schedule has {fields}: {reason}")
         return legal, k_major
 
@@ -140,21 +146,24 @@ class SelectSchedule(ModulePass):
                     k_major[0],
                     b_k_major,
                 )
-        raise error(gemm, str(evt_limits.objection(legal[0], needs, True)))
+        plainest = min(legal, key=lambda each: each.swap)
+        raise error(gemm, str(evt_limits.objection(plainest, needs, True)))
 
     def _tilings(self, needs: Needs) -> Iterator[Schedule]:
         pinned, covered = self.pinned, needs.axes[1].covers is not None
-        options = {**_CHOICES, "pingpong": (True, False), "cluster_n": (1, 2, 4, 8) if covered else (1, 2)}
-        names = ("tile_m", "tile_n", "pingpong", "cluster_m", "cluster_n")
-        for values in itertools.product(
-            *([pinned[name]] if name in pinned else options[name] for name in names)
-        ):
-            rest = {
-                "stages": self.stages or 2,
-                "epilogue_n": self.epilogue_n or 16,
-                "split_k": self.split_k or 1,
-            }
-            yield replace(Schedule(*values), **rest)
+        options = {
+            **{name: field_values(name) for name in ("tile_m", "tile_n", "pingpong", "cluster_m", "split_k")},
+            "cluster_n": (1, 2, 4, 8) if covered else (1, 2),
+            "swap": (False, True),
+        } | {name: [pinned[name]] for name in pinned.keys() & _TILING}
+        for values in itertools.product(*options.values()):
+            fields = dict(zip(options, values, strict=True))
+            # Each of these is refused anyway, and is tried only if it is pinned, for the sake of the message.
+            splits = fields["split_k"] > 1 and "split_k" not in pinned
+            shares = fields["cluster_m"] * fields["cluster_n"] > 1
+            swaps = fields["swap"] and "swap" not in pinned
+            if not (splits and shares) and not (swaps and fields["tile_m"] > 64):
+                yield Schedule(**fields)
 
 
 def field_values(name: str) -> list[Any]:
@@ -165,13 +174,13 @@ def field_values(name: str) -> list[Any]:
 def check_fields(fields: dict[str, Any]) -> None:
     """Raises ValueError unless these are fields of a schedule, each with a value that it can have."""
     for name, value in fields.items():
-        if name == "pingpong":
+        if name in _SWITCHES:
             if type(value) is not bool:
-                raise ValueError(f"pingpong must be true or false, not {value!r}")
+                raise ValueError(f"{name} must be true or false, not {value!r}")
         elif name not in _CHOICES:
-            raise ValueError(f"a schedule has no field {name!r}; it has pingpong, {', '.join(_CHOICES)}")
-        elif value not in (choices := _CHOICES[name]) or type(value) is not int:
-            listed = ", ".join(map(str, choices if len(choices) < 5 else (*choices[:2], "...", choices[-1])))
+            raise ValueError(f"a schedule has no field {name!r}; it has {', '.join((*_CHOICES, *_SWITCHES))}")
+        elif value not in (choices := _CHOICES[name]) or type(value) is not type(choices[0]):
+            listed = ", ".join(map(str, choices if len(choices) < 7 else (*choices[:2], "...", choices[-1])))
             raise ValueError(f"{name} must be one of {listed}, not {value!r}")
 
 
@@ -183,7 +192,17 @@ def _roughly(tiling: Schedule) -> Schedule:
 
 def _objection(schedule: Schedule, needs: Needs, matmul: tile.MatmulOp) -> str | None:
     width = schedule.tile_n // needs.accumulators
-    if schedule.tile_n > WIDEST.get((schedule.tile_m, schedule.pingpong), 0):
+    if schedule.swap:
+        if schedule.tile_m > 64:
+            return "tile_m is at most 64 where the operands are swapped"
+        if schedule.tile_n % 64 or (matmul.scales and width % 64):
+            unit = 64 * (needs.accumulators if matmul.scales else 1)
+            return f"tile_n must be a multiple of {unit} where the operands are swapped"
+        if schedule.tile_m < 8 * schedule.cluster_n:
+            return "each block of a cluster loads at least 8 rows"
+    elif schedule.tile_m < 64:
+        return "tile_m is at least 64 unless the operands are swapped"
+    elif schedule.tile_n > WIDEST.get((schedule.tile_m, schedule.pingpong), 0):
         return "the accumulator does not fit the registers"
     if schedule.cluster > 8:
         return "a cluster has at most 8 blocks"
@@ -193,7 +212,8 @@ def _objection(schedule: Schedule, needs: Needs, matmul: tile.MatmulOp) -> str |
         return "the cluster that splits K has one block along M and along N"
     if reason := needs.objection(schedule):
         return reason
-    return "epilogue_n must divide an accumulator's columns" if width % schedule.epilogue_n else None
+    fits = width // schedule.warps_across % schedule.epilogue_n == 0
+    return None if fits else "epilogue_n must divide the columns that a warp has of an accumulator"
 
 
 def schedule_of(gemm: tile.GemmOp, user: str) -> Schedule:
@@ -248,7 +268,7 @@ class _Staging:
 
     def _widths(self, schedule: Schedule) -> list[int]:
         """Sub-tile widths, best first: those at which TMA can move the most, in rows of about 64 bytes."""
-        width = schedule.tile_n // self.needs.accumulators
+        width = schedule.tile_n // self.needs.accumulators // schedule.warps_across
         options = [self.pinned["epilogue_n"]] if "epilogue_n" in self.pinned else _CHOICES["epilogue_n"]
         widths = [each for each in options if width % each == 0]
         narrowest = min((box_of(op).bits for ops in self.boxed.values() for op in ops), default=16)

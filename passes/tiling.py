@@ -106,8 +106,8 @@ class Needs:
         """Why a schedule's tile and cluster cannot serve, if they cannot."""
         width, spare = divmod(schedule.tile_n, self.accumulators)
         rows, columns = self.axes
-        if spare or width % 16:
-            return f"tile_n must be a multiple of {16 * self.accumulators}"
+        if spare or width % (16 * schedule.warps_across):
+            return f"tile_n must be a multiple of {16 * schedule.warps_across * self.accumulators}"
         for run in self.runs:
             if width % run and run % width:
                 return f"{width} columns of each part do not line up with runs of {run}"
@@ -116,6 +116,8 @@ class Needs:
         blocks = schedule.cluster_n if columns.covers is not None else 1
         if not columns.allows(width, blocks) or (blocks > 1 and (self.one_block or schedule.cluster_m > 1)):
             return "the reductions' groups do not fit the tile's columns"
+        if blocks > 1 and schedule.warps_across > 1:
+            return "a cluster that shares rows needs tiles of at least 64 rows"
         layout = schedule.layout(self.accumulators)
         if SharedMemory(schedule, layout, [], 0, self.exchanges_for(schedule)).size > SHARED_BYTES:
             others = "shares of K" if schedule.split_k > 1 else "reductions"

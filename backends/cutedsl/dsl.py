@@ -222,15 +222,22 @@ def _like(handles: Iterable[Any], state: Sequence[Value]) -> list[Value]:
     return [Value(handle, value.element) for handle, value in zip(handles, state, strict=True)]
 
 
-def repeat(body: Callable[..., tuple[Value, Sequence[Value]]], state: Sequence[Value]) -> list[Value]:
-    """Runs `again, state = body(*state)` until `again` is false, and gives the last state."""
+def repeat(
+    body: Callable[..., tuple[Value, Sequence[Value]]],
+    state: Sequence[Value],
+    between: Callable[..., Sequence[Value]] = lambda *state: state,
+) -> list[Value]:
+    """Runs `again, state = body(*state)` until `again` is false, and gives the last state.
+
+    Before each further run, `between` changes the state.
+    """
     types = [_type(value.element) for value in state]
     op = scf.WhileOp(types, [value.handle for value in state])
     with ir.InsertionPoint(block := op.before.blocks.append(*types)):
         again, carried = body(*_like(block.arguments, state))
         scf.ConditionOp(again.handle, [value.handle for value in carried])
     with ir.InsertionPoint(block := op.after.blocks.append(*types)):
-        scf.YieldOp(list(block.arguments))
+        scf.YieldOp([value.handle for value in between(*_like(block.arguments, state))])
     return _like(op.results, state)
 
 

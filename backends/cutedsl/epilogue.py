@@ -8,7 +8,7 @@ reductions. Values are computed when first needed, so accumulator registers come
 import functools
 import itertools
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 from ..schedule import BOX_ROWS, SharedMemory
 from . import formats, ptx, wide_stores
@@ -28,7 +28,8 @@ class Epilogue(Evaluator):
         self.program, self.team = program, team
         layout, width = team.layout, team.schedule.epilogue_n
         tops = [row for row in layout.rows.registers if row % BOX_ROWS == 0]
-        self.subtiles = [(top, left) for left in range(0, layout.columns.extent, width) for top in tops]
+        self.warp_columns = layout.columns.run("register", "lane")
+        self.subtiles = [(top, left) for left in range(0, self.warp_columns, width) for top in tops]
         self.vectors = [node for node in program.nodes if isinstance(node, Load) and node.staged]
         reduces = [node for node in program.nodes if isinstance(node, Reduce)]
         boxes = [box_of(transfer) for transfer in program.transfers]
@@ -122,7 +123,7 @@ class Epilogue(Evaluator):
                 formats.write_shared(self._vector_address(node, column), bits, column < width)
         self.team.sync()
 
-    def finish(self, tile: Tile, accumulator: Sequence[Value]) -> None:
+    def finish(self, tile: Tile, accumulator: Callable[[Tile, Accumulator, Point], Value]) -> None:
         self.accumulator = accumulator
         tile.refresh()
         if self.inputs:
@@ -142,7 +143,7 @@ class Epilogue(Evaluator):
     def _evaluate(self, ragged: set[str]) -> None:
         tile, known = self.tile, self.known
         self.known, self.ragged, self.stored = dict(known), ragged, False
-        for left in range(0, self.team.layout.columns.extent, self.chunk):
+        for left in range(0, self.warp_columns, self.chunk):
             steps = [i for i, (_, column) in enumerate(self.subtiles) if left <= column < left + self.chunk]
             for number in range(self.passes):
                 for step in steps:
@@ -244,7 +245,7 @@ class Epilogue(Evaluator):
         tile = self.tile
         match node:
             case Accumulator():
-                return self._accumulated(node, point)
+                return self.accumulator(tile, node, point)
             case Reduce():
                 return self.reductions[node].result(tile, point)
             case Position():
@@ -256,26 +257,3 @@ class Epilogue(Evaluator):
                 return node.read(tile.coordinates(point), operands, tile.inside(point, node.steps))
             case _:
                 raise AssertionError(f"{type(node).__name__} was needed before its pass")
-
-    def _accumulated(self, node: Accumulator, point: Point) -> Value:
-        """The register that holds a column, or a shuffle where a contraction puts it in another lane."""
-        layout, tile = self.team.accumulator_layout, self.tile
-        lanes = layout.columns.lanes
-        holders = {lane: layout.columns.holder(node.source(lane + point[1])) for lane in lanes}
-        values = {
-            register: self.accumulator[layout.register(point[0], register)]
-            for register, _ in holders.values()
-        }
-
-        def by_lane(choices: dict[int, Value]) -> Value:
-            chosen = choices[0]
-            for lane, choice in choices.items():
-                if choice is not choices[0]:
-                    chosen = tile.lane_offsets[1].equals(lane).select(choice, chosen)
-            return chosen
-
-        if any(lane != holder for lane, (_, holder) in holders.items()):
-            moves = {lane: as_value(lanes[holder] - lanes[lane]) for lane, (_, holder) in holders.items()}
-            source = tile.lane + by_lane(moves)
-            values = {register: ptx.shuffle(value, "idx", source) for register, value in values.items()}
-        return by_lane({lane: values[register] for lane, (register, _) in holders.items()})

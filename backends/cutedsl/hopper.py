@@ -6,11 +6,12 @@ under the other's mainloop (ping-pong).
 """
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 from ..schedule import K_BYTES, Schedule
 from . import ptx
+from .accumulators import InRegisters, InSharedMemory
 from .dsl import ParameterBlock, Value, as_value, choose, constant, either, loop, shared_memory, when
 from .epilogue import Epilogue
 from .operands import Operand
@@ -19,6 +20,7 @@ from .program import Program
 from .promotion import Promotion
 from .relay import Relay
 from .tile import Team
+from .turns import DynamicTurns, Turn, Turns
 from .walks import DepthGroups, Job, RowGroups, Walk
 
 _TURN_BARRIER = 1  # and the next; the teams' own barriers follow
@@ -74,7 +76,6 @@ class _Mainloop:
         self.team = Team(
             schedule=s,
             layout=s.layout(gemm.accumulators),
-            accumulator_layout=s.layout(),
             shared=ptx.shuffle(shared_memory(), "idx", 0),  # or it is derived again in every loop
             index=self.team_index,
             warp=(self.warp - 4) % self.team_warps,
@@ -88,6 +89,7 @@ class _Mainloop:
             self.team.shared + offset for offset in (memory.stages, memory.full, memory.empty)
         )
         self.relay = Relay(self.team, memory, walk.rank_k) if s.split_k > 1 else None
+        self.turns = DynamicTurns(walk, self.team, memory.turns) if s.dynamic else Turns(walk)
         # Searching the groups takes more than the fewest registers.
         self.registers = s.registers if walk.uniform or s.warps > 8 else (40, 232)
 
@@ -99,6 +101,7 @@ class _Mainloop:
             for stage in range(s.stages):
                 ptx.init_barrier(self.full + 8 * stage, 1)
                 ptx.init_barrier(self.empty + 8 * stage, self.team_warps * (s.cluster_m + s.cluster_n - 1))
+            self.turns.initialise()
         with when(self.warp > 3):
             self.epilogue.initialise()
             if self.relay:
@@ -116,30 +119,39 @@ class _Mainloop:
         wraps = stage.equals(self.schedule.stages - 1)
         return [wraps.select(0, stage + 1), wraps.select(phase ^ 1, phase)]
 
+    def _boxes(
+        self, side: str, job: Job, step: Value
+    ) -> Iterator[tuple[Value, list[Value | int], Value | int]]:
+        """The view, the coordinates and the offset in a stage of each box that this block loads."""
+        s, walk = self.schedule, self.walk
+        operand, first_row, share = (
+            (self.a, 0, walk.rank_n) if side == "a" else (self.b, s.tile_m, walk.rank_m)
+        )
+        for i, (view, locate, row_step) in enumerate(self.program.operands[side]):
+            k, row, *outer = locate({**job.origin, "k": job.k + step * self.depth})
+            for along_k, along_rows, offset in operand.boxes(share):
+                inner = [k + along_k, row + along_rows * row_step][:: 1 if operand.k_major else -1]
+                yield view, inner + outer, offset + (first_row + i * operand.width) * K_BYTES
+
     def _produce(self) -> None:
         s, walk = self.schedule, self.walk
         if s.warps > 4:
             ptx.set_registers("dec", self.registers[0])
         same_row = sum(1 << s.cluster_m * j for j in range(s.cluster_n))
-        sides = (
-            ("a", self.a, 0, walk.rank_n, as_value(same_row) << walk.rank_m),
-            ("b", self.b, s.tile_m, walk.rank_m, as_value(2**s.cluster_m - 1) << walk.rank_n * s.cluster_m),
-        )
+        sharers = {
+            "a": as_value(same_row) << walk.rank_m if s.cluster_n > 1 else None,
+            "b": as_value(2**s.cluster_m - 1) << walk.rank_n * s.cluster_m if s.cluster_m > 1 else None,
+        }
 
         def load_stage(job: Job, step: Value, stage: Value) -> None:
-            full = self.full + stage * 8
+            full, start = self.full + stage * 8, self.stages + stage * s.stage_bytes
             ptx.expect_bytes(full, s.stage_bytes)
-            for side, operand, first_row, share, blocks in sides:
-                for i, (view, locate, row_step) in enumerate(self.program.operands[side]):
-                    k, row, *outer = locate({**job.origin, "k": job.k + step * self.depth})
-                    start = self.stages + stage * s.stage_bytes + (first_row + i * operand.width) * K_BYTES
-                    for along_k, along_rows, offset in operand.boxes(share):
-                        inner = [k + along_k, row + along_rows * row_step][:: 1 if operand.k_major else -1]
-                        multicast = blocks if operand.sharers > 1 else None
-                        ptx.tma_load(view, inner + outer, start + offset, full, multicast)
+            for side, blocks in sharers.items():
+                for view, at, offset in self._boxes(side, job, step):
+                    ptx.tma_load(view, at, start + offset, full, blocks)
 
-        def load_tile(work: Value, stage: Value, phase: Value) -> list[Value]:
-            job = walk.job(work)
+        def load_tile(turn: Turn, stage: Value, phase: Value) -> list[Value]:
+            job = walk.job(turn.work)
 
             def load_next(step: Value, stage: Value, phase: Value) -> list[Value]:
                 ptx.wait(self.empty + stage * 8, phase)
@@ -147,14 +159,16 @@ class _Mainloop:
                     load_stage(job, step, stage)
                 return self._advance(stage, phase)
 
+            turn.done()
             return loop(0, job.steps, 1, load_next, [stage, phase])
 
         def drain(_: Value, stage: Value, phase: Value) -> list[Value]:
             ptx.wait(self.empty + stage * 8, phase)
             return self._advance(stage, phase)
 
+        self.turns.hand_out(self.warp)
         with when(self.warp.equals(0)), when(not walk.uniform or ptx.elect()):
-            state = loop(walk.first, walk.work, walk.clusters, load_tile, [as_value(0), as_value(1)])
+            state, _ = self.turns.each(0, 1, load_tile, [as_value(0), as_value(1)], alone=walk.uniform)
             if s.sharers > 1:  # other blocks arrive on this one's barriers, so it must outlive their reads
                 loop(0, as_value(s.stages), 1, drain, state)
 
@@ -169,8 +183,11 @@ class _Mainloop:
     def _finish_tiles(self) -> None:
         def finish(job: Job, count: Value, multiply: Callable[[], Sequence[Value]]) -> None:
             tile = self.epilogue.begin(job.origin, job.extents, count)
-            sums = multiply()
-            self.epilogue.finish(tile, self.relay.receive(job, count, sums) if self.relay else sums)
+            sums = self.relay.receive(job, count, multiply()) if self.relay else multiply()
+            if self.schedule.swap:
+                self.epilogue.finish(tile, InSharedMemory(self.team, sums, self.epilogue.memory.transposed))
+            else:
+                self.epilogue.finish(tile, InRegisters(self.team, sums))
 
         self._each_tile(finish)
         self.epilogue.drain()
@@ -186,24 +203,32 @@ class _Mainloop:
         s, walk = self.schedule, self.walk
         lap = 2 * s.stages
 
-        def visit(work: Value, count: Value, *done: Value) -> list[Value]:
+        def visit(turn: Turn, count: Value, *done: Value) -> list[Value]:
             """Unless the jobs are uniform, `done` counts the block's steps up to the team's last tile."""
-            job = walk.job(work)
+            job = walk.job(turn.work)
             if done and s.pingpong:
-                follows = walk.first < work
-                done = (done[0] + follows.select(walk.steps(follows.select(work - walk.clusters, work)), 0),)
+                follows = turn.previous > -1
+                done = (done[0] + follows.select(walk.steps(follows.select(turn.previous, turn.work)), 0),)
 
             def multiply() -> Sequence[Value]:
-                turn = count * s.teams + self.team_index
-                position = (done[0] if done else turn % lap * (job.steps % lap)) % lap
-                return self._multiply(job, work, turn, [position % s.stages, position // s.stages])
+                number = count * s.teams + self.team_index
+                position = (done[0] if done else number % lap * (job.steps % lap)) % lap
+                if s.pingpong:
+                    with when(number > 0):
+                        ptx.sync(_TURN_BARRIER + self.team_index, 256)
+                sums = self._multiply(job, turn, [position % s.stages, position // s.stages])
+                turn.done()
+                return sums
 
             use(job, count, multiply)
             return [count + 1, *((each + job.steps) % lap for each in done)]
 
-        first = walk.first + walk.clusters * self.team_index
         state = [as_value(0) for _ in range(1 if walk.uniform else 2)]
-        return loop(first, walk.work, walk.clusters * s.teams, visit, state)[0]
+        (count, *_), expected = self.turns.each(self.team_index, s.teams, visit, state)
+        if s.pingpong and expected is not None:
+            with when(expected):
+                ptx.sync(_TURN_BARRIER + self.team_index, 256)
+        return count
 
     def _release(self, stage: Value) -> None:
         """Tells each block that loaded part of this stage that this warp has read it, one block a lane."""
@@ -234,33 +259,33 @@ class _Mainloop:
                 ptx.fence_for_tma()
                 self.team.sync()
 
-    def _multiply(self, job: Job, work: Value, turn: Value, first: list[Value]) -> Sequence[Value]:
-        """The accumulator of the block's tile number `turn`, which starts at this stage and phase."""
-        s = self.schedule
+    def _multiply(self, job: Job, turn: Turn, first: list[Value]) -> Sequence[Value]:
+        """The accumulator of a tile that starts at this stage and phase."""
+        s, way = self.schedule, -1 if self.schedule.swap else 1
         base = (self.stages & 0x3FFFF) >> 4
-        own_rows = self.team.warp // 4 * (s.tile_m // s.team_warpgroups * K_BYTES >> 4)
+        own_rows = self.team.warp // 4 * (s.product[0] // s.team_warpgroups * K_BYTES >> 4)
+        (a, a_start), (b, b_start) = ((self.a, 0), (self.b, s.tile_m * K_BYTES >> 4))[::way]
+        elements = self.gemm.elements[::way]
 
         def start(stage: Value, blocks: dict[int, Sequence[Value]], left: int, width: int) -> list[Value]:
             """Starts adding a stage to these blocks of 64 rows, in `width` columns from `left`."""
             address = base + stage * (s.stage_bytes >> 4)
-            transposed = (not self.a.k_major, not self.b.k_major)
             ptx.wgmma_fence()
             for k in range(K_BYTES // 32):
-                b = self.b.descriptor(address + (s.tile_m * K_BYTES >> 4), left, k)
+                across = b.descriptor(address + b_start, left, k)
                 for top, block in blocks.items():
-                    a = self.a.descriptor(address + own_rows, top, k)
-                    blocks[top] = ptx.wgmma(block, width, a, b, self.gemm.elements, transposed)
+                    down = a.descriptor(address + a_start + own_rows, top, k)
+                    blocks[top] = ptx.wgmma(
+                        block, width, down, across, elements, (not a.k_major, not b.k_major)
+                    )
             ptx.wgmma_commit()
             return [value for block in blocks.values() for value in block]
 
         def pass_turn() -> None:
             if s.pingpong:
-                with when(work + self.walk.clusters < self.walk.work):
+                with when(self.turns.expects_next(turn)):
                     ptx.signal(_TURN_BARRIER + 1 - self.team_index, 256)
 
-        if s.pingpong:
-            with when(turn > 0):
-                ptx.sync(_TURN_BARRIER + self.team_index, 256)
         if not self.gemm.promotes:
             return self._sum_in_tensor_cores(job, first, start, pass_turn)
         promotion = Promotion(self.program, self.team, job)
@@ -277,12 +302,13 @@ class _Mainloop:
     ) -> Sequence[Value]:
         """Keeps one stage's instructions queued behind those of the last."""
         s = self.schedule
-        tops, per_block = range(0, s.tile_m // s.team_warpgroups, 64), s.tile_n // 2
+        rows, columns = s.product
+        tops, per_block = range(0, rows // s.team_warpgroups, 64), columns // 2
 
         def add(step: Value | int, stage: Value, phase: Value, sums: Sequence[Value]) -> list[Value]:
             self._await(job, step, stage, phase)
             blocks = {top: sums[i * per_block : (i + 1) * per_block] for i, top in enumerate(tops)}
-            return start(stage, blocks, 0, s.tile_n)
+            return start(stage, blocks, 0, columns)
 
         def add_next(step: Value, last: Value, phase: Value, *sums: Value) -> list[Value]:
             stage, phase = self._advance(last, phase)
@@ -308,8 +334,8 @@ class _Mainloop:
         """Multiplies each stage afresh, in pieces. While one is added, another warpgroup's runs."""
         s = self.schedule
         count, width = s.accumulator_registers, s.promoted_columns
-        tops = range(0, s.tile_m // s.team_warpgroups, 64)
-        pieces = [(top, left) for top in tops for left in range(0, s.tile_n, width)]
+        tops = range(0, s.product[0] // s.team_warpgroups, 64)
+        pieces = [(top, left) for top in tops for left in range(0, s.product[1], width)]
 
         def add(step: Value, stage: Value, phase: Value, *state: Value) -> list[Value]:
             sums, k = list(state[:count]), job.k + step * self.depth
@@ -322,7 +348,7 @@ class _Mainloop:
                 piece = ptx.wgmma_wait(0, start(stage, {top: ()}, left, width))
                 if (top, left) == pieces[-1]:
                     self._release(stage)
-                promotion.add(sums, piece, (top, left), scale)
+                promotion.add(sums, piece, (left, top) if s.swap else (top, left), scale)
             return [*self._advance(stage, phase), *sums, *following]
 
         state = [*first, *[constant(0, "f32")] * count, *promotion.fetch(job.k, aligned)]

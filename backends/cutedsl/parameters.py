@@ -56,7 +56,7 @@ class Tensor:
         for i in range(0, len(values), count):
             bits = formats.pack(values[i : i + 2])[0] if self._packed else formats.to_bits(values[i])
             address = self.address([*index[:-1], index[-1] + i] if i else index)
-            ptx.store_global(address, self._size, bits, condition)
+            ptx.store_global(address, self._size, [bits], condition)
 
     def scalar(self) -> Value:
         """The value of a host scalar, which stands where a tensor has its address."""

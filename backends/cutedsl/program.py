@@ -59,7 +59,8 @@ class Accumulator(Node):
     first: int
     splits: Sequence[tuple[int, int, int]]
 
-    def source(self, column: int) -> int:
+    def source(self, column: Any) -> Any:
+        """The accumulator's column for one of the part's, which may be a device value."""
         for parts, run, part in self.splits:
             column = (column // run * parts + part) * run + column % run
         return self.first + column
@@ -145,6 +146,7 @@ class Program:
     operands: dict[str, list[tuple[Value, Locate, int]]] = field(default_factory=dict)
     scales: dict[str, list[Scales]] = field(default_factory=dict)
     ends: tuple[Tensor, Value | int] | None = None
+    counter: Tensor | None = None  # of the tiles that a dynamic schedule has handed out
 
     def _add(self, node: Node) -> Node:
         self.nodes.append(node)

@@ -22,7 +22,7 @@ class Promotion:
     """A segment of B is cut into runs of columns. If it is aligned, one scale serves each."""
 
     def __init__(self, program: Program, team: Team, job: Job) -> None:
-        self.job, self.layout = job, team.accumulator_layout
+        self.job, self.layout = job, team.schedule.product_layout
         self.rows, self.segments = program.scales.get("a", []), program.scales.get("b", [])
         self.row, self.column = (
             as_value(axis.offset("warp", team.warp) + axis.offset("lane", team.lane))
@@ -31,7 +31,8 @@ class Promotion:
         self.width = team.schedule.tile_n // len(program.operands["b"])
         block, step = (self.segments[0].block, self.segments[0].step) if self.segments else (1, 1)
         run = math.gcd(block // step, self.width)
-        self.run = run if block % step == 0 and run % 8 == 0 else None
+        threads = 64 if team.schedule.swap else 8  # the columns after which the threads repeat
+        self.run = run if block % step == 0 and run % threads == 0 else None
 
     def aligned(self) -> Value | Literal[True]:
         """Whether no run of this tile crosses from one block to another."""
@@ -82,7 +83,7 @@ class Promotion:
         return lambda row, column: product(row, column - column % (run or 1))
 
     def add(self, sums: list[Value], piece: Sequence[Value], corner: Point, scale: Scale | None) -> None:
-        """Adds a piece of 64 rows, whose registers are in the accumulator's order from `corner` on."""
+        """Adds a piece, whose registers are in the accumulator's order from `corner` on."""
         first = self.layout.register(*corner)
         for i, value in enumerate(piece, first):
             if scale:

@@ -102,6 +102,12 @@ def arrive(barrier: Address, scope: str, condition: Value) -> None:
     asm(f"@$1 mbarrier.arrive.shared::{scope}.b64 _, [$0];", [barrier, condition])
 
 
+def post(address: Value, words: Sequence[Value], barrier: Value) -> None:
+    """Writes to any block's shared memory, and then arrives on that block's barrier."""
+    asm(f"st.shared::cluster.{_access(4 * len(words))} [$0], {_registers(1, len(words))};", [address, *words])
+    asm("mbarrier.arrive.release.cluster.shared::cluster.b64 _, [$0];", [barrier])
+
+
 def send(address: Value, value: Value, barrier: Value) -> None:
     """Writes to another block's shared memory, and counts the bytes on that block's barrier."""
     width = 64 if value.element == "i64" else 32
@@ -190,13 +196,20 @@ def load_global(address: Value, size: int, condition: Value | bool = True) -> Va
     return asm(f"@$2 ld.global.u{8 * size} $0, [$3];", operands, [element], tied=1)[0]
 
 
-def store_global(address: Value, size: int, bits: Value, condition: Value | bool = True) -> None:
-    asm(f"@$0 st.global.u{8 * size} [$1], $2;", [as_value(condition, "i1"), address, bits])
+def store_global(address: Value, size: int, words: Sequence[Value], condition: Value | bool = True) -> None:
+    """`size` bytes, from 32-bit words or from one integer."""
+    access = _access(size) if len(words) > 1 else f"u{8 * size}"
+    asm(
+        f"@$0 st.global.{access} [$1], {_registers(2, len(words))};",
+        [as_value(condition, "i1"), address, *words],
+    )
 
 
-def store_words(address: Value, size: int, words: Sequence[Value], condition: Value | bool) -> None:
-    text = f"@$0 st.global.{_access(size)} [$1], {_registers(2, len(words))};"
-    asm(text, [as_value(condition, "i1"), address, *words])
+def count_up(address: Value, condition: Value) -> Value:
+    """Adds one to an i32 in global memory and gives what it was, or zero where `condition` is false."""
+    return asm("@$2 atom.relaxed.gpu.global.add.u32 $0, [$3], 1;", [0, condition, address], ["i32"], tied=1)[
+        0
+    ]
 
 
 def wgmma(
@@ -204,7 +217,7 @@ def wgmma(
     columns: int,
     a: Value,
     b: Value,
-    elements: tuple[str, str],
+    elements: Sequence[str],
     transposed: tuple[bool, bool],
 ) -> list[Value]:
     """Starts a 64-row product, 32 bytes deep, added to `accumulator` unless that is empty."""

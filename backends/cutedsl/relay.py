@@ -1,7 +1,7 @@
 """Adds up the shares of K that a cluster's blocks have summed, in a fixed order.
 
-Each warp adds what the same warp of the next block sends to its own sums, and sends the total to the block
-before. The first block so gets the whole sum, and runs the epilogue once.
+The blocks all send to the first, or else form a chain that ends there. Each warp adds to its own sums what
+the same warp of each of its senders has. The first block so gets the whole sum, and runs the epilogue once.
 """
 
 from collections.abc import Sequence
@@ -20,9 +20,11 @@ class Relay:
     """`count` is always the number of tiles that the team has done before."""
 
     def __init__(self, team: Team, memory: SharedMemory, rank: Value) -> None:
-        self.team, self.rank = team, rank
+        self.team, self.rank, self.senders = team, rank, team.schedule.fan_in
         self.bytes = 128 * team.schedule.accumulator_registers
-        self.buffer = team.shared + memory.relay + team.block_warp * self.bytes + team.lane * 16
+        self.buffer = (
+            team.shared + memory.relay + team.block_warp * (self.senders * self.bytes) + team.lane * 16
+        )
         self.filled = team.shared + memory.relay_barriers + team.block_warp * 16
         self.read = self.filled + 8
 
@@ -31,22 +33,27 @@ class Relay:
             ptx.init_barrier(self.filled + self.team.lane * 8, 1)
 
     def _has_rows(self, job: Job) -> Value:
-        return job.origin["m"] + self.team.layout.rows.offset("warp", self.team.warp) < job.extents["m"]
+        rows = self.team.schedule.product_layout.rows
+        return job.origin["m"] + rows.offset("warp", self.team.warp) < job.extents["m"]
 
     def receive(self, job: Job, count: Value, sums: Sequence[Value]) -> list[Value]:
-        has_next, has_rows = self.rank < self.team.schedule.split_k - 1, self._has_rows(job)
-        with when(has_next):
+        first, lane = self.rank * self.senders + 1, self.team.lane
+        has_senders, has_rows = first < self.team.schedule.split_k, self._has_rows(job)
+        with when(has_senders):
             with when(ptx.elect()):
-                ptx.expect_bytes(self.filled, has_rows.select(self.bytes, _LEAST_BYTES))
+                ptx.expect_bytes(self.filled, has_rows.select(self.bytes, _LEAST_BYTES) * self.senders)
             ptx.wait(self.filled, count & 1, "cluster")
-        words = [word for i in range(0, len(sums), 4) for word in ptx.load_shared(self.buffer + i * 128, 16)]
-        counts = has_next & has_rows
-        totals = [
-            counts.select(own + word.view(own.element), own) for own, word in zip(sums, words, strict=True)
-        ]
+        totals, counts = list(sums), has_senders & has_rows
+        for start in range(0, self.senders * self.bytes, self.bytes):
+            offsets = range(start, start + self.bytes, 512)
+            words = [word for offset in offsets for word in ptx.load_shared(self.buffer + offset, 16)]
+            totals = [
+                counts.select(own + word.view(own.element), own)
+                for own, word in zip(totals, words, strict=True)
+            ]
         ptx.sync_warp()
-        with when(has_next):
-            ptx.arrive(ptx.in_block(self.read, self.rank + 1), "cluster", self.team.lane.equals(0))
+        with when(has_senders):
+            ptx.arrive(ptx.in_block(self.read, first + lane % self.senders), "cluster", lane < self.senders)
         return totals
 
     def await_reader(self, count: Value) -> None:
@@ -55,7 +62,9 @@ class Relay:
 
     def send(self, job: Job, count: Value, sums: Sequence[Value]) -> None:
         self.await_reader(count)
-        buffer, filled = (ptx.in_block(address, self.rank - 1) for address in (self.buffer, self.filled))
+        reader, place = (self.rank - 1) // self.senders, (self.rank - 1) % self.senders
+        buffer = ptx.in_block(self.buffer + place * self.bytes, reader)
+        filled = ptx.in_block(self.filled, reader)
         ptx.send_four(buffer, sums[:4], filled)
         with when(self._has_rows(job)):
             for i in range(4, len(sums), 4):

@@ -29,7 +29,7 @@ class StridedCopy:
             _, read, written = loop(0, rank, 1, descend, [index, source, destination])
             for width in (1, 2, 4, 8):
                 with when(size.equals(width)):
-                    ptx.store_global(written, width, ptx.load_global(read, width, source.compare("ne", 0)))
+                    ptx.store_global(written, width, [ptx.load_global(read, width, source.compare("ne", 0))])
 
         threads = constant(self.threads, "i64")
         ptx.follow_previous_kernel()

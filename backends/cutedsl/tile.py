@@ -20,7 +20,6 @@ class Team:
 
     schedule: Schedule
     layout: AccumulatorLayout
-    accumulator_layout: AccumulatorLayout
     shared: Value
     index: Value | int
     warp: Value

@@ -1,6 +1,6 @@
 """Which tiles a GEMM has, in what order, and which share of K each one sums.
 
-Work is numbered by clusters. They sweep panels of rows back and forth, so that operands stay in L2.
+Work is numbered by clusters. They sweep panels of tiles back and forth, so that operands stay in L2.
 """
 
 from collections.abc import Container
@@ -44,7 +44,8 @@ class Walk:
             for name, span in (("m", s.tile_m * s.cluster_m), ("n", width * s.cluster_n))
         )
         swizzle = program.parameters.swizzle
-        self.panel = (swizzle > 0).select(swizzle, s.panel).binary("minui", self.tiles_m).to("i32")
+        most = self.tiles_m if s.order == "rows" else self.tiles_n
+        self.panel = (swizzle > 0).select(swizzle, s.panel).binary("minui", most).to("i32")
         self.work = self.tiles_m * self.tiles_n * extents.get("b", 1)
         block = ptx.special("ctaid.x")
         self.first, self.clusters = block // s.cluster, ptx.special("nctaid.x") // s.cluster
@@ -67,12 +68,15 @@ class Walk:
     def _place(self, work: Value, tiles_m: Value) -> dict[str, Value]:
         """This block's tile in a matrix that is `tiles_m` clusters high."""
         s = self.schedule
-        panel = work // (self.tiles_n * self.panel)
-        within = work - panel * self.tiles_n * self.panel
-        height = (tiles_m - panel * self.panel).binary("minui", self.panel)
-        across = within // height
-        row = (panel * self.panel + within - across * height) * s.cluster_m + self.rank_m
-        column = (panel & 1).equals(0).select(across, self.tiles_n - 1 - across) * s.cluster_n + self.rank_n
+        way = 1 if s.order == "rows" else -1
+        cut, length = (tiles_m, self.tiles_n)[::way]
+        panel = work // (length * self.panel)
+        within = work - panel * length * self.panel
+        breadth = (cut - panel * self.panel).binary("minui", self.panel)
+        along = within // breadth
+        across = panel * self.panel + within - along * breadth
+        row, column = (across, (panel & 1).equals(0).select(along, length - 1 - along))[::way]
+        row, column = row * s.cluster_m + self.rank_m, column * s.cluster_n + self.rank_n
         return {"m": row * s.tile_m, "n": column * self.width, "tm": row, "tn": column}
 
     def _groups(self, axis: str, span: int | None) -> Groups:

@@ -39,9 +39,9 @@ def store_patch(
 
     def at_once() -> None:
         for address, words, inside in accesses:
-            ptx.store_words(address, size, words, inside)
+            ptx.store_global(address, size, words, inside)
 
     # The four lanes of a row all get the same answer.
     low_bits = functools.reduce(Value.__or__, (address.to("i32") for address, _, _ in accesses)) % size
-    whole = tile.origin["n"] + (columns[0] + COLUMNS - 1) < tile.extents["n"]
+    whole = tile.warp_coordinates((0, columns[0] + COLUMNS - 1))["n"] < tile.extents["n"]
     either(low_bits.equals(0) & store.tensor.strides[-1].equals(1) & whole, at_once, one_by_one)

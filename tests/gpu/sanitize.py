@@ -31,6 +31,14 @@ SAMPLE = {
     "block_fp8": ({"M": 256, "N": 384, "K": 40}, None),
     "layernorm": ({"M": 131, "N": 1000, "K": 40}, {"row_reduce": "cluster"}),
     "softmax": ({"M": 131, "N": 777, "K": 40}, {"row_reduce": "split"}),
+    "fp8_block": ({"M": 131, "N": 200, "K": 272}, None),
+    "int8_zero_point": ({"M": 19, "N": 200, "K": 272}, {"swap": True, "tile_m": 16, "split_k": 4}),
+    "swiglu": ({"M": 35, "N": 400, "K": 200}, {"swap": True, "tile_m": 32, "split_k": 2, "pingpong": True}),
+    "residual": ({"M": 131, "N": 200, "K": 264}, {"tile_m": 128, "tile_n": 128, "split_k": 4}),
+    "plain": ({"M": 1100, "N": 1100, "K": 40}, {"dynamic": True, "tile_m": 64, "tile_n": 64, "cluster_m": 2}),
+    "moe_swiglu": ({"M": 131, "N": 208, "K": 72, "G": 5}, None),
+    "moe_fp8_bias": ({"M": 131, "N": 288, "K": 144, "G": 5}, None),
+    "moe_wgrad": ({"M": 136, "N": 72, "K": 300, "G": 5}, None),
 }
 
 

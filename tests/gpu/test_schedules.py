@@ -3,7 +3,7 @@
 import itertools
 
 import pytest
-from harness import DEVICE, FUSED, Program, listed, mnk, to_torch, torch
+from harness import DEVICE, FUSED, Program, default_backend_only, listed, mnk, to_torch, torch
 
 CLUSTERS = [(1, 1), (2, 1), (1, 2), (2, 2)]
 MAJORS = ["KK", "KN", "MK", "MN"]
@@ -57,6 +57,35 @@ def test_schedules_and_operand_majors(schedule, majors):
     for sizes in [(8, 8, 8), (264, 392, 136), (129, 520, 1), (136, 136, 0)]:
         program.run(mnk(*sizes), dyadic=True)
     check_many_tiles(program, majors, torch.bfloat16)
+
+
+@default_backend_only
+@pytest.mark.parametrize(
+    "schedule",
+    [
+        {"dynamic": True, "pingpong": True, "cluster_m": 2},
+        {"dynamic": True, "pingpong": True, "cluster_m": 1, "cluster_n": 1},
+        {"dynamic": True, "pingpong": False, "cluster_n": 2, "order": "columns"},
+        {"dynamic": True, "pingpong": False, "split_k": 2},
+        {"order": "columns", "panel": 3},
+    ],
+    ids=describe,
+)
+def test_each_tile_is_taken_once_in_any_order(schedule):
+    program = addmm("KK", schedule)
+    for sizes in [(8, 8, 8), (264, 392, 136), (136, 136, 0)]:
+        program.run(mnk(*sizes), dyadic=True, twice=True)
+    check_many_tiles(program, "KK", torch.bfloat16)
+
+
+@default_backend_only
+@pytest.mark.filterwarnings("ignore::fgc.runtime.SlowPathWarning")
+@pytest.mark.parametrize(
+    ("name", "sizes"), [("moe_swiglu", (9000, 1056, 72)), ("moe_wgrad", (1160, 1032, 2000))]
+)
+def test_dynamic_turns_over_uneven_groups(name, sizes):
+    schedule = {"dynamic": True, "pingpong": True, "tile_m": 64, "tile_n": 64}
+    Program.example(name, schedule=schedule).run(mnk(*sizes) | {"G": 5}, twice=True)
 
 
 @pytest.mark.parametrize("majors", ["KK", "MN"])

@@ -4,9 +4,32 @@ import uuid
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from harness import ALIGNED, Program, both_programs, mnk, torch
+from harness import ALIGNED, FUSED, POINTWISE, Program, default_backend_only, mnk, torch
 
-pytestmark = [both_programs, pytest.mark.filterwarnings("ignore::fgc.runtime.SlowPathWarning")]
+EXPERTS = Program("""
+epi.func @experts(%x: tensor<M x K x f8E4M3FN>, %w: tensor<3 x N x K x f8E4M3FN>, %r: tensor<M x N x bf16>,
+                  %ends: tensor<3 x i32>, %sx: tensor<M x ceildiv(K, 128) x f32>,
+                  %sw: tensor<3 x ceildiv(K, 128) x ceildiv(N, 128) x f32>, %alpha: f32) {
+  %wt = epi.transpose %w
+  %acc = epi.grouped_matmul %x, %wt, %ends, %sx, %sw {block_a = [1, 128], block_b = [128, 128]}
+  %scaled = epi.mul %acc, %alpha
+  %sum = epi.add %scaled, %r
+  %y = epi.cast %sum {to = bf16}
+  epi.return %y, %scaled
+}""")
+PROGRAMS = [
+    pytest.param(POINTWISE, id="pointwise"),
+    pytest.param(FUSED, id="fused"),
+    pytest.param(EXPERTS, id="experts", marks=default_backend_only),
+    pytest.param(
+        FUSED.variant(schedule={"swap": True, "split_k": 2}), id="split", marks=default_backend_only
+    ),
+    pytest.param(POINTWISE.variant(schedule={"dynamic": True}), id="dynamic", marks=default_backend_only),
+]
+pytestmark = [
+    pytest.mark.parametrize("program", PROGRAMS),
+    pytest.mark.filterwarnings("ignore::fgc.runtime.SlowPathWarning"),
+]
 RAGGED = mnk(517, 301, 77)
 DELAY_CYCLES = 500_000_000
 
@@ -64,7 +87,7 @@ def test_a_chain_of_calls_sees_each_earlier_result(program):
 
 @pytest.mark.parametrize("sizes", [ALIGNED, RAGGED], ids=["aligned", "copied"])
 def test_a_graph_may_hold_the_first_call_and_replays_with_new_values(program, sizes):
-    fresh = Program(program.text.replace("epi.func @", f"epi.func @f{uuid.uuid4().hex}"))
+    fresh = Program(program.text.replace("epi.func @", f"epi.func @f{uuid.uuid4().hex}"), **program.options)
     *tensors, alpha = fresh.tensors(fresh.inputs(sizes))
     kernel, graph = fresh.kernel, torch.cuda.CUDAGraph()
     with torch.cuda.graph(graph):
