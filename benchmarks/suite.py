@@ -165,8 +165,9 @@ def tune_fgc(row: Row, path: Path, count: int | None) -> float | None:
     seconds, untuned = time.perf_counter() - start, outcome.untuned.gemms
     for trial in outcome.trials:
         if trial.fault or trial in outcome.finalists:
+            changes = "untuned" if trial is outcome.untuned else schedules_text(trial.gemms, untuned)
             verdict = trial.fault or f"{trial.seconds[0] * 1e6:.1f} us"
-            print(f"  {schedules_text(trial.gemms, untuned)}: {verdict}", file=sys.stderr)
+            print(f"  {changes}: {verdict}", file=sys.stderr)
     print(f"{row.name} tuned in {seconds:.0f} s", file=sys.stderr)
     return seconds
 

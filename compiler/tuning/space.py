@@ -81,13 +81,17 @@ class Space:
                 scores[values] += _LIKENESS * 4.0 ** (1 - distance)
 
     def neighbours(self, gemms: Schedules) -> Iterator[Schedules]:
-        """Those that differ in one field, starting with the fields that the model does not rank."""
+        """Those that differ in one field. The fields that the model does not rank come first, in turns."""
         schedule = gemms[self._number]
         tiling = {name: schedule[name] for name in self._ranked_by}
-        for name in sorted(schedule, key=lambda name: name in tiling):
-            if name not in self._program.schedule:
-                for value in _next_to(schedule[name], field_values(name)):
-                    yield from self.completed(tiling | {name: value})
+        changes = [
+            ((name in tiling, turn), {name: value})
+            for name in schedule
+            if name not in self._program.schedule
+            for turn, value in enumerate(_next_to(schedule[name], field_values(name)))
+        ]
+        for _, change in sorted(changes, key=lambda pair: pair[0]):
+            yield from self.completed(tiling | change)
 
 
 def _next_to(value: Any, values: list[Any]) -> list[Any]:

@@ -1,15 +1,16 @@
 """Checks and times candidates, and survives those that fail."""
 
-import hashlib
 import statistics
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
+from xdsl.ir import SSAValue
 
 from ...dialects.types import type_of
-from ..check import Mismatch, check
+from ..check import Mismatch, _compare, allowed_ranges
+from ..check_ranges import Range
 from ..lowering import Schedules
 from ..program import Program
 from ..roofline import Gpu, Work
@@ -48,6 +49,11 @@ def sound(trials: Sequence[Trial]) -> list[Trial]:
     return [trial for trial in trials if trial.fault is None]
 
 
+def _unpacked(stored: Sequence[Any], values: Sequence[SSAValue]) -> list[Any]:
+    pairs = zip(stored, values, strict=True)
+    return [from_storage(x, type_of(value).element) if isinstance(x, np.ndarray) else x for x, value in pairs]
+
+
 class Bench:
     """Runs a program's candidates on one GPU. A candidate that fails gets a `fault`, and is left out."""
 
@@ -55,7 +61,7 @@ class Bench:
         self.program, self._shown, self._worker = program, shown, Worker(device)
         self.warnings: list[str] = []
         self._passed: set[tuple[Data, bytes]] = set()
-        self._verdicts: dict[tuple[Data, bytes], str | None] = {}
+        self._ranges: dict[Data, list[Range]] = {}
         try:
             gpu: Gpu | None = self._worker.call("gpu")
             if gpu is None:
@@ -82,10 +88,10 @@ class Bench:
         self.check_exactly(sound(trials), shapes[0], transposed)
         for sizes in shapes:
             left = sound(trials)
-            differing = self._compare(left, sizes, transposed)
+            differing = self._differing(left, sizes, transposed)
             if len(differing) > len(sound(left)) / 2:  # then the reference is the odd one out
                 others = [trial for trial in sound(left) if trial not in differing]
-                differing = self._compare([*differing, *others], sizes, transposed)
+                differing = self._differing([*differing, *others], sizes, transposed)
             for trial, fault in differing.items():
                 trial.fault = f"is wrong: {fault}"
 
@@ -95,38 +101,25 @@ class Bench:
         """At smaller sizes than these. A program whose literal sizes are large has none, and passes."""
         if (small := shrunk(self.program.function, sizes, _SMALL_SIDE, _SMALL_ELEMENTS)) is None:
             return
-        data = Data.of(self.program.function, small, transposed, dyadic=True)
+        function = self.program.function
+        data = Data.of(function, small, transposed, dyadic=True)
         unchecked = [trial for trial in trials if (data, trial.image) not in self._passed]
         for trial in progress("checking, small", unchecked, len(unchecked), self._shown):
             self._worker.load(data)
+            if data not in self._ranges:
+                args = _unpacked(self._worker.call("arguments"), function.body.args)
+                self._ranges[data] = allowed_ranges(function, args, self.program.fast_math)
             try:
-                results = self._worker.call("run", trial.image, seconds=self._patience(small, 1, 1))
+                stored = self._worker.call("run", trial.image, seconds=self._patience(small, 1, 1))
+                for i, result in enumerate(_unpacked(stored, function.returned)):
+                    _compare(f"result {i}", result, data.results[i][0], self._ranges[data][i])
+                self._passed.add((data, trial.image))
             except Lost as fault:
                 trial.fault = f"failed: {fault}"
-                continue
-            key = data, hashlib.sha256(b"".join(each.tobytes() for each in results)).digest()
-            if key not in self._verdicts:
-                self._verdicts[key] = self._verdict(self._worker.call("arguments"), results)
-            trial.fault = self._verdicts[key]
-            if trial.fault is None:
-                self._passed.add((data, trial.image))
+            except Mismatch as fault:
+                trial.fault = f"is wrong: {fault}"
 
-    def _verdict(self, args: Sequence[Any], results: Sequence[Any]) -> str | None:
-        program = self.program
-        args, results = (
-            [
-                from_storage(array, type_of(value).element) if isinstance(array, np.ndarray) else array
-                for array, value in zip(arrays, values, strict=True)
-            ]
-            for arrays, values in ((args, program.function.body.args), (results, program.function.returned))
-        )
-        try:
-            check(program.module, args, results, entry=program.entry, fast_math=program.fast_math)
-        except Mismatch as fault:
-            return f"is wrong: {fault}"
-        return None
-
-    def _compare(
+    def _differing(
         self, trials: Sequence[Trial], sizes: Mapping[str, int], transposed: frozenset[int]
     ) -> dict[Trial, str]:
         """Those whose results differ from the first that runs."""

@@ -1,6 +1,7 @@
 """The benchmarks compute what the examples do, and their check can fail."""
 
 import dataclasses
+import itertools
 
 import numpy as np
 import pytest
@@ -10,6 +11,7 @@ torch = pytest.importorskip("torch")
 from candidates import PEERS, candidates  # noqa: E402
 from fgc.compiler import interpret, parse  # noqa: E402
 from fgc.dialects.numpy_types import DTYPES  # noqa: E402
+from model_check import random_shapes  # noqa: E402
 from report import suite_tables  # noqa: E402
 from workloads import ROWS  # noqa: E402
 
@@ -42,6 +44,22 @@ def test_both_row_forms_and_pinned_schedules_are_candidates():
     ]
     pinned = [f"fgc fast {each}" for each in ("row_reduce=cluster", "row_reduce=split", "tile_m=64")]
     assert names == ["fgc fast", "fgc", *pinned, "bare", "compiled", "autotuned"]
+
+
+def test_tuned_candidates_take_part_only_where_they_are_tuned(tmp_path):
+    def names(**tuned):
+        return [each.name for each in candidates(ROWS["rope"], PEERS[-2:], [], False, False, **tuned)]
+
+    (tmp_path / "empty.json").touch()
+    assert names(tuning=tmp_path / "empty.json") == names(tuning=tmp_path / "none") == ["fgc fast", "quack"]
+    assert names(quack_config={"tile_n": 128}) == ["fgc fast", "quack", "quack-tuned"]
+
+
+def test_random_shapes_follow_their_seed():
+    first, again, other = (list(itertools.islice(random_shapes(seed), 30)) for seed in (0, 0, 1))
+    assert first == again
+    assert not any(sizes in other for sizes in first)
+    assert all(sizes["N"] % 256 == 0 and sizes["M"] >= 16 for sizes in first)
 
 
 def test_the_score_is_over_peers_that_give_every_result():

@@ -22,7 +22,7 @@ from fgc.dialects.numpy_types import DTYPES
 from fgc.dialects.types import Element
 from fgc.runtime import device
 from fgc.tools.cli import main
-from mock_cuda import timing
+from mock_cuda import empty, timing
 from mock_cuda.timing import cubin
 
 if device.device_count():
@@ -70,7 +70,7 @@ def test_every_kind_of_failure_is_survived(kernels):
     behaviours = ("wrong", "faults", "crashes", "hangs", "stops", "racy")
     bad = {101 + i: (lambda name=name: cubin(name, 10)) for i, name in enumerate(behaviours)}
     outcome, found = search(kernels, {None: cubin, **bad, 107: unbuildable, 108: lambda: cubin("works", 80)})
-    assert found[101].fault.startswith("is wrong: result 0 (%y) at [0, 0]")
+    assert found[101].fault.startswith("is wrong: result 0 at [0, 0]")
     assert "CUDA_ERROR_ILLEGAL_ADDRESS" in found[102].fault
     assert found[103].fault == "failed: its process died"
     assert "it hung" in found[104].fault
@@ -107,10 +107,10 @@ def test_tune_then_bench(kernels, tmp_path, capsys):
     program.write_text(PLAIN.read_text())
     pins = ["--schedule", "tile_m=128,cluster_m=1,stages=3,epilogue_n=32"]
     assert (
-        main(["tune", str(program), *SHAPE, "--shape", "M=256,N=256,K=64", *pins, "--candidates", "12"]) == 0
+        main(["tune", str(program), *SHAPE, "--shape", "M=256,N=256,K=64", *pins, "--candidates", "14"]) == 0
     )
     printed = capsys.readouterr()
-    assert "18 candidates" in printed.out
+    assert "21 candidates" in printed.out
     assert "building" in printed.err
     (entry,) = json.loads((tmp_path / "plain.tuning.json").read_text())["entries"]
     (schedule,) = entry["schedules"]
@@ -183,6 +183,21 @@ def test_the_first_call_of_each_size_class_tunes_it(kernels, tmp_path):
     assert "@plain runs untuned at {'M': 16, 'K': 8, 'N': 1920}: no candidate of 1 works" in warning
 
 
+def test_a_call_gives_its_sizes_and_layout_to_the_tuner(kernels, monkeypatch):
+    def stop(program, requests, path, device, factor):
+        raise LookupError(requests, device)
+
+    kernels(lambda schedule: cubin())
+    monkeypatch.setattr("fgc.compiler.tuning.on_call.tune_missing", stop)
+    kernel = compile(EXAMPLES / "swiglu.mlir", tune=True)
+    x, w = empty((16, 64), "bfloat16"), empty((64, 512), "bfloat16").T
+    x.gpu = w.gpu = 1
+    with pytest.raises(LookupError) as stopped:
+        kernel(x, w)
+    sizes = {"M": 16, "K": 64, "N": 512}
+    assert stopped.value.args == ([Request(Variant("thin", flipped=2), [sizes], frozenset({1}))], 1)
+
+
 def test_compile_tunes_given_shapes_once(kernels, tmp_path, capsys, monkeypatch):
     kernels(lambda schedule: cubin())
     monkeypatch.setattr("fgc.compiler.tuning.search.CANDIDATES", {"cutedsl": 1})
@@ -250,6 +265,14 @@ def test_candidates_are_whole_distinct_and_diverse(name, backend):
     assert space.cycles(found[0]) == min(map(space.cycles, found))
     assert resolved(program, Variant("thin"), found[-1]) == found[-1]
     assert ("stages" in untuned[0]) == (backend != "evt")
+
+
+@pytest.mark.parametrize("name", ["dswiglu", "residual_rms", "moe_swiglu", "layernorm"])
+@pytest.mark.parametrize("size_class", ["thin", "vast"])
+def test_a_whole_schedule_gives_the_kernel_that_it_came_from(name, size_class):
+    program, variant = Program(parse(EXAMPLES / f"{name}.mlir")), Variant(size_class)
+    pinned = program.lower(Variant(), resolved(program, variant))
+    assert pinned.plan.launches == program.lower(variant).plan.launches
 
 
 def test_the_ranking_follows_the_sizes():
