@@ -9,7 +9,8 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).parents[2]
-PACKAGED = ["pyproject.toml", "README.md", "runtime", "dialects", "backends", "passes", "compiler", "tools"]
+FOLDERS = ["runtime", "dialects", "backends", "passes", "compiler", "frontends", "tools"]
+PACKAGED = ["pyproject.toml", "README.md", *FOLDERS]
 PIP = [sys.executable, "-m", "pip", "--quiet", "--disable-pip-version-check"]
 OFFLINE = ["--no-deps", "--no-index", "--no-build-isolation"]
 

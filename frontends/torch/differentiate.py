@@ -1,0 +1,212 @@
+"""A function with a product in it, as a program for its results and a graph for its gradients."""
+
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+import torch
+from torch.autograd.function import once_differentiable
+from torch.fx import GraphModule, Interpreter, Node
+
+from ...backends.plan import Variant
+from ...compiler.lowering import scheduled
+from . import ops, private
+from .aten_products import operands
+from .call import Kind, kind_of
+from .fusing import ARCH, device_objection
+from .graphs import (
+    Unsupported,
+    ancestors,
+    count,
+    descendants,
+    extract,
+    is_tensor,
+    nbytes,
+    take_sizes_from_inputs,
+    tensors,
+    val,
+)
+from .regions import viewed
+from .tracing import decomposed, functional, inputs_of, outputs_of
+from .translate import as_region
+
+_FORWARD = "fgc_forward_product"
+
+
+def _products(nodes: Iterable[Node]) -> list[Node]:
+    return sorted(each for each in nodes if kind_of(each) is Kind.PRODUCT)
+
+
+def _fused(graph: GraphModule, products: list[Node], options: ops.Options, wholly: bool) -> GraphModule:
+    """Makes one program of these products and what follows from them: all of it, or as much as can be.
+
+    PyTorch keeps what prepares an operand, and what fgc cannot compute that does not follow from them.
+    """
+    take_sizes_from_inputs(graph.graph)
+    computed = [each for each in graph.graph.nodes if each.op == "call_function" and tensors(each)]
+    follows = descendants(products).intersection(computed)
+    left = {each for product in products for each in operands(product)} - follows
+    left |= set(_products(computed)) - set(products)
+    while True:
+        chain = follows - descendants(left & follows)
+        outputs = {viewed(each) for each in chain if not chain.issuperset(each.users)}
+        needed = ancestors(outputs, lambda each: each in left or not tensors(each)) - left
+        nodes = [each for each in computed if each in needed]
+        try:
+            translation = as_region(nodes, sorted(outputs))
+            break
+        except Unsupported as fault:
+            if fault.node is None or fault.node in products or (wholly and fault.node in follows):
+                raise
+            left.add(fault.node)
+    if options.schedule or not options.interpreter:  # here, an error still points at the Python source
+        scheduled(translation.module, None, ARCH, Variant(), options.schedule)
+    encoded = ops.encode(translation, options)
+    ops.replace(nodes, sorted(outputs), translation, encoded)
+    graph.graph.eliminate_dead_code()
+    graph.recompile()
+    ops.build_all([(encoded, translation.sizes)])
+    return graph
+
+
+def _forward(graph: GraphModule, options: ops.Options) -> GraphModule:
+    graph = decomposed(graph)
+    products = _products(graph.graph.nodes)
+    if not products:
+        raise Unsupported("no result of the epilogue depends on a matrix product")
+    if not options.interpreter and (objection := device_objection(val(products[0]).device)):
+        raise Unsupported(f"{objection}; the kernel option 'interpreter' runs without one", products[0])
+    return _fused(graph, products, options, wholly=True)
+
+
+def _needed(gradients: list[Node], is_saved: Callable[[Node], bool]) -> list[Node]:
+    def is_kept(node: Node) -> bool:
+        return is_tensor(node) and kind_of(node) is not Kind.VIEW and is_saved(node)
+
+    return sorted(filter(is_kept, ancestors(gradients, is_kept)))
+
+
+def _saved(results: list[Node], gradients: list[Node], recompute: bool) -> list[Node]:
+    """The values that the forward pass keeps for the backward pass."""
+    forward = ancestors(results)
+    products = _products(forward)
+    epilogue = descendants(products) & forward
+    drawn = {
+        each for each in forward if torch.Tag.nondeterministic_seeded in getattr(each.target, "tags", ())
+    }
+    drawn |= {user for each in drawn if not is_tensor(each) for user in each.users}
+    free = drawn | {viewed(each) for each in results}
+    if recompute:
+        return _needed(
+            gradients, lambda each: each in free or (each in epilogue and _is_small(each, products))
+        )
+    as_autograd = _needed(gradients, lambda each: each in free or each in epilogue)
+    if sum(nbytes(each) for each in as_autograd if each not in free) <= 1.25 * sum(map(nbytes, products)):
+        return as_autograd
+    return _needed(gradients, lambda each: each in free or each in products)
+
+
+def _is_small(node: Node, products: list[Node]) -> bool:
+    return count(node) * 8 < count(products[0])
+
+
+class Fused:
+    """Runs a graph from Dynamo. `wanted` has the positions of the inputs that need gradients."""
+
+    def __init__(self, body: GraphModule, wanted: Sequence[int], options: ops.Options) -> None:
+        """Raises Unsupported."""
+        self.wanted, self.differentiable = wanted, list[int]()
+        fakes = [private.example_value(each) for each in inputs_of(body)]
+        fakes = [
+            each.detach().requires_grad_(i in wanted) if isinstance(each, torch.Tensor) else each
+            for i, each in enumerate(fakes)
+        ]
+
+        def run(*inputs: Any) -> tuple[Any, ...]:
+            results = tuple(Interpreter(body).run(*inputs))
+            self.differentiable = [
+                i for i, each in enumerate(results) if getattr(each, "requires_grad", False)
+            ]
+            return results
+
+        with torch.set_grad_enabled(bool(wanted)):
+            forward = functional(run, fakes)
+        self.result_count = len(outputs_of(forward))
+        self.backward: GraphModule | str = ""
+        if self.differentiable:
+            try:
+                forward, self.backward = self._split(forward, run, fakes, options)
+            except NotImplementedError as fault:
+                self.backward = str(fault)
+        self.forward = _forward(forward, options)
+
+    def _split(
+        self, forward: GraphModule, run: Callable[..., Any], fakes: list[Any], options: ops.Options
+    ) -> tuple[GraphModule, GraphModule]:
+        """The backward graph takes the inputs, the saved values, and the gradients of the results."""
+
+        def both(*values: Any) -> tuple[Any, ...]:
+            results = run(*values[: len(fakes)])
+            outputs, inputs = [results[i] for i in self.differentiable], [values[i] for i in self.wanted]
+            with private.no_autocast(), torch.autograd.set_multithreading_enabled(False):
+                return *results, *torch.autograd.grad(
+                    outputs, inputs, values[len(fakes) :], allow_unused=True
+                )
+
+        given = [val(outputs_of(forward)[i]) for i in self.differentiable]
+        with torch.enable_grad():
+            joint = functional(both, [*fakes, *(each.detach().new_empty(each.shape) for each in given)])
+        products = _products(forward.graph.nodes)
+        recompute = bool(products) and all(
+            _is_small(each, products) for each in outputs_of(forward) if is_tensor(each)
+        )
+        joint = decomposed(joint) if recompute else joint
+        take_sizes_from_inputs(joint.graph)
+        inputs, outputs = inputs_of(joint), outputs_of(joint)
+        results, gradients = outputs[: self.result_count], outputs[self.result_count :]
+        result_nodes, gradient_nodes = (
+            [n for n in each if isinstance(n, Node)] for each in (results, gradients)
+        )
+        saved = [each for each in _saved(result_nodes, gradient_nodes, recompute) if each not in inputs]
+        for product in _products(ancestors(result_nodes)):
+            product.meta[_FORWARD] = True
+        backward = extract(joint, [*inputs[: len(fakes)], *saved, *inputs[len(fakes) :]], gradients)
+        if again := [each for each in backward.graph.nodes if each.meta.get(_FORWARD)]:
+            backward = _fused(backward, again, options, wholly=False)
+        return extract(joint, inputs[: len(fakes)], [*results, *saved]), backward
+
+    def __call__(self, *inputs: Any) -> tuple[Any, ...]:
+        return _Differentiable.apply(self, *inputs) if self.differentiable else self.forward(*inputs)
+
+
+class _Differentiable(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, fused: Fused, *inputs: Any) -> tuple[Any, ...]:
+        values = fused.forward(*inputs)
+        results, kept = values[: fused.result_count], [*inputs, *values[fused.result_count :]]
+        used = (
+            []
+            if isinstance(fused.backward, str)
+            else [bool(each.users) for each in inputs_of(fused.backward)]
+        )
+        kept = [each if is_used else None for each, is_used in zip(kept, used, strict=False)]
+        ctx.fused, ctx.input_count = fused, len(inputs)
+        ctx.numbers = [None if isinstance(each, torch.Tensor) else each for each in kept]
+        ctx.save_for_backward(*(each if isinstance(each, torch.Tensor) else None for each in kept))
+        others = (each for i, each in enumerate(results) if i not in fused.differentiable)
+        ctx.mark_non_differentiable(*(each for each in others if isinstance(each, torch.Tensor)))
+        return results
+
+    @staticmethod
+    @once_differentiable
+    def backward(ctx: Any, *given: Any) -> tuple[Any, ...]:  # pyright: ignore[reportIncompatibleMethodOverride]
+        fused: Fused = ctx.fused
+        if isinstance(fused.backward, str):
+            raise NotImplementedError(fused.backward)
+        kept = [
+            number if each is None else each
+            for each, number in zip(ctx.saved_tensors, ctx.numbers, strict=True)
+        ]
+        with private.no_autocast():
+            found = fused.backward(*kept, *(given[i].contiguous() for i in fused.differentiable))
+        gradients = dict(zip(fused.wanted, found, strict=True))
+        return None, *map(gradients.get, range(ctx.input_count))

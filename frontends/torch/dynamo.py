@@ -1,0 +1,44 @@
+"""The `torch.compile` backend."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import fields
+from typing import Any
+
+from torch.fx import GraphModule
+
+from . import private
+from .fusing import Settings, fuse, keep_written_casts
+
+
+class Backend:
+    """Inductor, with fgc's kernels where they gain. Options that are not fgc's go to Inductor."""
+
+    __name__ = "fgc"
+
+    def __call__(
+        self,
+        graph: GraphModule,
+        inputs: Sequence[Any],
+        mode: str | None = None,
+        options: Mapping[str, Any] | None = None,
+    ) -> Any:
+        others = dict(options or {})
+        own = {each.name: others.pop(each.name) for each in fields(Settings) if each.name in others}
+        for name, value in own.items():
+            if not isinstance(value, bool):
+                raise TypeError(f"the option {name} needs True or False, got {value!r}")
+        settings = Settings(**{"tune": "max-autotune" in (mode or ""), **own})
+        return private.inductor(
+            graph,
+            inputs,
+            private.inductor_settings(mode, others),
+            keep_written_casts,
+            lambda part, label: fuse(part, label, settings),
+        )
+
+    def reset(self) -> None:
+        """`torch.compiler.reset` calls this."""
+        private.reset_cuda_graphs()
+
+
+backend = Backend()

@@ -1,0 +1,247 @@
+"""Choosing the region of each product in a graph, and putting a kernel in its place."""
+
+import functools
+import os
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Any
+
+import torch
+from torch.fx import Graph, GraphModule, Node
+
+from ...backends.plan import Variant
+from ...compiler import CompileError, parse, print_ir
+from ...compiler.lowering import scheduled
+from ...compiler.parser import entry_function, epi_function
+from ...dialects import epi, factors, tile
+from ...dialects.diagnostics import Position, position_of
+from ...dialects.dims import Dim
+from ...dialects.dims import product as product_of
+from ...dialects.types import type_of
+from ...passes.propagation import analyse
+from . import ops, private, profit
+from .aten_products import operands
+from .call import Kind, kind_of
+from .graphs import (
+    Unsupported,
+    add_call,
+    aten,
+    count,
+    module_of,
+    name_of,
+    source_of,
+    take_sizes_from_inputs,
+    tensors,
+    val,
+)
+from .regions import Reach, Region, Search, is_light, without
+from .reporting import Decision, record
+from .translate import Translation, as_region
+
+ARCH = "sm_90a"
+
+
+@dataclass(frozen=True)
+class Settings:
+    """The backend's options."""
+
+    fast_math: bool | None = None
+    tune: bool = False
+    interpreter: bool = False
+    any_size: bool = False
+
+
+class _Left(Exception):
+    """Why a product stays with Inductor."""
+
+
+def device_objection(device: torch.device) -> str | None:
+    if device.type != "cuda":
+        return f"fgc's kernels need a GPU, and the tensors are on {device}"
+    if (found := torch.cuda.get_device_capability(device)) != (9, 0):
+        return f"fgc's kernels need an sm_90 GPU, and {device} is sm_{found[0]}{found[1]}"
+    return None
+
+
+def _share_operands(graph: Graph) -> None:
+    """Gives products one first operand where theirs are the same views and casts of one value."""
+    first: dict[Any, Node] = {}
+
+    def shared(node: Node) -> Node:
+        if kind_of(node) is not Kind.VIEW and name_of(node) != "convert_element_type":
+            return node
+        given = torch.fx.map_arg(
+            (node.args, node.kwargs), lambda each: shared(each) if tensors(each) else val(each)
+        )
+        return first.setdefault((node.target, repr(given)), node)
+
+    for node in graph.nodes:
+        if private.mutates(node):
+            first.clear()
+        elif kind_of(node) is Kind.PRODUCT:
+            node.replace_input_with(operands(node)[0], shared(operands(node)[0]))
+
+
+def _trimmed(search: Search, products: list[Node], reach: Reach, settings: Settings) -> tuple[float, Region]:
+    """The longest chain, less each end whose removal gains more."""
+
+    def valued(chain: frozenset[Node]) -> tuple[float, Region]:
+        region = search.region(products, chain)
+        copies = not settings.any_size and profit.has_copied_tensor(region)
+        return -float("inf") if copies else profit.gain(region, not settings.any_size), region
+
+    best = valued(search.chain(products, reach))
+    for node in sorted(best[1].chain - set(products), reverse=True):
+        if node in best[1].chain and name_of(node) != "getitem":
+            shorter = valued(without(best[1].chain, node))
+            if shorter[1].epilogue and shorter[0] > best[0]:
+                best = shorter
+    return best
+
+
+@functools.lru_cache(256)
+def _lowering_objection(
+    text: str, sizes: tuple[tuple[str, int], ...], size: int, any_route: bool
+) -> str | None:
+    """Why the kernels of a program would be slow, when its product has `size` elements."""
+    try:
+        function = entry_function(scheduled(parse(text), None, ARCH, Variant(), None), None)
+    except CompileError as fault:
+        return fault.message
+    assert isinstance(function, tile.FuncOp)
+    known = dict(sizes)
+    known |= {name: Dim.of(each).evaluate(known) for name, each in function.attr("derived").items()}
+    for kernel in function.kernels:
+        for access in kernel.all(tile.AccessOp):
+            large = product_of(type_of(access.tensor).shape).evaluate(known) * 4 >= size
+            if large and isinstance(kernel, tile.RowsOp):
+                return "a second kernel would have to read the whole product"
+            reads_tile = isinstance(access, tile.LoadOp) and {"m", "n"} <= set(factors.sources(access.index))
+            slow = access.attr("via") != "tma" and isinstance(kernel, tile.GemmOp) and not kernel.grouped_rows
+            if slow and (large or reads_tile) and not any_route:
+                return "a tensor would move element by element, and not by TMA"
+    return None
+
+
+def _translated(region: Region, settings: Settings) -> Translation:
+    """Raises Unsupported, with no node if none in particular is at fault."""
+    nodes = region.nodes
+    numbers = {node: number for number, node in enumerate(nodes)}
+    translation = as_region(nodes, region.outputs, lambda node: Position("", numbers[node], 1))
+    try:
+        fusion = analyse(epi_function(translation.module, None))
+    except CompileError as fault:
+        raise Unsupported(fault.message) from None
+    for op, (_, reason) in fusion.cuts.items():
+        reduction = fusion.reductions.get(op) if isinstance(op, epi.ReduceOp) else None
+        if not (reduction and reduction.group and reduction.group.partial):
+            position = position_of(op.location)
+            raise Unsupported(
+                f"it would need a second kernel, as {reason}", position and nodes[position.line]
+            )
+    size = count(region.products[0])
+    if reason := _lowering_objection(
+        print_ir(translation.module), tuple(translation.sizes.items()), size, settings.any_size
+    ):
+        raise Unsupported(reason)
+    return translation
+
+
+def _listed(nodes: list[Node]) -> str:
+    names = Counter(name_of(each) or str(getattr(each.target, "__name__", each.target)) for each in nodes)
+    return ", ".join(name.replace("convert_element_type", "cast") for name in names)
+
+
+def _choose(product: Node, settings: Settings) -> tuple[float, Region, Translation]:
+    """Raises _Left."""
+    if not settings.interpreter and (objection := device_objection(val(product).device)):
+        raise _Left(objection)
+    if any(private.example(size) is None for each in operands(product) for size in val(each).shape):
+        raise _Left("its sizes depend on data")
+    if not settings.any_size and profit.is_too_small(product):
+        raise _Left("it is too small to gain")
+    if not settings.any_size and profit.has_copied_operand(product):
+        raise _Left("an operand is not laid out for TMA, and would be copied")
+    banned: set[Node] = set()
+    reaches, obstacle = list(Reach), None
+    while reaches:
+        search = Search(product, banned)
+        products = [product, *search.partners()]
+        chains = {search.chain(products, reach): reach for reach in reversed(reaches)}
+        options = [(*_trimmed(search, products, reach, settings), reach) for reach in sorted(chains.values())]
+        options = [each for each in options if each[1].chain - set(products) and each[1].outputs]
+        if not options:
+            break
+        gain, region, reach = max(options, key=lambda each: each[0])
+        if gain == -float("inf"):
+            raise _Left("a result or an input is not laid out for TMA, and would be copied")
+        if gain <= (0 if settings.any_size else profit.LEAST_GAIN):
+            raise _Left(obstacle or f"fusing {_listed(region.epilogue)} would gain too little")
+        try:
+            return gain, region, _translated(region, settings)
+        except Unsupported as fault:
+            blamed = fault.node
+            if blamed and name_of(blamed) == "getitem":
+                blamed = blamed.all_input_nodes[0]
+            obstacle = f"at {_listed([blamed])}, {fault}" if blamed and blamed is not product else str(fault)
+            if blamed is product:
+                break
+            if blamed is None or blamed in banned:
+                reaches = [each for each in reaches if each < reach]
+            else:
+                banned.add(blamed)
+    raise _Left(obstacle or Search(product, ()).why_nothing_follows())
+
+
+def _decision(label: str, product: Node, reason: str) -> Decision:
+    position, (batch, *shape) = source_of(product), profit.problem(product)
+    source = f"{os.path.basename(position.file)}:{position.line}" if position else product.name
+    return Decision(label, module_of(product), source, (*[batch] * (batch != 1), *shape), reason)
+
+
+def _fuse_graph(graph: Graph, label: str, settings: Settings) -> Iterator[tuple[str, dict[str, int]]]:
+    """Gives each program with the sizes to build it for."""
+    products = [each for each in graph.nodes if kind_of(each) is Kind.PRODUCT]
+    if products:
+        take_sizes_from_inputs(graph)
+        _share_operands(graph)
+    taken: set[Node] = set()
+    for product in (each for each in products if each not in taken):
+        try:
+            gain, region, translation = _choose(product, settings)
+            rounds_coarsely = val(product).dtype == torch.bfloat16
+            fast_math = rounds_coarsely if settings.fast_math is None else settings.fast_math
+            encoded = ops.encode(translation, ops.Options(fast_math, settings.tune, {}, settings.interpreter))
+            decision = _decision(label, product, f"{_listed(region.epilogue)}; it should save {gain:.0f} us")
+            ops.replace(region.nodes, region.outputs, translation, encoded)
+        except (_Left, Unsupported) as left:
+            record(_decision(label, product, str(left)))
+            continue
+        record(replace(decision, products=len(region.products), program=print_ir(translation.module)))
+        taken.update(region.products)
+        yield encoded, translation.sizes
+
+
+def fuse(module: GraphModule, label: str, settings: Settings) -> None:
+    """Fuses in a graph and in those of its higher-order ops, and builds the kernels."""
+    programs = []
+    for each in module.modules():
+        if isinstance(each, GraphModule):
+            programs += _fuse_graph(each.graph, label, settings)
+            each.graph.lint()
+            each.recompile()
+    ops.build_all(programs)
+
+
+def keep_written_casts(graph: Graph) -> None:
+    """Hides a user's rounding from Inductor, which merges a cast with the next. It multiplies by 1."""
+    follows = {each for each in graph.nodes if kind_of(each) is Kind.PRODUCT}
+    for node in graph.nodes:
+        if is_light(node) and not follows.isdisjoint(node.all_input_nodes):
+            follows.add(node)
+            is_cast = name_of(node) == "convert_element_type" and private.is_written_cast(node)
+            if is_cast and val(node).dtype in (torch.bfloat16, torch.float16):
+                for user in [each for each in node.users if each.target is node.target]:
+                    user.replace_input_with(node, add_call(user, aten.mul.Tensor, node, 1))
+                    follows.update(user.all_input_nodes)

@@ -1,0 +1,179 @@
+"""The custom op `fgc::run`, which runs a program, and its place in a graph.
+
+The op's first argument holds the whole program with its options. A graph that calls it therefore means
+the same in any process, which Inductor's caches need.
+"""
+
+import functools
+import json
+import math
+import operator
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import asdict, dataclass, field
+from typing import Any
+
+import numpy as np
+import torch
+from torch.fx import Node
+
+from ...compiler import compile, interpret, parse, print_ir
+from ...compiler.parser import epi_function
+from ...dialects import numpy_types
+from ...dialects.dims import Dim, bindings
+from ...dialects.types import type_of
+from ...runtime import Kernel
+from . import private
+from .call import DTYPES, Kind, element_for, kind_of
+from .graphs import add_call, aten, hoist, inverse, memory_order, size_before, val
+from .translate import Translation
+
+_VERSION = 1
+_SHAPES_KEPT = 1024
+
+
+@dataclass(frozen=True)
+class Options:
+    """`compile`'s options, and whether the interpreter runs the program instead."""
+
+    fast_math: bool = False
+    tune: bool = False
+    schedule: Mapping[str, Any] = field(default_factory=dict)
+    interpreter: bool = False
+
+
+def _evaluate(dim: Dim, sizes: Mapping[str, Any]) -> Any:
+    """`Dim.evaluate` for sizes that may be symbolic. The kernel checks that quotients are exact."""
+    coefficient, atoms = dim.factored()
+    values = (sizes[a] if isinstance(a, str) else (_evaluate(a[0], sizes) + a[1] - 1) // a[1] for a in atoms)
+    return coefficient.numerator * math.prod(values) // coefficient.denominator
+
+
+def to_numpy(tensor: torch.Tensor) -> Any:
+    raw = tensor.detach().cpu().reshape(-1).clone(memory_format=torch.contiguous_format).view(torch.uint8)
+    return raw.numpy().view(numpy_types.DTYPES[element_for(tensor.dtype)]).reshape(tuple(tensor.shape))
+
+
+class Program:
+    def __init__(self, encoded: str) -> None:
+        fields = json.loads(encoded)
+        if fields["version"] != _VERSION:
+            raise ValueError(f"fgc::run reads programs of version {_VERSION}, got {fields['version']!r}")
+        self.encoded, self.text = encoded, fields["epi"]
+        self.options = Options(**fields["options"])
+        self._module = parse(self.text)
+        function = epi_function(self._module, None)
+        self._bindings = list(bindings([type_of(each).shape for each in function.body.args]).values())
+        self._results = [type_of(each) for each in function.returned]
+        self._known_layouts = functools.lru_cache(_SHAPES_KEPT)(self._layouts)
+        self._kernel: Kernel | None = None
+
+    def _extents(self, tensors: Sequence[torch.Tensor]) -> list[Any]:
+        return [tensors[each.argument].shape[each.axis] for each in self._bindings]
+
+    def _sizes(self, extents: Sequence[Any]) -> dict[str, Any]:
+        bound = zip(self._bindings, extents, strict=True)
+        return {each.name: extent * each.scale.denominator // each.scale.numerator for each, extent in bound}
+
+    def _layouts(self, *extents: Any) -> list[tuple[list[Any], torch.dtype]]:
+        sizes = self._sizes(extents)
+        return [
+            ([_evaluate(dim, sizes) for dim in each.shape], DTYPES[each.element]) for each in self._results
+        ]
+
+    def empty_results(self, tensors: Sequence[torch.Tensor]) -> list[torch.Tensor]:
+        layouts = self._layouts(*self._extents(tensors))
+        return [torch.empty(shape, dtype=dtype, device=tensors[0].device) for shape, dtype in layouts]
+
+    def build(self, sizes: Mapping[str, int]) -> Kernel:
+        """The kernel, with the variant for these sizes if it is new."""
+        if self._kernel is None:
+            options = self.options
+            self._kernel = compile(
+                self._module,
+                fast_math=options.fast_math,
+                shapes=[sizes],
+                schedule=options.schedule,
+                tune=options.tune,
+            )
+        return self._kernel
+
+    def __call__(self, tensors: list[torch.Tensor], numbers: list[Any]) -> list[torch.Tensor]:
+        extents, device = self._extents(tensors), tensors[0].device
+        layouts = self._known_layouts(*extents)
+        results = [torch.empty(shape, dtype=dtype, device=device) for shape, dtype in layouts]
+        if self.options.interpreter:
+            arrays = interpret(self._module, *map(to_numpy, tensors), *numbers)
+            for result, array in zip(results, arrays if len(results) > 1 else [arrays], strict=True):
+                raw = np.array(array, order="C").reshape(-1).view(np.uint8)
+                result.view(-1).view(torch.uint8).copy_(torch.from_numpy(raw))
+            return results
+        if torch.is_grad_enabled():
+            tensors = [each.detach() for each in tensors]
+        kernel = self._kernel or self.build(self._sizes(extents))
+        kernel(*tensors, *numbers, out=results)
+        return results
+
+
+program = functools.cache(Program)
+
+
+def _run(encoded: str, tensors: list[Any], integers: list[int], floats: list[float]) -> list[torch.Tensor]:
+    return program(encoded)(tensors, integers + floats)
+
+
+def _fake(encoded: str, tensors: list[Any], integers: list[Any], floats: list[Any]) -> list[torch.Tensor]:
+    return program(encoded).empty_results(tensors)
+
+
+# The op has no derivative of its own: graphs are differentiated before their regions become calls of it.
+_LIBRARY = torch.library.Library("fgc", "DEF")
+_LIBRARY.define(
+    "run(str program, Tensor[] tensors, SymInt[] integers, Scalar[] floats) -> Tensor[]",
+    tags=(torch.Tag.needs_exact_strides, torch.Tag.pt2_compliant_tag),
+)
+_LIBRARY.impl("run", _run, "CompositeExplicitAutograd")
+_LIBRARY.impl("run", torch.library.fallthrough_kernel, "Autograd")
+torch.library.register_fake("fgc::run", _fake, lib=_LIBRARY)
+run: Callable[..., list[torch.Tensor]] = torch.ops.fgc.run.default
+
+
+def encode(translation: Translation, options: Options) -> str:
+    return json.dumps({"version": _VERSION, "epi": print_ir(translation.module), "options": asdict(options)})
+
+
+def build_all(wanted: Iterable[tuple[str, Mapping[str, int]]]) -> None:
+    """Builds programs for given sizes. Most of that happens in other processes, so threads overlap it."""
+    programs = {
+        program(encoded): sizes for encoded, sizes in wanted if not program(encoded).options.interpreter
+    }
+    alone = any(each.options.tune for each in programs)
+    with ThreadPoolExecutor(1 if alone else None) as pool:
+        list(pool.map(Program.build, programs, programs.values()))
+
+
+def _permuted(before: Node, node: Node, order: Sequence[int]) -> Node:
+    return node if list(order) == sorted(order) else add_call(before, aten.permute.default, node, list(order))
+
+
+def replace(nodes: Sequence[Node], outputs: Sequence[Node], translation: Translation, encoded: str) -> None:
+    """Puts one call in place of `nodes`, of which those with other users stay. Raises Unsupported."""
+    anchor = next(each for each in nodes if kind_of(each) is Kind.PRODUCT)
+    graph, previous = anchor.graph, anchor.prev
+    sizes = [size_before(anchor, each) for each in translation.unbound]
+    integers = [
+        each if isinstance(each, Node) else size_before(anchor, each) for each in translation.integers
+    ]
+    tensors = [_permuted(anchor, each, memory_order(val(each))) for each in translation.tensors]
+    if sizes:
+        like = {"dtype": torch.int8, "device": val(anchor).device}
+        tensors.append(add_call(anchor, aten.empty.memory_format, [*sizes, 0], **like))
+    call = add_call(anchor, run, encoded, tensors, integers, translation.floats)
+    private.keep_input_strides(call)
+    hoist(previous.next, call)
+    results = [add_call(anchor, operator.getitem, call, i) for i in range(len(outputs))]
+    for old, new in zip(outputs, results, strict=True):
+        old.replace_all_uses_with(_permuted(anchor, new, inverse(memory_order(val(old)))))
+    for node in reversed(nodes):
+        if not node.users:
+            graph.erase_node(node)

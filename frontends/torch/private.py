@@ -1,0 +1,235 @@
+"""Every use of PyTorch's private interfaces. Each works in 2.11 and in 2.13."""
+
+import contextlib
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from typing import Any
+
+import sympy
+import torch
+import torch._dynamo
+import torch.fx.traceback
+from torch._dispatch.python import enable_python_dispatcher
+from torch._dynamo.exc import BackendCompilerFailed
+from torch._dynamo.utils import _disable_saved_tensors_hooks_during_tracing
+from torch._higher_order_ops.wrap import dynamo_bypassing_wrapper
+from torch._subclasses.fake_tensor import FakeTensor, FakeTensorMode
+from torch.fx import Graph, GraphModule, Node
+from torch.fx.experimental.proxy_tensor import make_fx
+from torch.fx.experimental.symbolic_shapes import ShapeEnv
+from torch.utils._python_dispatch import _disable_current_modes
+from torch.utils._sympy.functions import FloorDiv, Mod
+
+Size = int | torch.SymInt
+
+_RECOMPILATIONS = 256
+_WRITTEN_CASTS = ("aten::_to_copy", "aten::copy", "prims::convert_element_type")
+
+
+def expression(size: torch.SymInt) -> Any:
+    """A symbolic size in SymPy."""
+    return size.node.expr
+
+
+def size_for(expr: Any, known: torch.SymInt) -> torch.SymInt:
+    """The reverse of `expression`."""
+    return known.node.shape_env.create_symintnode(expr, hint=None)
+
+
+def settled(value: Any) -> Any:
+    """A symbolic number that has no symbols left as a plain one, and anything else as it is."""
+    if isinstance(value, torch.SymInt | torch.SymFloat) and not value.node.expr.free_symbols:
+        return (int if isinstance(value, torch.SymInt) else float)(value.node.expr)
+    return value
+
+
+def floor_division(expr: Any) -> tuple[Any, Any] | None:
+    return (expr.args[0], expr.args[1]) if isinstance(expr, FloorDiv) else None
+
+
+def example(size: Size | torch.SymFloat) -> int | None:
+    """A size in the call that is being compiled, or None if it depends on data."""
+    return size if isinstance(size, int) else size.node.hint
+
+
+def _holds(condition: Any, known: torch.SymInt) -> bool:
+    """Whether a condition holds in this call. Calls for which the answer differs get a new graph."""
+    sizes = known.node.shape_env
+    return not any(map(sizes.is_unbacked_symint, condition.free_symbols)) and bool(
+        sizes.evaluate_expr(condition)
+    )
+
+
+def divides(divisor: int, expr: Any, known: torch.SymInt) -> bool:
+    return _holds(sympy.Eq(Mod(expr, divisor), 0), known)
+
+
+def equal(a: Any, b: Any, known: torch.SymInt) -> bool:
+    return _holds(sympy.Eq(a, b), known)
+
+
+def fix(size: torch.SymInt | torch.SymFloat) -> None:
+    """Replaces each symbol in a size by its value in this call."""
+    for symbol in size.node.expr.free_symbols:
+        size.node.shape_env.evaluate_expr(symbol)
+
+
+def schema(node: Node) -> Any:
+    """That of the ATen operator which a node calls, or None."""
+    return node.target._schema if isinstance(node.target, torch._ops.OpOverload) else None
+
+
+def mutates(node: Node) -> bool:
+    return (found := schema(node)) is not None and found.is_mutable
+
+
+def is_written_cast(node: Node) -> bool:
+    """Whether a cast is in the user's code, or only rounds the result of an op that was decomposed."""
+    origin = node.meta.get("original_aten")
+    return not isinstance(origin, torch._ops.OpOverload) or origin._schema.name in _WRITTEN_CASTS
+
+
+def example_value(node: Node) -> Any:
+    """The fake tensor or symbolic number that Dynamo found for a node."""
+    return node.meta["example_value"]
+
+
+def keep_input_strides(call: Node) -> None:
+    """Makes Inductor give a custom op its inputs with the strides that the graph shows."""
+    call.meta["eager_input_vals"] = torch.fx.map_arg((call.args, call.kwargs), lambda node: node.meta["val"])
+
+
+def symbolic(tensors: Sequence[torch.Tensor]) -> list[torch.Tensor]:
+    """Fake tensors like these, each axis with a symbol of its own."""
+    mode = FakeTensorMode(shape_env=ShapeEnv(duck_shape=False), allow_non_fake_inputs=True)
+    shapes = [
+        mode.from_tensor(torch.empty(each.shape, device="meta"), static_shapes=False).shape
+        for each in tensors
+    ]
+    with mode:
+        return [
+            torch.empty(shape, dtype=each.dtype, device="cpu" if each.is_meta else each.device)
+            for shape, each in zip(shapes, tensors, strict=True)
+        ]
+
+
+def fake_mode(values: Sequence[Any]) -> Any:
+    return next(each.fake_mode for each in values if isinstance(each, FakeTensor))
+
+
+@contextlib.contextmanager
+def apart() -> Iterator[None]:
+    """Hides what runs inside from any tracer that is at work, and from activation checkpointing."""
+    with _disable_current_modes(), _disable_saved_tensors_hooks_during_tracing():
+        yield
+
+
+no_autocast = torch._C._DisableAutocast
+
+
+def decompositions(kept: Collection[str]) -> dict[Any, Any]:
+    """Those of the norms and to the core ATen operators, but for the operators named."""
+    from torch._decomp import core_aten_decompositions, get_decompositions
+
+    norms = ("_softmax", "native_layer_norm", "native_group_norm", "_fused_rms_norm", "linalg_vector_norm")
+    table = {**core_aten_decompositions(), **get_decompositions([getattr(torch.ops.aten, n) for n in norms])}
+    return {
+        op: rule for op, rule in table.items() if op.name().partition("::")[2].partition(".")[0] not in kept
+    }
+
+
+def trace(
+    fn: Callable[..., Any], fakes: Sequence[Any], table: Mapping[Any, Any] | None = None
+) -> GraphModule:
+    """The ATen graph of a function of fake tensors."""
+    with fake_mode(fakes), enable_python_dispatcher(), torch.fx.traceback.preserve_node_meta():
+        return make_fx(lambda *args: fn(*args), table)(*fakes)
+
+
+def set_source(stack_trace: str) -> None:
+    """Gives this stack trace to the nodes that `trace` makes next."""
+    torch.fx.traceback.set_stack_trace([stack_trace])
+
+
+capture = dynamo_bypassing_wrapper
+"""`capture(wrap, body)` under Dynamo is `wrap(graph)(*values)`, where `values` are all that `body` uses."""
+
+
+def captures(graph: GraphModule) -> Iterator[tuple[Node, Any, GraphModule]]:
+    """Each call of `capture` in a graph from Dynamo, with its `wrap` and its graph."""
+    for node in graph.graph.find_nodes(op="call_function", target=capture):
+        key, body = node.args[:2]
+        inner = getattr(graph, body.target)
+        yield node, inner.meta[key], inner
+
+
+def compiled(fn: Callable[..., Any], backend: Callable[..., Any]) -> Callable[..., Any]:
+    """`fn` as one graph, with room for many shapes and types, and the backend's errors as they were."""
+    optimised = torch.compile(fn, backend=backend, fullgraph=True)
+
+    def call(*args: Any) -> Any:
+        config = torch._dynamo.config
+        limit, config.recompile_limit = config.recompile_limit, _RECOMPILATIONS
+        try:
+            return optimised(*args)
+        except BackendCompilerFailed as failure:
+            raise failure.inner_exception from None
+        finally:
+            config.recompile_limit = limit
+
+    return call
+
+
+def inductor_settings(mode: str | None, options: Mapping[str, Any]) -> dict[str, Any]:
+    return torch._TorchCompileInductorWrapper(mode, dict(options), None).config
+
+
+def reset_cuda_graphs() -> None:
+    from torch._inductor.cudagraph_trees import reset_cudagraph_trees
+
+    reset_cudagraph_trees()
+
+
+def generate(graph: GraphModule, inputs: Sequence[Any], **options: Any) -> Any:
+    """Inductor's code for an ATen graph."""
+    from torch._inductor.compile_fx import compile_fx_inner
+
+    return compile_fx_inner(graph, inputs, **options)
+
+
+def inductor(
+    graph: GraphModule,
+    inputs: Sequence[Any],
+    settings: Mapping[str, Any],
+    prepare: Callable[[Graph], None],
+    rewrite: Callable[[GraphModule, str], None],
+) -> Any:
+    """Compiles a graph from Dynamo as Inductor does, with two more passes.
+
+    `prepare` sees the joint graph before Inductor's passes. `rewrite` sees the "forward", "backward" or
+    "inference" graph before code is generated. Inductor's cache is keyed on what `rewrite` leaves.
+    AOTAutograd's cache is off, because its key does not tell this backend from Inductor.
+    """
+    from torch._functorch import config as autograd_config
+    from torch._inductor import config
+    from torch._inductor.compile_fx import compile_fx
+    from torch._inductor.custom_graph_pass import CustomGraphPass
+
+    earlier = settings.get("joint_custom_pre_pass", config.joint_custom_pre_pass) or []
+    passes = [*(earlier if isinstance(earlier, list | tuple) else [earlier]), prepare]
+
+    class Prepare(CustomGraphPass):
+        def __call__(self, graph: Graph) -> None:
+            for each in passes:
+                each(graph)
+
+        def uuid(self) -> str:
+            return "fgc"
+
+    def inner(graph: GraphModule, inputs: Sequence[Any], **options: Any) -> Any:
+        training = "backward" if options.get("is_backward") else "forward"
+        rewrite(graph, "inference" if options.get("is_inference") else training)
+        return generate(graph, inputs, **options)
+
+    with autograd_config.patch(enable_autograd_cache=False, enable_remote_autograd_cache=False):
+        patches = {**settings, "joint_custom_pre_pass": Prepare()}
+        return compile_fx(graph, inputs, inner_compile=inner, config_patches=patches)

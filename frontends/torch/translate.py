@@ -1,0 +1,223 @@
+"""From nodes of an ATen graph to an `epi` module."""
+
+import contextlib
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch.fx import Node
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import SSAValue
+
+from ...compiler.pipeline import run_pipeline
+from ...dialects.diagnostics import CompileError, Position
+from ...dialects.dims import bindings
+from ...dialects.types import Element, ScalarType, TensorType, ValueType
+from . import private
+from .aten_pointwise import conformed, rounded
+from .aten_products import operands
+from .call import RULES, Call, Kind, element_for, kind_of
+from .graphs import Unsupported, examples, inverse, memory_order, name_of, source_of, tensors, val
+from .sizes import Restart, Sizes
+from .writer import Writer, shape_of
+
+Locate = Callable[[Node], Position | None]
+
+
+@dataclass(frozen=True)
+class Translation:
+    """A region's program. It takes and gives tensors with their axes in the order of memory.
+
+    Its arguments are `tensors`, then an empty tensor with the axes `unbound` and 0 if there are any,
+    then `integers` and `floats`. `sizes` has each name's value in the call that is being compiled.
+    """
+
+    module: ModuleOp
+    tensors: list[Node]
+    unbound: list[torch.SymInt]
+    integers: list[Node | torch.SymInt]
+    floats: list[Node]
+    sizes: dict[str, int]
+
+
+class _Translator:
+    def __init__(self, name: str, nodes: Sequence[Node], sizes: Sizes, locate: Locate) -> None:
+        self.nodes, self.sizes, self.locate = nodes, sizes, locate
+        self.computed = set(nodes)
+        self.values: dict[Any, Any] = {}
+        product = next((each for each in nodes if kind_of(each) is Kind.PRODUCT), None)
+        if product is not None:
+            a, b = (val(each).shape for each in operands(product))
+            for label, size in (("M", a[-2]), ("K", a[-1]), ("N", b[-1])):
+                sizes.suggest(label, size)
+        position = locate(product or nodes[0]) if nodes else None
+        self.w = Writer(name, position and position.location())
+
+    def outside(self, given: Node | torch.SymInt) -> SSAValue:
+        """The value of a node that is not translated, or of a size."""
+        raise NotImplementedError
+
+    def tensor_type(self, shape: Sequence[private.Size], dtype: torch.dtype) -> TensorType:
+        return TensorType.of(element_for(dtype), self.sizes.shape(shape))
+
+    def value(self, given: Any) -> SSAValue:
+        if isinstance(given, Node) and given in self.computed:
+            return self.values[given]
+        number = private.settled(val(given))
+        if isinstance(number, bool | int | float):
+            return self.w.constant(number)
+        if not isinstance(given, Node | torch.SymInt):
+            raise Unsupported(f"fgc cannot compute with {given!r}")
+        key = private.expression(number) if isinstance(number, torch.SymInt) else given
+        if key not in self.values:
+            self.values[key] = self.outside(given)
+        return self.values[key]
+
+    @contextlib.contextmanager
+    def at(self, node: Node) -> Iterator[None]:
+        if position := self.locate(node):
+            self.w.location = position.location()
+        try:
+            try:
+                yield
+            except CompileError as fault:
+                raise Unsupported(fault.message) from None
+        except Unsupported as fault:
+            fault.node = fault.node or node
+            raise
+
+    def _translated(self, node: Node) -> SSAValue | list[SSAValue]:
+        if name_of(node) == "getitem":
+            return self.values[node.args[0]][node.args[1]]
+        if name_of(node) not in RULES:
+            raise Unsupported(f"fgc cannot compute {getattr(node.target, '__name__', node.target)}")
+        result = RULES[name_of(node)][1](
+            Call(node, self.w, self.sizes, self.value, self.computed.__contains__)
+        )
+        results = [result] if isinstance(result, SSAValue) else result
+        elements = (element_for(each.dtype) for each in tensors(node))
+        fitted = [conformed(self.w, each, element) for each, element in zip(results, elements, strict=True)]
+        return fitted[0] if isinstance(result, SSAValue) else fitted
+
+    def run(self, outputs: Sequence[Node]) -> list[SSAValue]:
+        for node in self.nodes:
+            with self.at(node):
+                self.values[node] = self._translated(node)
+        results = []
+        for node in outputs:
+            with self.at(node):
+                held = self.tensor_type(val(node).shape, val(node).dtype)
+                results.append(rounded(self.w, self.w.broadcast(self.value(node), held.shape), held.element))
+        return results
+
+    def finish(self, results: Sequence[SSAValue]) -> ModuleOp:
+        module = self.w.finish(results)
+        run_pipeline(module, "canonicalize, cse")
+        return module
+
+
+class _Region(_Translator):
+    """Whatever the nodes use becomes an argument."""
+
+    def __init__(self, nodes: Sequence[Node], sizes: Sizes, locate: Locate) -> None:
+        super().__init__("fused", nodes, sizes, locate)
+        self.inputs: tuple[list[Any], ...] = [], [], []
+        self.device = next((tensors(each)[0].device for each in nodes if kind_of(each) is Kind.PRODUCT), None)
+
+    def _argument(self, group: int, given: Any, held: ValueType) -> SSAValue:
+        position = sum(map(len, self.inputs[: group + 1]))
+        self.inputs[group].append(given)
+        return self.w.argument(f"{'tif'[group]}{len(self.inputs[group]) - 1}", held, position)
+
+    def outside(self, given: Node | torch.SymInt) -> SSAValue:
+        match value := val(given):
+            case torch.SymInt():
+                return self._argument(1, given, ScalarType.of(Element.i64))
+            case torch.SymFloat():
+                return self._argument(2, given, ScalarType.of(Element.f32))
+            case torch.Tensor() if self.device in (None, value.device) and value.layout == torch.strided:
+                order = memory_order(value)
+                held = self.tensor_type([value.shape[axis] for axis in order], value.dtype)
+                return self.w.permute(self._argument(0, given, held), inverse(order))
+            case torch.Tensor():
+                raise Unsupported(
+                    f"a kernel on {self.device} needs dense tensors there, not on {value.device}"
+                )
+            case _:
+                raise Unsupported(f"a kernel cannot take a {type(value).__name__}")
+
+    def translation(self, outputs: Sequence[Node]) -> Translation:
+        results = self.run(outputs)
+        ordered = [
+            self.w.permute(v, memory_order(val(node))) for v, node in zip(results, outputs, strict=True)
+        ]
+        missing = self.w.unbound()
+        if missing:
+            self.w.argument("sizes", TensorType.of(Element.i8, [*missing, 0]), len(self.inputs[0]))
+        unbound = [self.sizes.size(name) for name in missing]
+        names = bindings([shape_of(each) for each in self.w.function.body.args])
+        sizes = dict(zip(names, examples(map(self.sizes.size, names)), strict=True))
+        given, integers, floats = self.inputs
+        return Translation(self.finish(ordered), given, unbound, integers, floats, sizes)
+
+
+def _in_order_of_need(nodes: Sequence[Node], outputs: Sequence[Node]) -> list[Node]:
+    """An order that does not depend on the rest of the graph, so that equal layers give equal programs."""
+    unseen, ordered = set(nodes), list[Node]()
+    starts = [*(each for each in nodes if kind_of(each) is Kind.PRODUCT), *outputs]
+    work = [(each, False) for each in reversed(starts)]
+    while work:
+        node, is_ready = work.pop()
+        if is_ready:
+            ordered.append(node)
+        elif node in unseen:
+            unseen.remove(node)
+            work += [(node, True), *((each, False) for each in reversed(node.all_input_nodes))]
+    return ordered
+
+
+def as_region(nodes: Sequence[Node], outputs: Sequence[Node], locate: Locate = source_of) -> Translation:
+    """Raises Unsupported."""
+    sizes, nodes = Sizes(may_fix=False), _in_order_of_need(nodes, outputs)
+    while True:
+        with contextlib.suppress(Restart):
+            return _Region(nodes, sizes, locate).translation(outputs)
+
+
+class _Function(_Translator):
+    """The arguments are given, so a size can be a number only by becoming a literal."""
+
+    def outside(self, given: Node | torch.SymInt) -> SSAValue:
+        if isinstance(given, Node) and given.op == "get_attr":
+            raise Unsupported("this uses a tensor that is not an argument; pass it as one")
+        self.sizes.fix([val(given)], f"fgc cannot compute {given}")
+
+    def _translated(self, node: Node) -> SSAValue | list[SSAValue]:
+        if name_of(node) == "_local_scalar_dense":
+            return self.value(node.args[0])
+        return super()._translated(node)
+
+    def module(self, arguments: Mapping[Node, tuple[str, bool]], outputs: Sequence[Node]) -> ModuleOp:
+        for node, (name, on_host) in arguments.items():
+            with self.at(node):
+                held = self.tensor_type(val(node).shape, val(node).dtype)
+            self.values[node] = self.w.argument(name, ScalarType.of(held.element) if on_host else held)
+        results = self.run(outputs)
+        if missing := self.w.unbound():
+            self.sizes.fix(map(self.sizes.size, missing), "fgc cannot work out a size from the arguments")
+        return self.finish(results)
+
+
+def as_function(
+    name: str, nodes: Sequence[Node], arguments: Mapping[Node, tuple[str, bool]], outputs: Sequence[Node]
+) -> ModuleOp:
+    """`arguments` gives each one's name, and whether it is a host scalar. Raises Unsupported."""
+    sizes = Sizes(may_fix=True)
+    while True:
+        with contextlib.suppress(Restart):
+            return _Function(name, nodes, sizes, source_of).module(arguments, outputs)
+
+
+def located(fault: Unsupported) -> CompileError:
+    return CompileError(str(fault), fault.node and source_of(fault.node))

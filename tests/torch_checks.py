@@ -1,0 +1,255 @@
+"""What the PyTorch tests share. The same checks run on a GPU, and on the CPU in the interpreter."""
+
+import copy
+
+import torch
+import torch.nn.functional as F
+import transformers
+from fgc.frontends.torch import flex_gemm, report
+
+VOCABULARY, LENGTH = 256, 32
+
+
+def normal(*shape, device="cpu", scale=1.0, dtype=torch.bfloat16):
+    return (torch.randn(shape, device=device) * scale).to(dtype)
+
+
+def error(got, wanted):
+    """The root-mean-square error, relative to the reference."""
+    got, wanted = got.detach().double(), wanted.detach().double()
+    return ((got - wanted).norm() / wanted.norm().clamp(min=1e-30)).item()
+
+
+def assert_close(got, wanted, tolerance=2**-7):
+    """Every element, within a share of itself and of the typical one."""
+    wanted = wanted.detach().float()
+    typical = wanted.square().mean().sqrt().item()
+    torch.testing.assert_close(got.detach().float(), wanted, rtol=tolerance, atol=tolerance * typical)
+
+
+def model(name, layers=1, width=64):
+    """An unmodified `transformers` model in float32, and a function that makes a batch for it."""
+    torch.manual_seed(0)
+    heads, tokens = width // 32, {"vocab_size": VOCABULARY, "bos_token_id": 0, "eos_token_id": 0}
+    common = {"hidden_size": width, "num_hidden_layers": layers, "num_attention_heads": heads}
+    if name == "vit":
+        config = transformers.ViTConfig(
+            **common, intermediate_size=4 * width, image_size=32, patch_size=8, num_labels=16
+        )
+        config.problem_type = "single_label_classification"
+
+        def images(device, dtype, size=4):
+            pixels = torch.randn(size, 3, 32, 32, generator=torch.Generator().manual_seed(1)).bfloat16()
+            return {
+                "pixel_values": pixels.to(device, dtype),
+                "labels": torch.arange(size, device=device) % 16,
+            }
+
+        return transformers.ViTForImageClassification(config), images
+
+    def text(device, dtype, size=4, length=LENGTH):
+        ids = torch.randint(VOCABULARY, (size, length), generator=torch.Generator().manual_seed(1)).to(device)
+        return {"input_ids": ids, "labels": ids, "use_cache": False}
+
+    if name == "llama":
+        config = transformers.LlamaConfig(
+            **common, **tokens, intermediate_size=3 * width, num_key_value_heads=heads // 2
+        )
+        return transformers.LlamaForCausalLM(config), text
+    no_dropout = {"resid_pdrop": 0.0, "embd_pdrop": 0.0, "attn_pdrop": 0.0}
+    gpt2 = transformers.GPT2LMHeadModel(transformers.GPT2Config(**common, **tokens, **no_dropout))
+    gpt2.loss_type = "ForCausalLM"
+    return gpt2, text
+
+
+def fused(graph):
+    return [each for each in report() if each.fused and each.graph == graph]
+
+
+def _logits_and_gradients(module, call, batch):
+    module.zero_grad()
+    result = call(**batch)
+    result.loss.backward()
+    return {"logits": result.logits, **{name: each.grad for name, each in module.named_parameters()}}
+
+
+def _losses(module, call, batch, steps):
+    optimizer, losses = torch.optim.AdamW(module.parameters(), lr=2e-3), []
+    for _ in range(steps):
+        optimizer.zero_grad()
+        loss = call(**batch).loss
+        loss.backward()
+        optimizer.step()
+        losses.append(loss.item())
+    return losses
+
+
+def check_model(name, device, options, steps, **size):
+    """Results and gradients are as near float32's as eager's are, and the loss follows eager's."""
+    exact, make_batch = model(name, **size)
+    eager = exact.to(device, torch.bfloat16)
+    exact, ours = copy.deepcopy(eager).float(), copy.deepcopy(eager)
+    compiled = torch.compile(ours, backend="fgc", options={"any_size": True, **options})
+    batch = make_batch(device, torch.bfloat16)
+    wanted = _logits_and_gradients(exact, exact, make_batch(device, torch.float32))
+    theirs, got = _logits_and_gradients(eager, eager, batch), _logits_and_gradients(ours, compiled, batch)
+    assert fused("forward") and fused("backward"), report()
+
+    largest = max(each.norm() for each in wanted.values())
+    errors = {
+        key: (error(got[key], wanted[key]), error(theirs[key], wanted[key]))
+        for key in wanted
+        if wanted[key].norm() > 1e-6 * largest  # the gradient of a key's bias is zero but for rounding
+    }
+    assert all(own <= 1.5 * other + 2**-9 for own, other in errors.values()), errors
+    own, other = (sum(each) for each in zip(*errors.values(), strict=True))
+    assert own <= 1.1 * other, errors
+
+    followed, reference = _losses(ours, compiled, batch, steps), _losses(eager, eager, batch, steps)
+    assert reference[-1] < 0.95 * reference[0]
+    torch.testing.assert_close(followed, reference, rtol=0.02, atol=0.02 * reference[0])
+
+
+def _swiglu(acc):
+    gate, up = acc.chunk(2, -1)
+    return F.silu(gate) * up
+
+
+def _group_norm(acc):
+    heads = acc.float().view(acc.shape[0], -1, 32)
+    scale = heads.square().mean(-1, keepdim=True).add(1e-6).rsqrt()
+    return (heads * scale).view_as(acc).to(acc.dtype), scale.squeeze(-1)
+
+
+def flex_cases(device, m=48, n=64, k=32):
+    """By name: the product, its arguments, its keywords, the captured tensors, and the epilogue."""
+    torch.manual_seed(0)
+
+    def new(*shape, **options):
+        return normal(*shape, device=device, **options)
+
+    a, w, bias, scale = new(m, k), new(n, k, scale=k**-0.5), new(n), new(m, 1, dtype=torch.float32)
+    batch = new(3, m, k), new(3, k, n, scale=k**-0.5)
+    target, ends = torch.randint(n, (m,), device=device), torch.tensor([16, 16, m], device=device).int()
+    return {
+        "captures": (torch.mm, (a, w.T), {}, (bias, scale), lambda acc, b, s: F.gelu(acc + b) * s),
+        "tuple": (torch.addmm, (bias, a, w.T), {"alpha": 0.5, "beta": 2}, (), lambda acc: (acc.tanh(), acc)),
+        "swiglu": (torch.mm, (a, w.T), {}, (), _swiglu),
+        "groups": (torch.mm, (a, w.T), {}, (), _group_norm),
+        "bmm": (torch.bmm, batch, {}, (new(3, 1, n),), lambda acc, gain: acc.sigmoid() * gain),
+        "baddbmm": (torch.baddbmm, (new(3, m, n), *batch), {"beta": 0.5}, (), torch.sin),
+        "loss": (torch.mm, (a, w.T), {}, (target,), lambda acc, t: F.cross_entropy(acc.float(), t)),
+        "grouped": (F.grouped_mm, (a, new(3, n, k, scale=k**-0.5).mT), {"offs": ends}, (), _swiglu),
+    }
+
+
+def _grouped_mm(a, b, offs):
+    ends = offs.tolist()
+    return torch.cat(
+        [a[start:end] @ b[i] for i, (start, end) in enumerate(zip([0, *ends], ends, strict=False))]
+    )
+
+
+def check_flex(case, options, wrap=lambda fn: fn):
+    """Results and gradients are those of the plain call in float32."""
+    op, args, keywords, captured, epilogue = case
+
+    def ours(args, captured):
+        return flex_gemm(
+            op, args, lambda acc: epilogue(acc, *captured), gemm_kwargs=keywords, kernel_options=options
+        )
+
+    def plain(args, captured):
+        return epilogue((_grouped_mm if op is F.grouped_mm else op)(*args, **keywords), *captured)
+
+    def run(fn, convert):
+        groups = [
+            [convert(each).detach().requires_grad_() if each.is_floating_point() else each for each in group]
+            for group in (args, captured)
+        ]
+        results = fn(tuple(groups[0]), tuple(groups[1]))
+        results = results if isinstance(results, tuple) else (results,)
+        torch.manual_seed(1)
+        given = [normal(*each.shape, device=each.device).to(each.dtype) for each in results]
+        leaves = [each for group in groups for each in group if each.requires_grad]
+        return results, torch.autograd.grad(results, leaves, given)
+
+    (results, gradients), (wanted, wanted_gradients) = (
+        run(wrap(ours), lambda x: x),
+        run(plain, torch.Tensor.float),
+    )
+    expected = plain(args, captured)
+    for got, reference, like in zip(
+        results, wanted, expected if len(results) > 1 else [expected], strict=True
+    ):
+        assert (got.dtype, got.shape) == (like.dtype, like.shape)
+        assert_close(got, reference)
+    for got, reference in zip(gradients, wanted_gradients, strict=True):
+        assert_close(got, reference, 2**-4)
+        assert error(got, reference) < 2**-6
+
+
+def scaled_cases(device, m=128, n=256, k=512):
+    """By name: the product, its arguments, its keywords, and its result in float32."""
+    torch.manual_seed(0)
+    a, w, experts = (normal(*s, device=device).to(torch.float8_e4m3fn) for s in ((m, k), (n, k), (2, n, k)))
+    bias, ends = normal(n, device=device), torch.tensor([48, m], device=device).int()
+    kinds, out = F.ScalingType, {"out_dtype": torch.bfloat16}
+
+    def scales(*shape):
+        return torch.rand(shape, device=device) + 0.5
+
+    def product(scale_a, scale_b, b=w.T):
+        a_full, b_full = (
+            x.float()
+            * s.repeat_interleave(x.shape[0] // s.shape[0], 0).repeat_interleave(x.shape[1] // s.shape[1], 1)
+            for x, s in ((a, scale_a), (b, scale_b))
+        )
+        return (a_full.double() @ b_full.double()).float()
+
+    one, other, rows, columns = scales(1, 1), scales(1, 1), scales(m, 1), scales(1, n)
+    strips, squares, column_strips = scales(k // 128, m).T, scales(n // 128, k // 128).T, scales(k // 128, n)
+    by_expert = scales(2, n)
+    grouped = torch.cat(
+        [
+            product(rows, by_expert[i : i + 1], experts[i].T)[part]
+            for i, part in enumerate((slice(48), slice(48, m)))
+        ]
+    )
+
+    def second(scale_a, recipe_a, scale_b, recipe_b):
+        keywords = {
+            "scale_a": scale_a,
+            "scale_recipe_a": recipe_a,
+            "scale_b": scale_b,
+            "scale_recipe_b": recipe_b,
+        }
+        return F.scaled_mm, (a, w.T), keywords
+
+    return {
+        "tensor": (torch._scaled_mm, (a, w.T, one, other), out, product(one, other)),
+        "rows": (torch._scaled_mm, (a, w.T, rows, columns, bias), out, product(rows, columns) + bias),
+        "blocks": (torch._scaled_mm, (a, w.T, strips, squares), out, product(strips, squares)),
+        "recipe rows": (*second(rows, kinds.RowWise, columns, kinds.RowWise), product(rows, columns)),
+        "recipe blocks": (
+            *second(strips, kinds.BlockWise1x128, squares, kinds.BlockWise128x128),
+            product(strips, squares),
+        ),
+        "recipe strips": (
+            *second(strips, kinds.BlockWise1x128, column_strips.T, kinds.BlockWise1x128),
+            product(strips, column_strips),
+        ),
+        "grouped": (
+            torch._scaled_grouped_mm,
+            (a, experts.mT, rows[:, 0], by_expert),
+            {"offs": ends, **out},
+            grouped,
+        ),
+    }
+
+
+def check_scaled(case, options):
+    op, args, keywords, product = case
+    got = flex_gemm(op, args, torch.relu, gemm_kwargs=keywords, kernel_options=options)
+    assert got.dtype == torch.bfloat16
+    assert_close(got, product.relu())

@@ -1,0 +1,262 @@
+"""`to_epi`: each rule against PyTorch, in the interpreter and through the lowering."""
+
+import numpy as np
+import pytest
+import torch
+import torch.nn.functional as F
+from fgc.backends.plan import Variant
+from fgc.compiler import CompileError, interpret, parse, print_ir
+from fgc.compiler.lowering import scheduled
+from fgc.dialects import epi, tile
+from fgc.dialects.diagnostics import position_of
+from fgc.frontends.torch import to_epi
+from fgc.frontends.torch.ops import to_numpy
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from torch_checks import normal
+
+
+def run(module, *args):
+    results = interpret(
+        module, *(to_numpy(each) if isinstance(each, torch.Tensor) else each for each in args)
+    )
+    return results if isinstance(results, tuple) else (results,)
+
+
+def check(fn, *args, module=None):
+    module = parse(print_ir(module or to_epi(fn, *args)))
+    wanted = fn(*args)
+    wanted = wanted if isinstance(wanted, tuple | list) else (wanted,)
+    for each in (module, scheduled(module, None, "sm_90a", Variant(), None)):
+        for number, (got, reference) in enumerate(zip(run(each, *args), map(to_numpy, wanted), strict=True)):
+            assert (got.dtype, got.shape) == (reference.dtype, reference.shape), number
+            if reference.dtype == np.float32:
+                np.testing.assert_allclose(got, reference, rtol=2e-5, atol=2e-6, err_msg=f"result {number}")
+            else:
+                np.testing.assert_array_equal(got, reference, err_msg=f"result {number}")
+
+
+def signature(module):
+    return print_ir(module).splitlines()[0]
+
+
+def kernels(module):
+    function = next(iter(scheduled(module, None, "sm_90a", Variant(), None).ops))
+    return ["gemm" if isinstance(each, tile.GemmOp) else "rows" for each in function.kernels]
+
+
+FLOATS = {
+    "arithmetic": lambda x, y: (x + y, x.sub(y, alpha=3), 2 - x, x * y, x / y, 1 / x, -x, x.abs(), x.sign()),
+    "rounding": lambda x, y: (
+        x.floor(), x.ceil(), x.round(), x.trunc(), x % y, x.fmod(y), x // y, x.div(y, rounding_mode="trunc"),
+        x.frac(),
+    ),
+    "powers": lambda x, y: (
+        x**2, x**5, x**-3, x**0, x.abs() ** 0.5, x.abs() ** -0.5, x.abs() ** y, 2**x, x.abs() ** 1.5,
+    ),
+    "functions": lambda x, y: (
+        x.exp(), x.exp2(), x.expm1(), x.log(), x.log2(), x.log10(), x.log1p(), x.sin(), x.cos(), x.tan(),
+        x.tanh(), x.erf(), x.sqrt(), x.rsqrt(),
+    ),
+    "activations": lambda x, y: (
+        F.relu(x), F.gelu(x), F.gelu(x, approximate="tanh"), F.silu(x), x.sigmoid(), F.softplus(x, 2, 3),
+        F.elu(x), F.selu(x), F.mish(x), F.leaky_relu(x, 0.2), F.hardswish(x), F.relu6(x), F.logsigmoid(x),
+        F.glu(x),
+    ),
+    "choices": lambda x, y: (
+        x.maximum(y), torch.min(x, y), x.clamp(-1, 0.5), x.clamp(min=y), torch.where(x > y, x, 0),
+        x.masked_fill(y < 0, -torch.inf), x.log().nan_to_num(), x.lerp(y, 0.25), x.addcmul(x, y, value=2),
+    ),
+    "predicates": lambda x, y: (
+        x == y, x != 1, x <= y, x.log().isnan(), (x / 0).isinf(), x.isfinite(), x.logical_and(y > 0),
+        ~(x > 0) | (y > 0), (x > 0) + (y > 0),
+    ),
+    "reductions": lambda x, y: (
+        x.sum(), x.sum(0), x.mean(-1, keepdim=True), x.prod(1), x.amax((0, 1)), x.min(), *x.max(1),
+        x.argmin(0), x.argmax(), x.logsumexp(1), (x > 2).any(1), (x > -2).all(), (x > 0).sum(0),
+    ),
+    "norms": lambda x, y: (
+        x.softmax(-1), x.log_softmax(0), x.var(1), x.std(0, correction=0),
+        F.layer_norm(x, x.shape[1:], y[0], y[1]), F.rms_norm(x, x.shape[1:]), F.normalize(x),
+    ),
+    "views": lambda x, y: (
+        x.T * 2, x.view(2, 3, 2, 4).permute(2, 0, 3, 1) + 1, x.flatten() + 1, x[None, :, None].squeeze(0) + 1,
+        y[0].expand(3, 6, 8) * x,
+    ),
+    "slices": lambda x, y: (
+        x[:, 2:6] + 1, x[:, 1::2] - x[:, ::2], x[-1] * 2, x[3:] + y[:3],
+        *(each * 2 for each in x.split([4, 2, 2], 1)), sum(x.view(6, 4, 2).unbind(2)),
+    ),
+    "joins": lambda x, y: (
+        torch.cat([x, y], 1), torch.cat([x, y[:2]]), torch.stack([x, y], -1), x.repeat_interleave(2, 1),
+        x.slice_scatter(y[:, :4], 1, 4), x.slice_scatter(y[:, :4], 1, 1, None, 2),
+        x.select_scatter(y[0], 0, 2),
+    ),
+    "constants": lambda x, y: (
+        torch.ones_like(x), x + torch.arange(x.shape[1]), x * torch.arange(2, 20, 3)[:, None],
+        x * torch.tensor(0.5), x.tril(), x / x.shape[1], x * x.shape[0] ** -0.5,
+    ),
+    "in place": lambda x, y: ((x + y).mul_(2).relu_(),),
+    "casts": lambda x, y: (
+        x.bfloat16().float(), x.half(), x.to(torch.float8_e4m3fn), x.to(torch.float8_e5m2).float(), x.bool(),
+        x.view(torch.int32) >> 23, x.bfloat16().view(torch.float16),
+    ),
+    "truncation": lambda x, y: (
+        (x * 9).int(), (x * 9).long(), (x * 9).to(torch.int8), (x.abs() * 9).to(torch.uint8),
+        (x * 9).int().float(),
+    ),
+}  # fmt: skip
+
+
+@pytest.mark.parametrize("name", FLOATS)
+def test_float_rules(name):
+    torch.manual_seed(0)
+    check(FLOATS[name], torch.randn(6, 8) * 2, torch.randn(6, 8))
+
+
+@pytest.mark.parametrize("dtype", [torch.int8, torch.uint8, torch.int32, torch.int64])
+def test_integers_wrap_and_round_as_in_pytorch(dtype):
+    def fn(x, y):
+        casts = (x.to(each) for each in (torch.int8, torch.uint8, torch.int32, torch.int64))
+        return (
+            x + y,
+            x * y,
+            -x,
+            x // y,
+            x % y,
+            x.fmod(y),
+            x / y,
+            x & y,
+            ~x,
+            x << 3,
+            x >> 1,
+            x**2,
+            x.sum(0),
+            *casts,
+        )
+
+    limits = torch.iinfo(dtype)
+    torch.manual_seed(0)
+    x, y = torch.randint(limits.min, limits.max, (2, 4, 8), dtype=dtype)
+    check(fn, x, torch.where(y % 5 == 0, 7, y) | 1)
+
+
+def test_indexing():
+    def fn(x, table, rows):
+        picked = rows[:, None] % 8
+        gathers = table[rows - 3], F.embedding(rows, table), table.index_select(0, rows), x.gather(1, picked)
+        return (
+            *gathers,
+            x.scatter(1, picked, -1.0),
+            x.scatter_add(1, picked, x[:, :1]),
+            F.cross_entropy(x, rows % 8),
+        )
+
+    torch.manual_seed(0)
+    check(fn, torch.randn(6, 8), torch.randn(10, 8), torch.randint(10, (6,)))
+
+
+@settings(max_examples=12, deadline=None, derandomize=True)
+@given(st.permutations(range(4)), st.lists(st.integers(1, 3), min_size=4, max_size=4))
+def test_any_permutation(order, shape):
+    check(lambda x: x.permute(order) + 1, torch.arange(float(np.prod(shape))).view(shape))
+
+
+def test_sizes_are_symbolic_even_where_the_example_has_equal_ones():
+    def linear(x, w, b):
+        return F.linear(x, w, b).relu()
+
+    module = to_epi(
+        linear, *(torch.empty(s, dtype=torch.bfloat16, device="meta") for s in ((8, 8), (8, 8), 8))
+    )
+    assert signature(module) == (
+        "epi.func @linear(%x: tensor<M x K x bf16>, %w: tensor<N x K x bf16>, %b: tensor<N x bf16>) {"
+    )
+    check(linear, *(torch.randint(-3, 4, s).bfloat16() for s in ((3, 5), (7, 5), (7,))), module=module)
+
+
+def test_splits_become_conditions_and_one_kernel():
+    def fn(x, w):
+        gate, up = (x @ w).chunk(2, -1)
+        return (gate * up).view(*x.shape[:2], -1, 16).amax(-1)
+
+    module = to_epi(fn, normal(2, 3, 8), normal(8, 64))
+    assert "%w: tensor<K x N x bf16>) attributes {exact = [N/32]}" in signature(module)
+    assert kernels(module) == ["gemm"]
+    check(fn, *(torch.randint(-1, 2, s).bfloat16() for s in ((4, 5, 6), (6, 96))), module=module)
+
+
+def test_a_size_that_cannot_stay_symbolic_is_checked_at_each_call():
+    module = to_epi(lambda x: x[:, :4] * 2, torch.randn(3, 8))
+    assert "tensor<D0 x 8 x f32>" in signature(module)
+    with pytest.raises(ValueError, match="needs the shape"):
+        run(module, torch.randn(3, 12))
+
+
+def test_floats_are_host_scalars_and_other_numbers_are_constants():
+    def fn(x, alpha, power):
+        return x**power * alpha
+
+    module, x = to_epi(fn, torch.randn(4), 0.5, 3), torch.randn(5)
+    assert signature(module) == "epi.func @fn(%x: tensor<D0 x f32>, %alpha: f32) {"
+    np.testing.assert_allclose(run(module, x, 0.25)[0], fn(x, 0.25, 3), rtol=1e-6)
+
+
+def test_intermediates_stay_wide_and_written_casts_stay():
+    x, w = torch.tensor([[1.0, 2**-9]]).bfloat16(), torch.ones(2, 1).bfloat16()
+    for fn, wanted in (
+        (lambda x, w: x @ w - 1, 2**-9),
+        (lambda x, w: F.hardshrink(x @ w).float() - 1, 2**-9),
+        (lambda x, w: (x @ w).float().bfloat16() - 1, 0),
+    ):
+        assert run(to_epi(fn, x, w), x, w)[0].item() == wanted
+
+
+def test_cross_entropy_never_stores_the_logits():
+    def loss(x, w, target):
+        return F.cross_entropy((x @ w.T).float(), target, reduction="none")
+
+    module = to_epi(loss, normal(8, 16), normal(24, 16), torch.zeros(8, dtype=torch.long))
+    assert kernels(module) == ["gemm", "rows"]
+    lowered = print_ir(scheduled(module, None, "sm_90a", Variant(), None))
+    assert not any("x N x" in line for line in lowered.splitlines() if "tile.buffer" in line)
+
+
+def test_ops_have_the_lines_of_the_source():
+    def fn(x, w):
+        product = x @ w
+        return product.tanh()
+
+    ops = list(to_epi(fn, normal(4, 8), normal(8, 8)).walk())
+    (matmul,) = (position_of(op.location) for op in ops if isinstance(op, epi.MatmulOp))
+    (tanh,) = (position_of(op.location) for op in ops if op.name == "epi.tanh")
+    first = fn.__code__.co_firstlineno
+    assert (matmul.file, matmul.line, tanh.line) == (__file__, first + 1, first + 2)
+    assert tanh.text.strip() == "return product.tanh()"
+
+
+CAPTURED = torch.randn(8)
+
+
+@pytest.mark.parametrize(
+    ("fn", "message"),
+    [
+        (lambda x: x.cumsum(0), "cannot compute cumsum"),
+        (lambda x: x.double(), "no torch.float64"),
+        (lambda x: x + CAPTURED, "not an argument"),
+        (lambda x: x.relu_(), "in place"),
+        (lambda x: x @ x.T, "TF32"),
+        (lambda x: x[:, 1:7:2] + 1, "step"),
+    ],
+)
+def test_errors_name_the_line(fn, message):
+    with pytest.raises(CompileError, match=rf"test_torch_to_epi.py:{fn.__code__.co_firstlineno}:.*{message}"):
+        to_epi(fn, torch.randn(4, 8))
+
+
+def test_tf32_follows_pytorch():
+    torch.set_float32_matmul_precision("high")
+    try:
+        assert 'precision = "tf32"' in print_ir(to_epi(torch.mm, torch.randn(4, 8), torch.randn(8, 4)))
+    finally:
+        torch.set_float32_matmul_precision("highest")
