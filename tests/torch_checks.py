@@ -62,6 +62,10 @@ def model(name, layers=1, width=64):
     return gpt2, text
 
 
+def gated(x, gate, up, down):
+    return F.linear(F.silu(F.linear(x, gate)) * F.linear(x, up), down)
+
+
 def fused(graph):
     return [each for each in report() if each.fused and each.graph == graph]
 

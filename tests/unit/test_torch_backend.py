@@ -3,22 +3,28 @@
 Inductor is slow to build for the CPU, so most tests run the rest of each graph as it stands.
 """
 
+import argparse
 import os
 import subprocess
 import sys
+from dataclasses import replace
 from pathlib import Path
 
+import lm_loss
+import mock_cuda
+import models
 import pytest
 import torch
 import torch.nn.functional as F
 from fgc.backends.plan import Variant
 from fgc.compiler import parse
-from fgc.compiler.lowering import scheduled
+from fgc.compiler.lowering import lower, scheduled
 from fgc.dialects import tile
-from fgc.frontends.torch import ops, private, report
+from fgc.frontends.torch import fusing, ops, private, report
+from fgc.runtime import Kernel, frameworks
 from functorch.compile import make_boxed_func
 from torch._subclasses.fake_tensor import FakeTensorMode
-from torch_checks import assert_close, check_model, error, fused, normal
+from torch_checks import assert_close, check_model, error, fused, gated, normal
 
 OPTIONS = {"interpreter": True, "any_size": True}
 INDUCTOR = private.generate
@@ -59,10 +65,6 @@ def leaves(*shapes):
     return [
         normal(*shape, scale=shape[-1] ** -0.5 if i else 1).requires_grad_() for i, shape in enumerate(shapes)
     ]
-
-
-def gated(x, gate, up, down):
-    return F.linear(F.silu(F.linear(x, gate)) * F.linear(x, up), down)
 
 
 def gated_leaves(batch=2, length=8):
@@ -207,6 +209,53 @@ def test_dynamic_shapes_with_inductor(monkeypatch, calls):
     )
 
 
+class _AsIfOnAGpu(mock_cuda.FakeFramework):
+    def describe(self, frame, index, tensor):
+        dtype = str(tensor.dtype).removeprefix("torch.")
+        frame.set_tensor(index, tensor.data_ptr(), 0, dtype, tensor.shape, tensor.stride())
+
+
+@pytest.mark.filterwarnings("error::fgc.runtime.SlowPathWarning")
+def test_the_native_entry_takes_each_call_with_no_copy(monkeypatch):
+    built = []
+
+    def build(module, **options):
+        built.append(sorted(options["shapes"][0].values()))
+        plan = lower(module).plan
+        named = tuple(replace(each, source="kernel") for each in plan.launches)
+        return Kernel([mock_cuda.library(replace(plan, launches=named))])
+
+    monkeypatch.setattr(ops, "compile", build)
+    monkeypatch.setattr(fusing, "device_objection", lambda device: None)
+    monkeypatch.setitem(frameworks.FRAMEWORKS, torch.Tensor, _AsIfOnAGpu())
+    call = compiled(gated, {"any_size": True})
+    mock_cuda.driver().take()
+    try:
+        for batch, length in ((2, 8), (3, 5), (4, 11)):
+            call(*gated_leaves(batch, length)).sum().backward()
+            assert len(mock_cuda.driver().take()) == 3
+    finally:
+        ops.program.cache_clear()
+    assert built == [[]] * 3 + [[3, 5]] * 3
+
+
+def test_the_example_loss():
+    hidden, weight = leaves((32, 16), (128, 16))
+    target = torch.arange(32).masked_fill(torch.arange(32) < 4, -100)
+    got = lm_loss.fused_loss(hidden, weight, target, interpreter=True)
+    wanted = lm_loss.eager_loss(hidden.float(), weight.float(), target)
+    assert_close(got, wanted, 1e-5)
+    assert max(map(error, *(torch.autograd.grad(each, (hidden, weight)) for each in (got, wanted)))) < 2**-6
+
+
+@pytest.mark.parametrize("row", models.ROWS)
+def test_each_benchmark_row_gives_results_to_compare(row):
+    module, batch = models.module_and_batch(row, argparse.Namespace(smoke=True, layers=None))
+    results = models.step_of(row, module, module, batch)()
+    assert len(results) == (1 if "infer" in row else 4)
+    assert all(each.isfinite().all() and each.any() for each in results)
+
+
 def test_opcheck(calls):
     x, w = leaves((3, 8, 32), (32, 64))
     compiled(lambda x, w: (x @ w).relu() / x.shape[1], dynamic=True)(x, w).sum().backward()
@@ -295,7 +344,7 @@ def test_the_report_joins_repeated_layers():
 
 
 def test_ranks_that_share_a_cold_cache(tmp_path):
-    """They find the backend by its entry point, and each builds the kernels as it would for a GPU."""
+    """Each also builds the kernel, as it would for a GPU."""
     script = Path(__file__).parents[1] / "torch_ranks.py"
     caches = {"FGC_CACHE_DIR": str(tmp_path / "fgc"), "TORCHINDUCTOR_CACHE_DIR": str(tmp_path / "inductor")}
     done = subprocess.run(

@@ -1,0 +1,68 @@
+"""`flex_gemm` and the custom op on a GPU."""
+
+import pytest
+from harness import DEVICE, torch
+
+pytest.importorskip("transformers")
+
+import lm_loss
+from fgc.compiler import compile
+from fgc.frontends.torch import flex_gemm, ops, to_epi
+from torch_checks import assert_close, check_flex, check_scaled, flex_cases, normal, scaled_cases
+
+SIZES = {"m": 208, "n": 320, "k": 136}
+OPTIONS = {}
+
+
+@pytest.fixture(autouse=True)
+def fresh():
+    torch.compiler.reset()
+    torch.manual_seed(0)
+    with torch._inductor.config.patch(compile_threads=1):  # xdist's workers already fill the cores
+        yield
+
+
+@pytest.mark.parametrize("name", flex_cases("cpu"))
+def test_results_and_gradients(name):
+    check_flex(flex_cases(DEVICE, **SIZES)[name], OPTIONS)
+
+
+def test_under_torch_compile_with_a_pinned_schedule():
+    config = {"tile_m": 128, "tile_n": 128, "cluster_m": 2, "cluster_n": 1, "pingpong": True}
+    options = {"backend": "QUACK", "fast_math": True, "config": config | {"is_dynamic_persistent": True}}
+    case = flex_cases(DEVICE, **SIZES)["captures"]
+    check_flex(case, OPTIONS | options, lambda fn: torch.compile(fn, fullgraph=True))
+
+
+@pytest.mark.parametrize("name", ["rows", "recipe blocks", "grouped"])
+def test_scaled_products(name):
+    check_scaled(scaled_cases(DEVICE)[name], OPTIONS)
+
+
+def test_opcheck(monkeypatch):
+    calls, call = [], ops.Program.__call__
+    monkeypatch.setattr(ops.Program, "__call__", lambda *args: calls.append(args) or call(*args))
+    a, b = normal(208, 136, device=DEVICE), normal(136, 320, device=DEVICE)
+    flex_gemm(torch.mm, (a, b), lambda acc: (acc.relu(), acc.float().amax(1)), kernel_options=OPTIONS)
+    program, tensors, _ = calls[0]
+    assert set(torch.library.opcheck(ops.run, (program.encoded, tensors, [], [])).values()) == {"SUCCESS"}
+
+
+def test_a_module_from_to_epi_serves_other_sizes():
+    def layer(x, w, alpha):
+        return (torch.nn.functional.linear(x, w) * alpha).tanh()
+
+    kernel = compile(to_epi(layer, normal(2, 3, 8), normal(16, 8), 1.0))
+    x, w = normal(3, 100, 136, device=DEVICE), normal(320, 136, device=DEVICE)
+    assert_close(kernel(x, w, 0.125), layer(x.float(), w.float(), 0.125))
+
+
+def test_the_example_loss_stores_no_logits():
+    tokens, vocabulary = 2048, 32000
+    hidden = normal(tokens, 256, device=DEVICE).requires_grad_()
+    weight = normal(vocabulary, 256, device=DEVICE, scale=1 / 16).requires_grad_()
+    args = hidden, weight, torch.randint(vocabulary, (tokens,), device=DEVICE)
+    fused, eager = (lm_loss.measure(each, *args) for each in (lm_loss.fused_loss, lm_loss.eager_loss))
+    logits = tokens * vocabulary * 2 / 1e6
+    assert fused[0] == pytest.approx(eager[0], rel=1e-3)
+    assert fused[1] < logits / 10 and fused[2] < eager[2] / 2

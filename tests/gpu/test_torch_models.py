@@ -1,0 +1,85 @@
+"""`torch.compile(backend="fgc")` on a GPU."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from harness import DEVICE, torch
+
+pytest.importorskip("transformers")
+
+from fgc.frontends.torch import ops, report
+from torch_checks import assert_close, check_model, error, fused, gated, normal
+
+pytestmark = pytest.mark.filterwarnings("error::fgc.runtime.SlowPathWarning")
+OPTIONS = {"any_size": True}
+
+
+@pytest.fixture(autouse=True)
+def fresh():
+    torch.compiler.reset()
+    torch.manual_seed(0)
+    report(clear=True)
+    with torch._inductor.config.patch(compile_threads=1):  # xdist's workers already fill the cores
+        yield
+
+
+def weights(hidden, inner, dtype=torch.bfloat16):
+    shapes = (inner, hidden), (inner, hidden), (hidden, inner)
+    return [
+        normal(*each, device=DEVICE, scale=each[1] ** -0.5, dtype=dtype).requires_grad_() for each in shapes
+    ]
+
+
+def check_gated(call, shape, matrices):
+    x = normal(*shape, device=DEVICE, dtype=matrices[0].dtype).requires_grad_()
+    given, args = normal(*shape, device=DEVICE), [x, *matrices]
+    exact = [each.detach().float().requires_grad_() for each in args]
+    got, wanted = call(*args), gated(*exact)
+    assert_close(got, wanted, 2**-5)
+    gradients = torch.autograd.grad(got, args, given), torch.autograd.grad(wanted, exact, given.float())
+    for own, reference in zip(*gradients, strict=True):
+        assert_close(own, reference, 2**-4)
+        assert error(own, reference) < 2**-7
+
+
+@pytest.mark.parametrize("name", ["llama", "gpt2", "vit"])
+def test_models(name):
+    check_model(name, DEVICE, OPTIONS, steps=20, layers=2, width=256)
+
+
+def test_reduce_overhead_at_a_size_that_is_worth_fusing():
+    torch._dynamo.utils.counters.clear()
+    call, matrices = torch.compile(gated, backend="fgc", mode="reduce-overhead"), weights(1024, 4096)
+    for _ in range(4):
+        torch.compiler.cudagraph_mark_step_begin()
+        check_gated(call, (4, 2048, 1024), matrices)
+    assert [each.products for each in fused("forward")] == [2] and fused("backward"), report()
+    assert not torch._dynamo.utils.counters["inductor"]["cudagraph_skips"]
+    assert torch._inductor.cudagraph_trees.get_manager(0, create_if_none_exists=False).roots
+
+
+def test_new_lengths_need_no_new_graph():
+    call, matrices = torch.compile(gated, backend="fgc", options=OPTIONS, dynamic=True), weights(256, 512)
+    check_gated(call, (2, 100, 256), matrices)
+    programs = ops.program.cache_info().currsize
+    with torch.compiler.set_stance("fail_on_recompile"):
+        for batch, length in ((3, 77), (2, 129), (5, 300)):
+            check_gated(call, (batch, length, 256), matrices)
+    assert fused("forward") and fused("backward") and ops.program.cache_info().currsize == programs
+
+
+def test_autocast():
+    call = torch.compile(gated, backend="fgc", options=OPTIONS)
+    check_gated(torch.autocast(DEVICE, torch.bfloat16)(call), (2, 100, 256), weights(256, 512, torch.float32))
+    assert [each.products for each in fused("forward")] == [2] and fused("backward"), report()
+
+
+def test_ranks_that_share_a_cold_cache(tmp_path):
+    command = [sys.executable, Path(__file__).parents[1] / "torch_ranks.py", DEVICE, tmp_path]
+    settings = {"FGC_CACHE_DIR": str(tmp_path / "fgc"), "TORCHINDUCTOR_COMPILE_THREADS": "1"}
+    done = subprocess.run(command, env=os.environ | settings, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    assert done.stdout.count("gradients agree") == 2
