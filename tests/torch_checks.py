@@ -7,7 +7,7 @@ import torch.nn.functional as F
 import transformers
 from fgc.frontends.torch import flex_gemm, report
 
-VOCABULARY, LENGTH = 256, 32
+VOCABULARY = 256
 
 
 def normal(*shape, device="cpu", scale=1.0, dtype=torch.bfloat16):
@@ -27,10 +27,11 @@ def assert_close(got, wanted, tolerance=2**-7):
     torch.testing.assert_close(got.detach().float(), wanted, rtol=tolerance, atol=tolerance * typical)
 
 
-def model(name, layers=1, width=64):
-    """An unmodified `transformers` model in float32, and a function that makes a batch for it."""
+def model(name, layers=1, width=64, tokens=128):
+    """An unmodified `transformers` model in float32, and a batch that it can learn."""
     torch.manual_seed(0)
-    heads, tokens = width // 32, {"vocab_size": VOCABULARY, "bos_token_id": 0, "eos_token_id": 0}
+    heads = max(width // 64, 2)
+    words = {"vocab_size": VOCABULARY, "bos_token_id": 0, "eos_token_id": 0, "use_cache": False}
     common = {"hidden_size": width, "num_hidden_layers": layers, "num_attention_heads": heads}
     if name == "vit":
         config = transformers.ViTConfig(
@@ -38,26 +39,20 @@ def model(name, layers=1, width=64):
         )
         config.problem_type = "single_label_classification"
 
-        def images(device, dtype, size=4):
-            pixels = torch.randn(size, 3, 32, 32, generator=torch.Generator().manual_seed(1)).bfloat16()
-            return {
-                "pixel_values": pixels.to(device, dtype),
-                "labels": torch.arange(size, device=device) % 16,
-            }
-
-        return transformers.ViTForImageClassification(config), images
-
-    def text(device, dtype, size=4, length=LENGTH):
-        ids = torch.randint(VOCABULARY, (size, length), generator=torch.Generator().manual_seed(1)).to(device)
-        return {"input_ids": ids, "labels": ids, "use_cache": False}
-
+        labels = torch.arange(tokens // 16) % 16
+        pixels = (torch.randn(len(labels), 3, 32, 32) + torch.randn(16, 3, 32, 32)[labels]).bfloat16()
+        return transformers.ViTForImageClassification(config), {"pixel_values": pixels, "labels": labels}
+    ids = (torch.randint(VOCABULARY, (4, 1)) + torch.arange(tokens // 4)) % VOCABULARY
+    text = {"input_ids": ids, "labels": ids}
     if name == "llama":
         config = transformers.LlamaConfig(
-            **common, **tokens, intermediate_size=3 * width, num_key_value_heads=heads // 2
+            **common, **words, intermediate_size=3 * width, num_key_value_heads=heads // 2
         )
         return transformers.LlamaForCausalLM(config), text
     no_dropout = {"resid_pdrop": 0.0, "embd_pdrop": 0.0, "attn_pdrop": 0.0}
-    gpt2 = transformers.GPT2LMHeadModel(transformers.GPT2Config(**common, **tokens, **no_dropout))
+    gpt2 = transformers.GPT2LMHeadModel(
+        transformers.GPT2Config(**common, **words, **no_dropout, n_positions=2048)
+    )
     gpt2.loss_type = "ForCausalLM"
     return gpt2, text
 
@@ -78,7 +73,7 @@ def _logits_and_gradients(module, call, batch):
 
 
 def _losses(module, call, batch, steps):
-    optimizer, losses = torch.optim.AdamW(module.parameters(), lr=2e-3), []
+    optimizer, losses = torch.optim.AdamW(module.parameters(), lr=0.1 / module.config.hidden_size), []
     for _ in range(steps):
         optimizer.zero_grad()
         loss = call(**batch).loss
@@ -90,12 +85,13 @@ def _losses(module, call, batch, steps):
 
 def check_model(name, device, options, steps, **size):
     """Results and gradients are as near float32's as eager's are, and the loss follows eager's."""
-    exact, make_batch = model(name, **size)
+    exact, given = model(name, **size)
     eager = exact.to(device, torch.bfloat16)
     exact, ours = copy.deepcopy(eager).float(), copy.deepcopy(eager)
-    compiled = torch.compile(ours, backend="fgc", options={"any_size": True, **options})
-    batch = make_batch(device, torch.bfloat16)
-    wanted = _logits_and_gradients(exact, exact, make_batch(device, torch.float32))
+    compiled = torch.compile(ours, backend="fgc", options=options)
+    batch = {key: each.to(device) for key, each in given.items()}
+    widened = {key: each.float() if each.is_floating_point() else each for key, each in batch.items()}
+    wanted = _logits_and_gradients(exact, exact, widened)
     theirs, got = _logits_and_gradients(eager, eager, batch), _logits_and_gradients(ours, compiled, batch)
     assert fused("forward") and fused("backward"), report()
 
@@ -234,6 +230,12 @@ def scaled_cases(device, m=128, n=256, k=512):
         "tensor": (torch._scaled_mm, (a, w.T, one, other), out, product(one, other)),
         "rows": (torch._scaled_mm, (a, w.T, rows, columns, bias), out, product(rows, columns) + bias),
         "blocks": (torch._scaled_mm, (a, w.T, strips, squares), out, product(strips, squares)),
+        "recipe grouped": (
+            F.scaled_grouped_mm,
+            (a, experts.mT, rows[:, 0], kinds.RowWise, by_expert, kinds.RowWise),
+            {"offs": ends},
+            grouped,
+        ),
         "recipe rows": (*second(rows, kinds.RowWise, columns, kinds.RowWise), product(rows, columns)),
         "recipe blocks": (
             *second(strips, kinds.BlockWise1x128, squares, kinds.BlockWise128x128),

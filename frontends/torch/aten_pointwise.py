@@ -16,7 +16,6 @@ from .writer import Operand, Writer, element_of
 
 _SAME_NAME = "neg abs relu sqrt rsqrt exp exp2 expm1 log log2 log1p sin cos tanh erf sigmoid silu mul"
 _RENAMED = {
-    "reciprocal": "recip",
     "maximum": "max",
     "minimum": "min",
     "clamp_min": "max",
@@ -97,23 +96,28 @@ def _remainder(w: Writer, a: SSAValue, b: SSAValue) -> SSAValue:
     return w("select", opposed, w("add", rest, b), rest)
 
 
-def _is_silu(x: Any, divisor: Any) -> bool:
-    """Whether `divisor` is `1 + exp(-x)`. That is how Inductor writes SiLU, and a sigmoid is cheaper."""
+def _sigmoid(c: Call, divisor: Any) -> SSAValue | None:
+    """The reciprocal of `1 + exp(-x)`. Inductor writes SiLU and its gradient so, and a sigmoid is cheaper."""
     for name, others in (("add", [1, 1]), ("exp", []), ("neg", [])):
-        if not isinstance(divisor, Node) or name_of(divisor) != name:
-            return False
+        if not (isinstance(divisor, Node) and c.is_computed(divisor) and name_of(divisor) == name):
+            return None
         divisor, *rest = arguments(divisor).values()
         if rest != others:
-            return False
-    return divisor is x
+            return None
+    return c.w("sigmoid", c.value(divisor)) if val(divisor).is_floating_point() else None
+
+
+@rule(Kind.POINTWISE, "reciprocal")
+def _reciprocal(c: Call) -> SSAValue:
+    return _sigmoid(c, c.args[0]) or c.w("recip", c.value(c.args[0]))
 
 
 @rule(Kind.POINTWISE, "div floor_divide")
 def _quotient(c: Call) -> SSAValue:
     w, mode = c.w, "floor" if c.name == "floor_divide" else c["rounding_mode"]
     a = c.promoted(c.args[0])
-    if mode is None and _is_silu(*c.args[:2]):
-        return w("mul", a, w("sigmoid", a))
+    if mode is None and (sigmoid := _sigmoid(c, c.args[1])):
+        return w("mul", a, sigmoid)
     b = c.promoted(c.args[1])
     if mode != "floor":
         return w("trunc", w("div", a, b)) if mode and c.element.is_float else w("div", a, b)

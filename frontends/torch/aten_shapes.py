@@ -88,7 +88,8 @@ def _cut(c: Call, source: Node, axis: int, start: Size, length: Size) -> tuple[l
 
 def _position(given: Any, size: Size) -> Size:
     position = val(given) or 0
-    return position + size if position < 0 else position
+    position = position + size if position < 0 else position
+    return 0 if position < 0 else position
 
 
 def _interleaved(c: Call, source: Node, axis: int, taken: Node) -> tuple[list[SSAValue], int]:

@@ -25,7 +25,7 @@ from .graphs import (
     tensors,
     val,
 )
-from .regions import viewed
+from .regions import comparisons_with, viewed
 from .tracing import decomposed, functional, inputs_of, outputs_of
 from .translate import as_region
 
@@ -79,8 +79,15 @@ def _forward(graph: GraphModule, options: ops.Options) -> GraphModule:
 
 
 def _needed(gradients: list[Node], is_saved: Callable[[Node], bool]) -> list[Node]:
+    """A maximum whose place is looked for is taken again, as rounding may have changed what it came from."""
+
     def is_kept(node: Node) -> bool:
-        return is_tensor(node) and kind_of(node) is not Kind.VIEW and is_saved(node)
+        return (
+            is_tensor(node)
+            and kind_of(node) is not Kind.VIEW
+            and is_saved(node)
+            and not comparisons_with(node)
+        )
 
     return sorted(filter(is_kept, ancestors(gradients, is_kept)))
 

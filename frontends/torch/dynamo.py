@@ -7,7 +7,8 @@ from typing import Any
 from torch.fx import GraphModule
 
 from . import private
-from .fusing import Settings, fuse, keep_written_casts
+from .fusing import Settings, fuse
+from .joint import prepare
 
 
 class Backend:
@@ -32,7 +33,7 @@ class Backend:
             graph,
             inputs,
             private.inductor_settings(mode, others),
-            keep_written_casts,
+            prepare,
             lambda part, label: fuse(part, label, settings),
         )
 

@@ -25,8 +25,6 @@ from .aten_products import operands
 from .call import Kind, kind_of
 from .graphs import (
     Unsupported,
-    add_call,
-    aten,
     count,
     module_of,
     name_of,
@@ -35,7 +33,7 @@ from .graphs import (
     tensors,
     val,
 )
-from .regions import Reach, Region, Search, is_light, without
+from .regions import Reach, Region, Search, without
 from .reporting import Decision, record
 from .translate import Translation, as_region
 
@@ -232,16 +230,3 @@ def fuse(module: GraphModule, label: str, settings: Settings) -> None:
             each.graph.lint()
             each.recompile()
     ops.build_all(programs)
-
-
-def keep_written_casts(graph: Graph) -> None:
-    """Hides a user's rounding from Inductor, which merges a cast with the next. It multiplies by 1."""
-    follows = {each for each in graph.nodes if kind_of(each) is Kind.PRODUCT}
-    for node in graph.nodes:
-        if is_light(node) and not follows.isdisjoint(node.all_input_nodes):
-            follows.add(node)
-            is_cast = name_of(node) == "convert_element_type" and private.is_written_cast(node)
-            if is_cast and val(node).dtype in (torch.bfloat16, torch.float16):
-                for user in [each for each in node.users if each.target is node.target]:
-                    user.replace_input_with(node, add_call(user, aten.mul.Tensor, node, 1))
-                    follows.update(user.all_input_nodes)

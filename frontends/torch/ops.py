@@ -86,13 +86,13 @@ class Program:
         return [torch.empty(shape, dtype=dtype, device=tensors[0].device) for shape, dtype in layouts]
 
     def build(self, sizes: Mapping[str, int]) -> Kernel:
-        """The kernel, with the variant for these sizes if it is new."""
+        """The kernel, with the variant for these sizes. Tuning waits for the first call, to use its GPU."""
         if self._kernel is None:
             options = self.options
             self._kernel = compile(
                 self._module,
                 fast_math=options.fast_math,
-                shapes=[sizes],
+                shapes=[] if options.tune else [sizes],
                 schedule=options.schedule,
                 tune=options.tune,
             )
@@ -147,8 +147,7 @@ def build_all(wanted: Iterable[tuple[str, Mapping[str, int]]]) -> None:
     programs = {
         program(encoded): sizes for encoded, sizes in wanted if not program(encoded).options.interpreter
     }
-    alone = any(each.options.tune for each in programs)
-    with ThreadPoolExecutor(1 if alone else None) as pool:
+    with ThreadPoolExecutor() as pool:
         list(pool.map(Program.build, programs, programs.values()))
 
 

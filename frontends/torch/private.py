@@ -25,7 +25,7 @@ _RECOMPILATIONS = 256
 _WRITTEN_CASTS = ("aten::_to_copy", "aten::copy", "prims::convert_element_type")
 
 # Dynamo in 2.11 does not know the operators behind `F.scaled_mm` and `F.scaled_grouped_mm`.
-torch.compiler.allow_in_graph([torch._scaled_mm_v2, torch._scaled_grouped_mm_v2])
+torch.compiler.allow_in_graph([torch._scaled_mm_v2, torch._scaled_grouped_mm_v2])  # pyright: ignore[reportPrivateImportUsage]
 
 
 def expression(size: torch.SymInt) -> Any:

@@ -20,6 +20,9 @@ from .graphs import count, is_aligned, is_tensor, name_of, nbytes, tensors, val
 LONGEST_ROW = 2048
 """The most elements that a cluster reduces and feeds back."""
 
+COMPARED = "fgc_compared"
+"""In a node's `meta`: it must stay with Inductor, because a test for equality depends on its bits."""
+
 _FUSED_BY_INDUCTOR = {
     "constant_pad_nd",
     "inductor_seeds",
@@ -61,6 +64,13 @@ def readers(node: Node) -> Iterator[Node]:
     """The nodes that read a value, directly or through views."""
     for user in node.users:
         yield from readers(user) if kind_of(user) is Kind.VIEW else [user]
+
+
+def comparisons_with(node: Node) -> list[Node]:
+    """For a maximum or minimum, the tests that find where it is, as its gradient does."""
+    if kind_of(node) is not Kind.REDUCTION or name_of(node) not in ("amax", "amin", "max", "min"):
+        return []
+    return [each for each in readers(node) if name_of(each) == "eq"]
 
 
 def is_stored(node: Node) -> bool:
@@ -118,6 +128,9 @@ class Search:
             yield node
             node = node.next
 
+    def _is_banned(self, node: Node) -> bool:
+        return node in self.banned or node.meta.get(COMPARED, False)
+
     def is_large(self, node: Node) -> bool:
         return count(node) * 8 >= self.size
 
@@ -135,6 +148,8 @@ class Search:
             name = name_of(node) or node.name
             if kind_of(node) is None:
                 return f"fgc cannot compute {name}"
+            if node.meta.get(COMPARED):
+                return "what follows is compared with its own maximum or minimum, which needs equal bits"
             if count(node) > self.size:
                 return f"the {name} that follows is larger than the product"
             return f"the {name} that follows needs a later result"
@@ -176,7 +191,7 @@ class Search:
         if (
             node in groups
             or kind in (None, Kind.PRODUCT)
-            or node in self.banned
+            or self._is_banned(node)
             or not self._before_barrier(node)
         ):
             return None
@@ -211,7 +226,7 @@ class Search:
 
     def _is_worth_computing(self, node: Node) -> bool:
         kind, sources = kind_of(node), [each for each in node.all_input_nodes if tensors(each)]
-        if node in self.banned or kind not in (Kind.VIEW, Kind.POINTWISE, Kind.MOVE):
+        if self._is_banned(node) or kind not in (Kind.VIEW, Kind.POINTWISE, Kind.MOVE):
             return False
         if kind is Kind.VIEW or not sources:
             return True

@@ -47,7 +47,14 @@ def check_gated(call, shape, matrices):
 
 @pytest.mark.parametrize("name", ["llama", "gpt2", "vit"])
 def test_models(name):
-    check_model(name, DEVICE, OPTIONS, steps=20, layers=2, width=256)
+    check_model(name, DEVICE, {}, steps=12, layers=2, width=1024, tokens=8192)
+
+
+def test_a_model_with_its_norms_fused_too():
+    check_model("gpt2", DEVICE, OPTIONS, steps=4, width=256, tokens=512)
+    assert all(
+        any("epi.reduce" in each.program for each in fused(graph)) for graph in ("forward", "backward")
+    )
 
 
 def test_reduce_overhead_at_a_size_that_is_worth_fusing():

@@ -20,11 +20,12 @@ from fgc.backends.plan import Variant
 from fgc.compiler import parse
 from fgc.compiler.lowering import lower, scheduled
 from fgc.dialects import tile
-from fgc.frontends.torch import fusing, ops, private, report
+from fgc.frontends.torch import flex_gemm, fusing, ops, private, report
 from fgc.runtime import Kernel, frameworks
 from functorch.compile import make_boxed_func
 from torch._subclasses.fake_tensor import FakeTensorMode
-from torch_checks import assert_close, check_model, error, fused, gated, normal
+from torch.utils.checkpoint import checkpoint
+from torch_checks import assert_close, check_model, error, fused, gated, normal, scaled_cases
 
 OPTIONS = {"interpreter": True, "any_size": True}
 INDUCTOR = private.generate
@@ -78,7 +79,7 @@ def kernels(decision):
 
 @pytest.mark.parametrize("name", ["llama", "gpt2", "vit"])
 def test_models(name):
-    check_model(name, "cpu", {"interpreter": True}, steps=4)
+    check_model(name, "cpu", OPTIONS, steps=4)
 
 
 @pytest.mark.parametrize("training", [False, True])
@@ -177,6 +178,43 @@ def test_intermediates_stay_wide_and_written_casts_stay():
     ):
         assert (compiled(fn)(x, w) == wanted).all()
     assert len(fused("inference")) == 4
+
+
+def test_the_gradients_of_flex_gemm_are_fused_further():
+    def fn(x, first, second):
+        if x.dtype == torch.float32:
+            return ((x @ first).tanh() @ second).sigmoid()
+        for w, epilogue in ((first, torch.tanh), (second, torch.sigmoid)):
+            x = flex_gemm(torch.mm, (x, w), epilogue, kernel_options={"interpreter": True})
+        return x
+
+    check(fn, *leaves((16, 32), (32, 64), (64, 32)))
+    assert len(fused("backward")) == 1 and not fused("forward")
+
+
+def test_activation_checkpointing():
+    check(lambda *args: checkpoint(gated, *args, use_reentrant=False), *gated_leaves())
+    assert len(fused("backward")) == 3
+
+
+def test_scaled_and_grouped_products():
+    op, args, keywords, product = scaled_cases("cpu")["rows"]
+    assert_close(compiled(lambda: op(*args, **keywords).relu())(), product.relu())
+    a, experts, ends = normal(32, 16), normal(2, 16, 24), torch.tensor([16, 32], dtype=torch.int32)
+    got = compiled(lambda: F.grouped_mm(a, experts, offs=ends).tanh())()
+    assert_close(got, (a.view(2, 16, 16).float() @ experts.float()).tanh().view(32, 24))
+    assert len(fused("inference")) == 2
+
+
+def test_a_maximum_is_fused_unless_its_gradient_must_find_it():
+    def fn(x, w):
+        return ((x @ w).float() * 1.1).amax(1)
+
+    x, w = leaves((16, 32), (32, 64))
+    assert_close(*(torch.autograd.grad(each(x, w).sum(), w)[0] for each in (compiled(fn), fn)))
+    assert "needs equal bits" in report()[0].reason
+    check(fn, x.detach(), w.detach())
+    assert fused("inference")
 
 
 def test_autocast():

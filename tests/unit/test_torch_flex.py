@@ -6,7 +6,7 @@ import torch.nn.functional as F
 from fgc.compiler import CompileError
 from fgc.frontends.torch import flex_gemm, ops
 from torch.utils.checkpoint import checkpoint
-from torch_checks import assert_close, check_flex, check_scaled, flex_cases, normal, scaled_cases
+from torch_checks import assert_close, check_flex, check_scaled, error, flex_cases, normal, scaled_cases
 
 INTERPRETER = {"interpreter": True}
 CASES, SCALED = flex_cases("cpu"), scaled_cases("cpu")
@@ -97,6 +97,30 @@ def test_inside_activation_checkpointing():
     a, b = normal(8, 16).requires_grad_(), normal(16, 24)
     got = checkpoint(lambda a: flex(torch.tanh, a, b), a, use_reentrant=False)
     assert_close(*(torch.autograd.grad(each.sum(), a)[0] for each in (got, (a @ b).tanh())), 2**-4)
+
+
+@pytest.mark.parametrize(
+    "epilogue",
+    [
+        lambda acc: acc.amax(1),
+        lambda acc: (acc.float() * 1.1).max(),
+        lambda acc: acc.float().view(8, -1, 4).amax(-1),
+        lambda acc: acc / (acc.float() * 1.1).abs().amax(1, keepdim=True),
+    ],
+)
+def test_the_gradient_of_a_maximum_finds_it(epilogue):
+    a, b = normal(8, 16).requires_grad_(), normal(16, 24)
+    got, wanted = flex(epilogue, a, b), epilogue(a.float() @ b.float())
+    assert error(*(torch.autograd.grad(each.sum(), a)[0] for each in (got, wanted))) < 2**-5
+
+
+def test_no_rows_and_inference_mode():
+    b = normal(16, 24).requires_grad_()
+    flex(torch.relu, normal(0, 16), b).sum().backward()
+    assert not b.grad.any()
+    with torch.inference_mode():
+        a = normal(1, 16)
+        assert_close(flex(torch.relu, a, b), (a.float() @ b.float()).relu())
 
 
 def test_each_call_sees_its_own_captures_and_few_programs_serve_all(programs):

@@ -13,7 +13,7 @@ from fgc.frontends.torch import to_epi
 from fgc.frontends.torch.ops import to_numpy
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from torch_checks import normal
+from torch_checks import normal, scaled_cases
 
 
 def run(module, *args):
@@ -62,6 +62,7 @@ FLOATS = {
         F.relu(x), F.gelu(x), F.gelu(x, approximate="tanh"), F.silu(x), x.sigmoid(), F.softplus(x, 2, 3),
         F.elu(x), F.selu(x), F.mish(x), F.leaky_relu(x, 0.2), F.hardswish(x), F.relu6(x), F.logsigmoid(x),
         F.glu(x),
+        y / (1 + (-x).exp()), (1 + (-x).exp()).reciprocal(),
     ),
     "choices": lambda x, y: (
         x.maximum(y), torch.min(x, y), x.clamp(-1, 0.5), x.clamp(min=y), torch.where(x > y, x, 0),
@@ -84,7 +85,7 @@ FLOATS = {
         y[0].expand(3, 6, 8) * x,
     ),
     "slices": lambda x, y: (
-        x[:, 2:6] + 1, x[:, 1::2] - x[:, ::2], x[-1] * 2, x[3:] + y[:3],
+        x[:, 2:6] + 1, x[:, 1::2] - x[:, ::2], x[-1] * 2, x[-9:3] + 1, x[3:] + y[:3],
         *(each * 2 for each in x.split([4, 2, 2], 1)), sum(x.view(6, 4, 2).unbind(2)),
     ),
     "joins": lambda x, y: (
@@ -184,6 +185,16 @@ def test_splits_become_conditions_and_one_kernel():
     assert "%w: tensor<K x N x bf16>) attributes {exact = [N/32]}" in signature(module)
     assert kernels(module) == ["gemm"]
     check(fn, *(torch.randint(-1, 2, s).bfloat16() for s in ((4, 5, 6), (6, 96))), module=module)
+
+
+def test_block_scales_follow_symbolic_sizes():
+    def fn(a, b, scale_a, scale_b):
+        return torch._scaled_mm(a, b, scale_a, scale_b, out_dtype=torch.float32)
+
+    module = to_epi(fn, *scaled_cases("cpu")["blocks"][1])
+    assert "%scale_a: tensor<M x K/128 x f32>, %scale_b: tensor<K/128 x N/128 x f32>" in signature(module)
+    _, args, _, product = scaled_cases("cpu", m=64, n=384, k=256)["blocks"]
+    np.testing.assert_allclose(run(module, *args)[0], product, rtol=1e-4, atol=1e-4)
 
 
 def test_a_size_that_cannot_stay_symbolic_is_checked_at_each_call():
