@@ -3,7 +3,8 @@
 import math
 from typing import NamedTuple
 
-SIZE_CLASSES = ("general", "thin", "small", "deep", "vast")
+SIZE_CLASSES = ("general", "thin", "small", "deep", "vast", "tiny", "short")
+"""Saved kernels hold these by number, so a new class goes at the end."""
 
 
 class Rule(NamedTuple):
@@ -16,11 +17,14 @@ class Rule(NamedTuple):
 
 
 RULES = (
-    Rule("thin", (None, 1, None, None), most=64),
+    Rule("thin", (None, 1, None, None), most=32),
+    Rule("tiny", (1, 128, 192, None), most=28),
+    Rule("short", (None, 1, None, None), most=128),
     Rule("small", (1, 128, 192, None), most=99),
     Rule("vast", (1, 128, 192, 2048), least=4000),
     Rule("deep", (None, None, None, 1), least=2048),
 )
+"""As M alone grows, a product meets at most five classes: it skips tiny or short, and deep or general."""
 
 
 def size_class(batch: int, m: int, n: int, k: int) -> str:

@@ -18,7 +18,7 @@ from ..passes.analyze_broadcast import broadcast_kind
 from ..passes.row_shape import row_shape
 from ..passes.select_schedule import schedule_of
 from ..passes.views import box_of
-from .lowering import Schedules, scheduled
+from .lowering import Schedules, Shapes, scheduled
 from .parser import entry_function
 from .tuned import variants_of
 
@@ -30,9 +30,9 @@ def explain(module: ModuleOp, *, sizes: Mapping[str, int], **options: Any) -> st
     variants = variants_of(module, [sizes], **options)
     program = variants.program
 
-    def lowered(variant: Variant, gemms: Schedules = ()) -> tile.FuncOp:
+    def lowered(variant: Variant, gemms: Schedules = (), shapes: Shapes = ()) -> tile.FuncOp:
         tiled = scheduled(
-            module, program.entry, program.arch, variant, program.schedule, program.backend, gemms
+            module, program.entry, program.arch, variant, program.schedule, program.backend, gemms, shapes
         )
         function = entry_function(tiled, None)
         assert isinstance(function, tile.FuncOp)
@@ -43,7 +43,7 @@ def explain(module: ModuleOp, *, sizes: Mapping[str, int], **options: Any) -> st
         extents = {name: extent.evaluate(sizes) for name, extent in gemm.domain.items()}
         columns = extents["n"] * gemm.accumulators
         variant = Variant(size_class(extents.get("b", 1), extents["m"], columns, extents["k"]))
-        function = lowered(variant, tuned := variants.schedules(variant))
+        function = lowered(variant, tuned := variants.schedules(variant), [sizes])
     kernels = counted(len(function.kernels), "kernel")
     heading = f"@{function.sym_name}: {kernels} for {program.arch}, size class {variant.size_class}"
     heading += f" ({sizes_text(sizes)})" * bool(sizes) + ", tuned" * bool(tuned)
@@ -132,5 +132,10 @@ class _Report:
         assert isinstance(kernel, tile.GemmOp)
         s = schedule_of(kernel, "explain")
         style = "ping-pong" if s.pingpong else "cooperative"
-        split = f", K split {s.split_k} ways" * (s.split_k > 1)
-        return f"{s.tile_m}x{s.tile_n} {style}, cluster {s.cluster_m}x{s.cluster_n}, {s.stages} stages{split}"
+        notes = [
+            *["operands swapped"] * s.swap,
+            *[f"K split {s.split_k} ways"] * (s.split_k > 1),
+            *["dynamic"] * s.dynamic,
+        ]
+        cluster = f"cluster {s.cluster_m}x{s.cluster_n}"
+        return ", ".join([f"{s.tile_m}x{s.tile_n} {style}", cluster, f"{s.stages} stages", *notes])

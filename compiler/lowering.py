@@ -26,6 +26,7 @@ from .pipeline import run_pipeline
 
 Schedules = Sequence[Mapping[str, Any]]
 """Fields to pin for each GEMM of a function, in launch order."""
+Shapes = Sequence[Mapping[str, int]]
 
 
 @dataclass(frozen=True)
@@ -39,6 +40,10 @@ class Lowered:
 @dataclass(frozen=True)
 class _SelectEach(SelectSchedule):
     gemms: Schedules = ()
+    shapes: Shapes = ()
+
+    def likely_sizes(self) -> Shapes:
+        return self.shapes
 
     def for_gemm(self, number: int) -> SelectSchedule:
         return replace(self, **self.gemms[number]) if number < len(self.gemms) else self
@@ -56,16 +61,23 @@ def gemms_of(module: ModuleOp) -> list[tile.GemmOp]:
 
 
 def selection(
-    arch: str, backend: str, variant: Variant, schedule: Mapping[str, Any] | None, gemms: Schedules = ()
+    arch: str,
+    backend: str,
+    variant: Variant,
+    schedule: Mapping[str, Any] | None,
+    gemms: Schedules = (),
+    shapes: Shapes = (),
 ) -> SelectSchedule:
-    """The `select-schedule` pass for a variant, with pins for all GEMMs and for each."""
+    """The `select-schedule` pass for a variant, with pins for all GEMMs and for each, at likely sizes."""
     pinned = {name: value for name, value in (schedule or {}).items() if name != "row_reduce"}
     try:
         for each in (pinned, *gemms):
             check_fields(dict(each))
     except ValueError as fault:
         raise CompileError(str(fault)) from None
-    return _SelectEach(arch, backend, variant.size_class, variant.flipped, **pinned, gemms=gemms)  # pyright: ignore[reportArgumentType]
+    return _SelectEach(
+        arch, backend, variant.size_class, variant.flipped, **pinned, gemms=gemms, shapes=shapes
+    )  # pyright: ignore[reportArgumentType]
 
 
 def scheduled(
@@ -76,6 +88,7 @@ def scheduled(
     schedule: Mapping[str, Any] | None,
     backend: str = "cutedsl",
     gemms: Schedules = (),
+    shapes: Shapes = (),
 ) -> ModuleOp:
     """A copy of one function, taken as far as `place-reductions`."""
     if backend not in ("cutedsl", "evt"):
@@ -85,7 +98,7 @@ def scheduled(
     form = (schedule or {}).get("row_reduce", "split" if backend == "evt" else None)
     if form not in (None, "cluster", "split"):
         raise CompileError(f'row_reduce must be "cluster" or "split", not {form!r}')
-    select = selection(arch, backend, variant, schedule, gemms)
+    select = selection(arch, backend, variant, schedule, gemms, shapes)
     copy = ModuleOp([epi_function(module, entry).clone()])
     verify(copy)
     pipeline = [
@@ -109,9 +122,10 @@ def lower(
     variant: Variant | None = None,
     schedule: Mapping[str, Any] | None = None,
     gemms: Schedules = (),
+    shapes: Shapes = (),
 ) -> Lowered:
     variant = variant or Variant()
-    tiled = scheduled(module, entry, arch, variant, schedule, backend, gemms)
+    tiled = scheduled(module, entry, arch, variant, schedule, backend, gemms, shapes)
     emitted = tiled.clone()
     run_pipeline(
         emitted, [ConvertTileToEvt(), EmitEvt(fast_math)] if backend == "evt" else EmitCuteDSL(fast_math)

@@ -14,7 +14,7 @@ from ..backends.plan import Variant
 from ..backends.size_class import size_class
 from ..dialects import epi
 from .cache import Entry
-from .lowering import Lowered, Schedules, lower
+from .lowering import Lowered, Schedules, Shapes, lower
 from .parser import epi_function
 from .printer import print_ir
 
@@ -56,7 +56,8 @@ class Program:
         """The variant whose kernels `variant` gets."""
         return Variant(flipped=variant.flipped) if self.batch_invariant else variant
 
-    def lower(self, variant: Variant, gemms: Schedules = ()) -> Lowered:
+    def lower(self, variant: Variant, gemms: Schedules = (), shapes: Shapes = ()) -> Lowered:
+        """What `gemms` leaves open is chosen for `shapes`, or else for all of the variant's size class."""
         lowered = lower(
             self.module,
             entry=self.entry,
@@ -66,6 +67,7 @@ class Program:
             variant=self.modelled(variant),
             schedule=self.schedule,
             gemms=gemms,
+            shapes=() if self.batch_invariant else shapes,
         )
         return replace(lowered, plan=replace(lowered.plan, variant=variant))
 
@@ -82,15 +84,18 @@ class Program:
             known[name] = dim.evaluate(known)
         return Variant(size_class(*(dim.evaluate(known) for dim in plan.problem)), flipped)
 
-    def image(self, variant: Variant, gemms: Schedules = ()) -> bytes:
+    def image(self, variant: Variant, gemms: Schedules = (), shapes: Shapes = ()) -> bytes:
         """A variant's shared library. One that is in the cache is not even lowered."""
         pins = [sorted(fields.items()) for fields in (self.schedule, *gemms)]
-        options = (self.backend, self.arch, self.fast_math, self.batch_invariant, pins)
+        sizes = [sorted(each.items()) for each in shapes]
+        options = (self.backend, self.arch, self.fast_math, self.batch_invariant, pins, sizes)
         tools = _toolchain() + (evt.fingerprint() if self.backend == "evt" else "")
         entry = Entry("libraries", tools, self.text, options, variant)
         if image := entry.read():
             return image
         from .build import build_library
 
-        lowered = self.lower(variant, gemms) if gemms or variant != Variant() else self.general
+        lowered = (
+            self.lower(variant, gemms, shapes) if gemms or shapes or variant != Variant() else self.general
+        )
         return entry.write(build_library(lowered.plan))

@@ -8,7 +8,7 @@ from typing import Any
 from xdsl.dialects.builtin import ModuleOp
 
 from ..backends.plan import Variant
-from .lowering import Lowered, Schedules
+from .lowering import Lowered, Schedules, Shapes
 from .program import Program
 from .tuning.lookup import Tuning
 
@@ -32,11 +32,14 @@ class Variants:
     def schedules(self, variant: Variant) -> Schedules:
         return self._tuning.schedules(variant, self._shapes) if self._tuning else ()
 
+    def served(self, variant: Variant) -> Shapes:
+        return [each for each in self._shapes if self.program.variant_for(each, variant.flipped) == variant]
+
     def lower(self, variant: Variant) -> Lowered:
-        return self.program.lower(variant, self.schedules(variant))
+        return self.program.lower(variant, self.schedules(variant), self.served(variant))
 
     def image(self, variant: Variant) -> bytes:
-        return self.program.image(variant, self.schedules(variant))
+        return self.program.image(variant, self.schedules(variant), self.served(variant))
 
 
 def variants_of(

@@ -3,7 +3,7 @@
 import dataclasses
 import itertools
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
@@ -17,7 +17,7 @@ from ..dialects.attributes import set_attr
 from ..dialects.diagnostics import error
 from ..dialects.types import type_of
 from . import evt_limits
-from .cost_model import cycles, problem_of
+from .cost_model import Problem, cycles, problem_of
 from .tiling import WIDEST, Needs, needs_of
 from .views import box_of, is_k_major, only_k_major, tile_view
 
@@ -90,12 +90,15 @@ class SelectSchedule(ModulePass):
         """The options for one GEMM of a function. Tuning overrides it, to pin each GEMM apart."""
         return self
 
-    def ranked(self, gemm: tile.GemmOp, flipped: int, like: tile.GemmOp) -> list[tuple[float, Schedule]]:
-        """For tuning: each legal tiling with its cycles, best first. `like` is `gemm` with tighter bounds."""
+    def likely_sizes(self) -> Sequence[Mapping[str, int]]:
+        """The sizes of the calls to expect. With none, the size class and the program's bounds stand in."""
+        return ()
+
+    def ranked(self, gemm: tile.GemmOp, flipped: int) -> list[tuple[float, Schedule]]:
+        """For tuning: each legal tiling with its cycles, best first."""
         legal, k_major = self._legal(gemm, flipped)
-        problem = problem_of(like, self.size_class, self.backend)
-        estimates = ((cycles(problem, _roughly(each), k_major), each) for each in legal)
-        return sorted(estimates, key=lambda pair: pair[0])
+        problem = problem_of(gemm, self.size_class, self.backend, self.likely_sizes())
+        return _ranked(problem, legal, k_major)
 
     def _legal(self, gemm: tile.GemmOp, flipped: int) -> tuple[list[Schedule], tuple[bool, ...]]:
         matmul, needs = gemm.all(tile.MatmulOp)[0], needs_of(gemm)
@@ -118,11 +121,12 @@ class SelectSchedule(ModulePass):
 
     def _schedule(self, gemm: tile.GemmOp, flipped: int) -> Schedule:
         legal, k_major = self._legal(gemm, flipped)
-        problem = problem_of(gemm, self.size_class, self.backend)
+        problem = problem_of(gemm, self.size_class, self.backend, self.likely_sizes())
         staging = _Staging(gemm, needs_of(gemm), self.pinned)
-        # Dividing shared memory takes longer than the estimate, so only the front runners get that far.
-        legal.sort(key=lambda each: cycles(problem, _roughly(each), k_major))
-        plans = [staging.plan(each) for each in legal[:24]]
+        # Only the front runners on a few shapes are estimated on all, and then have shared memory divided.
+        for shapes, kept in ((problem.shapes[:: len(problem.shapes) // 4 + 1], 64), (problem.shapes, 16)):
+            legal = [each for _, each in _ranked(replace(problem, shapes=shapes), legal, k_major)[:kept]]
+        plans = [staging.plan(each) for each in legal]
         schedule, routes = min(plans, key=lambda plan: (-len(plan[1]), cycles(problem, plan[0], k_major)))
         panel = self.panel or max(_PANEL_ROWS // (schedule.tile_m * schedule.cluster_m), 1)
         schedule = replace(schedule, panel=panel)
@@ -182,6 +186,13 @@ def check_fields(fields: dict[str, Any]) -> None:
         elif value not in (choices := _CHOICES[name]) or type(value) is not type(choices[0]):
             listed = ", ".join(map(str, choices if len(choices) < 7 else (*choices[:2], "...", choices[-1])))
             raise ValueError(f"{name} must be one of {listed}, not {value!r}")
+
+
+def _ranked(
+    problem: Problem, tilings: list[Schedule], k_major: tuple[bool, ...]
+) -> list[tuple[float, Schedule]]:
+    estimates = ((cycles(problem, _roughly(each), k_major), each) for each in tilings)
+    return sorted(estimates, key=lambda pair: pair[0])
 
 
 def _roughly(tiling: Schedule) -> Schedule:
@@ -260,6 +271,7 @@ class _Staging:
             width: [op for op in accesses if tile_view(op, width, gemm.facts)]
             for width in _CHOICES["epilogue_n"]
         }
+        self.narrowest = min((box_of(op).bits for ops in self.boxed.values() for op in ops), default=16)
 
     def _room(self, schedule: Schedule, routes: dict[tile.AccessOp, str]) -> int:
         """How many stages fit beside the epilogue."""
@@ -271,8 +283,7 @@ class _Staging:
         width = schedule.tile_n // self.needs.accumulators // schedule.warps_across
         options = [self.pinned["epilogue_n"]] if "epilogue_n" in self.pinned else _CHOICES["epilogue_n"]
         widths = [each for each in options if width % each == 0]
-        narrowest = min((box_of(op).bits for ops in self.boxed.values() for op in ops), default=16)
-        ideal = max(512 // narrowest, 32)
+        ideal = max(512 // self.narrowest, 32)
         most = max(len(self.boxed[each]) for each in widths)
         best = next(self.boxed[each] for each in widths if len(self.boxed[each]) == most)
         return sorted((w for w in widths if self.boxed[w] == best), key=lambda w: abs(math.log2(w / ideal)))
@@ -287,6 +298,8 @@ class _Staging:
             for inputs, outputs in ((2, 2), (2, 1), (1, 1))
             for width in widths
         ]
+        if tiling.pingpong:  # it can wait for its rings, and gains more from rows that fill memory's bursts
+            options.sort(key=lambda each: each.epilogue_n * self.narrowest < 512)
         routes = dict.fromkeys(self.vectors, "shared") | dict.fromkeys(self.boxed[widths[0]], "tma")
         least = self.pinned.get("stages", 3)
         while routes and max(self._room(each, routes) for each in options) < least:

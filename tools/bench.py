@@ -27,7 +27,9 @@ def bench(module: ModuleOp, shapes: Sequence[Mapping[str, int]], **options: Any)
     with contextlib.closing(Bench(program, shown=False)) as runner:
         for sizes, variant in zip(shapes, wanted, strict=True):
             tuned = variants.schedules(variant)
-            trial = Trial(resolved(program, variant, tuned), image=variants.image(variant))
+            trial = Trial(
+                resolved(program, variant, tuned, variants.served(variant)), image=variants.image(variant)
+            )
             runner.check_exactly([trial], sizes, frozenset())
             runner.time([trial], [sizes], frozenset(), FINAL_ROUNDS)
             where = f"{name}{f' at {sizes_text(sizes)}' * bool(sizes)} on {runner.gpu.name}"

@@ -16,7 +16,7 @@ from .dsl import Value, as_value, either, when
 from .program import Accumulator, Coordinates, Evaluator, Load, Node, Position, Program, Reduce, Steps, Store
 from .reductions import Reduction, exchange_of
 from .rings import InputRing, OutputRing, box_of
-from .tile import Point, Team, Tile
+from .tile import AXES, Point, Team, Tile
 
 _EARLY_REGISTERS = 8
 """How many registers may hold inputs through the mainloop, which then hides the time to load them."""
@@ -123,10 +123,17 @@ class Epilogue(Evaluator):
                 formats.write_shared(self._vector_address(node, column), bits, column < width)
         self.team.sync()
 
-    def finish(self, tile: Tile, accumulator: Callable[[Tile, Accumulator, Point], Value]) -> None:
+    def finish(
+        self, tile: Tile, accumulator: Callable[[Tile, Accumulator, Point], Value], leisure: Value | None
+    ) -> None:
+        """`leisure` is the cycles over which the transfers may be spread, while another team multiplies.
+
+        All blocks reach their epilogues together, and a burst of transfers would hold up the operands.
+        """
         self.accumulator = accumulator
         tile.refresh()
-        if self.inputs:
+        self.pace = None if leisure is None else (ptx.clock(), leisure)
+        if self.inputs and leisure is None:
             with when(ptx.elect()):
                 for ring in self.inputs:
                     ring.prefetch(tile)
@@ -141,8 +148,8 @@ class Epilogue(Evaluator):
             self._evaluate(masked)
 
     def _evaluate(self, ragged: set[str]) -> None:
-        tile, known = self.tile, self.known
-        self.known, self.ragged, self.stored = dict(known), ragged, False
+        known = self.known
+        self.known, self.ragged, self.stored, self.visits = dict(known), ragged, False, 0
         for left in range(0, self.warp_columns, self.chunk):
             steps = [i for i, (_, column) in enumerate(self.subtiles) if left <= column < left + self.chunk]
             for number in range(self.passes):
@@ -150,17 +157,48 @@ class Epilogue(Evaluator):
                     self._visit(step, number)
                 for node, reduction in self.reductions.items():
                     if node in self.needed and self.ready[node] == number + 1:
-                        reduction.close(tile)
+                        self._close(reduction)
         for node, reduction in self.reductions.items():
             if node not in self.needed:
-                reduction.close(tile)
+                self._close(reduction)
         everywhere = [
             (r, c) for c in self.team.layout.columns.registers for r in self.team.layout.rows.registers
         ]
         for store in self.program.stores:
-            if store not in self.full_stores:
+            if store not in self.full_stores and not self._stores_groups(store):
                 self._store(store, everywhere)
         self.known = known
+
+    def _stores_groups(self, store: Store) -> bool:
+        """Whether a store just writes each result of a reduction whose groups meet in shared memory."""
+        node, *others = store.values + store.computed
+        reduction = self.reductions.get(node) if isinstance(node, Reduce) and not others else None
+        return bool(reduction and reduction.in_block and reduction.group == self._runs(store.steps))
+
+    def _close(self, reduction: Reduction) -> None:
+        """The thread that finishes a group also makes such stores, which saves a visit to every register."""
+        tile = self.tile
+        stores = [s for s in self.program.stores if s.values[0] is reduction.node and self._stores_groups(s)]
+
+        def write(first: Sequence[Value], total: Value) -> None:
+            at = {name: tile.origin[name] + offset for name, offset in zip(AXES, first, strict=True)}
+            for store in stores:
+                writes = self._is_own(store)
+                for name in filter(store.steps.__contains__, AXES):
+                    writes = (at[name] < tile.extents[name]) & writes
+                store.tensor.write(store.locate({**tile.origin, **at}), [total], writes)
+
+        reduction.close(tile, write)
+
+    def _is_own(self, store: Store) -> Value | bool:
+        """Of a cluster's blocks along an axis that a store lacks, the first writes."""
+        own: Value | bool = True
+        for name, blocks in zip(
+            AXES, (self.team.schedule.cluster_m, self.team.schedule.cluster_n), strict=True
+        ):
+            if name not in store.steps and blocks > 1:
+                own = self.tile.origin[name].equals(0) & own
+        return own
 
     def drain(self) -> None:
         """Keeps the block's shared memory until the last stores have read it."""
@@ -184,6 +222,10 @@ class Epilogue(Evaluator):
             if number == min(self.needed[node] for node in ring.transfer.values if node in self.needed)
         ]
         outputs = [ring for ring in self.outputs if self._pass_of(ring.transfer.values) == number]
+        if self.pace and self.visits and (inputs or outputs):
+            start, leisure = self.pace
+            ptx.sleep_until(start + leisure // (self.passes * len(self.subtiles)) * self.visits, leisure)
+        self.visits += 1
         for ring in inputs:
             self.known.update(ring.read(tile, step))
         writes = [ring.prepare(tile, step, self) for ring in outputs]
@@ -225,11 +267,7 @@ class Epilogue(Evaluator):
             writes = tile.leads((row, column), (rows, columns * run))
             if writes is False:
                 continue
-            writes = tile.inside((row, column), store.steps) & writes
-            if "n" not in store.steps and self.team.schedule.cluster_n > 1:
-                writes = tile.origin["n"].equals(0) & writes
-            if "m" not in store.steps and self.team.schedule.cluster_m > 1:
-                writes = tile.origin["m"].equals(0) & writes
+            writes = tile.inside((row, column), store.steps) & writes & self._is_own(store)
             values = [self(node, (row, column + i)) for i in range(run) for node in store.values]
             computed = [self(node, (row, column)) for node in store.computed]
             store.tensor.write(store.locate(tile.coordinates((row, column)), *computed), values, writes)

@@ -24,6 +24,8 @@ from .turns import DynamicTurns, Turn, Turns
 from .walks import DepthGroups, Job, RowGroups, Walk
 
 _TURN_BARRIER = 1  # and the next; the teams' own barriers follow
+_LOOKAHEAD = 8  # stages
+_PACED_SHARE = 0.85
 _BYTES = {"tf32": 4, "bf16": 2, "f16": 2}
 
 
@@ -119,6 +121,20 @@ class _Mainloop:
         wraps = stage.equals(self.schedule.stages - 1)
         return [wraps.select(0, stage + 1), wraps.select(phase ^ 1, phase)]
 
+    def _retreat(self, job: Job) -> tuple[Value | int, Value | int]:
+        """By how many rows a ragged tile's A is loaded early, and where in the stage its own rows then start.
+
+        TMA takes longer to fill rows with zeros than to load them. So the box ends with the tensor, and the
+        tensor cores run on into B, for rows that do not count.
+        """
+        s, first = self.schedule, job.origin["m"]
+        if not (self.a.k_major and self.walk.uniform):
+            return 0, 0
+        over = (first + s.tile_m - self.walk.extents["m"]).binary("maxsi", 0)
+        outside = over > s.tile_m - 1
+        early = outside.select(over, over.binary("minsi", s.tile_n)).binary("minsi", first) // 8 * 8
+        return early, outside.select(0, early)
+
     def _boxes(
         self, side: str, job: Job, step: Value
     ) -> Iterator[tuple[Value, list[Value | int], Value | int]]:
@@ -127,8 +143,9 @@ class _Mainloop:
         operand, first_row, share = (
             (self.a, 0, walk.rank_n) if side == "a" else (self.b, s.tile_m, walk.rank_m)
         )
+        at = {**job.origin, "m": job.origin["m"] - self._retreat(job)[0], "k": job.k + step * self.depth}
         for i, (view, locate, row_step) in enumerate(self.program.operands[side]):
-            k, row, *outer = locate({**job.origin, "k": job.k + step * self.depth})
+            k, row, *outer = locate(at)
             for along_k, along_rows, offset in operand.boxes(share):
                 inner = [k + along_k, row + along_rows * row_step][:: 1 if operand.k_major else -1]
                 yield view, inner + outer, offset + (first_row + i * operand.width) * K_BYTES
@@ -149,6 +166,12 @@ class _Mainloop:
             for side, blocks in sharers.items():
                 for view, at, offset in self._boxes(side, job, step):
                     ptx.tma_load(view, at, start + offset, full, blocks)
+            if s.pingpong and s.tile_m > 64:
+                # The blocks that share these columns take turns to bring them into L2 early.
+                own = (step + job.origin["tm"] // s.cluster_m) % _LOOKAHEAD
+                with when(own.equals(0) & (step + _LOOKAHEAD < job.steps)):
+                    for view, at, _ in self._boxes("b", job, step + _LOOKAHEAD):
+                        ptx.tma_prefetch(view, at)
 
         def load_tile(turn: Turn, stage: Value, phase: Value) -> list[Value]:
             job = walk.job(turn.work)
@@ -181,25 +204,35 @@ class _Mainloop:
             self._finish_tiles()
 
     def _finish_tiles(self) -> None:
-        def finish(job: Job, count: Value, multiply: Callable[[], Sequence[Value]]) -> None:
+        def finish(turn: Turn, job: Job, count: Value, multiply: Callable[[], Sequence[Value]]) -> None:
             tile = self.epilogue.begin(job.origin, job.extents, count)
             sums = self.relay.receive(job, count, multiply()) if self.relay else multiply()
             if self.schedule.swap:
-                self.epilogue.finish(tile, InSharedMemory(self.team, sums, self.epilogue.memory.transposed))
+                held = InSharedMemory(self.team, sums, self.epilogue.memory.transposed)
             else:
-                self.epilogue.finish(tile, InRegisters(self.team, sums))
+                held = InRegisters(self.team, sums)
+            self.epilogue.finish(tile, held, self._leisure(job, turn))
 
         self._each_tile(finish)
         self.epilogue.drain()
 
+    def _leisure(self, job: Job, turn: Turn) -> Value | None:
+        """The cycles that an epilogue may take at no cost: most of the other team's next tile, if any."""
+        s, walk = self.schedule, self.walk
+        if not (s.pingpong and self.epilogue.inputs):
+            return None
+        step = int(s.tile_m * s.tile_n / 32 * _PACED_SHARE)  # the tensor cores take 1/32 cycle an element
+        followed = turn.work + walk.clusters < walk.work
+        return followed.select(job.steps.binary("minui", 256) * step, 0)
+
     def _pass_tiles_on(self, relay: Relay) -> None:
-        def pass_on(job: Job, count: Value, multiply: Callable[[], Sequence[Value]]) -> None:
+        def pass_on(_: Turn, job: Job, count: Value, multiply: Callable[[], Sequence[Value]]) -> None:
             relay.send(job, count, relay.receive(job, count, multiply()))
 
         relay.await_reader(self._each_tile(pass_on))
 
-    def _each_tile(self, use: Callable[[Job, Value, Callable[[], Sequence[Value]]], None]) -> Value:
-        """Calls `use` with each of the team's jobs, its number and a way to sum it. Gives their count."""
+    def _each_tile(self, use: Callable[[Turn, Job, Value, Callable[[], Sequence[Value]]], None]) -> Value:
+        """Calls `use` with each turn of the team, its job, its number and a way to sum it. Counts them."""
         s, walk = self.schedule, self.walk
         lap = 2 * s.stages
 
@@ -220,7 +253,7 @@ class _Mainloop:
                 turn.done()
                 return sums
 
-            use(job, count, multiply)
+            use(turn, job, count, multiply)
             return [count + 1, *((each + job.steps) % lap for each in done)]
 
         state = [as_value(0) for _ in range(1 if walk.uniform else 2)]
@@ -264,7 +297,8 @@ class _Mainloop:
         s, way = self.schedule, -1 if self.schedule.swap else 1
         base = (self.stages & 0x3FFFF) >> 4
         own_rows = self.team.warp // 4 * (s.product[0] // s.team_warpgroups * K_BYTES >> 4)
-        (a, a_start), (b, b_start) = ((self.a, 0), (self.b, s.tile_m * K_BYTES >> 4))[::way]
+        rows = self._retreat(job)[1], s.tile_m
+        (a, b), (a_start, b_start) = (self.a, self.b)[::way], [each * (K_BYTES >> 4) for each in rows[::way]]
         elements = self.gemm.elements[::way]
 
         def start(stage: Value, blocks: dict[int, Sequence[Value]], left: int, width: int) -> list[Value]:

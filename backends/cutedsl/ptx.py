@@ -71,6 +71,17 @@ def follow_previous_kernel() -> None:
     asm("griddepcontrol.wait; griddepcontrol.launch_dependents;")
 
 
+def clock() -> Value:
+    return asm("mov.u32 $0, %clock;", [], ["i32"])[0]
+
+
+def sleep_until(time: Value, most: Value) -> None:
+    """Sleeps while the clock is short of `time`, unless by `most` or more, as after a jump."""
+    left = "mov.u32 left, %clock; sub.u32 left, $0, left; setp.lt.u32 early, left, $1;"
+    again = "@early nanosleep.u32 64; @early bra AGAIN;"
+    asm(f"{{ .reg .pred early; .reg .u32 left; AGAIN: {left} {again} }}", [time, most])
+
+
 def set_registers(direction: str, count: int) -> None:
     asm(f"setmaxnreg.{direction}.sync.aligned.u32 {count};")
 

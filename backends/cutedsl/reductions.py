@@ -2,7 +2,7 @@
 
 import functools
 import itertools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from ..layout import AccumulatorLayout
 from ..schedule import Exchange
@@ -11,6 +11,9 @@ from .dsl import Value, as_value, loop, when
 from .program import Node, Reduce
 from .tile import AXES, Point, Team, Tile
 
+Finished = Callable[[Sequence[Value], Value], None]
+"""Takes a group's first row and column in the tile, and its result."""
+
 
 def exchange_of(node: Reduce, layout: AccumulatorLayout) -> Exchange:
     rows, columns = (
@@ -18,6 +21,13 @@ def exchange_of(node: Reduce, layout: AccumulatorLayout) -> Exchange:
         for name, axis in zip(AXES, layout.axes, strict=True)
     )
     return Exchange((rows, columns), formats.BITS[node.element] // 8, node.cluster)
+
+
+def _gap(cells: dict[Point, Value]) -> Point | None:
+    """How far the later half of the cells lies from the earlier, if that is the same for all."""
+    points, half = sorted(cells), len(cells) // 2
+    gaps = {(b[0] - a[0], b[1] - a[1]) for a, b in zip(points, points[half:], strict=False)}
+    return gaps.pop() if len(points) % 2 == 0 and len(gaps) == 1 else None
 
 
 class Reduction:
@@ -66,21 +76,39 @@ class Reduction:
             value = counts.select(value, total or scalar.identity(node.kind, node.element))
         self.open[cell] = value
 
-    def close(self, tile: Tile) -> None:
-        """Finishes every group that was added to since the last call."""
+    def close(self, tile: Tile, finished: Finished) -> None:
+        """Finishes every group that was added to since the last call.
+
+        Where groups meet in shared memory, one thread calls `finished` for each.
+        """
         identity = scalar.identity(self.node.kind, self.node.element)
         cells = {cell: identity if total is None else total for cell, total in self.open.items()}
         self.open = {}
-        distances = self.groupings[0].shuffles + self.groupings[1].shuffles
-        for distance in distances:
-            cells = {
-                c: self.combine(total, ptx.shuffle(total, "bfly", distance)) for c, total in cells.items()
-            }
-        writes = (tile.lane & sum(distances)).equals(0)
+        offsets, shared = list(tile.offsets), 0
+        for distance in self.groupings[0].shuffles + self.groupings[1].shuffles:
+            if self.in_block and (gap := _gap(cells)):
+                upper = (tile.lane & distance).equals(distance)
+                cells = self._halved(cells, gap, distance, upper)
+                offsets = [upper.select(each + step, each) for each, step in zip(offsets, gap, strict=True)]
+            else:
+                shared += distance
+                cells = {c: self.combine(x, ptx.shuffle(x, "bfly", distance)) for c, x in cells.items()}
+        writes = (tile.lane & shared).equals(0)
         if self.in_block:
-            self._meet_in_block(tile, cells, writes)
+            self._meet_in_block(tile, offsets, cells, writes, finished)
         else:
             self.closed |= self._meet_in_cluster(tile, cells, writes) if self.node.cluster else cells
+
+    def _halved(
+        self, cells: dict[Point, Value], gap: Point, distance: int, upper: Value
+    ) -> dict[Point, Value]:
+        """Two lanes each combine half of the cells, for half the shuffles. The `upper` has the later."""
+        halved = {}
+        for row, column in sorted(cells)[: len(cells) // 2]:
+            low, high = cells[row, column], cells[row + gap[0], column + gap[1]]
+            given = ptx.shuffle(upper.select(low, high), "bfly", distance)
+            halved[row, column] = self.combine(upper.select(high, low), given)
+        return halved
 
     def result(self, tile: Tile, point: Point) -> Value:
         if not self.in_block:
@@ -94,23 +122,27 @@ class Reduction:
     def _first_cell(self, row: Value, column: Value) -> Value:
         return self._entry(row * self.groupings[0].cells, column * self.groupings[1].cells)
 
-    def _meet_in_block(self, tile: Tile, cells: dict[Point, Value], writes: Value) -> None:
-        """Leaves each group's result in its first cell of the table."""
+    def _meet_in_block(
+        self, tile: Tile, offsets: list[Value], cells: dict[Point, Value], writes: Value, finished: Finished
+    ) -> None:
+        """Leaves each group's result in its first cell of the table. The cells count from `offsets`."""
         team, (rows, columns) = self.team, self.groupings
         for point, total in cells.items():
-            row, column = (self.groupings[i].cell(tile.offsets[i] + point[i], team.warp) for i in range(2))
+            row, column = (self.groupings[i].cell(offsets[i] + point[i], team.warp) for i in range(2))
             formats.write_shared(self._entry(row, column), total, writes)
         team.sync()
         down, across = (axis.extent // size for axis, size in zip(team.layout.axes, self.group, strict=True))
         pitch = team.layout.cells(self.group)[1]
 
         def finish(group: Value) -> None:
-            first = self._first_cell(group // across, group % across)
+            place = group // across, group % across
+            first = self._first_cell(*place)
             values = [
                 formats.read_shared(first + (row * pitch + column) * self.size, self.node.element)
                 for row, column in itertools.product(range(rows.cells), range(columns.cells))
             ]
-            formats.write_shared(first, functools.reduce(self.combine, values))
+            formats.write_shared(first, total := functools.reduce(self.combine, values))
+            finished([number * size for number, size in zip(place, self.group, strict=True)], total)
 
         loop(tile.thread, as_value(down * across), team.threads, finish)
         team.sync()

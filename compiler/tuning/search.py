@@ -117,7 +117,7 @@ class Tuner:
 
     def prepare(self, request: Request, candidates: int, also: Sequence[Schedules] = ()) -> list[Schedules]:
         """Starts the first builds that `tune` will want, and returns their schedules."""
-        untuned = resolved(self._program, request.variant)
+        untuned = resolved(self._program, request.variant, shapes=request.shapes)
         space = Space(self._program, request.variant, request.shapes, untuned, 0)
         tried: dict[str, Trial] = {}
         self._new(request, itertools.chain([untuned], space.tilings()), candidates, tried)
@@ -146,7 +146,8 @@ class Tuner:
             raise CompileError("tuning needs sizes of at least 1")
         count = candidates or CANDIDATES[program.backend]
         tried: dict[str, Trial] = {}
-        untuned, screenings = self._new(request, [resolved(program, request.variant)], 1, tried)[0], []
+        untuned = self._new(request, [resolved(program, request.variant, shapes=shapes)], 1, tried)[0]
+        screenings = []
         leaders: list[Trial] = []
 
         def screen(space: Space, new: list[Trial]) -> list[Trial]:

@@ -1,19 +1,13 @@
 """The schedules that are worth trying for a program."""
 
-import dataclasses
 import math
-import statistics
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from typing import Any
 
-from xdsl.dialects.builtin import ModuleOp
-
 from ...backends.plan import Variant
-from ...backends.schedule import Schedule
-from ...dialects import tile
 from ...dialects.diagnostics import CompileError
 from ...passes.select_schedule import field_values
-from ..lowering import Schedules, gemms_of, pinnable, selection
+from ..lowering import Schedules, Shapes, gemms_of, pinnable, selection
 from ..program import Program
 
 _LIKENESS = 0.03
@@ -23,9 +17,9 @@ _FINE_STEPS = 64
 """A field with more values than this is halved and doubled, and not stepped."""
 
 
-def resolved(program: Program, variant: Variant, gemms: Schedules = ()) -> Schedules:
+def resolved(program: Program, variant: Variant, gemms: Schedules = (), shapes: Shapes = ()) -> Schedules:
     """Every GEMM's whole schedule, given some of its fields. Raises CompileError if there is none."""
-    schedules = (gemm.attr("schedule") for gemm in gemms_of(program.lower(variant, gemms).module))
+    schedules = (gemm.attr("schedule") for gemm in gemms_of(program.lower(variant, gemms, shapes).module))
     return [{field.name: each[field.name] for field in pinnable(program.backend)} for each in schedules]
 
 
@@ -36,23 +30,19 @@ class Space:
         self,
         program: Program,
         variant: Variant,
-        shapes: Sequence[Mapping[str, int]],
+        shapes: Shapes,
         base: Schedules,
         number: int,
     ) -> None:
         self._program, self._variant, self._base, self._number = program, variant, base, number
-        select = selection(program.arch, program.backend, program.modelled(variant), program.schedule)
+        select = selection(program.arch, program.backend, variant, program.schedule, shapes=shapes)
         gemm = gemms_of(program.general.module)[number]
-        estimates: dict[Schedule, list[float]] = {}
-        for sizes in shapes:
-            like = gemms_of(_bounded(program.general.module, sizes))[number]
-            for cycles, tiling in select.ranked(gemm, variant.flipped >> 2 * number, like):
-                estimates.setdefault(tiling, []).append(cycles)
+        estimates = {tiling: cycles for cycles, tiling in select.ranked(gemm, variant.flipped >> 2 * number)}
         names = (field.name for field in pinnable(program.backend))
         # The model ranks by the fields that vary among its tilings, and derives the others from them.
         self._ranked_by = [name for name in names if len({getattr(each, name) for each in estimates}) > 1]
         self._cycles = {
-            tuple(getattr(tiling, name) for name in self._ranked_by): statistics.geometric_mean(cycles)
+            tuple(getattr(tiling, name) for name in self._ranked_by): cycles
             for tiling, cycles in estimates.items()
         }
 
@@ -99,12 +89,3 @@ def _next_to(value: Any, values: list[Any]) -> list[Any]:
         return [each for each in (value // 2, value * 2, value // 4) if each in values]
     position = values.index(value)
     return [values[i] for i in (position - 1, position + 1) if 0 <= i < len(values)]
-
-
-def _bounded(module: ModuleOp, sizes: Mapping[str, int]) -> ModuleOp:
-    """The cost model takes a size to be its bound."""
-    copy = module.clone()
-    for function in copy.ops:
-        assert isinstance(function, tile.FuncOp)
-        function.facts = dataclasses.replace(function.facts, bounds=dict(sizes))
-    return copy

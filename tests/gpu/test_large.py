@@ -68,7 +68,6 @@ def test_swapped_weights_past_2_to_the_31(n=2**18 + 72, k=2**13):
         assert torch.equal(y[:, part], (x.float() @ w[part].float().T + r[:, part]).bfloat16()), part
 
 
-@default_backend_only
 def test_scaled_groups_of_rows_past_2_to_the_31(m=2**23 + 131, size=256):
     text = """epi.func @f(%x: tensor<M x K x f8E4M3FN>, %w: tensor<G x K x N x f8E4M3FN>,
                           %ends: tensor<G x i32>, %sx: tensor<M x ceildiv(K, 128) x f32>,

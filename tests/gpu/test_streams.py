@@ -20,7 +20,7 @@ epi.func @experts(%x: tensor<M x K x f8E4M3FN>, %w: tensor<3 x N x K x f8E4M3FN>
 PROGRAMS = [
     pytest.param(POINTWISE, id="pointwise"),
     pytest.param(FUSED, id="fused"),
-    pytest.param(EXPERTS, id="experts", marks=default_backend_only),
+    pytest.param(EXPERTS, id="experts"),
     pytest.param(
         FUSED.variant(schedule={"swap": True, "split_k": 2}), id="split", marks=default_backend_only
     ),
