@@ -27,8 +27,9 @@ def operands(product: Node) -> tuple[Node, Node]:
 
 def _matrices(c: Call) -> list[SSAValue]:
     """Leading axes need not be broadcast, and a value that was kept wide is rounded."""
-    matrices = []
-    for node in operands(c.node):
+    matrices, (a, b) = [], operands(c.node)
+    c.sizes.equate(val(b).shape[-2], c.shape(a)[-1])
+    for node in (a, b):
         shape = c.shape(node)
         value = c.w.ranked(c.value(node), len(shape))
         value = c.w.broadcast(value, shape if "grouped" in c.name else (*shape_of(value)[:-2], *shape[-2:]))
@@ -77,8 +78,6 @@ def _recipes(c: Call) -> tuple[int, int]:
     scale_a, scale_b = val(c["scale_a"]), val(c["scale_b"])
     if {scale_a.dtype, scale_b.dtype} != {torch.float32}:
         raise Unsupported("fgc takes only float32 scales")
-    if "grouped" in c.name:
-        return _ROW_WISE, _ROW_WISE
     if {*examples(scale_a.shape), *examples(scale_b.shape)} <= {1}:
         return _TENSOR_WISE, _TENSOR_WISE
     rows, columns = examples(val(c.node).shape)
@@ -128,7 +127,7 @@ def _scaled(c: Call) -> SSAValue:
     return _with_bias(c, w.op(epi.ScaledMatmulOp, a, b, *tables, block_a=blocks[0], block_b=blocks[1]))
 
 
-@rule(Kind.PRODUCT, "_grouped_mm _scaled_grouped_mm _scaled_grouped_mm_v2")
+@rule(Kind.PRODUCT, "_grouped_mm _scaled_grouped_mm")
 def _grouped(c: Call) -> SSAValue:
     w, (a, b) = c.w, _matrices(c)
     ranks = len(shape_of(a)), len(shape_of(b))
@@ -141,8 +140,8 @@ def _grouped(c: Call) -> SSAValue:
     value = w.op(epi.GroupedMatmulOp if ends else epi.MatmulOp, a, b, *ends, **options)
     if c["scale_a"] is None:
         return value
-    if _recipes(c) != (_ROW_WISE, _ROW_WISE):
-        raise Unsupported("fgc's grouped products take a scale for each row and each column")
+    if {val(each).dtype for each in _scales(c)} != {torch.float32}:
+        raise Unsupported("fgc's grouped products take a float32 scale for each row and each column")
     *groups, rows, columns = c.shape()
     scale_a, scale_b = map(c.whole, _scales(c))
     if ranks == (2, 3):

@@ -114,6 +114,8 @@ def flex_gemm(
     """
     if not isinstance(gemm_args, (tuple, list)):
         raise TypeError(f"gemm_args needs a tuple of the product's arguments, got {type(gemm_args).__name__}")
+    if gemm_op is torch.nn.functional.scaled_grouped_mm:  # pyright: ignore[reportAttributeAccessIssue]
+        gemm_op = private.scaled_grouped_mm
     settings = _settings(kernel_options or {})
     call = gemm_op, gemm_args, gemm_kwargs or {}, epilogue_fn, settings
     if torch.compiler.is_dynamo_compiling():

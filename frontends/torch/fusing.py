@@ -2,7 +2,6 @@
 
 import functools
 import os
-from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any
@@ -147,7 +146,9 @@ def _translated(region: Region, settings: Settings) -> Translation:
 
 
 def _listed(nodes: list[Node]) -> str:
-    names = Counter(name_of(each) or str(getattr(each.target, "__name__", each.target)) for each in nodes)
+    names = dict.fromkeys(
+        name_of(each) or str(getattr(each.target, "__name__", each.target)) for each in nodes
+    )
     return ", ".join(name.replace("convert_element_type", "cast") for name in names)
 
 

@@ -24,8 +24,29 @@ Size = int | torch.SymInt
 _RECOMPILATIONS = 256
 _WRITTEN_CASTS = ("aten::_to_copy", "aten::copy", "prims::convert_element_type")
 
-# Dynamo in 2.11 does not know the operators behind `F.scaled_mm` and `F.scaled_grouped_mm`.
-torch.compiler.allow_in_graph([torch._scaled_mm_v2, torch._scaled_grouped_mm_v2])  # pyright: ignore[reportPrivateImportUsage]
+# Dynamo in 2.11 does not know the operator behind `F.scaled_mm`.
+torch.compiler.allow_in_graph(torch._scaled_mm_v2)  # pyright: ignore[reportPrivateImportUsage]
+
+
+def scaled_grouped_mm(
+    mat_a: torch.Tensor,
+    mat_b: torch.Tensor,
+    scale_a: torch.Tensor,
+    scale_recipe_a: Any,
+    scale_b: torch.Tensor,
+    scale_recipe_b: Any,
+    *,
+    offs: torch.Tensor | None = None,
+    output_dtype: torch.dtype | None = torch.bfloat16,
+    use_fast_accum: bool = False,
+) -> torch.Tensor:
+    """What Hopper has of `F.scaled_grouped_mm`, whose own operator cannot be traced."""
+    by_row = torch.nn.functional.ScalingType.RowWise.value
+    if scale_recipe_a.value != by_row or scale_recipe_b.value != by_row:
+        raise ValueError("fgc's grouped products take ScalingType.RowWise")
+    return torch.ops.aten._scaled_grouped_mm(
+        mat_a, mat_b, scale_a, scale_b, offs, out_dtype=output_dtype, use_fast_accum=use_fast_accum
+    )
 
 
 def expression(size: torch.SymInt) -> Any:

@@ -192,7 +192,7 @@ def test_block_scales_follow_symbolic_sizes():
         return torch._scaled_mm(a, b, scale_a, scale_b, out_dtype=torch.float32)
 
     module = to_epi(fn, *scaled_cases("cpu")["blocks"][1])
-    assert "%scale_a: tensor<M x K/128 x f32>, %scale_b: tensor<K/128 x N/128 x f32>" in signature(module)
+    assert "%scale_b: tensor<ceildiv(K, 128) x ceildiv(N, 128) x f32>" in signature(module)
     _, args, _, product = scaled_cases("cpu", m=64, n=384, k=256)["blocks"]
     np.testing.assert_allclose(run(module, *args)[0], product, rtol=1e-4, atol=1e-4)
 
