@@ -68,7 +68,8 @@ class Schedule:
     def fan_in(self) -> int:
         """How many blocks send their shares of K to one. Large tiles pass along a chain, to save room."""
         others = self.split_k - 1
-        return others if others * self.teams * self.tile_m * self.tile_n * 4 <= _GATHERED_BYTES else 1
+        gathered = others * self.teams * self.tile_m * self.tile_n * 4
+        return others if self.swap and gathered <= _GATHERED_BYTES else 1
 
     @property
     def product(self) -> tuple[int, int]:

@@ -49,11 +49,11 @@ def compile(
         raise CompileError("shapes needs a list of sizes, such as [{'M': 16, 'N': 4096, 'K': 4096}]")
     if isinstance(tune, str | os.PathLike):
         raise CompileError("tune needs True or False; name a tuning file with tuning=")
-    wanted = [checked_sizes(built.function, sizes) for sizes in shapes or ()]
     if tune:
+        wanted = [checked_sizes(built.function, sizes) for sizes in shapes or ()]
         path = cache_directory() / "tuning.json" if tuning is None else Path(tuning)
         return _tuned_kernel(built, wanted, jit, path.absolute())
-    return kernel_of(Variants(built, wanted, tuning), jit)
+    return kernel_of(Variants(built, list(shapes or ()), tuning), jit)
 
 
 def kernel_of(variants: Variants, jit: bool) -> Kernel:

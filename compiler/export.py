@@ -13,8 +13,6 @@ from ..runtime.kernel import Kernel
 from ..runtime.saved import MANIFEST
 from .build import build_library
 from .compile import kernel_of
-from .parser import entry_function
-from .sizes import checked_sizes
 from .tuned import variants_of
 
 
@@ -25,8 +23,7 @@ def export(
 
     The saved kernel has a variant for each of `shapes` and each that is tuned. The C library has the first.
     """
-    function = entry_function(module, options.get("entry"))
-    variants = variants_of(module, [checked_sizes(function, sizes) for sizes in shapes], **options)
+    variants = variants_of(module, shapes, **options)
     kernel = kernel_of(variants, jit=False)
     plan = variants.lower(next((each for each in variants.wanted() if not each.flipped), Variant())).plan
     api = CApi(plan)

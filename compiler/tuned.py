@@ -10,16 +10,18 @@ from xdsl.dialects.builtin import ModuleOp
 from ..backends.plan import Variant
 from .lowering import Lowered, Schedules, Shapes
 from .program import Program
+from .sizes import checked_sizes
 from .tuning.lookup import Tuning
 
 
 class Variants:
-    """What to build for `shapes`, each of which has every size name."""
+    """What to build for `shapes`. A missing size is guessed to find the class, but not the schedule."""
 
     def __init__(
         self, program: Program, shapes: Sequence[Mapping[str, int]], tuning: str | os.PathLike[str] | None
     ) -> None:
-        self.program, self._shapes = program, shapes
+        self.program, self._given = program, [list(sizes) for sizes in shapes]
+        self._shapes = [checked_sizes(program.function, sizes) for sizes in shapes]
         self._tuning = None if tuning is None else Tuning(program, Path(tuning))
         if self._tuning:
             self._tuning.warn_if_unused()
@@ -33,7 +35,12 @@ class Variants:
         return self._tuning.schedules(variant, self._shapes) if self._tuning else ()
 
     def served(self, variant: Variant) -> Shapes:
-        return [each for each in self._shapes if self.program.variant_for(each, variant.flipped) == variant]
+        """The given sizes of the shapes that want a variant."""
+        return [
+            {name: sizes[name] for name in given}
+            for sizes, given in zip(self._shapes, self._given, strict=True)
+            if self.program.variant_for(sizes, variant.flipped) == variant
+        ]
 
     def lower(self, variant: Variant) -> Lowered:
         return self.program.lower(variant, self.schedules(variant), self.served(variant))

@@ -129,7 +129,7 @@ def _shapes(gemm: tile.GemmOp, size_class: str, facts: Facts) -> Iterator[Shape]
 def problem_of(
     gemm: tile.GemmOp, size_class: str, backend: str, sizes: Sequence[Mapping[str, int]] = ()
 ) -> Problem:
-    known = [replace(gemm.facts, bounds=dict(each)) for each in sizes] or [gemm.facts]
+    known = [replace(gemm.facts, bounds={**gemm.facts.bounds, **each}) for each in sizes] or [gemm.facts]
     shapes = [shape for facts in known for shape in _shapes(gemm, size_class, facts)]
     if size_class in ("small", "tiny") and not sizes:  # their ranges of M and N overlap
         shapes = [

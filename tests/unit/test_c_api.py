@@ -250,7 +250,7 @@ def test_building_again_replaces_its_own_files_alone(tmp_path, capsys):
     first = ["build", str(EXAMPLES / "bias_gelu.mlir"), "-o", str(folder)]
     assert main([*first, "--shape", "M=70,N=8,K=8"]) == 0
     header = (folder / "fgc_bias_gelu.h").read_text()
-    assert 'size class "small"' in header
+    assert 'size class "tiny"' in header
     assert "%w: tensor<N x K x bf16>" in header
 
     assert main(["build", str(source), "-o", str(folder)]) == 0

@@ -31,8 +31,12 @@ def test_builds(name):
         assert kernel_name(cubin).isidentifier()
 
 
-def test_builds_a_cluster_that_splits_k():
-    (launch,) = lower(parse(TEXTS["bias_gelu"]), schedule={"split_k": 4}).plan.launches
+@pytest.mark.parametrize(
+    ("name", "fields"),
+    [("bias_gelu", {}), ("dgelu_dbias", {"swap": True}), ("dswiglu", {"dynamic": True})],
+)
+def test_builds_a_cluster_that_splits_k(name, fields):
+    (launch, *_) = lower(parse(TEXTS[name]), schedule={"split_k": 4, **fields}).plan.launches
     assert launch.cluster == 4
     assert build_cubins([launch.source], "sm_90a")[0].startswith(b"\x7fELF")
 

@@ -101,7 +101,7 @@ def test_parts_and_packed_bytes():
 
 @pytest.mark.parametrize(
     ("m", "n", "k", "expected"),
-    [(64, 4096, 512, "thin"), (4096, 4096, 512, "general"), (4096, 4096, 2048, "deep")],
+    [(32, 4096, 512, "thin"), (4096, 4096, 512, "general"), (4096, 4096, 2048, "deep")],
 )
 def test_the_size_class_follows_the_sizes(m, n, k, expected):
     lines = report(["%y = epi.neg %acc"], sizes={"M": m, "N": n, "K": k})

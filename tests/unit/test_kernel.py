@@ -43,27 +43,39 @@ def unwritten(m, n, k):
 
 
 def test_size_classes():
-    assert size_class(1, 64, 10**5, 4096) == "thin"
-    assert size_class(1, 65, 192 * 99, 4096) == "small"
-    assert size_class(1, 65, 192 * 99 + 1, 2048) == "deep"
-    assert size_class(100, 65, 8, 2047) == "general"
+    assert size_class(1, 32, 10**5, 4096) == "thin"
+    assert size_class(1, 33, 192 * 28, 4096) == "tiny"
+    assert size_class(1, 128, 192 * 28 + 1, 4096) == "short"
+    assert size_class(1, 129, 192 * 49, 4096) == "small"
+    assert size_class(1, 129, 192 * 49 + 1, 2048) == "deep"
+    assert size_class(100, 129, 8, 2047) == "general"
+
+
+def test_saved_kernels_keep_the_numbers_of_their_size_classes():
+    assert SIZE_CLASSES[:7] == ("general", "thin", "small", "deep", "vast", "tiny", "short")
+
+
+def test_every_m_up_to_4096_needs_at_most_six_variants():
+    rows = [*range(1, 257), *range(257, 4097, 64), 4096]
+    for batch, n, k in itertools.product((1, 3), (8, 768, 4096, 5376, 5377, 9000, 128256), (64, 2048, 14336)):
+        assert len({"general", *(size_class(batch, m, n, k) for m in rows)}) <= 6
 
 
 def test_the_entry_classifies_as_python_does_and_builds_each_variant_once():
     kernel, built = building_kernel()
-    for m, n, k in itertools.product((64, 65, 1280), (8, 1728, 1736), (2040, 2048)):
+    for m, n, k in itertools.product((32, 33, 128, 129, 1280), (8, 1728, 1736, 5376, 5384), (2040, 2048)):
         assert launched(kernel, *unwritten(m, n, k)) == [size_class(1, m, n, k) + "0"]
-    assert sorted(built) == [("deep", 0), ("small", 0), ("thin", 0)]
+    assert sorted(built) == [(name, 0) for name in ("deep", "short", "small", "thin", "tiny")]
 
 
 def test_transposed_operands_flip_their_views():
     kernel, built = building_kernel()
     x, w, r = operands()
     xt, wt = counting((64, 256)).T, counting((64, 128)).T
-    cases = [(xt, w, "small1"), (xt, wt, "small3"), (x, wt, "small2"), (x, w, "small0"), (xt, w, "small1")]
+    cases = [(xt, w, "tiny1"), (xt, wt, "tiny3"), (x, wt, "tiny2"), (x, w, "tiny0"), (xt, w, "tiny1")]
     for a, b, name in cases:
         assert launched(kernel, a, b, r) == [name]
-    assert launched(kernel, counting((64, 257))[:, 1:].T, w, r) == ["copy", "small0"]
+    assert launched(kernel, counting((64, 257))[:, 1:].T, w, r) == ["copy", "tiny0"]
     assert len(built) == 4
 
 

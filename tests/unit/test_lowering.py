@@ -9,13 +9,14 @@ from fgc.backends.size_class import SIZE_CLASSES
 from fgc.compiler import CompileError, interpret, parse, print_ir, run_pipeline
 from fgc.compiler.check import check
 from fgc.compiler.inputs import random_inputs
-from fgc.compiler.lowering import lower
+from fgc.compiler.lowering import gemms_of, lower
 from fgc.dialects import tile
 from geometries import CASES, case
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from programs import FEATURES, MAINLOOPS, random_program
 
+EXAMPLES = Path(__file__).parents[2] / "examples"
 STAGES = [
     "decompose",
     "canonicalize",
@@ -58,7 +59,7 @@ def test_every_mainloop_takes_random_epilogues(mainloop, seed, features):
 @pytest.mark.parametrize("ends", ENDS, ids=str)
 @pytest.mark.parametrize("name", ["moe_fp8_bias", "moe_wgrad"])
 def test_any_group_ends(name, ends):
-    module = parse(Path(__file__).parents[2] / "examples" / f"{name}.mlir")
+    module = parse(EXAMPLES / f"{name}.mlir")
     args = random_inputs(module, {"M": 300, "N": 32, "K": 300, "G": len(ends)}, 0)
     args[2] = np.array(ends, np.int32)
     check(module, args, interpret(lower(module).module, *args))
@@ -145,12 +146,36 @@ def test_a_long_chain_needs_no_recursion():
         ({"tile_m": 128, "tile_n": 256, "pingpong": False, "stages": 5}, "5 stages"),
         ({"row_reduce": "cluster"}, "bounds by 2048 or less"),
         ({"split_k": 2, "cluster_m": 2}, "the cluster that splits K has one block"),
+        ({"swap": 1}, "swap must be true or false"),
+        ({"order": "hilbert"}, "order must be one of rows, columns, not 'hilbert'"),
+        ({"swap": True, "tile_m": 128}, "at most 64 where the operands are swapped"),
+        ({"swap": True, "tile_n": 96}, "multiple of 64 where the operands are swapped"),
+        ({"swap": False, "tile_m": 32}, "at least 64 unless the operands are swapped"),
         ({"row_reduce": "fast"}, '"cluster" or "split"'),
     ],
 )
 def test_impossible_schedules_say_why(schedule, message):
     with pytest.raises(CompileError, match=message):
         lower(parse(CASES["unbounded rows, then a gate"].text), schedule=schedule)
+
+
+def test_the_schedule_follows_the_sizes():
+    module = parse(EXAMPLES / "residual.mlir")
+
+    def chosen(m, n, k):
+        (gemm,) = gemms_of(lower(module, shapes=[{"M": m, "N": n, "K": k}]).module)
+        return gemm.attr("schedule")
+
+    decoding, training = chosen(8, 2048, 8192), chosen(8192, 8192, 8192)
+    assert decoding["swap"] and decoding["tile_m"] == 16 and decoding["split_k"] > 1
+    assert not training["swap"] and training["tile_m"] >= 128 and training["split_k"] == 1
+
+
+def test_a_dynamic_schedule_has_a_counter_that_each_call_clears():
+    plan = lower(parse(EXAMPLES / "plain.mlir"), schedule={"dynamic": True}).plan
+    (padding,) = plan.paddings
+    assert padding.buffer in plan.launches[0].buffers and padding.written.literal == 0
+    assert plan.buffers[padding.buffer].role == "workspace"
 
 
 def test_names_stay_out_of_the_printed_code():

@@ -58,7 +58,7 @@ tile.func @f(%x: tensor<M x K x bf16>, %w: tensor<N x K x bf16>) {
 
 tile.func @f(%x: tensor<M x K x bf16>, %w: tensor<N x K x bf16>) {
   %out = tile.buffer : tensor<M x N x f32>
-  // expected-error @below {{the schedule is not valid: tile_m must be one of 64, 128, 192, 256, not 100}}
+  // expected-error @below {{the schedule is not valid: tile_m must be one of 16, 32, 64, 128, 192, 256, not 100}}
   tile.gemm @g() attributes {domain = {m = M, n = N, k = K}, schedule = {tile_m = 100}, k_major = [true, true]} {
     %acc = tile.matmul %x, %w {a = ["m", "k"], b = ["j", "k"]}
     tile.store %out, %acc {index = ["m", "n"]}
@@ -94,7 +94,7 @@ tile.func @f(%x: tensor<M x K x bf16>, %w: tensor<N x K x bf16>) {
 
 tile.func @f(%x: tensor<M x K x bf16>, %w: tensor<N x K x bf16>) {
   %out = tile.buffer : tensor<M x N x f32>
-  // expected-error @below {{epilogue_n must divide an accumulator's columns}}
+  // expected-error @below {{epilogue_n must divide the columns that a warp has of an accumulator}}
   tile.gemm @g() attributes {domain = {m = M, n = N, k = K}, schedule = {tile_m = 64, tile_n = 48, pingpong = true, epilogue_n = 32}, k_major = [true, true]} {
     %acc = tile.matmul %x, %w {a = ["m", "k"], b = ["j", "k"]}
     tile.store %out, %acc {index = ["m", "n"]}
