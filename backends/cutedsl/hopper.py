@@ -212,6 +212,8 @@ class _Mainloop:
             else:
                 held = InRegisters(self.team, sums)
             self.epilogue.finish(tile, held, self._leisure(job, turn))
+            if self.relay:
+                self.relay.release()
 
         self._each_tile(finish)
         self.epilogue.drain()
@@ -228,6 +230,7 @@ class _Mainloop:
     def _pass_tiles_on(self, relay: Relay) -> None:
         def pass_on(_: Turn, job: Job, count: Value, multiply: Callable[[], Sequence[Value]]) -> None:
             relay.send(job, count, relay.receive(job, count, multiply()))
+            relay.release()
 
         relay.await_reader(self._each_tile(pass_on))
 

@@ -94,9 +94,9 @@ def publish_barriers() -> None:
     asm("fence.mbarrier_init.release.cluster; fence.proxy.async.shared::cta;")
 
 
-def expect_bytes(barrier: Address, count: Value | int) -> None:
+def expect_bytes(barrier: Address, count: Value | int, scope: str = "cta") -> None:
     text, operands = ("$1", [count]) if isinstance(count, Value) else (count, [])
-    asm(f"mbarrier.arrive.expect_tx.shared::cta.b64 _, [$0], {text};", [barrier, *operands])
+    asm(f"mbarrier.arrive.expect_tx.shared::{scope}.b64 _, [$0], {text};", [barrier, *operands])
 
 
 def wait(barrier: Address, parity: Value | int, scope: str = "cta") -> None:
@@ -113,12 +113,6 @@ def arrive(barrier: Address, scope: str, condition: Value) -> None:
     asm(f"@$1 mbarrier.arrive.shared::{scope}.b64 _, [$0];", [barrier, condition])
 
 
-def post(address: Value, words: Sequence[Value], barrier: Value) -> None:
-    """Writes to any block's shared memory, and then arrives on that block's barrier."""
-    asm(f"st.shared::cluster.{_access(4 * len(words))} [$0], {_registers(1, len(words))};", [address, *words])
-    asm("mbarrier.arrive.release.cluster.shared::cluster.b64 _, [$0];", [barrier])
-
-
 def send(address: Value, value: Value, barrier: Value) -> None:
     """Writes to another block's shared memory, and counts the bytes on that block's barrier."""
     width = 64 if value.element == "i64" else 32
@@ -132,7 +126,7 @@ def send_four(address: Value, words: Sequence[Value], barrier: Value) -> None:
 
 
 def fence_for_tma() -> None:
-    """Orders this thread's shared-memory accesses before the TMA transfers that follow."""
+    """Orders this thread's shared-memory accesses before the asynchronous transfers that follow."""
     asm("fence.proxy.async.shared::cta;")
 
 

@@ -37,8 +37,8 @@ class Relay:
         return job.origin["m"] + rows.offset("warp", self.team.warp) < job.extents["m"]
 
     def receive(self, job: Job, count: Value, sums: Sequence[Value]) -> list[Value]:
-        first, lane = self.rank * self.senders + 1, self.team.lane
-        has_senders, has_rows = first < self.team.schedule.split_k, self._has_rows(job)
+        has_senders = self.rank * self.senders + 1 < self.team.schedule.split_k
+        has_rows = self._has_rows(job)
         with when(has_senders):
             with when(ptx.elect()):
                 ptx.expect_bytes(self.filled, has_rows.select(self.bytes, _LEAST_BYTES) * self.senders)
@@ -51,10 +51,18 @@ class Relay:
                 counts.select(own + word.view(own.element), own)
                 for own, word in zip(totals, words, strict=True)
             ]
-        ptx.sync_warp()
-        with when(has_senders):
-            ptx.arrive(ptx.in_block(self.read, first + lane % self.senders), "cluster", lane < self.senders)
         return totals
+
+    def release(self) -> None:
+        """Lets the senders write again, once the totals have been used.
+
+        Any sooner, the arrival could overtake loads that queue behind another team's `wgmma`.
+        """
+        first, lane = self.rank * self.senders + 1, self.team.lane
+        ptx.fence_for_tma()
+        ptx.sync_warp()
+        with when(first < self.team.schedule.split_k):
+            ptx.arrive(ptx.in_block(self.read, first + lane % self.senders), "cluster", lane < self.senders)
 
     def await_reader(self, count: Value) -> None:
         """Waits until the last tile's sums have been read. A block must not end before that."""

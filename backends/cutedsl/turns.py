@@ -86,7 +86,13 @@ class DynamicTurns(Turns):
             drawn = ptx.shuffle(ptx.count_up(counter, lane.equals(0) & (number > 0)), "idx", 0)
             work = (number > 0).select(walk.clusters + drawn, walk.first)
             with when((lane < s.cluster) & (s.pingpong or busy)):
-                ptx.post(ptx.in_block(slot, lane), [work, previous], ptx.in_block(slot + 8, lane))
+                if s.cluster > 1:
+                    posted = ptx.in_block(slot + 8, lane)
+                    ptx.expect_bytes(posted, 8, "cluster")
+                    ptx.send(ptx.in_block(slot, lane), ptx.join(work, previous), posted)
+                else:
+                    ptx.store_shared(slot, 8, [work, previous])
+                    ptx.arrive(slot + 8, "cta", lane.equals(0))
             return busy, [number + 1, work]
 
         with when(warp.equals(1) & (ptx.special("ctaid.x") % s.cluster).equals(0)):

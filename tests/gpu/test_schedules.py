@@ -79,6 +79,14 @@ def test_each_tile_is_taken_once_in_any_order(schedule):
 
 
 @default_backend_only
+def test_a_share_of_k_is_read_before_the_next_arrives():
+    """The other team's multiplications hold up the reads, while the sender is a tile ahead."""
+    program = addmm("KK", {"tile_m": 192, "tile_n": 96, "pingpong": True, "split_k": 2})
+    for _ in range(20):
+        check_many_tiles(program, "KK", torch.bfloat16, k=1536)
+
+
+@default_backend_only
 @pytest.mark.filterwarnings("ignore::fgc.runtime.SlowPathWarning")
 @pytest.mark.parametrize(
     ("name", "sizes"), [("moe_swiglu", (9000, 1056, 72)), ("moe_wgrad", (1160, 1032, 2000))]
