@@ -16,7 +16,7 @@ from fgc.compiler import parse
 from fgc.compiler.tuned import Variants, variants_of
 from fgc.runtime import Kernel
 from fgc.runtime.native import load_library
-from workloads import BF16, F32, FP8, Call, Results, Row, Workload
+from workloads import BF16, F32, FP8, Call, Results, Row
 
 Binder = Callable[[Results, Results], Call]
 PEERS = ("bare", "library", "compiled", "autotuned", "quack", "quack-tuned")
@@ -95,7 +95,7 @@ def candidates(
     exists |= {"quack": row.program in quack_peer.PROGRAMS, "quack-tuned": bool(quack_config)}
     configs = {"quack-tuned": tuple((quack_config or {}).items())}
     others = [Peer(name, configs.get(name, ())) for name in peers if exists[name]]
-    evt = evt and not row.both_row_forms and type(row.workload) is Workload
+    evt = evt and not row.both_row_forms
     tuned = Fgc(True, tuning=tuning)
     own = [
         Fgc(True),

@@ -5,9 +5,8 @@ from collections.abc import Iterator, Mapping
 
 from xdsl.ir import Operation, SSAValue
 
-from ..dialects import epi, evt, factors, tile
+from ..dialects import epi, evt, tile
 from ..dialects.dims import Dim
-from ..dialects.factors import Factor
 from ..dialects.types import Element, ScalarType, type_of
 from .index_text import IndexText
 from .launching import Segment
@@ -74,11 +73,8 @@ class BodyPrinter(IndexText):
             self.lines.append(f"t.scale({name!r}, {text})")
 
     def _group(self, op: tile.GroupOp) -> str:
-        """A tile of a product that the same ends cut knows its group already."""
         ends, row = op.operands
-        own_row = (factors.axis(Factor.of("m", self.kernel.domain["m"])),)
-        same = self.grouped_rows and self.kernel.all(tile.MatmulOp)[0].ends is ends
-        if same and isinstance(row.owner, tile.IndexOp) and row.owner.index == own_row:
+        if self.is_own_group(op):
             return """t(cast, t.position(lambda at: at['g'], {}), "i32")"""
         return f"t(group_of, {self._value(row)}, {self._ends(ends)})"
 

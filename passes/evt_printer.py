@@ -112,8 +112,7 @@ class NodePrinter(IndexText):
         """A tile of a product that the same ends cut knows its group already."""
         ends, row = op.operands
         index = row.owner.index if isinstance(row.owner, tile.IndexOp) else None
-        own_row = (factors.axis(factors.Factor.of("m", self.kernel.domain["m"])),)
-        if self.grouped_rows and self.kernel.all(tile.MatmulOp)[0].ends is ends and index == own_row:
+        if self.is_own_group(op):
             return "OwnGroup", ()
         runs = "1, 1" if index is None else self._runs(index)
         return f"GroupOf<{self.ends(ends)}, {runs}>", [row]

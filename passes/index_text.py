@@ -91,6 +91,13 @@ class IndexText:
             terms += [digit] * (digit != "0")
         return " + ".join(terms) or "0"
 
+    def is_own_group(self, op: tile.GroupOp) -> bool:
+        """Whether the op asks for a point's own row, in a product that the same ends cut."""
+        ends, row = op.operands
+        own_row = (factors.axis(Factor.of("m", self.kernel.domain["m"])),)
+        same = self.grouped_rows and self.kernel.all(tile.MatmulOp)[0].ends is ends
+        return same and isinstance(row.owner, tile.IndexOp) and row.owner.index == own_row
+
     def limits(self, op: tile.LoadOp) -> dict[int, str]:
         """The size of each axis whose index is computed."""
         computed = (i for i, axis in enumerate(op.index) if any(str(f.source).startswith("%") for f in axis))
