@@ -75,9 +75,8 @@ def selection(
             check_fields(dict(each))
     except ValueError as fault:
         raise CompileError(str(fault)) from None
-    return _SelectEach(
-        arch, backend, variant.size_class, variant.flipped, **pinned, gemms=gemms, shapes=shapes
-    )  # pyright: ignore[reportArgumentType]
+    options: tuple[Any, ...] = arch, backend, variant.size_class, variant.flipped
+    return _SelectEach(*options, **pinned, gemms=gemms, shapes=shapes)
 
 
 def scheduled(

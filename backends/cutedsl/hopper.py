@@ -125,10 +125,10 @@ class _Mainloop:
         """By how many rows a ragged tile's A is loaded early, and where in the stage its own rows then start.
 
         TMA takes longer to fill rows with zeros than to load them. So the box ends with the tensor, and the
-        tensor cores run on into B, for rows that do not count.
+        tensor cores run on into B, for rows that do not count. The offset slows a block-scaled mainloop.
         """
         s, first = self.schedule, job.origin["m"]
-        if not (self.a.k_major and self.walk.uniform):
+        if self.program.scales or not (self.a.k_major and self.walk.uniform):
             return 0, 0
         over = (first + s.tile_m - self.walk.extents["m"]).binary("maxsi", 0)
         outside = over > s.tile_m - 1

@@ -79,11 +79,12 @@ def test_each_tile_is_taken_once_in_any_order(schedule):
 
 
 @default_backend_only
-def test_a_share_of_k_is_read_before_the_next_arrives():
+@pytest.mark.parametrize(("rows", "columns", "k"), [(192, 96, 1536), (16, 128, 144)])
+def test_a_share_of_k_is_read_before_the_next_arrives(rows, columns, k):
     """The other team's multiplications hold up the reads, while the sender is a tile ahead."""
-    program = addmm("KK", {"tile_m": 192, "tile_n": 96, "pingpong": True, "split_k": 2})
+    program = addmm("KK", {"tile_m": rows, "tile_n": columns, "pingpong": True, "split_k": 2})
     for _ in range(20):
-        check_many_tiles(program, "KK", torch.bfloat16, k=1536)
+        check_many_tiles(program, "KK", torch.bfloat16, k=k)
 
 
 @default_backend_only
