@@ -59,9 +59,3 @@ def variants_of(
 ) -> Variants:
     """`options` are those of `Program`."""
     return Variants(Program(module, schedule=dict(schedule or {}), **options), shapes, tuning)
-
-
-def lower_tuned(module: ModuleOp, sizes: Mapping[str, int], **options: Any) -> Lowered:
-    """The variant that a call with these sizes wants. `options` are those of `variants_of`."""
-    variants = variants_of(module, [sizes], **options)
-    return variants.lower(variants.wanted()[0])

@@ -11,6 +11,7 @@ from ..dialects import epi, factors
 from ..dialects.dims import Dim, Facts, product
 from ..dialects.factors import FREE, ONE, Axis, Factor, Index
 from ..dialects.types import type_of
+from .graph import reachable
 from .tiling import Group, Needs
 
 
@@ -55,12 +56,7 @@ class Kernel:
 
 def closure(kernels: Iterable[Kernel]) -> set[Kernel]:
     """These kernels and all that must run before them."""
-    found, work = set(), list(kernels)
-    while work:
-        if (kernel := work.pop()) not in found:
-            found.add(kernel)
-            work += kernel.after
-    return found
+    return reachable(kernels, lambda kernel: kernel.after)
 
 
 @dataclass(frozen=True)

@@ -13,6 +13,7 @@ import torch
 from torch.fx import Graph, GraphModule, Node
 
 from ...dialects.diagnostics import Position
+from ...passes.graph import reachable
 from . import private
 
 aten = torch.ops.aten
@@ -119,22 +120,12 @@ def module_of(node: Node) -> str:
 
 def ancestors(nodes: Iterable[Node], stop: Callable[[Node], bool] = lambda node: False) -> set[Node]:
     """These nodes and all that they need. What a node for which `stop` holds needs is left out."""
-    found, work = set(), list(nodes)
-    while work:
-        if (node := work.pop()) not in found:
-            found.add(node)
-            work += () if stop(node) else node.all_input_nodes
-    return found
+    return reachable(nodes, lambda node: () if stop(node) else node.all_input_nodes)
 
 
 def descendants(nodes: Iterable[Node]) -> set[Node]:
     """These nodes and all that need them."""
-    found, work = set(), list(nodes)
-    while work:
-        if (node := work.pop()) not in found:
-            found.add(node)
-            work += node.users
-    return found
+    return reachable(nodes, lambda node: node.users)
 
 
 def extract(graph: GraphModule, inputs: Sequence[Node], outputs: Sequence[Any]) -> GraphModule:

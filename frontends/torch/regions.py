@@ -12,6 +12,7 @@ from functools import cached_property
 import torch
 from torch.fx import Node
 
+from ...passes.graph import reachable
 from . import private
 from .aten_products import operands
 from .call import Kind, kind_of
@@ -251,9 +252,4 @@ class Search:
 
 def without(chain: Collection[Node], node: Node) -> frozenset[Node]:
     """A chain that lacks a node and all that follows from it."""
-    kept, work = set(chain), [node]
-    while work:
-        if (each := work.pop()) in kept:
-            kept.remove(each)
-            work += each.users
-    return frozenset(kept)
+    return frozenset(chain) - reachable([node], lambda each: each.users if each in chain else ())
