@@ -40,7 +40,7 @@ _TYPICAL = {
 }
 """The values of M and N, and the K, that stand for each size class where the program leaves them open."""
 
-_ISSUE_SLOTS = {
+ISSUE_SLOTS = {
     **dict.fromkeys(("exp", "exp2", "tanh", "sigmoid", "recip", "rsqrt", "sqrt", "log", "log2", "div"), 6),
     **dict.fromkeys(("erf", "sin", "cos", "expm1", "log1p", "softplus", "pow", "rem"), 24),
 }
@@ -144,7 +144,7 @@ def problem_of(
         elif isinstance(op, tile.ReduceOp) and op.operands[0] in full:
             slots += 3
         elif isinstance(op, epi.PointwiseOp) and op.result in full:
-            slots += _ISSUE_SLOTS.get(op.mnemonic, 0.8)
+            slots += ISSUE_SLOTS.get(op.mnemonic, 0.8)
     matmul = gemm.all(tile.MatmulOp)[0]
     loads = [op for op in gemm.all(tile.LoadOp) if op.results[0] in full]
     tile_loads, gathers = bool(loads), any(op.computed for op in loads)
