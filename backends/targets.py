@@ -39,13 +39,20 @@ TARGETS = {
     for machines, capability, kibibytes, multiprocessors in (
         (("sm_80",), 80, 163, 108),
         (("sm_86",), 86, 99, 82),
+        (("sm_87",), 87, 163, 16),
         (("sm_89",), 89, 99, 128),
         (("sm_90", "sm_90a"), 90, 227, 132),
         (("sm_100", "sm_100a"), 100, 227, 148),
         (("sm_103", "sm_103a"), 103, 227, 148),
         (("sm_110", "sm_110a"), 110, 227, 20),
         (("sm_120",), 120, 99, 170),
+        (("sm_121",), 121, 99, 48),
     )
     for machine in machines
 }
 """A name that ends in "a" may use the tensor-core instructions that only its own generation has."""
+
+
+def own_arch(capability: int) -> str | None:
+    """The target that makes the most of a GPU, or None if it has none."""
+    return next((name for name in (f"sm_{capability}a", f"sm_{capability}") if name in TARGETS), None)

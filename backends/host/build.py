@@ -2,12 +2,12 @@
 
 import hashlib
 import platform
-import subprocess
 import tempfile
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from ..plan import Plan
+from ..tool import run_tool
 from .tables import KernelCode, cubin_file, generate_tables
 
 _SOURCES = Path(__file__).parent
@@ -29,11 +29,9 @@ def _gcc(arguments: Sequence[str], files: dict[str, bytes]) -> bytes:
             Path(directory, name).write_bytes(contents)
         command = ["gcc", *_FLAGS, *arguments, "-o", "output"]
         try:
-            done = subprocess.run(command, cwd=directory, capture_output=True, text=True, errors="replace")
+            run_tool(command, "gcc failed to build the native entry", directory)
         except FileNotFoundError:
             raise RuntimeError("building a kernel needs gcc, which is not on the PATH") from None
-        if done.returncode:
-            raise RuntimeError(f"gcc failed to build the native entry:\n{done.stderr}")
         return Path(directory, "output").read_bytes()
 
 
