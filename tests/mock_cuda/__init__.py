@@ -4,9 +4,9 @@ import ctypes
 import functools
 import subprocess
 import tempfile
+import threading
 from dataclasses import dataclass
 from pathlib import Path
-from unittest import mock
 
 import numpy as np
 from fgc.backends.host import build, tables
@@ -83,16 +83,23 @@ class Driver:
         return current.value
 
 
-driver = functools.cache(Driver)
+_driver, _starting = functools.cache(Driver), threading.Lock()
 _entry = functools.cache(build.build_entry)
+
+
+def driver():
+    with _starting:
+        return _driver()
 
 
 def image(plan, extra):
     """The plan's native entry, on the mock driver. A kernel's name is its launch's source."""
     names = ["copy", *(launch.source for launch in plan.launches)]
-    with mock.patch.object(tables, "DRIVER", driver().path):
-        kernels = [tables.KernelCode(name, name.encode() + b"\0") for name in names]
-        return build.link_library([build.plan_object(plan, kernels, extra), _entry()])
+    kernels = [tables.KernelCode(name, name.encode() + b"\0") for name in names]
+    # Builds run in threads, so nothing that a real build reads may be patched, even for a moment.
+    source = tables.generate_tables(plan, kernels).replace(tables.DRIVER, driver().path)
+    files = {"tables.c": source.encode(), **extra}
+    return build.link_library([build.plan_object(plan, kernels, files), _entry()])
 
 
 @functools.cache

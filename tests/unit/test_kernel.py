@@ -12,11 +12,12 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
+from fgc.backends.host.tables import KernelCode, generate_tables
 from fgc.backends.size_class import SIZE_CLASSES, size_class
 from fgc.runtime import Kernel, dlpack, frameworks, load
 from fgc.runtime.elements import STORAGE
 from fgc.runtime.native import variant_parts
-from mock_cuda import M, counting, driver, empty, gemm, launch, library, operands, plan, tensor
+from mock_cuda import M, counting, driver, empty, gemm, image, launch, library, operands, plan, tensor
 
 pytestmark = pytest.mark.filterwarnings("ignore::fgc.runtime.SlowPathWarning")
 
@@ -84,6 +85,13 @@ def test_threads_build_a_variant_once():
     with ThreadPoolExecutor(8) as pool:
         list(pool.map(lambda _: kernel(*operands(16)), range(32)))
     assert built == [("thin", 0)]
+
+
+def test_mock_builds_in_threads_leave_real_builds_on_the_real_driver():
+    with ThreadPoolExecutor(3) as pool:
+        images = list(pool.map(lambda name: image(gemm(name=name), {}), "abc"))
+    assert all(driver().path.encode() in each for each in images)
+    assert '"libcuda.so.1"' in generate_tables(gemm(), [KernelCode("copy", b""), KernelCode("gemm", b"")])
 
 
 def test_an_empty_call_builds_nothing():
