@@ -1,7 +1,7 @@
 """Times `transformers` blocks and models under `torch.compile`, with Inductor and with fgc.
 
-Each backend of each row is compiled in a process of its own, all at once. Only one process uses the GPU at
-a time. A row's two processes are compared for their results, and then timed in turns, host time included.
+Each backend of each row is compiled in a process of its own, all at once. A row's two processes are
+compared for their results, and then timed in turns, host time included, with the GPU to themselves.
 """
 
 import argparse
@@ -19,97 +19,23 @@ from multiprocessing.connection import Connection, wait
 from pathlib import Path
 from typing import Any
 
+from model_steps import ROWS, Step, module_and_batch, step_of
 from report import markdown, write_results
 
 BACKENDS = ("inductor", "fgc")
-MODELS = ("llama", "gpt2", "vit")
-ROWS = ("llama-mlp", "gpt2-mlp", *(f"{model}-{use}" for model in MODELS for use in ("train", "infer")))
 ROUNDS, ROUND_SECONDS = 9, 0.1
-_SAMPLES, _LARGEST_DIFFERENCE = 4096, 0.2
-
-Step = Callable[[], list[Any]]
-
-
-def _config(model: str, options: argparse.Namespace) -> Any:
-    """Those of Llama-3.2-1B, GPT-2 and ViT-B/16, with no dropout."""
-    import transformers
-
-    sizes: dict[str, Any] = {"num_hidden_layers": options.layers} if options.layers else {}
-    if options.smoke:
-        sizes |= {"hidden_size": 64, "num_attention_heads": 8, "num_hidden_layers": 1}
-        sizes |= {"intermediate_size": 128, "vocab_size": 256, "image_size": 32}
-    if model == "llama":
-        llama = {
-            "hidden_size": 2048,
-            "intermediate_size": 8192,
-            "num_hidden_layers": 16,
-            "vocab_size": 128256,
-        }
-        heads = {"num_attention_heads": 32, "num_key_value_heads": 8}
-        return transformers.LlamaConfig(**llama | heads | sizes, tie_word_embeddings=True, use_cache=False)
-    if model == "gpt2":
-        return transformers.GPT2Config(
-            **sizes, resid_pdrop=0.0, embd_pdrop=0.0, attn_pdrop=0.0, use_cache=False
-        )
-    return transformers.ViTConfig(**sizes, num_labels=1000, problem_type="single_label_classification")
-
-
-def module_and_batch(row: str, options: argparse.Namespace) -> tuple[Any, dict[str, Any]]:
-    import torch
-    import transformers
-    from transformers.models.gpt2.modeling_gpt2 import GPT2MLP
-    from transformers.models.llama.modeling_llama import LlamaMLP
-
-    model, use = row.split("-")
-    config = _config(model, options)
-    shape = (
-        (2, 16) if options.smoke else (4, 2048) if (model, use != "mlp") == ("llama", True) else (16, 1024)
-    )
-    if use == "mlp":
-        x = torch.randn(*shape, config.hidden_size, requires_grad=True)
-        if model == "llama":
-            return LlamaMLP(config), {"x": x}
-        return GPT2MLP(4 * config.hidden_size, config), {"hidden_states": x}
-    if model == "vit":
-        images = torch.randn(2 if options.smoke else 128, 3, config.image_size, config.image_size)
-        labels = torch.randint(config.num_labels, images.shape[:1])
-        module, batch = transformers.ViTForImageClassification(config), {"pixel_values": images}
-    else:
-        labels = torch.randint(config.vocab_size, shape)
-        kind = transformers.LlamaForCausalLM if model == "llama" else transformers.GPT2LMHeadModel
-        module, batch = kind(config), {"input_ids": labels}
-        module.loss_type = "ForCausalLM"  # without which GPT-2 logs a warning, and that breaks the graph
-    return module.train(use == "train"), batch | ({"labels": labels} if use == "train" else {})
-
-
-def step_of(row: str, call: Callable[..., Any], module: Any, batch: dict[str, Any]) -> Step:
-    """A forward pass, and for all but inference a backward pass. It gives the tensors to compare."""
-    import torch
-
-    leaves = [*module.parameters(), *(each for each in batch.values() if each.requires_grad)]
-    gradient = torch.randn_like(leaves[-1])
-
-    def step() -> list[Any]:
-        if row.endswith("infer"):
-            with torch.no_grad():
-                return [call(**batch).logits]
-        result = call(**batch)
-        result, given = (result, gradient) if row.endswith("mlp") else (result.loss, None)
-        gradients = torch.autograd.grad(result, leaves, given)
-        return [result, *[each for each in gradients if each.dim() > 1][-3:]]
-
-    return step
+_SAMPLES, _LARGEST_DIFFERENCE, _PROFILED_STEPS = 4096, 0.2, 3
 
 
 class _Turns:
     """A lock on the GPU that processes share. A process may take it again while it has it."""
 
-    def __init__(self, path: str) -> None:
-        self._file, self._depth = open(path), 0  # noqa: SIM115
+    def __init__(self, path: Path) -> None:
+        self._file, self._depth = path.open("a"), 0
 
     @contextlib.contextmanager
-    def taken(self) -> Iterator[None]:
-        fcntl.flock(self._file, fcntl.LOCK_EX)
+    def taken(self, mode: int = fcntl.LOCK_EX) -> Iterator[None]:
+        fcntl.flock(self._file, mode)
         self._depth += 1
         try:
             yield
@@ -119,24 +45,47 @@ class _Turns:
                 fcntl.flock(self._file, fcntl.LOCK_UN)
 
 
-def _serve(row: str, backend: str, options: argparse.Namespace, turns: _Turns, pipe: Connection) -> None:
-    """Compiles and sends what it found. Then it times as many steps as it is asked for, until that is 0."""
+def _kernels(step: Step, finish: Callable[[], None], turns: _Turns) -> dict[str, Any]:
+    """The host's time for a step, and the time of each kernel that it launches, in microseconds."""
+    import torch
+
+    with turns.taken():
+        start = time.perf_counter()
+        step()
+        host = time.perf_counter() - start
+        finish()
+    with torch.profiler.profile():  # the first use is slow, so it does not get the lock
+        finish()
+    with turns.taken(), torch.profiler.profile() as profile:
+        for _ in range(_PROFILED_STEPS):
+            step()
+        finish()
+    events = [each for each in profile.events() or () if each.device_type.name == "CUDA"]
+    events.sort(key=lambda each: each.time_range.start)
+    last = events[len(events) - len(events) // _PROFILED_STEPS :]
+    return {"host": host * 1e6, "kernels": [[each.name, each.time_range.elapsed_us()] for each in last]}
+
+
+def _serve(row: str, backend: str, options: argparse.Namespace, pipe: Connection) -> None:
+    """Compiles and sends what it found. Then it times a number of steps or profiles, until it is sent 0."""
     os.environ.setdefault("TORCHINDUCTOR_COMPILE_THREADS", "1")
     import torch
     import transformers
     from fgc.frontends.torch import report
     from torch._inductor.runtime.benchmarking import benchmarker
 
+    turns, finish = _Turns(options.lock), (lambda: None) if options.smoke else torch.cuda.synchronize
     transformers.logging.set_verbosity_error()
     torch._functorch.config.force_non_lazy_backward_lowering = True
     benchmarker.benchmark_gpu = turns.taken()(benchmarker.benchmark_gpu)
     torch.manual_seed(0)
     torch.set_default_dtype(torch.bfloat16)
-    with turns.taken(), torch.device("cpu" if options.smoke else "cuda"):
+    with torch.device("cpu" if options.smoke else "cuda"):
         module, batch = module_and_batch(row, options)
-        finish = (lambda: None) if options.smoke else torch.cuda.synchronize
-        finish()
     torch.set_default_dtype(torch.float32)
+    with turns.taken(fcntl.LOCK_SH):  # loads the libraries, so that the first compiled step is short
+        step_of(row, module, module, {name: each[:1] for name, each in batch.items()})()
+        torch.cuda.empty_cache()
 
     own = {"tune": options.tune, "interpreter": options.smoke, "any_size": options.smoke}
     compiler = torch._dynamo.lookup_backend(backend)
@@ -144,7 +93,7 @@ def _serve(row: str, backend: str, options: argparse.Namespace, turns: _Turns, p
 
         def compile_then_wait(graph: Any, inputs: Any) -> Any:
             compiled = compiler(graph, inputs, **({"options": own} if backend == "fgc" else {}))
-            first_run.enter_context(turns.taken())
+            first_run.enter_context(turns.taken())  # Inductor times its kernels' configurations
             return compiled
 
         step = step_of(row, torch.compile(module, backend=compile_then_wait), module, batch)
@@ -152,19 +101,24 @@ def _serve(row: str, backend: str, options: argparse.Namespace, turns: _Turns, p
         samples = [each.detach().flatten()[-_SAMPLES:].float().tolist() for each in step()]
         torch.cuda.empty_cache()
     pipe.send({"samples": samples, "report": str(report())})
-    while count := pipe.recv():
+    while request := pipe.recv():
+        if request == "profile":
+            pipe.send(_kernels(step, finish, turns))
+            continue
         step()
         finish()
         start = time.perf_counter()
-        for _ in range(count):
+        for _ in range(request):
             step()
         finish()
-        pipe.send((time.perf_counter() - start) / count)
+        pipe.send((time.perf_counter() - start) / request)
+    torch.cuda.empty_cache()
+    pipe.send(None)
 
 
-def _worker(row: str, backend: str, options: argparse.Namespace, lock: str, pipe: Connection) -> None:
+def _worker(row: str, backend: str, options: argparse.Namespace, pipe: Connection) -> None:
     try:
-        _serve(row, backend, options, _Turns(lock), pipe)
+        _serve(row, backend, options, pipe)
     except Exception:
         traceback.print_exc()
     os._exit(0)
@@ -178,31 +132,50 @@ def _difference(ours: list[list[float]], theirs: list[list[float]]) -> float:
     return float(np.max([np.linalg.norm(np.subtract(a, b)) / np.linalg.norm(b) for a, b in pairs]))
 
 
-def _measure(pipes: dict[str, Connection], found: dict[str, Any]) -> dict[str, Any]:
-    def seconds(backend: str, count: int) -> float:
-        pipes[backend].send(count)
-        return pipes[backend].recv()
+def _ask(pipe: Connection, request: int | str) -> Any:
+    pipe.send(request)
+    return pipe.recv()
 
+
+def _measure(pipes: dict[str, Connection], found: dict[str, Any]) -> dict[str, Any]:
     difference = _difference(found["fgc"]["samples"], found["inductor"]["samples"])
     result = {"difference": difference, "report": found["fgc"]["report"].splitlines()}
     if not difference < _LARGEST_DIFFERENCE:
         return result | {"fault": f"the results differ by {difference:.3f}"}
-    count = max(round(ROUND_SECONDS / max(seconds(backend, 1) for backend in BACKENDS)), 1)
-    times: dict[str, list[float]] = {backend: [] for backend in BACKENDS}
+    count = max(round(ROUND_SECONDS / max(_ask(pipe, 1) for pipe in pipes.values())), 1)
+    times: dict[str, list[float]] = {backend: [] for backend in pipes}
     for turn in range(ROUNDS):
-        for backend in BACKENDS[:: -1 if turn % 2 else 1]:
-            times[backend].append(seconds(backend, count) * 1e3)
+        for backend in list(pipes)[:: -1 if turn % 2 else 1]:
+            times[backend].append(round(_ask(pipes[backend], count) * 1e3, 4))
     return result | {
         "milliseconds": {name: statistics.median(each) for name, each in times.items()},
         "rounds": times,
     }
 
 
+def _result(
+    pipes: dict[str, Connection], found: dict[str, Any], options: argparse.Namespace
+) -> dict[str, Any]:
+    """Measures a row, and ends its processes."""
+    result: dict[str, Any] = {"fault": "a backend failed"}
+    with contextlib.suppress(EOFError, ConnectionError):
+        if len(found) == len(pipes):
+            with _Turns(options.lock).taken():
+                result = _measure(pipes, found)
+            if options.profile:
+                for pipe in pipes.values():
+                    pipe.send("profile")
+                result["profiles"] = {name: pipe.recv() for name, pipe in pipes.items()}
+        for backend in found:
+            _ask(pipes[backend], 0)
+    return result
+
+
 def table(rows: dict[str, dict[str, Any]]) -> str:
     def cells(row: dict[str, Any]) -> list[str]:
         if "fault" in row:
             return ["", "", row["fault"]]
-        theirs, ours = (row["milliseconds"][backend] for backend in BACKENDS)
+        theirs, ours = row["milliseconds"]["inductor"], row["milliseconds"]["fgc"]
         return [f"{theirs:.3f}", f"{ours:.3f}", f"{theirs / ours:.3f}"]
 
     header = ["Row", "Inductor, ms", "fgc, ms", "Speed over Inductor"]
@@ -214,7 +187,10 @@ def _options() -> argparse.Namespace:
     add = parser.add_argument
     add("--rows", nargs="+", choices=ROWS, default=ROWS, metavar="ROW", help=f"any of {', '.join(ROWS)}")
     add("--layers", type=int, help="give the whole models this many layers, which compile sooner")
-    add("--tune", action="store_true", help="tune fgc's kernels; other rows disturb that, so give one")
+    add("--tune", action="store_true", help="tune fgc's kernels")
+    add("--profile", action="store_true", help="add each kernel's time to the results file")
+    add("--start", type=float, metavar="SECONDS", help="start timing by then, even if rows still compile")
+    add("--lock", type=Path, help="a file to lock while timing, for a GPU that other programs use too")
     add("--smoke", action="store_true", help="try the script with tiny sizes, on the CPU, in the interpreter")
     add("-o", "--output", type=Path, default=Path("build/models.json"), help="the results file")
     return parser.parse_args()
@@ -225,32 +201,35 @@ def main() -> None:
     context, rows = multiprocessing.get_context("spawn"), dict[str, Any]()
     pipes: dict[str, dict[str, Connection]] = {row: {} for row in options.rows}
     found: dict[str, dict[str, Any]] = {row: {} for row in pipes}
+    waiting: dict[Any, tuple[str, str]] = {}
+
+    def say(text: str) -> None:
+        print(f"{time.perf_counter() - start:4.0f} s: {text}", file=sys.stderr)
+
     with tempfile.NamedTemporaryFile() as lock, contextlib.ExitStack() as cleanup:
-        turns, waiting = _Turns(lock.name), dict[Any, tuple[str, str]]()
+        options.lock = options.lock or Path(lock.name)
         for row in pipes:
             for backend in BACKENDS:
                 pipes[row][backend], theirs = context.Pipe()
-                process = context.Process(target=_worker, args=(row, backend, options, lock.name, theirs))
+                process = context.Process(target=_worker, args=(row, backend, options, theirs))
                 process.start()
                 cleanup.callback(process.kill)
                 theirs.close()
                 waiting[pipes[row][backend]] = row, backend
         while waiting:
-            row, backend = waiting.pop(wait(list(waiting))[0])
-            with contextlib.suppress(EOFError):
-                found[row][backend] = pipes[row][backend].recv()
-            if any(each == row for each, _ in waiting.values()):
+            for pipe in wait(list(waiting), timeout=1):
+                row, backend = waiting.pop(pipe)
+                with contextlib.suppress(EOFError):
+                    found[row][backend] = pipes[row][backend].recv()
+                    say(f"{row} has compiled with {backend}")
+            # Compiling takes the cores, and a short step would wait for them.
+            if waiting and (options.start is None or time.perf_counter() - start < options.start):
                 continue
-            rows[row] = {"fault": "a backend failed"}
-            with turns.taken(), contextlib.suppress(EOFError, BrokenPipeError):
-                if len(found[row]) == len(BACKENDS):
-                    rows[row] = _measure(pipes[row], found[row])
-                for each in found[row]:
-                    pipes[row][each].send(0)
-                    wait([pipes[row][each]])  # it has exited, and its memory is free
-            write_results(options.output, {"layers": options.layers, "tuned": options.tune, "rows": rows})
-            line = table({row: rows[row]}).splitlines()[-1]
-            print(f"{line} after {time.perf_counter() - start:.0f} s", file=sys.stderr)
+            compiling = {row for row, _ in waiting.values()}
+            for row in [each for each in pipes if each not in compiling and each not in rows]:
+                rows[row] = _result(pipes[row], found[row], options)
+                write_results(options.output, {"layers": options.layers, "tuned": options.tune, "rows": rows})
+                say(table({row: rows[row]}).splitlines()[-1])
     print(table(rows))
     sys.exit(any("fault" in each for each in rows.values()))
 

@@ -61,6 +61,26 @@ def gated(x, gate, up, down):
     return F.linear(F.silu(F.linear(x, gate)) * F.linear(x, up), down)
 
 
+def gated_weights(device, hidden, inner, dtype=torch.bfloat16):
+    shapes = (inner, hidden), (inner, hidden), (hidden, inner)
+    return [
+        normal(*each, device=device, scale=each[1] ** -0.5, dtype=dtype).requires_grad_() for each in shapes
+    ]
+
+
+def check_gated(call, shape, matrices):
+    device = matrices[0].device
+    x = normal(*shape, device=device, dtype=matrices[0].dtype).requires_grad_()
+    given, args = normal(*shape, device=device), [x, *matrices]
+    exact = [each.detach().float().requires_grad_() for each in args]
+    got, wanted = call(*args), gated(*exact)
+    assert_close(got, wanted, 2**-5)
+    gradients = torch.autograd.grad(got, args, given), torch.autograd.grad(wanted, exact, given.float())
+    for own, reference in zip(*gradients, strict=True):
+        assert_close(own, reference, 2**-4)
+        assert error(own, reference) < 2**-7
+
+
 def fused(graph):
     return [each for each in report() if each.fused and each.graph == graph]
 

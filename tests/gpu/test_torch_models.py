@@ -11,7 +11,7 @@ from harness import DEVICE, torch
 pytest.importorskip("transformers")
 
 from fgc.frontends.torch import ops, report
-from torch_checks import assert_close, check_model, error, fused, gated, normal
+from torch_checks import check_gated, check_model, fused, gated, gated_weights
 
 pytestmark = pytest.mark.filterwarnings("error::fgc.runtime.SlowPathWarning")
 OPTIONS = {"any_size": True}
@@ -24,25 +24,6 @@ def fresh():
     report(clear=True)
     with torch._inductor.config.patch(compile_threads=1):  # xdist's workers already fill the cores
         yield
-
-
-def weights(hidden, inner, dtype=torch.bfloat16):
-    shapes = (inner, hidden), (inner, hidden), (hidden, inner)
-    return [
-        normal(*each, device=DEVICE, scale=each[1] ** -0.5, dtype=dtype).requires_grad_() for each in shapes
-    ]
-
-
-def check_gated(call, shape, matrices):
-    x = normal(*shape, device=DEVICE, dtype=matrices[0].dtype).requires_grad_()
-    given, args = normal(*shape, device=DEVICE), [x, *matrices]
-    exact = [each.detach().float().requires_grad_() for each in args]
-    got, wanted = call(*args), gated(*exact)
-    assert_close(got, wanted, 2**-5)
-    gradients = torch.autograd.grad(got, args, given), torch.autograd.grad(wanted, exact, given.float())
-    for own, reference in zip(*gradients, strict=True):
-        assert_close(own, reference, 2**-4)
-        assert error(own, reference) < 2**-7
 
 
 @pytest.mark.parametrize("name", ["llama", "gpt2", "vit"])
@@ -59,7 +40,10 @@ def test_a_model_with_its_norms_fused_too():
 
 def test_reduce_overhead_at_a_size_that_is_worth_fusing():
     torch._dynamo.utils.counters.clear()
-    call, matrices = torch.compile(gated, backend="fgc", mode="reduce-overhead"), weights(1024, 4096)
+    call, matrices = (
+        torch.compile(gated, backend="fgc", mode="reduce-overhead"),
+        gated_weights(DEVICE, 1024, 4096),
+    )
     for _ in range(4):
         torch.compiler.cudagraph_mark_step_begin()
         check_gated(call, (4, 2048, 1024), matrices)
@@ -69,7 +53,10 @@ def test_reduce_overhead_at_a_size_that_is_worth_fusing():
 
 
 def test_new_lengths_need_no_new_graph():
-    call, matrices = torch.compile(gated, backend="fgc", options=OPTIONS, dynamic=True), weights(256, 512)
+    call, matrices = (
+        torch.compile(gated, backend="fgc", options=OPTIONS, dynamic=True),
+        gated_weights(DEVICE, 256, 512),
+    )
     check_gated(call, (2, 100, 256), matrices)
     programs = ops.program.cache_info().currsize
     with torch.compiler.set_stance("fail_on_recompile"):
@@ -80,7 +67,11 @@ def test_new_lengths_need_no_new_graph():
 
 def test_autocast():
     call = torch.compile(gated, backend="fgc", options=OPTIONS)
-    check_gated(torch.autocast(DEVICE, torch.bfloat16)(call), (2, 100, 256), weights(256, 512, torch.float32))
+    check_gated(
+        torch.autocast(DEVICE, torch.bfloat16)(call),
+        (2, 100, 256),
+        gated_weights(DEVICE, 256, 512, torch.float32),
+    )
     assert [each.products for each in fused("forward")] == [2] and fused("backward"), report()
 
 

@@ -12,7 +12,7 @@ from pathlib import Path
 
 import lm_loss
 import mock_cuda
-import models
+import model_steps
 import pytest
 import torch
 import torch.nn.functional as F
@@ -286,10 +286,10 @@ def test_the_example_loss():
     assert max(map(error, *(torch.autograd.grad(each, (hidden, weight)) for each in (got, wanted)))) < 2**-6
 
 
-@pytest.mark.parametrize("row", models.ROWS)
+@pytest.mark.parametrize("row", model_steps.ROWS)
 def test_each_benchmark_row_gives_results_to_compare(row):
-    module, batch = models.module_and_batch(row, argparse.Namespace(smoke=True, layers=None))
-    results = models.step_of(row, module, module, batch)()
+    module, batch = model_steps.module_and_batch(row, argparse.Namespace(smoke=True, layers=None))
+    results = model_steps.step_of(row, module, module, batch)()
     assert len(results) == (1 if "infer" in row else 4)
     assert all(each.isfinite().all() and each.any() for each in results)
 
