@@ -20,6 +20,7 @@ class Schedule:
     """How a GEMM is tiled. `tile_n` counts the columns of all its accumulators together.
 
     With `swap`, the tensor cores compute the transposed tile, so that it may have fewer than 64 rows.
+    `mainloop` names their instruction: "wgmma", "mma_sync" or "tcgen05".
     """
 
     tile_m: int
@@ -36,6 +37,7 @@ class Schedule:
     swap: bool = False
     order: str = "rows"
     dynamic: bool = False
+    mainloop: str = "wgmma"
 
     @property
     def teams(self) -> int:

@@ -10,11 +10,13 @@ from xdsl.ir import SSAValue
 
 from ..backends.plan import Buffer, Launch, Padding, Piece, Plan, Role, Variant, View
 from ..backends.schedule import Schedule
+from ..backends.targets import TARGETS
 from ..dialects import tile
 from ..dialects.diagnostics import CompileError, error
 from ..dialects.dims import Dim
 from ..dialects.types import ScalarType, type_of
 from ..dialects.verify import verify
+from ..passes.convert_epi_to_tile import ConvertEpiToTile
 from ..passes.convert_tile_to_evt import ConvertTileToEvt
 from ..passes.emit_cutedsl import EmitCuteDSL
 from ..passes.emit_evt import EmitEvt
@@ -51,9 +53,8 @@ class _SelectEach(SelectSchedule):
 
 def pinnable(backend: str) -> list[Field[Any]]:
     """The fields of a schedule that a backend leaves to fgc."""
-    return [
-        each for each in dataclasses.fields(Schedule) if backend != "evt" or each.name not in CUTLASS_DECIDES
-    ]
+    decided = (*CUTLASS_DECIDES, "mainloop") if backend == "evt" else ()
+    return [each for each in dataclasses.fields(Schedule) if each.name not in decided]
 
 
 def gemms_of(module: ModuleOp) -> list[tile.GemmOp]:
@@ -92,8 +93,8 @@ def scheduled(
     """A copy of one function, taken as far as `place-reductions`."""
     if backend not in ("cutedsl", "evt"):
         raise CompileError(f"there is no backend {backend!r}; use 'cutedsl' or 'evt'")
-    if arch != "sm_90a":
-        raise CompileError(f"the architecture {arch!r} is not supported; use 'sm_90a'")
+    if arch not in TARGETS:
+        raise CompileError(f"the architecture {arch!r} is not supported; use one of {', '.join(TARGETS)}")
     form = (schedule or {}).get("row_reduce", "split" if backend == "evt" else None)
     if form not in (None, "cluster", "split"):
         raise CompileError(f'row_reduce must be "cluster" or "split", not {form!r}')
@@ -103,7 +104,8 @@ def scheduled(
     pipeline = [
         "decompose, canonicalize, cse, analyze-broadcast",
         GroupLocalReduce(form),
-        "contract-outputs, partition-kernels, convert-epi-to-tile",
+        "contract-outputs, partition-kernels",
+        ConvertEpiToTile("tcgen05" if select.tcgen05 else None),
         select,
         "place-reductions",
     ]

@@ -34,12 +34,19 @@ from .diagnostics import CompileError, error
 from .dims import Dim, Facts, bindings
 from .epi import ConstantOp, PointwiseOp
 from .epi_matmul import BLOCK, FP8, MULTIPLIABLE
-from .factors import Index
+from .factors import Factor, Index
 from .types import Element, ScalarType, TensorType, ValueType, type_of
 
 LEVELS = ("thread", "warp", "block", "cluster", "grid")
 AXES = ("m", "n")
 SCALED_DEPTH = 128
+_MICROSCALED = {
+    (Element.f8E4M3FN, Element.f8E8M0FNU): 32,
+    (Element.f8E5M2, Element.f8E8M0FNU): 32,
+    (Element.f4E2M1FN, Element.f8E8M0FNU): 32,
+    (Element.f4E2M1FN, Element.f8E4M3FN): 16,
+}
+"""MXFP8, MXFP4 and NVFP4: for the types of an operand and its scales, how many terms share a scale."""
 _INDEX = list_of(ANY)
 _PAIR = Kind("two dimensions", lambda value: list_of(DIM).accepts(value) and len(value) == 2)
 _COMPUTE_TYPES = (Element.f32, Element.i32, Element.i64)
@@ -181,7 +188,10 @@ class MatmulOp(PointOp):
 
     `columns` is an axis that gives the product's column `j` in terms of `n`. After A and B come the ends of
     the groups, `g`, if they `cut` "m" or "k", and then any scales. Those are indexed by the numbers of
-    their blocks: `sm`, `sj` and `sk`.
+    their blocks: `sm`, `sj` and `sk`. Scales in the `to_blocked` form are no special case: their last
+    axis has the factors that `blocked_axis` gives.
+
+    Indices count elements, also where two 4-bit ones share a byte along a tensor's last axis.
     """
 
     name = "tile.matmul"
@@ -201,8 +211,8 @@ class MatmulOp(PointOp):
     @classmethod
     def infer(cls, given: Signature) -> Sequence[ValueType]:
         elements = {operand.element for operand in given.operands[:2]}
-        if not any(elements <= family for family in MULTIPLIABLE) or Element.f4E2M1FN in elements:
-            raise CompileError("tile.matmul takes two operands of bf16, f16, f32, fp8 or bytes")
+        if not any(elements <= family for family in MULTIPLIABLE):
+            raise CompileError("tile.matmul takes two operands of bf16, f16, f32, fp8, fp4 or bytes")
         return [ScalarType.of(Element.f32 if elements.pop().is_float else Element.i32)] * (given.count or 1)
 
     @property
@@ -218,8 +228,20 @@ class MatmulOp(PointOp):
         return tuple(self.operands[3 if self.attr("cut") else 2 :])
 
     @property
+    def microscaled(self) -> bool:
+        """Whether it is MXFP8, MXFP4 or NVFP4. An element times its scale has no more digits than bf16."""
+        return is_microscaled(self.operands[0], self.scales, self.attr("block_a"), self.attr("block_b"))
+
+    @property
+    def widens(self) -> bool:
+        """Whether tensor cores older than Blackwell's need the operands scaled and widened to bf16."""
+        return self.microscaled or self.elements[0] is Element.f4E2M1FN
+
+    @property
     def promotes(self) -> bool:
         """Whether each 128 terms leave the tensor cores, to be scaled or to be added in full precision."""
+        if self.microscaled:
+            return False
         return bool(self.scales) or (self.elements[0] in FP8 and not self.attr("fast_accum"))
 
     @property
@@ -283,16 +305,43 @@ class MatmulOp(PointOp):
             raise CompileError("'columns' must hold all of n, and a part for each result")
         if self.scales:
             _ = self.scale_index(0), self.scale_index(1)
-            if reason := scaling_objection(self.elements[0], self.attr("block_a"), self.attr("block_b")):
+            reason = scaling_objection(self.elements[0], self.attr("block_a"), self.attr("block_b"))
+            if reason and not self.microscaled:
                 raise CompileError(reason)
 
 
+def is_microscaled(
+    a: SSAValue, scales: Sequence[SSAValue], block_a: Sequence[int], block_b: Sequence[int]
+) -> bool:
+    depths = {_MICROSCALED.get((type_of(a).element, type_of(each).element)) for each in scales}
+    return len(depths) == 1 and (*block_a, *block_b) == (1, *depths, *depths, 1)
+
+
+def blocked_axis(across: Factor, along: Factor, facts: Facts) -> factors.Axis:
+    """Where `to_blocked` puts an element of a matrix, given its whole row and column coordinates."""
+    row, column = across.source, along.source
+    digits = (
+        (row, 128, across.size.ceildiv(128)),
+        (column, 4, along.size.ceildiv(4)),
+        *((row, 1, 32), (row, 32, 4), (column, 1, 4)),
+    )
+    return factors.axis(*(Factor(name, Dim.of(step), facts.simplify(Dim.of(n))) for name, step, n in digits))
+
+
 def scaling_objection(element: Element, block_a: Sequence[int], block_b: Sequence[int]) -> str | None:
-    """Why a kernel cannot apply such scales, if it cannot."""
+    """Why a kernel cannot apply such scales to its partial products, if it cannot."""
+    if element is Element.f4E2M1FN:
+        return (
+            f"these scales are not supported on the GPU; {element} takes f8E8M0FNU for blocks of 1 x 32, "
+            "or f8E4M3FN for 1 x 16"
+        )
     if element not in FP8:
-        return f"scales on {element} operands are not supported on the GPU; they need fp8"
+        return f"scales on {element} operands are not supported on the GPU; they need fp8 or fp4"
     if block_a[1] % SCALED_DEPTH or block_b[0] % SCALED_DEPTH:
-        return f"these blocks are not supported on the GPU; along K they must be multiples of {SCALED_DEPTH}"
+        return (
+            f"these blocks are not supported on the GPU; along K they must be multiples of {SCALED_DEPTH}, "
+            "unless they are 1 x 32 with scales of f8E8M0FNU"
+        )
     return None
 
 

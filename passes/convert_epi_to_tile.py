@@ -3,6 +3,7 @@
 import itertools
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import Literal
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
@@ -14,9 +15,9 @@ from ..dialects.attributes import set_attr
 from ..dialects.diagnostics import position_of
 from ..dialects.dims import Dim
 from ..dialects.factors import ONE, Factor
-from ..dialects.types import TensorType, type_of
+from ..dialects.types import Element, TensorType, ValueType, type_of
 from .decompose import Decompose
-from .fusion import Kernel, Write, element_count, matmul_operands
+from .fusion import Kernel, Write, element_count, has_blocked_scales, matmul_operands
 from .kernel_body import KernelBody, Memory
 from .propagation import analyse
 from .rewriting import epi_functions
@@ -31,16 +32,19 @@ class ConvertEpiToTile(ModulePass):
 
     name = "convert-epi-to-tile"
 
+    mainloop: Literal["tcgen05"] | None = None
+    """Keeps each GEMM to what Blackwell's tensor cores and CUTLASS's epilogue for them can do."""
+
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         Decompose().apply(ctx, op)
         for function in list(epi_functions(op)):
-            op.body.block.insert_op_before(_Conversion(function).run(), function)
+            op.body.block.insert_op_before(_Conversion(function, bool(self.mainloop)).run(), function)
             op.body.block.erase_op(function)
 
 
 class _Conversion:
-    def __init__(self, source: epi.FuncOp) -> None:
-        self.source, self.facts, self.fusion = source, source.facts, analyse(source)
+    def __init__(self, source: epi.FuncOp, pointwise: bool) -> None:
+        self.source, self.facts, self.fusion = source, source.facts, analyse(source, pointwise)
         arguments = zip(source.arg_names, map(type_of, source.body.args), strict=True)
         self.target = tile.FuncOp.build(source.sym_name, arguments, location=source.location)
         self.target.facts = self.facts
@@ -61,13 +65,10 @@ class _Conversion:
         return op.result
 
     def _destination(self, write: Write) -> SSAValue:
-        if write.result is None:
-            held = type_of(write.value)
-            padded = [dim.ceildiv(_PITCH) * _PITCH for dim in held.shape[1:][-1:]]
-            shape = (*held.shape[: len(held.shape) - len(padded)], *padded)
-            return self._buffer(TensorType.of(held.element, shape), "spill")
-        held = type_of(self.source.returned[write.result])
+        held = type_of(write.blocked or write.value)
         written = element_count(write.value) if write.blocked else None
+        if write.result is None:
+            return self._buffer(TensorType.of(held.element, _padded(held)), "spill", written)
         return self._buffer(TensorType.of(held.element, held.shape), "out", written)
 
     def run(self) -> tile.FuncOp:
@@ -77,8 +78,8 @@ class _Conversion:
             own = [(write, buffer) for write, buffer in destinations if write.placement.kernel is kernel]
             kernels.append(self._kernel(kernel, own, f"kernel{len(kernels)}"))
             for write, buffer in own:
-                if not write.blocked:
-                    self.memory.values.setdefault(write.value, buffer)
+                if not write.blocked or write.result is None:
+                    self.memory.values.setdefault(write.blocked or write.value, buffer)
         results = [buffer for write, buffer in destinations if write.result is not None]
         returned = tile.ReturnOp.build(results, location=self.source.location, facts=self.facts)
         used = [op for op in self.buffers if op.result.uses]
@@ -97,6 +98,7 @@ class _Conversion:
             kernel.domain.get("b", ONE) != ONE
             and not any("b" in factors.sources(index) for index in weights)
             and not any(op.cut or (op.scales and op.attr("block_a")[0] > 1) for op in kernel.matmuls)
+            and not any(map(has_blocked_scales, kernel.matmuls))
             and all(self._keeps_rows(op, kernel) for op in reductions)
         )
         while True:
@@ -124,6 +126,13 @@ class _Conversion:
                 position = position_of(op.location)
                 return f"{op.name}{f' on line {position.line}' if position else ''}: {reason}"
         return None
+
+
+def _padded(held: ValueType) -> tuple[Dim, ...]:
+    """The shape of a temporary. Quantised blocks and their scales stay dense, as they are read as rows."""
+    shape, pitch = held.shape, _PITCH * (2 if held.element is Element.f4E2M1FN else 1)
+    quantised = len(shape) > 2 and held.element.bits <= 8 and shape[-1].literal in (1, _PITCH)
+    return shape if len(shape) < 2 or quantised else (*shape[:-1], shape[-1].ceildiv(pitch) * pitch)
 
 
 def _treats_rows_alike(kernel: tile.KernelOp) -> bool:

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 
 from xdsl.ir import Operation, OpResult, SSAValue
 
-from ..dialects import epi, factors
+from ..dialects import epi, factors, tile
 from ..dialects.dims import Dim, Facts, product
 from ..dialects.factors import FREE, ONE, Axis, Factor, Index
 from ..dialects.types import type_of
@@ -77,12 +77,15 @@ class Reduction:
 
 @dataclass(frozen=True)
 class Write:
-    """A value that goes to memory: as result number `result`, perhaps `blocked`, or to the workspace."""
+    """A value that goes to memory: as result number `result`, or to the workspace.
+
+    With `blocked`, which is a `to_blocked` of the value, it goes in that form.
+    """
 
     value: SSAValue
     placement: Placement
     result: int | None = None
-    blocked: bool = False
+    blocked: SSAValue | None = None
 
 
 @dataclass
@@ -125,14 +128,32 @@ def through_view(value: SSAValue, index: Index, facts: Facts) -> Index | None:
             return None
 
 
+def has_blocked_scales(op: epi.ProductOp) -> bool:
+    return bool(op.scales) and op.attr("scale_layout") == "blocked"
+
+
+def scale_extents(op: epi.ProductOp, facts: Facts) -> dict[str, Dim]:
+    """How many blocks a scaled product has along each axis. `sk` is A's."""
+    (rows, depth), columns = type_of(op.operands[0]).shape[-2:], type_of(op.result).shape[-1]
+    blocks = zip(
+        ("sm", "sk", "sj"), (rows, depth, columns), (*op.attr("block_a"), op.attr("block_b")[1]), strict=True
+    )
+    return {name: facts.simplify(extent.ceildiv(size)) for name, extent, size in blocks}
+
+
 def matmul_operands(op: epi.ProductOp, facts: Facts, fold: bool = False) -> Iterator[tuple[SSAValue, Index]]:
     """For A, B and any scales, the value that must be in memory, and its index as `tile.matmul` has it."""
     batch = () if op.cut else type_of(op.result).shape[:-2]
     values = (*op.operands[:2], *op.scales)
     for value, names in zip(values, (("m", "k"), ("k", "j"), ("sm", "sk"), ("sk", "sj")), strict=False):
         shape = type_of(value).shape
-        matrix = [factors.axis(Factor.of(name, size)) for name, size in zip(names, shape[-2:], strict=True)]
-        leading = factors.row_major("g", shape[:-2]) if op.cut else factors.row_major("b", batch)
+        if "sk" in names and has_blocked_scales(op):
+            extents = scale_extents(op, facts)
+            across, along = (Factor.of(name, extents[name]) for name in sorted(names, key="sk".__eq__))
+            matrix = [tile.blocked_axis(across, along, facts)]
+        else:
+            matrix = [factors.axis(Factor.of(*each)) for each in zip(names, shape[-2:], strict=True)]
+        leading = factors.row_major("g", shape[: -len(matrix)]) if op.cut else factors.row_major("b", batch)
         if fold and names[0] in ("m", "sm"):
             *leading, matrix[0] = factors.row_major(names[0], (*batch, shape[-2]))
         index = factors.broadcast_from((*leading, *matrix), shape)

@@ -12,7 +12,7 @@ from ..dialects.dims import Dim, Facts, product
 from ..dialects.factors import FREE, ONE, PART, Factor, Index
 from ..dialects.types import Element, ScalarType, TensorType, type_of
 from . import reduce_kinds
-from .fusion import Fusion, Kernel, Write, matmul_operands, through_view
+from .fusion import Fusion, Kernel, Write, matmul_operands, scale_extents, through_view
 from .point_builder import PointBuilder
 
 Request: TypeAlias = Generator[tuple[SSAValue, Index], SSAValue, Any]
@@ -153,8 +153,7 @@ class KernelBody:
         if op.cut == "m":
             domain["g"] = type_of(ends[0]).shape[0]
         if op.scales:
-            (rows, depth), (_, columns) = (type_of(scale).shape[-2:] for scale in op.scales)
-            domain |= {"sm": domain["m"] if self.fold else rows, "sk": depth, "sj": columns}
+            domain |= scale_extents(op, self.facts) | ({"sm": domain["m"]} if self.fold else {})
         attrs: dict[str, Any] = {name: op.attr(name) for name in ("block_a", "block_b") if op.scales}
         names = zip(("a", "b", "scale_a", "scale_b"), indices, strict=False)
         parts = factors.part_count(self.kernel.columns)

@@ -104,6 +104,8 @@ class GemmLaunch:
             n for n, a in zip(tile.AXES, self.needs.axes, strict=True) if a.covers is not None
         )
         self.matmuls = kernel.all(tile.MatmulOp)
+        if self.matmuls[0].widens and self.schedule.mainloop == "wgmma":
+            raise error(self.matmuls[0], "the wgmma mainloop cannot multiply fp4 or microscaled operands")
         self.element = self.matmuls[0].elements[0]
         self.k_major: tuple[bool, ...] = kernel.attr("k_major")
         self.viewed: list[SSAValue] = []

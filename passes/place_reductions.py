@@ -20,6 +20,8 @@ def levels(kernel: tile.KernelOp, user: str) -> dict[tile.ReduceOp, str]:
         return dict.fromkeys(reduces, row_shape(kernel).level)
     assert isinstance(kernel, tile.GemmOp)
     schedule = schedule_of(kernel, user)
+    if not reduces:
+        return {}
     layout, exchanges = schedule.layout(kernel.accumulators), needs_of(kernel).exchanges_for(schedule)
     return {
         op: "grid" if op.attr("partial") else "cluster" if exchange.cluster else layout.level(exchange.group)

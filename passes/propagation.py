@@ -24,6 +24,7 @@ from .fusion import (
     closure,
     data_operands,
     element_count,
+    has_blocked_scales,
     live_ops,
     mainloop_of,
     matmul_operands,
@@ -43,13 +44,14 @@ class _Contracted(Exception):
     """A split has changed the domain of a GEMM, so the sweep starts again."""
 
 
-def analyse(function: epi.FuncOp) -> Fusion:
+def analyse(function: epi.FuncOp, pointwise: bool = False) -> Fusion:
+    """With `pointwise`, a GEMM has one accumulator, and each of its elements is treated apart."""
     if get_attr(function, "row_reduce") not in (None, "cluster", "split"):
         raise error(function, 'row_reduce must be "cluster" or "split"')
     contractions: dict[Operation, Axis] = {}
     while True:
         try:
-            return _Sweep(function, contractions).run()
+            return _Sweep(function, contractions, pointwise).run()
         except _Contracted:
             continue
 
@@ -65,9 +67,20 @@ def _fed_back(ops: Sequence[epi.EpiOp]) -> set[SSAValue]:
     return found
 
 
+def _check_scales(op: epi.ProductOp) -> None:
+    blocks = op.attr("block_a"), op.attr("block_b")
+    if tile.is_microscaled(op.operands[0], op.scales, *blocks):
+        return
+    if reason := tile.scaling_objection(type_of(op.operands[0]).element, *blocks):
+        raise error(op, reason)
+    if has_blocked_scales(op):
+        raise error(op, "blocked scales are not supported on the GPU, except for MXFP8, MXFP4 and NVFP4")
+
+
 class _Sweep:
-    def __init__(self, function: epi.FuncOp, contractions: dict[Operation, Axis]) -> None:
+    def __init__(self, function: epi.FuncOp, contractions: dict[Operation, Axis], pointwise: bool) -> None:
         self.function, self.facts, self.contractions = function, function.facts, contractions
+        self.pointwise = pointwise
         self.ops = live_ops(function)
         self.fed_back = _fed_back(self.ops)
         self.fusion = Fusion()
@@ -106,14 +119,8 @@ class _Sweep:
 
     def _multiply(self, op: epi.ProductOp) -> None:
         a = type_of(op.operands[0])
-        if a.element is Element.f4E2M1FN:
-            raise error(op, f"a matmul of {a.element} is not supported on the GPU")
-        if op.scales and op.attr("scale_layout") != "plain":
-            raise error(op, "blocked scales are not supported on the GPU")
-        if op.scales and (
-            reason := tile.scaling_objection(a.element, op.attr("block_a"), op.attr("block_b"))
-        ):
-            raise error(op, reason)
+        if op.scales:
+            _check_scales(op)
         operands = [value for value, _ in matmul_operands(op, self.facts)]
         operands += [op.ends] if op.ends else []
         before = self._in_memory(op, operands, "a matmul reads its operands from memory")
@@ -146,6 +153,7 @@ class _Sweep:
         """Whether a matmul can be one more accumulator of a kernel that loads the same A."""
         return (
             bool(kernel.matmuls)
+            and not self.pointwise
             and mainloop_of(kernel.matmuls[0]) == mainloop_of(op)
             and kernel not in closure(before)
             and fits(self._with_matmul(kernel))
@@ -184,6 +192,8 @@ class _Sweep:
     def _result(self, op: epi.EpiOp, kernel: Kernel, own: dict[SSAValue, Index]) -> Placement:
         index, shape = next(iter(own.values())), type_of(op.results[0]).shape
         match op:
+            case epi.ReduceOp() | epi.SplitOp() | epi.ConcatOp() if self.pointwise and kernel.matmuls:
+                raise _Misfit("this target's epilogue takes each element apart")
             case epi.ReduceOp():
                 return self._reduce(op, Placement(kernel, index))
             case epi.PointwiseOp():

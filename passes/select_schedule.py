@@ -12,11 +12,12 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.passes import ModulePass
 
 from ..backends.schedule import SHARED_BYTES, Schedule, SharedMemory
+from ..backends.targets import TARGETS
 from ..dialects import factors, tile
 from ..dialects.attributes import set_attr
 from ..dialects.diagnostics import error
 from ..dialects.types import type_of
-from . import evt_limits
+from . import evt_limits, tcgen05_schedule
 from .cost_model import Problem, cycles, problem_of
 from .tiling import WIDEST, Needs, needs_of
 from .views import box_of, is_k_major, only_k_major, tile_view
@@ -33,6 +34,7 @@ _CHOICES = {
     "panel": range(1, 1025),
     "split_k": (1, 2, 4, 8),
     "order": ("rows", "columns"),
+    "mainloop": ("wgmma", "mma_sync", "tcgen05"),
 }
 _SWITCHES = ("pingpong", "swap", "dynamic")
 _TILING = {field.name for field in dataclasses.fields(Schedule)} - {"input_stages", "output_stages", "panel"}
@@ -47,7 +49,7 @@ class SelectSchedule(ModulePass):
 
     name = "select-schedule"
 
-    target: Literal["sm_90a"] = "sm_90a"
+    target: str = "sm_90a"
     backend: Literal["cutedsl", "evt"] = "cutedsl"
     size_class: Literal["general", "thin", "tiny", "short", "small", "deep", "vast"] = "general"
     flipped: int = 0
@@ -66,9 +68,17 @@ class SelectSchedule(ModulePass):
     swap: bool | None = None
     order: Literal["rows", "columns"] | None = None
     dynamic: bool | None = None
+    mainloop: Literal["wgmma", "mma_sync", "tcgen05"] | None = None
 
     def __post_init__(self) -> None:
+        if self.target not in TARGETS:
+            raise ValueError(f"target must be one of {', '.join(TARGETS)}, not {self.target!r}")
         check_fields(self.pinned)
+
+    @property
+    def tcgen05(self) -> bool:
+        """Whether the GEMMs are CUTLASS's for Blackwell."""
+        return self.backend == "evt" and TARGETS[self.target].tcgen05
 
     @property
     def pinned(self) -> dict[str, Any]:
@@ -96,12 +106,18 @@ class SelectSchedule(ModulePass):
 
     def ranked(self, gemm: tile.GemmOp, flipped: int) -> list[tuple[float, Schedule]]:
         """For tuning: each legal tiling with its cycles, best first."""
+        if self.tcgen05:
+            return tcgen05_schedule.ranked(gemm, self.pinned, self.size_class, self.likely_sizes())
         legal, k_major = self._legal(gemm, flipped)
         problem = problem_of(gemm, self.size_class, self.backend, self.likely_sizes())
         return _ranked(problem, legal, k_major)
 
     def _legal(self, gemm: tile.GemmOp, flipped: int) -> tuple[list[Schedule], tuple[bool, ...]]:
         matmul, needs = gemm.all(tile.MatmulOp)[0], needs_of(gemm)
+        if self.mainloop == "tcgen05":
+            raise error(gemm, 'mainloop=tcgen05 needs the "evt" backend, and sm_100a, sm_103a or sm_110a')
+        if self.backend == "evt" and not TARGETS[self.target].wgmma:
+            raise error(gemm, f"the evt backend cannot build for {self.target}; {evt_limits.OTHER_BACKEND}")
         k_major = tuple(
             only or is_k_major(index) != bool(flipped >> i & 1)
             for i, (index, only) in enumerate(zip(matmul.indices, only_k_major(gemm), strict=True))
@@ -120,6 +136,8 @@ class SelectSchedule(ModulePass):
         return legal, k_major
 
     def _schedule(self, gemm: tile.GemmOp, flipped: int) -> Schedule:
+        if self.tcgen05:
+            return tcgen05_schedule.record(gemm, self.ranked(gemm, flipped)[0][1], flipped)
         legal, k_major = self._legal(gemm, flipped)
         problem = problem_of(gemm, self.size_class, self.backend, self.likely_sizes())
         staging = _Staging(gemm, needs_of(gemm), self.pinned)
@@ -141,6 +159,11 @@ class SelectSchedule(ModulePass):
     ) -> tuple[list[Schedule], tuple[bool, ...]]:
         """Those that the EVT backend can print. If none can load B as it lies, B is made K-major."""
         evt_limits.check_ops(gemm)
+        if (matmul := gemm.all(tile.MatmulOp)[0]).widens:
+            what = f"fp4 or microscaled operands on {self.target}"
+            raise error(matmul, f"the evt backend cannot multiply {what}; {evt_limits.OTHER_BACKEND}")
+        if self.mainloop == "mma_sync":
+            raise error(gemm, f"the evt backend has no mainloop on mma.sync; {evt_limits.OTHER_BACKEND}")
         for name in self.pinned.keys() & evt_limits.CUTLASS_DECIDES:
             raise error(gemm, f"the evt backend cannot pin {name}; {evt_limits.OTHER_BACKEND}")
         needs = needs_of(gemm)
@@ -236,7 +259,9 @@ def schedule_of(gemm: tile.GemmOp, user: str) -> Schedule:
         check_fields(fields)
         if missing := {"tile_m", "tile_n", "pingpong"} - fields.keys():
             raise ValueError(f"it lacks {min(missing)}")
-        if reason := _objection(schedule := Schedule(**fields), needs_of(gemm), gemm.all(tile.MatmulOp)[0]):
+        if (schedule := Schedule(**fields)).mainloop == "tcgen05":
+            return tcgen05_schedule.checked(gemm, schedule)
+        if reason := _objection(schedule, needs_of(gemm), gemm.all(tile.MatmulOp)[0]):
             raise ValueError(reason)
         if any(
             only and not given for only, given in zip(only_k_major(gemm), gemm.attr("k_major"), strict=True)

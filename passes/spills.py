@@ -6,6 +6,7 @@ from collections.abc import Iterable, Sequence
 from xdsl.ir import Operation, SSAValue
 
 from ..dialects import epi, factors
+from ..dialects.diagnostics import error
 from ..dialects.dims import Dim, Facts, product
 from ..dialects.factors import FREE, ONE, PART, Factor, Index
 from ..dialects.types import Element, type_of
@@ -16,7 +17,7 @@ class Spills:
     def __init__(self, fusion: Fusion, facts: Facts) -> None:
         self.fusion, self.facts, self.placed = fusion, facts, fusion.placements
         self._reads: dict[SSAValue, set[Kernel]] = {}
-        self._operands: dict[SSAValue, Placement] = {}
+        self._operands: dict[SSAValue, Write] = {}
 
     def sources(self, values: Iterable[SSAValue]) -> set[Kernel]:
         """The kernels that must end before another can have these values."""
@@ -42,8 +43,25 @@ class Spills:
     def materialise(self, value: SSAValue, user: Operation) -> Kernel:
         """Puts a matmul's operand in memory, and gives the kernel that writes it."""
         if value not in self._operands:
-            self._operands[value] = self.placed.get(value) or self._own_rows(value, user)
-        return self._operands[value].kernel
+            held = type_of(value)
+            if held.element is Element.f4E2M1FN and self.facts.quotient(held.shape[-1], 2) is None:
+                raise error(
+                    user, f"{held} goes to memory in pairs, so its last axis must be known to be even"
+                )
+            source = self._unblocked(value)
+            kept = source in self.placed and self._can_store(source, self.placed[source])
+            placement = self.placed[source] if kept else self._own_rows(source, user)
+            self._operands[value] = Write(source, placement, blocked=None if source is value else value)
+        return self._operands[value].placement.kernel
+
+    def _unblocked(self, value: SSAValue) -> SSAValue:
+        """What to compute for a value that goes to memory. A store does the work of a `to_blocked`."""
+        op = value.owner
+        if not isinstance(op, epi.ToBlockedOp) or type_of(value).element is Element.f4E2M1FN:
+            return value
+        if len(list(value.uses)) == 1:
+            self.fusion.cuts.pop(op, None)
+        return op.operands[0]
 
     def _own_rows(self, value: SSAValue, user: Operation) -> Placement:
         shape = type_of(value).shape
@@ -82,20 +100,20 @@ class Spills:
         """Decides every write, and puts the kernels in order."""
         writes = self.fusion.writes
         for i, value in enumerate(function.returned):
-            op = value.owner
-            if isinstance(op, epi.ToBlockedOp) and type_of(value).element is not Element.f4E2M1FN:
-                if len(list(value.uses)) == 1:
-                    self.fusion.cuts.pop(op, None)
-                writes.append(Write(op.operands[0], self._home(op.operands[0], function), i, blocked=True))
-            else:
-                writes.append(Write(value, self._home(value, function), i))
-        stored = {w.value for w in writes if not w.blocked and w.placement == self.placed.get(w.value)}
-        writes += [Write(value, place) for value, place in self._operands.items() if value not in stored]
-        stored.update(self._operands)
-        writes += [Write(value, self.placed[value]) for value in self._fewest(ops, stored)]
+            source = self._unblocked(value)
+            writes.append(Write(source, self._home(source, function), i, None if source is value else value))
+        stored = self._stored()
+        writes += [write for value, write in self._operands.items() if value not in stored]
+        writes += [Write(value, self.placed[value]) for value in self._fewest(ops, self._stored())]
         position = {kernel: i for i, kernel in enumerate(self.fusion.kernels)}
         graph = {kernel: sorted(kernel.after, key=position.__getitem__) for kernel in position}
         self.fusion.kernels = list(graphlib.TopologicalSorter(graph).static_order())
+
+    def _stored(self) -> set[SSAValue]:
+        """The values that the kernels which compute them also write."""
+        return {
+            w.value for w in self.fusion.writes if not w.blocked and w.placement == self.placed.get(w.value)
+        }
 
     def _fewest(self, ops: Sequence[epi.EpiOp], stored: set[SSAValue]) -> list[SSAValue]:
         """The values to spill. Whatever follows from those, or from reduced values, is computed again."""

@@ -1,9 +1,18 @@
 // RUN: fgc-opt %s --split-input-file --verify-diagnostics -p 'analyze-broadcast'
 // RUN: fgc-opt %s --split-input-file --verify-diagnostics -p 'convert-epi-to-tile'
 
-epi.func @f(%x: tensor<M x 64 x f4E2M1FN>, %w: tensor<64 x 64 x f4E2M1FN>) {
-  // expected-error @below {{a matmul of f4E2M1FN is not supported on the GPU}}
-  %y = epi.matmul %x, %w
+epi.func @f(%x: tensor<M x 64 x f4E2M1FN>, %w: tensor<64 x 64 x f4E2M1FN>, %sx: tensor<M x 2 x f32>, %sw: tensor<2 x 64 x f32>) {
+  // expected-error @below {{f4E2M1FN takes f8E8M0FNU for blocks of 1 x 32, or f8E4M3FN for 1 x 16}}
+  %y = epi.scaled_matmul %x, %w, %sx, %sw {block_a = [1, 32], block_b = [32, 1]}
+  epi.return %y
+}
+
+// -----
+
+epi.func @f(%x: tensor<M x K x bf16>, %w: tensor<K x 64 x f4E2M1FN>) {
+  %q = epi.cast %x {to = f4E2M1FN}
+  // expected-error @below {{goes to memory in pairs, so its last axis must be known to be even}}
+  %y = epi.matmul %q, %w
   epi.return %y
 }
 

@@ -4,7 +4,7 @@
 // Bit 1 of `flipped` says that B comes as a transposed view.
 // CHECK-LABEL: @pinned(
 // CHECK-SAME: target = "sm_90a"
-// CHECK: schedule = {tile_m = 128, tile_n = 128, pingpong = true, cluster_m = 2, cluster_n = 1, stages = 3, epilogue_n = 32, input_stages = 2, output_stages = 1, panel = 4, split_k = 1, swap = false, order = "rows", dynamic = false}, k_major = [true, false]
+// CHECK: schedule = {tile_m = 128, tile_n = 128, pingpong = true, cluster_m = 2, cluster_n = 1, stages = 3, epilogue_n = 32, input_stages = 2, output_stages = 1, panel = 4, split_k = 1, swap = false, order = "rows", dynamic = false, mainloop = "wgmma"}, k_major = [true, false]
 // FLIP-LABEL: @pinned(
 // FLIP: k_major = [true, true]
 epi.func @pinned(%x: tensor<M x K x bf16>, %w: tensor<K x N x bf16>) {

@@ -146,7 +146,7 @@ tile.func @f(%x: tensor<M x N x f32>) {
 tile.func @f(%x: tensor<M x K x bf16>, %w: tensor<N x K x bf16>, %h: tensor<N x K x f16>) {
   %out = tile.buffer : tensor<M x N x f32>
   tile.gemm @g() attributes {domain = {m = M, n = N, k = K}} {
-    // expected-error @below {{tile.matmul takes two operands of bf16, f16, f32, fp8 or bytes}}
+    // expected-error @below {{tile.matmul takes two operands of bf16, f16, f32, fp8, fp4 or bytes}}
     %acc = tile.matmul %x, %h {a = ["m", "k"], b = ["j", "k"]}
   }
   tile.return %out
