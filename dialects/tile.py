@@ -398,7 +398,7 @@ class AccessOp(IndexedOp):
     """A load or store of one element, or of several that follow each other along the last axis."""
 
     arity = range(1, MANY)
-    attrs: ClassVar = {**IndexedOp.attrs, "via": one_of("tma", "shared", "direct").optional()}
+    attrs: ClassVar = {**IndexedOp.attrs, "via": one_of("tma", "plain", "shared", "direct").optional()}
 
     @property
     def tensor(self) -> SSAValue:
