@@ -8,6 +8,7 @@ from ..backends.evt import build as evt
 from ..backends.host import build as host
 from ..backends.host.tables import KernelCode
 from ..backends.plan import Plan
+from ..backends.targets import TARGETS
 from .cache import Entry
 
 
@@ -17,7 +18,7 @@ def entry_object() -> bytes:
 
 
 def _cubins(sources: Sequence[str], arch: str) -> list[bytes]:
-    entries = {source: Entry("cubins", device.fingerprint(), arch, source) for source in sources}
+    entries = {source: Entry("cubins", device.fingerprint(), TARGETS[arch], source) for source in sources}
     cubins = {source: cubin for source, entry in entries.items() if (cubin := entry.read())}
     if missing := [source for source in entries if source not in cubins]:
         for source, cubin in zip(missing, device.build_cubins(missing, arch), strict=True):
@@ -27,8 +28,9 @@ def _cubins(sources: Sequence[str], arch: str) -> list[bytes]:
 
 def _evt_object(plan: Plan) -> bytes:
     source = "\n\n".join(launch.source for launch in plan.launches)
-    entry = Entry("objects", evt.fingerprint(), plan.arch, source)
-    return entry.read() or entry.write(evt.build_object(source, plan.arch))
+    machine = TARGETS[plan.arch].machine
+    entry = Entry("objects", evt.fingerprint(), machine, source)
+    return entry.read() or entry.write(evt.build_object(source, machine))
 
 
 def build_library(plan: Plan, extra: Mapping[str, bytes] | None = None) -> bytes:

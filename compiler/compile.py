@@ -7,24 +7,26 @@ from pathlib import Path
 from xdsl.dialects.builtin import ModuleOp
 
 from ..backends.plan import Variant
-from ..backends.size_class import SIZE_CLASSES
+from ..backends.targets import own_arch
 from ..dialects.diagnostics import CompileError
 from ..dialects.verify import verify
+from ..runtime import gpus
 from ..runtime.kernel import Kernel
-from ..runtime.native import Library, load_library, variant_parts
+from ..runtime.native import Library, load_library
 from .cache import cache_directory
+from .choice import program_on, programs_for
 from .parser import parse
-from .program import Program
+from .program import Program, variant_of
 from .sizes import checked_sizes
-from .tuned import Variants
+from .tuned import Variants, VariantsOn
 
 
 def compile(
     program: ModuleOp | str | os.PathLike[str],
     *,
     entry: str | None = None,
-    backend: str = "cutedsl",
-    arch: str = "sm_90a",
+    backend: str | None = None,
+    arch: str | Iterable[str] | None = None,
     fast_math: bool = False,
     shapes: Iterable[Mapping[str, int]] | None = None,
     jit: bool = True,
@@ -35,6 +37,9 @@ def compile(
 ) -> Kernel:
     """Builds a module, a program's text or a file. It needs no GPU, except to tune. Raises CompileError.
 
+    `arch` is one architecture or several. With none it is this machine's, and with `jit` a call on a GPU
+    of another builds for that too. With no `backend`, each architecture gets the best that can do the job.
+
     The kernel has a variant that serves every size, and one for the size class of each of `shapes`.
     With `jit`, a call that would run better on another variant builds it. `schedule` pins fields of
     the schedule in every variant. With `batch_invariant`, every size runs the same kernels.
@@ -42,47 +47,69 @@ def compile(
     `tuning` is a tuning file to take schedules from. `tune` adds those that it lacks: now for `shapes`,
     and with `jit` at the first call that wants any other variant.
     """
-    pinned = dict(schedule) if schedule else {}
-    module = _private_module(program)
-    built = Program(module, entry, backend, arch, bool(fast_math), pinned, bool(batch_invariant))
+    base = Program(
+        _private_module(program),
+        entry,
+        fast_math=bool(fast_math),
+        schedule=dict(schedule) if schedule else {},
+        batch_invariant=bool(batch_invariant),
+    )
     if isinstance(shapes, Mapping):
         raise CompileError("shapes needs a list of sizes, such as [{'M': 16, 'N': 4096, 'K': 4096}]")
     if isinstance(tune, str | os.PathLike):
         raise CompileError("tune needs True or False; name a tuning file with tuning=")
+    programs, given = programs_for(base, arch, backend), list(shapes or ())
+    path = None if tuning is None else Path(tuning)
     if tune:
-        wanted = [checked_sizes(built.function, sizes) for sizes in shapes or ()]
-        path = cache_directory() / "tuning.json" if tuning is None else Path(tuning)
-        return _tuned_kernel(built, wanted, jit, path.absolute())
-    return kernel_of(Variants(built, list(shapes or ()), tuning), jit)
+        given = [checked_sizes(base.function, sizes) for sizes in given]
+        path = (path or cache_directory() / "tuning.json").absolute()
+    tunes = tune and programs[0].general.plan.problem is not None
+    if tunes and path:
+        _tune_now(programs, given, jit, path)
+    source = path if not tune or (tunes and given) else None
+    known = {each.target.runs_on: Variants(each, given, source) for each in programs}
+
+    def variants_on(capability: int) -> Variants | None:
+        if capability not in known and arch is None and own_arch(capability):
+            known[capability] = Variants(program_on(capability, base, backend), given, source)
+        return known.get(capability)
+
+    if tunes and path and jit and not batch_invariant:
+        from .tuning.on_call import TunedOnCall
+
+        return TunedOnCall(list(known.values()), variants_on, path)
+    return kernel_of(list(known.values()), variants_on if jit else None)
 
 
-def kernel_of(variants: Variants, jit: bool) -> Kernel:
-    def build(code: int) -> Library:
-        index, flipped = variant_parts(code)
-        return load_library(variants.image(Variant(SIZE_CLASSES[index], flipped)))
+def kernel_of(targets: Sequence[Variants], variants_on: VariantsOn | None = None) -> Kernel:
+    """Builds what each of `targets` wants. With `variants_on`, calls build what else they want."""
 
-    wanted = dict.fromkeys([Variant(), *variants.wanted()])
-    return Kernel([load_library(variants.image(variant)) for variant in wanted], build if jit else None)
+    def build(capability: int, code: int) -> Library | None:
+        variants = variants_on(capability) if variants_on else None
+        return load_library(variants.image(variant_of(code))) if variants else None
+
+    libraries = [
+        load_library(variants.image(variant))
+        for variants in targets
+        for variant in dict.fromkeys([Variant(), *variants.wanted()])
+    ]
+    return Kernel(libraries, build if variants_on else None)
 
 
-def _tuned_kernel(program: Program, shapes: Sequence[Mapping[str, int]], jit: bool, path: Path) -> Kernel:
+def _tune_now(
+    programs: Sequence[Program], shapes: Sequence[Mapping[str, int]], jit: bool, path: Path
+) -> None:
+    """On the first GPU of each architecture that the machine has. If it has none, the file must suffice."""
     from .tuning.keeping import requests_for, tune_missing
-    from .tuning.on_call import TunedOnCall
 
-    if not program.general.plan.problem:
-        return kernel_of(Variants(program, shapes, None), jit)
-    if not shapes and program.batch_invariant:
+    if not shapes and programs[0].batch_invariant:
         raise CompileError("tune with batch_invariant needs shapes, or the first call would decide the bits")
     if not shapes and not jit:
         raise CompileError("tune needs shapes to tune for now, or jit to tune at the first call")
-    requests = requests_for(program, shapes)
-    tune_missing(program, requests, path)
-    variants = Variants(program, shapes, path if shapes else None)
-    if program.batch_invariant or not jit:
-        return kernel_of(variants, jit)
-    tuned = [request.variant for request in requests]
-    libraries = [load_library(variants.image(variant)) for variant in dict.fromkeys([Variant(), *tuned])]
-    return TunedOnCall(libraries, tuned, program, path)
+    found = gpus.capabilities()
+    here = [(each, found.index(each.target.runs_on)) for each in programs if each.target.runs_on in found]
+    for program, device in here or [(each, 0) for each in programs]:
+        tune_missing(program, requests_for(program, shapes), path, device)
 
 
 def _private_module(program: object) -> ModuleOp:

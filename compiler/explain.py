@@ -7,8 +7,7 @@ from typing import Any
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Operation, SSAValue
 
-from ..backends.plan import Variant
-from ..backends.size_class import size_class
+from ..backends.portable_schedule import PortableSchedule
 from ..dialects import factors, tile
 from ..dialects.base import counted
 from ..dialects.diagnostics import position_of
@@ -18,36 +17,32 @@ from ..passes.analyze_broadcast import broadcast_kind
 from ..passes.row_shape import row_shape
 from ..passes.select_schedule import schedule_of
 from ..passes.views import box_of
-from .lowering import Schedules, Shapes, scheduled
 from .parser import entry_function
-from .tuned import variants_of
+from .tuned import Variants, each_variants_of
 
-_ROUTES = {"tma": "by TMA", "shared": "staged in shared memory"}
+_ROUTES = {
+    "tma": "by TMA",
+    "plain": "through shared memory, with no TMA",
+    "shared": "staged in shared memory",
+}
 
 
 def explain(module: ModuleOp, *, sizes: Mapping[str, int], **options: Any) -> str:
-    """`options` are those of `variants_of`."""
-    variants = variants_of(module, [sizes], **options)
+    """A report for each architecture. `options` are those of `each_variants_of`."""
+    return "\n".join(_explained(variants, sizes) for variants in each_variants_of(module, [sizes], **options))
+
+
+def _explained(variants: Variants, sizes: Mapping[str, int]) -> str:
     program = variants.program
-
-    def lowered(variant: Variant, gemms: Schedules = (), shapes: Shapes = ()) -> tile.FuncOp:
-        tiled = scheduled(
-            module, program.entry, program.arch, variant, program.schedule, program.backend, gemms, shapes
-        )
-        function = entry_function(tiled, None)
-        assert isinstance(function, tile.FuncOp)
-        return function
-
-    function, variant, tuned = lowered(Variant()), Variant(), ()
-    if gemm := next((each for each in function.kernels if isinstance(each, tile.GemmOp)), None):
-        extents = {name: extent.evaluate(sizes) for name, extent in gemm.domain.items()}
-        columns = extents["n"] * gemm.accumulators
-        variant = Variant(size_class(extents.get("b", 1), extents["m"], columns, extents["k"]))
-        function = lowered(variant, tuned := variants.schedules(variant), [sizes])
+    variant = program.variant_for(sizes)
+    function = entry_function(variants.lower(variant).module, None)
+    assert isinstance(function, tile.FuncOp)
     kernels = counted(len(function.kernels), "kernel")
     heading = f"@{function.sym_name}: {kernels} for {program.arch}, size class {variant.size_class}"
-    heading += f" ({sizes_text(sizes)})" * bool(sizes) + ", tuned" * bool(tuned)
-    return "\n".join([heading, *_Report(function, sizes).lines()]) + "\n"
+    heading += f" ({sizes_text(sizes)})" * bool(sizes) + ", tuned" * bool(variants.schedules(variant))
+    chosen = [f"backend: {program.backend}"] * (program.backend != "cutedsl")
+    chosen += [f"backend: cutedsl, because {program.why_not_evt}"] * bool(program.why_not_evt)
+    return "\n".join([heading, *chosen, *_Report(function, sizes).lines()]) + "\n"
 
 
 def sizes_text(sizes: Mapping[str, int]) -> str:
@@ -131,11 +126,16 @@ class _Report:
             return f"{row_shape(kernel).lanes} threads to a row"
         assert isinstance(kernel, tile.GemmOp)
         s = schedule_of(kernel, "explain")
-        style = "ping-pong" if s.pingpong else "cooperative"
+        tile_text, cluster = f"{s.tile_m}x{s.tile_n}", f"cluster {s.cluster_m}x{s.cluster_n}"
         notes = [
             *["operands swapped"] * s.swap,
             *[f"K split {s.split_k} ways"] * (s.split_k > 1),
             *["dynamic"] * s.dynamic,
         ]
-        cluster = f"cluster {s.cluster_m}x{s.cluster_n}"
-        return ", ".join([f"{s.tile_m}x{s.tile_n} {style}", cluster, f"{s.stages} stages", *notes])
+        if isinstance(s, PortableSchedule):
+            stages = f"{s.stages} stages of {s.stage_depth} bytes"
+            return f"{tile_text} on mma.sync, {s.warps_m}x{s.warps_n} warps, {stages}"
+        if s.mainloop == "tcgen05":
+            return ", ".join([f"{tile_text} on tcgen05", cluster, *notes])
+        style = "ping-pong" if s.pingpong else "cooperative"
+        return ", ".join([f"{tile_text} {style}", cluster, f"{s.stages} stages", *notes])

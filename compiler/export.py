@@ -7,36 +7,51 @@ from typing import Any
 
 from xdsl.dialects.builtin import ModuleOp
 
+from ..backends.host.build import link_parts
 from ..backends.host.c_api import BANNER, CApi, library_file
-from ..backends.plan import Variant
+from ..backends.plan import Plan, Variant
+from ..backends.targets import TARGETS
 from ..runtime.kernel import Kernel
 from ..runtime.saved import MANIFEST
 from .build import build_library
 from .compile import kernel_of
-from .tuned import variants_of
+from .program import aligned
+from .tuned import Variants, each_variants_of
 
 
 def export(
     module: ModuleOp, directory: Path, shapes: Sequence[Mapping[str, int]] = (), **options: Any
 ) -> tuple[Kernel, list[str]]:
-    """Returns the kernel and the C files' names. `options` are those of `variants_of`.
+    """Returns the kernel and the C files' names. `options` are those of `each_variants_of`.
 
     The saved kernel has a variant for each of `shapes` and each that is tuned. The C library has the first.
     """
-    variants = variants_of(module, shapes, **options)
-    kernel = kernel_of(variants, jit=False)
-    plan = variants.lower(next((each for each in variants.wanted() if not each.flipped), Variant())).plan
-    api = CApi(plan)
-    files = {
-        api.header_file: api.header().encode(),
-        library_file(api.header_file): build_library(plan, api.sources()),
-    }
+    targets = each_variants_of(module, shapes, **options)
+    kernel, files = kernel_of(targets), c_files([_first_plan(each) for each in targets])
     _save(kernel, files, directory.resolve())
     return kernel, list(files)
 
 
-def _c_files(directory: Path) -> list[Path]:
-    """The header and the library of an earlier export."""
+def _first_plan(variants: Variants) -> Plan:
+    declared = (variant for variant in variants.wanted() if not aligned(variant).flipped)
+    return variants.lower(next(declared, Variant())).plan
+
+
+def c_files(plans: Sequence[Plan]) -> dict[str, bytes]:
+    """The header and the library, by name. With several plans, each is a library that that one links."""
+    api = CApi(*plans)
+    header, library = {api.header_file: api.header().encode()}, library_file(api.header_file)
+    if len(plans) == 1:
+        return header | {library: build_library(plans[0], api.sources())}
+    parts = {
+        library_file(api.header_file, each.arch): build_library(each, api.part_sources(each))
+        for each in plans
+    }
+    return header | {library: link_parts(api.sources(), parts)} | parts
+
+
+def _earlier_files(directory: Path) -> list[Path]:
+    """The header and the libraries of an earlier export."""
     if not (directory / MANIFEST).is_file():
         return []
     headers = [
@@ -44,7 +59,7 @@ def _c_files(directory: Path) -> list[Path]:
         for path in directory.glob("fgc*.h")
         if path.is_file() and path.read_bytes().startswith(BANNER.encode())
     ]
-    libraries = [directory / library_file(header.name) for header in headers]
+    libraries = [directory / library_file(header.name, part) for header in headers for part in ("", *TARGETS)]
     return [*headers, *filter(Path.is_file, libraries)]
 
 
@@ -62,7 +77,7 @@ def _save(kernel: Kernel, files: Mapping[str, bytes], directory: Path) -> None:
             (new / name).write_bytes(contents)
         kept = old
         try:
-            for path in _c_files(directory):
+            for path in _earlier_files(directory):
                 path.rename(old / path.name)
             kernel.save(directory)
             kept = new

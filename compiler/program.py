@@ -11,8 +11,11 @@ from xdsl.dialects.builtin import ModuleOp
 
 from ..backends.evt import build as evt
 from ..backends.plan import Variant
-from ..backends.size_class import size_class
+from ..backends.probes import layout_bits
+from ..backends.size_class import SIZE_CLASSES, size_class
+from ..backends.targets import TARGETS, Target
 from ..dialects import epi
+from ..runtime.native import flipped_parts, variant_parts
 from .cache import Entry
 from .lowering import Lowered, Schedules, Shapes, lower
 from .parser import epi_function
@@ -32,9 +35,20 @@ def _toolchain() -> str:
     return digest.hexdigest()
 
 
+def variant_of(code: int) -> Variant:
+    """From the number that the native entry reports."""
+    index, flipped = variant_parts(code)
+    return Variant(SIZE_CLASSES[index], flipped)
+
+
+def aligned(variant: Variant) -> Variant:
+    """The variant that the same call would want if TMA could take all its tensors."""
+    return replace(variant, flipped=flipped_parts(variant.flipped)[0])
+
+
 @dataclass(frozen=True)
 class Program:
-    """Lowers and builds variants. The fields are `compile`'s options."""
+    """Lowers and builds variants for one architecture. The fields are `compile`'s options, once chosen."""
 
     module: ModuleOp
     entry: str | None = None
@@ -43,6 +57,11 @@ class Program:
     fast_math: bool = False
     schedule: Mapping[str, Any] = field(default_factory=dict)
     batch_invariant: bool = False
+    why_not_evt: str | None = None  # where fgc would have chosen that backend
+
+    @property
+    def target(self) -> Target:
+        return TARGETS[self.arch]
 
     @functools.cached_property
     def function(self) -> epi.FuncOp:
@@ -53,8 +72,8 @@ class Program:
         return print_ir(self.function)
 
     def modelled(self, variant: Variant) -> Variant:
-        """The variant whose kernels `variant` gets."""
-        return Variant(flipped=variant.flipped) if self.batch_invariant else variant
+        """The variant whose kernels `variant` gets. Alignment can change with M, and so must not matter."""
+        return aligned(Variant(flipped=variant.flipped)) if self.batch_invariant else variant
 
     def lower(self, variant: Variant, gemms: Schedules = (), shapes: Shapes = ()) -> Lowered:
         """What `gemms` leaves open is chosen for `shapes`, or else for all of the variant's size class."""
@@ -76,8 +95,9 @@ class Program:
         return self.lower(Variant())
 
     def variant_for(self, sizes: Mapping[str, int], flipped: int = 0) -> Variant:
-        """The variant that a call with these sizes wants."""
+        """The variant that a call with these sizes wants. Its tensors are aligned if contiguous ones are."""
         plan, known = self.general.plan, dict(sizes)
+        flipped |= layout_bits(plan, sizes)
         if not plan.problem:
             return Variant(flipped=flipped)
         for name, dim in plan.derived:
@@ -88,7 +108,7 @@ class Program:
         """A variant's shared library. One that is in the cache is not even lowered."""
         pins = [sorted(fields.items()) for fields in (self.schedule, *gemms)]
         sizes = [sorted(each.items()) for each in shapes]
-        options = (self.backend, self.arch, self.fast_math, self.batch_invariant, pins, sizes)
+        options = (self.backend, self.arch, self.target, self.fast_math, self.batch_invariant, pins, sizes)
         tools = _toolchain() + (evt.fingerprint() if self.backend == "evt" else "")
         entry = Entry("libraries", tools, self.text, options, variant)
         if image := entry.read():

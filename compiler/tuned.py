@@ -1,15 +1,17 @@
 """Chooses the variants that suit given sizes, with their schedules from a tuning file."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from xdsl.dialects.builtin import ModuleOp
 
 from ..backends.plan import Variant
+from ..runtime import gpus
+from .choice import Archs, programs_for
 from .lowering import Lowered, Schedules, Shapes
-from .program import Program
+from .program import Program, aligned
 from .sizes import checked_sizes
 from .tuning.lookup import Tuning
 
@@ -26,21 +28,27 @@ class Variants:
         if self._tuning:
             self._tuning.warn_if_unused()
 
+    def shaped(self) -> list[Variant]:
+        """Those of the shapes."""
+        return list(dict.fromkeys(map(self.program.variant_for, self._shapes)))
+
     def wanted(self) -> list[Variant]:
-        """Those of the shapes, and then those that the file has tuned."""
-        tuned = self._tuning.variants() if self._tuning else []
-        return list(dict.fromkeys([*map(self.program.variant_for, self._shapes), *tuned]))
+        """Those of the shapes, those that the file has tuned, and the same for aligned tensors."""
+        found = [*self.shaped(), *(self._tuning.variants() if self._tuning else [])]
+        return list(dict.fromkeys([*found, *map(aligned, found)]))
 
     def schedules(self, variant: Variant) -> Schedules:
         return self._tuning.schedules(variant, self._shapes) if self._tuning else ()
 
     def served(self, variant: Variant) -> Shapes:
-        """The given sizes of the shapes that want a variant."""
-        return [
-            {name: sizes[name] for name in given}
+        """The given sizes of the shapes that want a variant, or else of those in its size class."""
+        transposed = aligned(variant).flipped
+        shapes = [
+            (self.program.variant_for(sizes, transposed), {name: sizes[name] for name in given})
             for sizes, given in zip(self._shapes, self._given, strict=True)
-            if self.program.variant_for(sizes, variant.flipped) == variant
         ]
+        exact = [sizes for wanted, sizes in shapes if wanted == variant]
+        return exact or [sizes for wanted, sizes in shapes if wanted.size_class == variant.size_class]
 
     def lower(self, variant: Variant) -> Lowered:
         return self.program.lower(variant, self.schedules(variant), self.served(variant))
@@ -49,13 +57,27 @@ class Variants:
         return self.program.image(variant, self.schedules(variant), self.served(variant))
 
 
-def variants_of(
+VariantsOn = Callable[[int], Variants | None]
+"""Gives what to build for GPUs of a compute capability, or None if a kernel is not for them."""
+
+
+def each_variants_of(
     module: ModuleOp,
     shapes: Sequence[Mapping[str, int]],
     *,
+    arch: Archs = None,
+    backend: str | None = None,
     tuning: str | os.PathLike[str] | None = None,
     schedule: Mapping[str, Any] | None = None,
     **options: Any,
-) -> Variants:
-    """`options` are those of `Program`."""
-    return Variants(Program(module, schedule=dict(schedule or {}), **options), shapes, tuning)
+) -> list[Variants]:
+    """For each architecture. `options` are those of `Program`."""
+    base = Program(module, schedule=dict(schedule or {}), **options)
+    return [Variants(program, shapes, tuning) for program in programs_for(base, arch, backend)]
+
+
+def variants_of(module: ModuleOp, shapes: Sequence[Mapping[str, int]], **options: Any) -> Variants:
+    """Of several architectures, for the one that the first GPU runs, or else for the first."""
+    targets = each_variants_of(module, shapes, **options)
+    here = gpus.capabilities()[:1] if len(targets) > 1 else []
+    return next((each for each in targets if each.program.target.runs_on in here), targets[0])

@@ -75,10 +75,10 @@ def device_attribute(device: int, name: str) -> int:
     return _cuda("cuDeviceGetAttribute", attribute, _handle(device))
 
 
-def device_arch(device: int) -> str:
-    """Such as `sm_90`."""
+def device_capability(device: int) -> int:
+    """As 10 * major + minor."""
     major, minor = (device_attribute(device, f"COMPUTE_CAPABILITY_{part}") for part in ("MAJOR", "MINOR"))
-    return f"sm_{major}{minor}"
+    return 10 * major + minor
 
 
 def synchronize(device: int, stream: int) -> None:

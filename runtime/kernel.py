@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
-from . import saved
+from . import gpus, saved
 from .device import synchronize
 from .elements import STORAGE
 from .frame import Frame
@@ -18,11 +18,18 @@ from .native import (
     NEED_RESULTS,
     NEED_WORKSPACE,
     OTHER_VARIANT,
+    TYPE_ERROR,
+    VALUE_ERROR,
     Library,
+    flipped_parts,
     variant_parts,
 )
 
 _SEQUENCES = (tuple, list)
+_REMEDY = "build it on this machine with no architecture named, or add this GPU's with arch= or --arch"
+
+Builder = Callable[[int, int], Library | None]
+"""Makes a variant for GPUs of a compute capability, or gives None if the kernel is not for them."""
 
 
 class SlowPathWarning(UserWarning):
@@ -32,12 +39,14 @@ class SlowPathWarning(UserWarning):
 class Kernel:
     """Made by `fgc.compiler.compile` and `fgc.runtime.load`. Any thread may call it, on any stream."""
 
-    def __init__(self, libraries: Sequence[Library], build: Callable[[int], Library] | None = None) -> None:
+    def __init__(self, libraries: Sequence[Library], build: Builder | None = None) -> None:
         """`build` makes a variant that a call wants. Without it the nearest of `libraries` serves."""
-        self._libraries = {library.variant: library for library in libraries}
+        self._libraries = {(library.capability, library.variant): library for library in libraries}
         self._build = build
         self._building = threading.Lock()
-        self._last = libraries[0], libraries[0].variant  # a library, and the variant that it stands for
+        self._last = self._untried(libraries[0])  # a library, and the variant that it stands for
+        self._last_on = {library.capability: self._untried(library) for library in reversed(libraries)}
+        self._capabilities: dict[int, int] = {}  # by device
         self._signature = signature = libraries[0].signature
         self._argument_count = len(signature.arguments)
         self._absent = (None,) * len(signature.results)
@@ -51,6 +60,11 @@ class Kernel:
     def launches(self) -> int:
         """How many GPU kernels a call runs in the variant last used, apart from copies and zero fills."""
         return self._last[0].launches
+
+    @property
+    def targets(self) -> dict[str, str | None]:
+        """Each architecture that the kernel holds, with its backend."""
+        return {library.arch: library.backend for _, library in sorted(self._libraries.items())}
 
     def __call__(self, *args: Any, out: Any = None, stream: Any = None) -> Any:
         """Queues the program on `stream`, or on the current one, and returns its result or results.
@@ -92,8 +106,12 @@ class Kernel:
         while status:
             if status == NEED_RESULTS:
                 self._allocate_results(frame, framework, values)
+            elif status in (TYPE_ERROR, VALUE_ERROR):
+                raise ERRORS[status](call.message.decode())
+            elif (capability := self._capability(library, call.device)) != library.capability:
+                library, call.variant = self._last = self._entry_on(capability, call.device)
             elif status == OTHER_VARIANT:
-                library, call.variant = self._serving(frame), ANY_VARIANT
+                library, call.variant = self._serving(frame, capability), ANY_VARIANT
             elif status == NEED_WORKSPACE:
                 call.workspace_bytes = size = call.workspace_needed
                 owner, call.workspace = framework.workspace(size, call.device, call.stream)
@@ -102,7 +120,7 @@ class Kernel:
                 raise ERRORS[status](call.message.decode())
             status = library.run(frame.call_pointer)
         if call.variant == ANY_VARIANT:
-            self._last = library, call.wanted
+            self._last = self._last_on[library.capability] = library, call.wanted
         call.workspace = call.workspace_bytes = 0
         return tuple(values)
 
@@ -115,13 +133,45 @@ class Kernel:
                 frame.held.append(values[index])
                 describe_value(frame, index, values[index])
 
-    def _serving(self, frame: Frame) -> Library:
-        wanted = frame.call.wanted
-        if wanted not in self._libraries and self._build is not None:
+    @staticmethod
+    def _untried(library: Library) -> tuple[Library, int]:
+        return library, library.variant
+
+    def _capability(self, library: Library, device: int) -> int:
+        """Where the driver cannot tell, the library's own, so that its launch reports the fault."""
+        if device not in self._capabilities:
+            if not (found := library.capability_of(device)):
+                return library.capability
+            self._capabilities[device] = found
+        return self._capabilities[device]
+
+    def _entry_on(self, capability: int, device: int) -> tuple[Library, int]:
+        """Where a call on another kind of GPU starts."""
+        if capability not in self._last_on:
+            library = self._built(capability, 0)
+            if library is None:
+                raise self._wrong_gpu(f"device {device}, which is sm_{capability}")
+            self._last_on.setdefault(capability, self._untried(library))
+        return self._last_on[capability]
+
+    def _wrong_gpu(self, got: str) -> RuntimeError:
+        needs = " or ".join(self.targets)
+        return RuntimeError(f"@{self._signature.name}: the kernel needs an {needs} GPU, got {got}: {_REMEDY}")
+
+    def _built(self, capability: int, variant: int) -> Library | None:
+        key = capability, variant
+        if key not in self._libraries and self._build is not None:
             with self._building:
-                if wanted not in self._libraries:
-                    self._libraries[wanted] = self._build(wanted)
-        return self._libraries.get(wanted) or self._libraries[min(self._libraries, key=_distance_to(wanted))]
+                if key not in self._libraries and (library := self._build(*key)):
+                    self._libraries[key] = library
+        return self._libraries.get(key)
+
+    def _serving(self, frame: Frame, capability: int) -> Library:
+        wanted = frame.call.wanted
+        if library := self._built(capability, wanted):
+            return library
+        existing = (variant for its_capability, variant in self._libraries if its_capability == capability)
+        return self._libraries[capability, min(existing, key=_distance_to(wanted))]
 
     def _listed(self, out: Any) -> tuple[Any, ...]:
         given = tuple(out) if isinstance(out, _SEQUENCES) else (out,)
@@ -159,17 +209,34 @@ class Kernel:
         return f"<Kernel @{signature.name}({arguments}) -> {results}>"
 
 
-def _distance_to(wanted: int) -> Callable[[int], tuple[bool, int, bool]]:
-    """Prefers the wanted or the general size class, then the fewest copies, then the wanted class."""
+def _distance_to(wanted: int) -> Callable[[int], tuple[int, ...]]:
+    """Prefers a variant that takes no aligned tensor for unaligned, then the wanted or the general size
+    class, then the fewest transposing copies, then the wanted class, and then the fewest aligning copies.
+    """
     size_class, flipped = variant_parts(wanted)
+    transposed, unaligned = flipped_parts(flipped)
 
-    def distance(variant: int) -> tuple[bool, int, bool]:
+    def distance(variant: int) -> tuple[int, ...]:
         its_class, its_flipped = variant_parts(variant)
-        return its_class not in (size_class, 0), (its_flipped ^ flipped).bit_count(), its_class != size_class
+        its_transposed, its_unaligned = flipped_parts(its_flipped)
+        return (
+            (its_unaligned & ~unaligned).bit_count(),
+            its_class not in (size_class, 0),
+            (its_transposed ^ transposed).bit_count(),
+            its_class != size_class,
+            (unaligned & ~its_unaligned).bit_count(),
+        )
 
     return distance
 
 
 def load(directory: str | os.PathLike[str]) -> Kernel:
-    """A kernel that `Kernel.save` wrote. It holds native code, so load only what you trust."""
-    return Kernel(saved.read(Path(directory)))
+    """A kernel that `Kernel.save` wrote. It holds native code, so load only what you trust.
+
+    Raises RuntimeError if the process has started CUDA, and none of its GPUs can run the kernel.
+    """
+    libraries, found = saved.read(Path(directory)), gpus.capabilities(ask_another=False)
+    kernel = Kernel(libraries)
+    if found and not any(library.capability in found for library in libraries):
+        raise kernel._wrong_gpu(f"a machine with {' and '.join(f'sm_{each}' for each in sorted(set(found)))}")
+    return kernel

@@ -3,12 +3,16 @@
 import ctypes
 import functools
 import json
+import re
 import tempfile
 from ctypes import POINTER, c_char, c_int32, c_int64, c_uint8, c_uint16, c_uint64, c_void_p
 from dataclasses import dataclass
 
 CPU, CUDA, CUDA_MANAGED = 1, 2, 13
 ABSENT = ANY_VARIANT = -1
+NO_VARIANT = -2
+"""No call wants it, so the entry always says which variant the call does want."""
+UNALIGNED_SHIFT = 30
 OK, NEED_RESULTS, OTHER_VARIANT, NEED_WORKSPACE, TYPE_ERROR, VALUE_ERROR, DRIVER_ERROR = range(7)
 ERRORS = {TYPE_ERROR: TypeError, VALUE_ERROR: ValueError, DRIVER_ERROR: RuntimeError}
 
@@ -66,6 +70,12 @@ def variant_parts(code: int) -> tuple[int, int]:
     return size_class, flipped
 
 
+def flipped_parts(flipped: int) -> tuple[int, int]:
+    """The bits for transposed operands, and those for tensors that are not aligned for TMA."""
+    transposed = flipped % (1 << UNALIGNED_SHIFT)
+    return transposed, flipped - transposed
+
+
 @dataclass(frozen=True)
 class Parameter:
     """An argument or a result. A host scalar has no rank."""
@@ -98,6 +108,10 @@ class Library:
             ctypes.string_at(ctypes.addressof(c_char.in_dll(library, "fgc_description")))
         )
         self.arch: str = description["arch"]
+        # The first release built for sm_90a alone, and its libraries have none of the next three.
+        self.capability: int = description.get("capability") or int(re.findall(r"\d+", self.arch)[-1])
+        self.backend: str | None = description.get("backend")
+        self._capability_of = getattr(library, "fgc_capability", None)
         self.variant: int = description["variant"]
         self.launches: int = description["launches"]
         self.signature = Signature(
@@ -105,6 +119,10 @@ class Library:
             tuple(Parameter(**fields) for fields in description["arguments"]),
             tuple(Parameter(**fields) for fields in description["results"]),
         )
+
+    def capability_of(self, device: int) -> int:
+        """A GPU's compute capability, or 0 if it cannot be told."""
+        return self._capability_of(device) if self._capability_of else 0
 
 
 @functools.cache

@@ -1,8 +1,9 @@
-"""A kernel on disk: a manifest, and one shared library for each variant."""
+"""A kernel on disk: a manifest, and one shared library for each variant of each architecture."""
 
 import hashlib
 import json
 import os
+import re
 import tempfile
 from collections.abc import Sequence
 from pathlib import Path
@@ -10,12 +11,17 @@ from typing import Any
 
 from .native import Library, load_library
 
-FORMAT, VERSION = "fgc-kernel", 1
+FORMAT, VERSION = "fgc-kernel", 2
+"""Version 2 names each variant's architecture. A kernel of one architecture is still saved as version 1."""
 MANIFEST = "manifest.json"
 
 
-def _file_name(variant: int) -> str:
-    return f"variant-{variant:d}.so"
+def _file_name(entry: dict[str, Any], version: int) -> str:
+    if version == 1:
+        return f"variant-{entry['variant']:d}.so"
+    if not re.fullmatch(r"\w{1,64}", entry["arch"], re.ASCII):
+        raise ValueError(entry["arch"])
+    return f"variant-{entry['variant']:d}-{entry['arch']}.so"
 
 
 def _read_manifest(directory: Path) -> dict[str, Any]:
@@ -52,25 +58,28 @@ def write(directory: Path, libraries: Sequence[Library]) -> None:
         raise FileExistsError(
             f"{directory} holds something other than a saved kernel, so it is left as it is"
         )
-    signature = libraries[0].signature
+    signature, archs = libraries[0].signature, list(dict.fromkeys(library.arch for library in libraries))
+    version = 1 if len(archs) == 1 else 2
+    entries = [
+        {"variant": library.variant, "sha256": hashlib.sha256(library.image).hexdigest()}
+        | ({"arch": library.arch} if version > 1 else {})
+        for library in libraries
+    ]
     manifest = {
         "format": FORMAT,
-        "version": VERSION,
+        "version": version,
         "name": signature.name,
-        "arch": libraries[0].arch,
+        "arch": archs if version > 1 else archs[0],
         "arguments": [parameter.type for parameter in signature.arguments],
         "results": [parameter.type for parameter in signature.results],
-        "variants": [
-            {"variant": library.variant, "sha256": hashlib.sha256(library.image).hexdigest()}
-            for library in libraries
-        ],
+        "variants": entries,
     }
     directory.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(prefix=".fgc-", dir=directory.parent) as staging:
         new, old = Path(staging, "new"), Path(staging, "old")
         new.mkdir()
-        for library in libraries:
-            (new / _file_name(library.variant)).write_bytes(library.image)
+        for library, entry in zip(libraries, entries, strict=True):
+            (new / _file_name(entry, version)).write_bytes(library.image)
         (new / MANIFEST).write_text(json.dumps(manifest, indent=2) + "\n")
         try:
             if directory.exists():
@@ -84,15 +93,11 @@ def write(directory: Path, libraries: Sequence[Library]) -> None:
 def read(directory: Path) -> list[Library]:
     manifest, path = _read_manifest(directory), directory / MANIFEST
     version = manifest.get("version")
-    if version != VERSION:
+    if type(version) is not int or not 1 <= version <= VERSION:
         advice = "upgrade fgc" if isinstance(version, int) and version > VERSION else "build it again"
-        raise ValueError(
-            f"{path} has format version {version}, and this fgc reads version {VERSION}: {advice}"
-        )
+        raise ValueError(f"{path} has format version {version}, and this fgc reads 1 to {VERSION}: {advice}")
     try:
-        files = [
-            (directory / _file_name(entry["variant"]), entry["sha256"]) for entry in manifest["variants"]
-        ]
+        files = [(directory / _file_name(entry, version), entry["sha256"]) for entry in manifest["variants"]]
     except (KeyError, TypeError, ValueError):
         files = []
     if not files:

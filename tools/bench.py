@@ -47,5 +47,6 @@ def bench(module: ModuleOp, shapes: Sequence[Mapping[str, int]], **options: Any)
                 "roofline": f"{least / seconds:.0%} of its speed; {bound} would allow {least * 1e6:.1f} us",
                 "schedule": f"{schedules_text(trial.gemms) or 'none'} ({'tuned' if tuned else 'untuned'})",
                 "registers": spill_report(local_bytes(trial.image)),
+                "target": f"{program.arch}, by {program.backend}",
             }
             print(where, *(f"  {label:<11}{text}" for label, text in lines.items()), sep="\n", flush=True)

@@ -66,15 +66,16 @@ def _argument_parser() -> argparse.ArgumentParser:
         add = commands.add_parser(name, help=summary, description=summary).add_argument
         add("file", type=Path, metavar="FILE", help="the program")
         add("--entry", metavar="NAME", help="the function, if the file has several")
-        add("--arch", default="sm_90a", help="the GPU architecture (default: %(default)s)")
+        arch = "a GPU architecture; may be repeated (default: this machine's, or sm_90a with no GPU)"
+        add("--arch", action="append", help=arch)
         add("--schedule", type=parse_schedule, metavar="FIELD=VALUE,...", help="schedule fields to pin")
         shape = {"type": parse_shape, "metavar": "NAME=SIZE,..."}
         if name in repeated_shapes:
             add("--shape", **shape, action="append", default=[], help=repeated_shapes[name])
         else:
             add("--shape", **shape, default={}, help="sizes; those left out get moderate values")
-        backend = "the code generator (default: %(default)s)"
-        add("--backend", choices=("cutedsl", "evt"), default="cutedsl", help=backend)
+        backend = "the code generator (default: cutedsl, or evt where that has tcgen05 kernels)"
+        add("--backend", choices=("cutedsl", "evt"), help=backend)
         add("--fast-math", action="store_true", help="allow approximate instructions")
         if name == "build":
             add("-o", dest="output", type=Path, required=True, metavar="DIR", help="where to save the kernel")
@@ -95,18 +96,19 @@ def _execute(options: argparse.Namespace) -> None:
         from ..compiler.export import export
 
         kernel, files = export(module, options.output, options.shape, **common, tuning=options.tuning)
-        print(f"saved {kernel} in {options.output}, with {' and '.join(files)}")
+        targets = ", ".join(f"{arch} by {backend}" for arch, backend in kernel.targets.items())
+        print(f"saved {kernel} for {targets} in {options.output}, with {', '.join(files)}")
         return
     given = options.shape if isinstance(options.shape, list) else [options.shape]
     shapes = [checked_sizes(entry_function(module, options.entry), sizes) for sizes in given or [{}]]
     if options.command == "tune":
-        from ..compiler.program import Program
+        from ..compiler.tuned import variants_of
         from .tune import tune
 
         if shapes[0] and not given:
             raise CompileError(f"tune needs --shape, with sizes for {', '.join(shapes[0])}")
         path = options.tuning or options.file.with_suffix(".tuning.json")
-        tune(Program(module, **common), shapes, path, options.candidates)
+        tune(variants_of(module, [], **common).program, shapes, path, options.candidates)
     elif options.command == "bench":
         from .bench import bench
 

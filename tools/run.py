@@ -14,6 +14,7 @@ from ..compiler import CompileError, interpret
 from ..compiler.check import Mismatch, check
 from ..compiler.explain import sizes_text
 from ..compiler.inputs import random_inputs
+from ..compiler.program import Program
 from ..compiler.sizes import largest_tensor
 from ..compiler.spills import local_bytes, spill_report
 from ..compiler.storage import from_storage, to_storage
@@ -36,15 +37,17 @@ def run(module: ModuleOp, sizes: Mapping[str, int], **options: Any) -> None:
     variants = variants_of(module, [sizes], **options)
     program = variants.program
     function, entry, arch, fast_math = program.function, program.entry, program.arch, program.fast_math
-    obstacle = _obstacle(arch)
+    obstacle = _obstacle(program)
     _refuse_absurd(function, sizes, interpreted=obstacle is not None)
     shown, variant = sizes_text(sizes), program.variant_for(sizes)
 
     start = time.perf_counter()
     image = variants.image(variant)
     kernel, spilled = Kernel([load_library(image)]), local_bytes(image)
-    built = f"built for {arch} in {time.perf_counter() - start:.1f} s"
+    built = f"built for {arch} by {program.backend} in {time.perf_counter() - start:.1f} s"
     print(f"@{function.sym_name}: {built}" + f"; it {spill_report(spilled)}" * bool(spilled))
+    if program.why_not_evt:
+        print(f"note: it has no tcgen05 kernels, because {program.why_not_evt}")
     args = random_inputs(module, sizes, entry=entry)
 
     def verify(results: Any, what: str) -> None:
@@ -79,16 +82,13 @@ def download(outputs: Sequence[DeviceArray], function: epi.FuncOp) -> list[Any]:
     return [from_storage(array.numpy(), type_of(value).element) for array, value in pairs]
 
 
-def _obstacle(arch: str) -> str | None:
+def _obstacle(program: Program) -> str | None:
     """Why this machine cannot launch the kernel."""
     if not device.device_count():
         return "this machine has no CUDA GPU"
-    found = device.device_arch(0)
-    return (
-        None
-        if arch.removesuffix("a") == found
-        else f"it needs {arch}, and {device.device_name(0)} is {found}"
-    )
+    if (found := device.device_capability(0)) != program.target.runs_on:
+        return f"it needs {program.arch}, and {device.device_name(0)} is sm_{found}"
+    return None
 
 
 def _refuse_absurd(function: epi.FuncOp, sizes: Mapping[str, int], interpreted: bool) -> None:

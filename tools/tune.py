@@ -20,9 +20,11 @@ def tune(program: Program, shapes: Sequence[Mapping[str, int]], path: Path, cand
     start = time.perf_counter()
     for outcome in keeping.tune(program, keeping.requests_for(program, shapes), path, candidates=candidates):
         request = outcome.request
-        print(f"@{program.function.sym_name} on {outcome.gpu}, size class {request.variant.size_class}")
+        where = f"on {outcome.gpu}, size class {request.variant.size_class}"
+        print(f"@{program.function.sym_name} {where}, for {program.arch} by {program.backend}")
         print("\n".join(_report(outcome)), flush=True)
-        entries = Tuning(program, path).serving(request.variant)
+        serving = Tuning(program, path).serving(request.variant)
+        entries = [entry for entry in serving if entry.flipped == request.variant.flipped]
         if others := [sizes for entry in entries for sizes in entry.shapes if sizes not in request.shapes]:
             print(
                 f"note: the file also has {sizes_text(others[-1])} in this class, and a kernel has one "
@@ -39,7 +41,9 @@ def schedules_text(gemms: Schedules, base: Schedules | None = None) -> str:
     """As `--schedule` takes each GEMM's. With `base`, only what differs from it."""
     if base:
         pairs = zip(gemms, base, strict=True)
-        gemms = [{name: ours[name] for name in ours if ours[name] != theirs[name]} for ours, theirs in pairs]
+        gemms = [
+            {name: ours[name] for name in ours if ours[name] != theirs.get(name)} for ours, theirs in pairs
+        ]
     return "; ".join(_fields(schedule) or "the same" for schedule in gemms)
 
 

@@ -54,3 +54,9 @@ def link_library(objects: Sequence[bytes], libraries: Sequence[str] = ()) -> byt
     files = {f"object{index}.o": each for index, each in enumerate(objects)}
     link = ["-shared", "-s", "-Wl,--no-undefined,--as-needed,--exclude-libs,ALL"]
     return _gcc([*link, *files, *libraries, "-ldl", "-lpthread"], files)
+
+
+def link_parts(sources: Mapping[str, bytes], parts: Mapping[str, bytes]) -> bytes:
+    """A library of C `sources` that needs the libraries `parts`, and finds them beside itself."""
+    inputs = [*(name for name in sources if name.endswith(".c")), "-L.", *(f"-l:{name}" for name in parts)]
+    return _gcc(["-O2", "-shared", "-s", "-Wl,--no-undefined,-rpath,$ORIGIN", *inputs], {**sources, **parts})

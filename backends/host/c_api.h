@@ -8,10 +8,11 @@
 #include <pthread.h>
 #include <stdio.h>
 
+#include "c_api_parts.h"
 #include "host.h"
 
 /* Every library defines these. Were they exported, one library's call would run another's kernels. */
-__asm__(".hidden fgc_run, fgc_description, fgc_describe");
+__asm__(".hidden fgc_run, fgc_capability, fgc_description, fgc_describe");
 
 enum { POINTER_DEVICE_ORDINAL = 9 }; /* the driver's own number */
 
@@ -27,15 +28,6 @@ typedef struct {
   const api_tensor *tensors; /* the arguments, then the results */
   int64_t swizzle;
 } api_arguments;
-
-/* A query has somewhere to put the workspace's size, and launches nothing. */
-typedef struct {
-  bool query;
-  int64_t *needed;
-  void *workspace;
-  int64_t workspace_bytes;
-  void *stream;
-} api_request;
 
 static struct {
   int (*cuInit)(unsigned);
@@ -165,6 +157,11 @@ static fgc_status launch_call(state *s, const api_request *request) {
   call->workspace_bytes = request->workspace_bytes;
   call->stream = request->stream;
   TRY(find_device(s));
+  int found = request->unserved ? fgc_capability(s->device) : 0;
+  if (found && found != plan.capability) {
+    *request->unserved = (api_gpu){s->device, found};
+    return FGC_DRIVER_ERROR;
+  }
   return fgc_run(call);
 }
 

@@ -56,7 +56,7 @@ static struct {
 
 typedef struct {
   void *context;
-  int multiprocessors;
+  int multiprocessors, capability;
   bool ready; /* once set, the device and its kernels never change, and need no lock */
 } device;
 
@@ -136,15 +136,32 @@ static fgc_status load_kernels(const state *s) {
   return FGC_OK;
 }
 
-static fgc_status open_device(const state *s) {
-  device *d = &devices[s->device];
+static fgc_status identify(const state *s) {
+  if (devices[s->device].capability) return FGC_OK;
   int handle, major, minor;
+  TRY(open_driver(s));
   CUDA(cuDeviceGet, &handle, s->device);
   CUDA(cuDeviceGetAttribute, &major, DEVICE_MAJOR, handle);
   CUDA(cuDeviceGetAttribute, &minor, DEVICE_MINOR, handle);
-  if (10 * major + minor != plan.capability)
-    return fail(s, FGC_DRIVER_ERROR, "the kernel needs an %s GPU, got device %d, which is sm_%d%d", plan.arch,
-                s->device, major, minor);
+  __atomic_store_n(&devices[s->device].capability, 10 * major + minor, __ATOMIC_RELAXED);
+  return FGC_OK;
+}
+
+int fgc_capability(int device) {
+  if (device < 0 || device >= MAX_DEVICES) return 0;
+  if (!__atomic_load_n(&devices[device].capability, __ATOMIC_RELAXED)) {
+    fgc_call unread;
+    pthread_mutex_lock(&loading);
+    identify(&(state){.call = &unread, .device = device});
+    pthread_mutex_unlock(&loading);
+  }
+  return __atomic_load_n(&devices[device].capability, __ATOMIC_RELAXED);
+}
+
+static fgc_status open_device(const state *s) {
+  device *d = &devices[s->device];
+  int handle;
+  CUDA(cuDeviceGet, &handle, s->device);
   CUDA(cuDeviceGetAttribute, &d->multiprocessors, DEVICE_MULTIPROCESSORS, handle);
   if (!d->context) CUDA(cuDevicePrimaryCtxRetain, &d->context, handle);
   return in_context(s, load_kernels);
@@ -153,7 +170,9 @@ static fgc_status open_device(const state *s) {
 /* Loading is no part of a stream capture, so the thread is exempted from capture's rules meanwhile. */
 static fgc_status prepare_device(const state *s) {
   if (devices[s->device].ready) return FGC_OK;
-  TRY(open_driver(s));
+  TRY(identify(s));
+  if (devices[s->device].capability != plan.capability)
+    return fail(s, FGC_DRIVER_ERROR, FGC_WRONG_GPU, plan.arch, s->device, devices[s->device].capability);
   int mode = CAPTURE_RELAXED;
   bool relaxed = driver.cuThreadExchangeStreamCaptureMode(&mode) == 0;
   fgc_status status = open_device(s);
@@ -196,7 +215,8 @@ fgc_status launch_kernel(const state *s, const plan_kernel *kernel, int64_t clus
   launch_attribute attributes[2];
   launch_config config = configure(kernel, clusters, attributes);
   config.stream = s->call->stream;
-  attributes[config.attribute_count++] = (launch_attribute){LAUNCH_PROGRAMMATIC_SERIALIZATION, {1}};
+  if (plan.capability >= 90)
+    attributes[config.attribute_count++] = (launch_attribute){LAUNCH_PROGRAMMATIC_SERIALIZATION, {1}};
   CUDA(cuLaunchKernelEx, &config, kernel->loaded[s->device].function, &parameter, NULL);
   return FGC_OK;
 }

@@ -6,6 +6,11 @@
 
 #define FGC_EXPORT __attribute__((visibility("default")))
 
+/* A message's format. It takes the architectures that a library has, a device and its capability. */
+#define FGC_WRONG_GPU                                                                            \
+  "the kernel needs an %s GPU, got device %d, which is sm_%d: build it on this machine with no " \
+  "architecture named, or add this GPU's with --arch"
+
 enum { FGC_CPU = 1, FGC_CUDA = 2, FGC_CUDA_MANAGED = 13 };
 enum { FGC_ABSENT = -1, FGC_ANY_VARIANT = -1, FGC_WORKSPACE_ALIGNMENT = 256 };
 
@@ -54,6 +59,9 @@ typedef enum {
 
 /* Checks the call and queues its kernels on the stream. Any thread may call it at any time. */
 FGC_EXPORT fgc_status fgc_run(fgc_call *call);
+
+/* A device's compute capability as 10 * major + minor, or 0 if the driver cannot tell. */
+FGC_EXPORT int fgc_capability(int device);
 
 /* The variant and its signature, as JSON. */
 FGC_EXPORT extern const char fgc_description[];

@@ -52,7 +52,7 @@ def _entry(path: Path, number: int, fields: Any) -> Entry:
             raise damaged(f"has no valid {name!r}")
     if not all(type(size) is int and size > 0 for sizes in entry.shapes for size in sizes.values()):
         raise damaged("has a size that is not a positive integer")
-    if not 0 <= entry.flipped < 2**31:
+    if not 0 <= entry.flipped < 2**55:
         raise damaged("has no valid 'flipped'")
     return entry
 

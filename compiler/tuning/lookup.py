@@ -7,13 +7,13 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from ...backends.plan import Variant
-from ...backends.schedule import Schedule
+from ...backends.portable_schedule import PortableSchedule
 from ...dialects.diagnostics import CompileError
 from ...runtime import device
 from ..lowering import Schedules, gemms_of, pinnable
 from ..parser import entry_function, parse
 from ..printer import print_ir
-from ..program import Program
+from ..program import Program, aligned
 from ..sizes import checked_sizes
 from . import file
 from .file import Entry
@@ -47,7 +47,8 @@ class Tuning:
     def warn_if_unused(self) -> None:
         if all(self._objections):
             nearest = f": the last of that name {self._objections[-1]}" if self._objections else ""
-            self._warn(f"it is built untuned, because {self._path} has no entry for it{nearest}")
+            lack = f"{self._path} has no entry for it{nearest}"
+            self._warn(f"it is built untuned for {self._program.arch}, because {lack}")
 
     def _objection(self, entry: Entry) -> str | None:
         program = self._program
@@ -71,7 +72,7 @@ class Tuning:
         return [defaults | schedule for schedule in entry.schedules]
 
     def _usable(self, entry: Entry) -> bool:
-        program, known = self._program, {field.name for field in dataclasses.fields(Schedule)}
+        program, known = self._program, {field.name for field in dataclasses.fields(PortableSchedule)}
         try:
             if unknown := sorted({name for each in entry.schedules for name in each} - known):
                 raise CompileError(f"this fgc has no schedule field {unknown[0]!r}")
@@ -93,16 +94,23 @@ class Tuning:
         return list(dict.fromkeys(each for entry in self.entries for each in self._variants_of(entry)))
 
     def serving(self, variant: Variant) -> list[Entry]:
+        """An entry for aligned tensors serves unaligned ones too, but never the reverse."""
         if self._program.batch_invariant:
             return self.entries
-        return [entry for entry in self.entries if variant in self._variants_of(entry)]
+        return [
+            entry
+            for entry in self.entries
+            if not entry.flipped & ~variant.flipped
+            and aligned(variant) in map(aligned, self._variants_of(entry))
+        ]
 
     def schedules(
         self, variant: Variant, shapes: Sequence[Mapping[str, int]], gpu: str | None = None
     ) -> Schedules:
         """Those of the best entry for a variant that is built for `shapes`, or none.
 
-        That is one from this GPU, then one with the same pins, then the nearest, and then the newest.
+        That is one from this GPU, then one with the same pins, then one for the same alignment, then the
+        nearest, and then the newest.
         """
         program, entries = self._program, self.serving(variant)
         if not entries:
@@ -110,11 +118,15 @@ class Tuning:
         if gpu is None and len({entry.gpu for entry in entries}) > 1:  # only then is the driver started
             gpu = gpu_name()
         if not program.batch_invariant:
-            shapes = [sizes for sizes in shapes if program.variant_for(sizes, variant.flipped) == variant]
+            shapes = [
+                sizes for sizes in shapes if program.variant_for(sizes).size_class == variant.size_class
+            ]
+        by_layout = not program.batch_invariant
 
-        def preference(entry: Entry) -> tuple[bool, bool, float]:
+        def preference(entry: Entry) -> tuple[bool, bool, int, float]:
+            unlike = min((each.flipped ^ variant.flipped).bit_count() for each in self._variants_of(entry))
             away = sum(distance(entry, sizes) for sizes in shapes)
-            return entry.gpu != gpu, entry.pinned != program.schedule, away
+            return entry.gpu != gpu, entry.pinned != program.schedule, unlike * by_layout, away
 
         best = min(reversed(entries), key=preference)
         return self._whole(best) if best.flipped == variant.flipped or self._lowers(best, variant) else ()

@@ -2,49 +2,68 @@
 
 import ctypes
 import warnings
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from ...backends.plan import Variant
-from ...backends.size_class import SIZE_CLASSES
 from ...dialects.diagnostics import CompileError
 from ...dialects.dims import bindings
 from ...dialects.types import Element, type_of
 from ...runtime.frame import Frame
 from ...runtime.kernel import Kernel
-from ...runtime.native import Library, load_library, variant_code, variant_parts
-from ..program import Program
+from ...runtime.native import NO_VARIANT, Library, load_library
+from ..program import Program, aligned, variant_of
+from ..tuned import Variants, VariantsOn
 from .keeping import tune_missing
 from .lookup import Tuning, gpu_name
 from .search import Request
 
 _NEAR = 2
 """An entry serves a first call whose sizes are within this factor of its own."""
-_NO_VARIANT = -2
 
 
 class TunedOnCall(Kernel):
     """It reads only the sizes and strides of the caller's tensors."""
 
-    def __init__(
-        self, libraries: Sequence[Library], tuned: Collection[Variant], program: Program, path: Path
-    ) -> None:
-        super().__init__(libraries)
-        self._program, self._path = program, path
-        self._settled = {variant_code(SIZE_CLASSES.index(each.size_class), each.flipped) for each in tuned}
-        self._last = libraries[0], _NO_VARIANT  # so that the general variant is asked for, too
+    def __init__(self, targets: Sequence[Variants], variants_on: VariantsOn, path: Path) -> None:
+        """Those of `targets`' shapes that the file has are not tuned again."""
+        libraries = [
+            load_library(variants.image(variant))
+            for variants in targets
+            for variant in dict.fromkeys([Variant(), *variants.shaped()])
+        ]
+        super().__init__(libraries, self._general)
+        self._variants_on, self._path = variants_on, path
+        self._settled = {
+            (variants.program.target.runs_on, variant)
+            for variants in targets
+            for variant in variants.shaped()
+            if variants.schedules(variant)
+        }
 
-    def _serving(self, frame: Frame) -> Library:
-        wanted = frame.call.wanted
-        if wanted not in self._settled:
+    @staticmethod
+    def _untried(library: Library) -> tuple[Library, int]:
+        return library, NO_VARIANT  # so that the general variant is asked for, too
+
+    def _general(self, capability: int, _: int) -> Library | None:
+        """What a call on another kind of GPU starts from."""
+        variants = self._variants_on(capability)
+        return load_library(variants.image(Variant())) if variants else None
+
+    def _serving(self, frame: Frame, capability: int) -> Library:
+        key, wanted = (capability, frame.call.wanted), variant_of(frame.call.wanted)
+        if (capability, wanted) not in self._settled:
             with self._building:
-                if wanted not in self._settled:
-                    self._libraries[wanted] = self._tuned(self._request(frame), frame.call.device)
-                    self._settled.add(wanted)
-        return self._libraries[wanted]
+                if (capability, wanted) not in self._settled and (variants := self._variants_on(capability)):
+                    request = self._request(variants.program, frame)
+                    self._libraries[key] = self._tuned(variants.program, request, wanted, frame.call.device)
+                    self._settled.add((capability, wanted))
+        return self._libraries[key]
 
-    def _request(self, frame: Frame) -> Request:
-        types = [type_of(argument) for argument in self._program.function.body.args]
+    @staticmethod
+    def _request(program: Program, frame: Frame) -> Request:
+        types = [type_of(argument) for argument in program.function.body.args]
         shapes, transposed = [], set()
         for number, (wanted, tensor) in enumerate(zip(types, frame.tensors, strict=False)):
             shape, strides = (
@@ -58,16 +77,18 @@ class TunedOnCall(Kernel):
             shapes.append(shape)
         bound = bindings([each.shape for each in types])
         sizes = {name: int(shapes[at.argument][at.axis] / at.scale) for name, at in bound.items()}
-        index, flipped = variant_parts(frame.call.wanted)
-        return Request(Variant(SIZE_CLASSES[index], flipped), [sizes], frozenset(transposed))
+        # The tuner's own tensors are unaligned only where their sizes make them so.
+        wanted = variant_of(frame.call.wanted)
+        flipped = wanted.flipped & program.variant_for(sizes, aligned(wanted).flipped).flipped
+        return Request(replace(wanted, flipped=flipped), [sizes], frozenset(transposed))
 
-    def _tuned(self, request: Request, device: int) -> Library:
-        program = self._program
+    def _tuned(self, program: Program, request: Request, wanted: Variant, device: int) -> Library:
         try:
             tune_missing(program, [request], self._path, device, _NEAR)
-            gemms = Tuning(program, self._path).schedules(request.variant, request.shapes, gpu_name(device))
+            gemms = Tuning(program, self._path).schedules(wanted, request.shapes, gpu_name(device))
         except (CompileError, RuntimeError, OSError) as fault:
             gemms, reason = (), fault.message if isinstance(fault, CompileError) else fault
             where = f"@{program.function.sym_name} runs untuned at {request.shapes[0]}"
             warnings.warn(f"{where}: {reason}", stacklevel=5)
-        return load_library(program.image(request.variant, gemms))
+        shapes = () if wanted == aligned(wanted) else request.shapes  # they decide the tensors' routes
+        return load_library(program.image(wanted, gemms, shapes))

@@ -11,7 +11,7 @@ from ...backends.plan import Variant
 from ...dialects.diagnostics import CompileError
 from ..build import build_library, entry_object
 from ..lowering import Schedules
-from ..program import Program
+from ..program import Program, aligned
 from ..spills import local_bytes
 from .progress import progress
 from .space import Space, resolved
@@ -73,7 +73,7 @@ class Tuner:
         if not program.general.plan.problem:
             raise CompileError(f"@{program.function.sym_name} has no product, so there is nothing to tune")
         self._pool = ThreadPoolExecutor(jobs or min(len(os.sched_getaffinity(0)), _MOST_JOBS))
-        self._builds: dict[tuple[int, str], Future[bytes]] = {}
+        self._builds: dict[tuple[Variant, str], Future[bytes]] = {}
         self._entry = self._pool.submit(entry_object)
         self._bench = Bench(program, device, shown)
 
@@ -81,15 +81,18 @@ class Tuner:
         self._bench.close()
         self._pool.shutdown(cancel_futures=True)
 
-    def _start(self, variant: Variant, gemms: Schedules) -> Future[bytes]:
-        """Whole schedules leave nothing for the size class to decide, so all classes share a build."""
+    def _start(self, request: Request, gemms: Schedules) -> Future[bytes]:
+        """Whole schedules leave the sizes only the routes of unaligned tensors, so others share a build."""
+        variant, shapes = request.variant, request.shapes
+        if variant == aligned(variant):
+            variant, shapes = Variant(flipped=variant.flipped), ()
 
         def build() -> bytes:
-            plan = self._program.lower(Variant(flipped=variant.flipped), gemms).plan
+            plan = self._program.lower(variant, gemms, shapes).plan
             self._entry.result()
             return build_library(plan)
 
-        key = variant.flipped, _key(gemms)
+        key = variant, _key([*shapes, *gemms])
         if key not in self._builds:
             self._builds[key] = self._pool.submit(build)
         return self._builds[key]
@@ -100,12 +103,12 @@ class Tuner:
         """Starts to build the first `count` offers that are not among `tried`, and adds them."""
         new = []
         for gemms in itertools.islice((each for each in offers if _key(each) not in tried), count):
-            self._start(request.variant, gemms)
+            self._start(request, gemms)
             new.append(tried.setdefault(_key(gemms), Trial(gemms)))
         return new
 
     def _finish(self, request: Request, trials: Sequence[Trial]) -> None:
-        builds = {self._start(request.variant, trial.gemms): trial for trial in trials}
+        builds = {self._start(request, trial.gemms): trial for trial in trials}
         for build in progress("building", as_completed(builds), len(builds), self._shown):
             trial = builds[build]
             try:

@@ -5,7 +5,10 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from ...backends.plan import Variant
+from ...backends.schedule import Schedule
 from ...dialects.diagnostics import CompileError
+from ...passes import portable_tiling
+from ...passes.probes import flips_of
 from ...passes.select_schedule import field_values
 from ..lowering import Schedules, Shapes, gemms_of, pinnable, selection
 from ..program import Program
@@ -16,11 +19,19 @@ _POOL = 400
 _FINE_STEPS = 64
 """A field with more values than this is halved and doubled, and not stepped."""
 
+Tiling = tuple[tuple[str, Any], ...]
+"""Some fields of a schedule, with their values."""
+
+
+def _fields(backend: str, mainloop: str) -> list[str]:
+    own = portable_tiling.CHOICES if mainloop == "mma_sync" else ()
+    return [*(field.name for field in pinnable(backend)), *own]
+
 
 def resolved(program: Program, variant: Variant, gemms: Schedules = (), shapes: Shapes = ()) -> Schedules:
     """Every GEMM's whole schedule, given some of its fields. Raises CompileError if there is none."""
     schedules = (gemm.attr("schedule") for gemm in gemms_of(program.lower(variant, gemms, shapes).module))
-    return [{field.name: each[field.name] for field in pinnable(program.backend)} for each in schedules]
+    return [{name: each[name] for name in _fields(program.backend, each["mainloop"])} for each in schedules]
 
 
 class Space:
@@ -37,18 +48,28 @@ class Space:
         self._program, self._variant, self._base, self._number = program, variant, base, number
         select = selection(program.arch, program.backend, variant, program.schedule, shapes=shapes)
         gemm = gemms_of(program.general.module)[number]
-        estimates = {tiling: cycles for cycles, tiling in select.ranked(gemm, variant.flipped >> 2 * number)}
-        names = (field.name for field in pinnable(program.backend))
+        ranked = select.ranked(gemm, flips_of(variant.flipped, number))
+        by_mainloop: dict[str, list[Schedule]] = {}
+        for _, tiling in ranked:
+            by_mainloop.setdefault(tiling.mainloop, []).append(tiling)
         # The model ranks by the fields that vary among its tilings, and derives the others from them.
-        self._ranked_by = [name for name in names if len({getattr(each, name) for each in estimates}) > 1]
-        self._cycles = {
-            tuple(getattr(tiling, name) for name in self._ranked_by): cycles
-            for tiling, cycles in estimates.items()
+        self._ranked_by = {
+            mainloop: [
+                name
+                for name in _fields(program.backend, mainloop)
+                if name == "mainloop" or len({getattr(each, name) for each in tilings}) > 1
+            ]
+            for mainloop, tilings in by_mainloop.items()
         }
+        self._cycles = {self._tiling(vars(tiling)): cycles for cycles, tiling in ranked}
+
+    def _tiling(self, schedule: Mapping[str, Any]) -> Tiling:
+        mainloop = schedule.get("mainloop") or next(iter(self._ranked_by))  # EVT has one on each target
+        return tuple((name, schedule[name]) for name in self._ranked_by.get(mainloop, ["mainloop"]))
 
     def cycles(self, gemms: Schedules) -> float | None:
         """The model's estimate for a candidate's tiling, at these sizes."""
-        return self._cycles.get(tuple(gemms[self._number][name] for name in self._ranked_by))
+        return self._cycles.get(self._tiling(gemms[self._number]))
 
     def completed(self, fields: Mapping[str, Any]) -> Iterator[Schedules]:
         """The candidate with these fields, if there is one."""
@@ -65,19 +86,19 @@ class Space:
         scores = {values: math.log(self._cycles[values]) for values in best}
         while scores:
             del scores[chosen := min(scores, key=scores.__getitem__)]
-            yield from self.completed(dict(zip(self._ranked_by, chosen, strict=True)))
+            yield from self.completed(dict(chosen))
             for values in scores:
-                distance = sum(ours != theirs for ours, theirs in zip(values, chosen, strict=True))
+                distance = len(set(values) - set(chosen))
                 scores[values] += _LIKENESS * 4.0 ** (1 - distance)
 
     def neighbours(self, gemms: Schedules) -> Iterator[Schedules]:
         """Those that differ in one field. The fields that the model does not rank come first, in turns."""
         schedule = gemms[self._number]
-        tiling = {name: schedule[name] for name in self._ranked_by}
+        tiling = dict(self._tiling(schedule))
         changes = [
             ((name in tiling, turn), {name: value})
             for name in schedule
-            if name not in self._program.schedule
+            if name != "mainloop" and name not in self._program.schedule
             for turn, value in enumerate(_next_to(schedule[name], field_values(name)))
         ]
         for _, change in sorted(changes, key=lambda pair: pair[0]):

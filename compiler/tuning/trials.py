@@ -66,8 +66,11 @@ class Bench:
             gpu: Gpu | None = self._worker.call("gpu")
             if gpu is None:
                 raise RuntimeError("timing a kernel needs a CUDA GPU, and this machine has none")
-            if gpu.arch != program.arch.removesuffix("a"):
-                raise RuntimeError(f"the kernel needs {program.arch}, and {gpu.name} is {gpu.arch}")
+            if gpu.capability != program.target.runs_on:
+                raise RuntimeError(
+                    f"the kernel needs {program.arch}, and {gpu.name} is sm_{gpu.capability}: name no "
+                    "architecture, or choose a GPU with CUDA_VISIBLE_DEVICES"
+                )
         except BaseException:
             self.close()
             raise

@@ -5,12 +5,12 @@ import functools
 import subprocess
 import tempfile
 import threading
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
 from fgc.backends.host import build, tables
-from fgc.backends.plan import Buffer, Launch, Piece, Plan, Variant, View
+from fgc.backends.plan import Buffer, Launch, Piece, Plan, Probe, Variant, View
 from fgc.dialects.dims import Dim, Facts
 from fgc.dialects.types import Element
 from fgc.runtime import frameworks
@@ -92,19 +92,26 @@ def driver():
         return _driver()
 
 
-def image(plan, extra):
+def image(plan, extra=None):
     """The plan's native entry, on the mock driver. A kernel's name is its launch's source."""
     names = ["copy", *(launch.source for launch in plan.launches)]
     kernels = [tables.KernelCode(name, name.encode() + b"\0") for name in names]
     # Builds run in threads, so nothing that a real build reads may be patched, even for a moment.
     source = tables.generate_tables(plan, kernels).replace(tables.DRIVER, driver().path)
-    files = {"tables.c": source.encode(), **extra}
+    files = {"tables.c": source.encode(), **(extra or {})}
     return build.link_library([build.plan_object(plan, kernels, files), _entry()])
 
 
 @functools.cache
 def library(plan):
     return load_library(image(plan, {}))
+
+
+def named(plan, extra=None):
+    """Stands in for `build_library`. Each kernel is named for its architecture and its size class."""
+    name = f"{plan.arch} {plan.variant.size_class}"
+    launches = tuple(replace(each, source=name) for each in plan.launches)
+    return image(replace(plan, launches=launches), extra)
 
 
 class Fake(np.ndarray):
@@ -157,10 +164,9 @@ def tensor(name, role, element, *shape):
     return Buffer(name, role, Element(element), tuple(map(Dim.of, shape)))
 
 
-def matrix_view(buffer, rows, columns, flip=None, flipped=0, **options):
+def matrix_view(buffer, rows, columns, exchanged=False, **options):
     dims = ((Piece(1, ONE, columns),), (Piece(0, ONE, rows),))
-    exchanged = flip is not None and flipped >> flip & 1
-    return View(buffer, (ZERO, ZERO), dims[::-1] if exchanged else dims, (64, 16), 128, flip=flip, **options)
+    return View(buffer, (ZERO, ZERO), dims[::-1] if exchanged else dims, (64, 16), 128, **options)
 
 
 def launch(source="kernel", **fields):
@@ -183,8 +189,8 @@ def gemm(size_class="general", flipped=0, **fields):
         tensor("y", "result", "f16", M, N),
     ]
     views = (
-        matrix_view(0, M, K, 0, flipped),
-        matrix_view(1, N, K, 1, flipped),
+        matrix_view(0, M, K, flipped & 1),
+        matrix_view(1, N, K, flipped & 2),
         matrix_view(2, M, N),
         matrix_view(3, M, N, written=True),
     )
@@ -201,6 +207,7 @@ def gemm(size_class="general", flipped=0, **fields):
         "variant": Variant(size_class, flipped),
         "problem": (ONE, M, N, K),
         "in_place": frozenset({(3, 2)}),
+        "probes": (Probe(matrix_view(0, M, K), 0), Probe(matrix_view(1, N, K), 1)),
     }
     return plan(buffers, only, **defaults | fields)
 

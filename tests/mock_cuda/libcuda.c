@@ -3,8 +3,10 @@
 #include <stdint.h>
 #include <string.h>
 
-enum { INVALID_VALUE = 1, INVALID_DEVICE = 101, INVALID_CONTEXT = 201, CAPTURE_UNSUPPORTED = 900 };
-enum { DEVICES = 3, MULTIPROCESSORS = 132, MAX_LAUNCHES = 4096, PARAMETER_WORDS = 128 };
+enum { INVALID_VALUE = 1, NOT_INITIALIZED = 3, INVALID_DEVICE = 101, INVALID_CONTEXT = 201 };
+enum { NOT_SUPPORTED = 801, CAPTURE_UNSUPPORTED = 900 };
+enum { DEVICES = 5, MULTIPROCESSORS = 132, MAX_LAUNCHES = 4096, PARAMETER_WORDS = 128 };
+static const int capabilities[DEVICES] = {90, 90, 80, 120, 75};
 
 typedef struct {
   int id;
@@ -30,12 +32,13 @@ struct {
   int64_t words[PARAMETER_WORDS];
 } launches[MAX_LAUNCHES];
 
-int launch_count, module_count, capturing, recording = 1;
+int launch_count, module_count, capturing, started, recording = 1;
 static function functions[4096];
 static __thread int64_t contexts[8];
 static __thread int depth, capture_mode;
 
-int cuInit(unsigned flags) { return flags; }
+int cuInit(unsigned flags) { return started = 1, flags; }
+int cuDeviceGetCount(int *count) { return *count = DEVICES, started ? 0 : NOT_INITIALIZED; }
 int cuGetErrorString(int code, const char **text) {
   return *text = code == 1 ? "invalid argument" : "error", 0;
 }
@@ -59,9 +62,9 @@ int cuPointerGetAttribute(int *device, int which, int64_t address) {
   return *device = pointer_device + (address == next_device_address), 0;
 }
 
-/* The last device is an older one. */
 int cuDeviceGetAttribute(int *value, int which, int device) {
-  *value = which == 16 ? MULTIPROCESSORS : which == 75 ? (device == DEVICES - 1 ? 8 : 9) : 0;
+  int capability = capabilities[device];
+  *value = which == 16 ? MULTIPROCESSORS : which == 75 ? capability / 10 : capability % 10;
   return which == 16 || which == 75 || which == 76 ? 0 : INVALID_VALUE;
 }
 
@@ -148,6 +151,7 @@ int cuLaunchKernelEx(const config *c, function *f, void **parameters, void **ext
   if (contexts[depth] != f->context) return INVALID_CONTEXT;
   int64_t cluster = attribute_value(c, 4, 1);
   if (extra || !c->grid[0] || c->grid[0] % cluster || c->shared > f->shared_limit) return INVALID_VALUE;
+  if (capabilities[f->context - 100] < 90 && c->count) return NOT_SUPPORTED;
   if (!recording) return 0;
   __typeof__(&launches[0]) l =
       &launches[__atomic_fetch_add(&launch_count, 1, __ATOMIC_RELAXED) % MAX_LAUNCHES];

@@ -34,7 +34,6 @@ int cuGetProcAddress_v2(const char *name, void **found, int version, uint64_t fl
 }
 
 int cuDriverGetVersion(int *version) { return *version = 13000, 0; }
-int cuDeviceGetCount(int *count) { return *count = DEVICES, 0; }
 int cuDeviceGetName(char *name, int size, int device) { return snprintf(name, size, "Mock %d", device), 0; }
 
 int cuDeviceGetAttribute(int *value, int which, int device) {

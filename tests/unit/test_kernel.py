@@ -16,7 +16,8 @@ from fgc.backends.host.tables import KernelCode, generate_tables
 from fgc.backends.size_class import SIZE_CLASSES, size_class
 from fgc.runtime import Kernel, dlpack, frameworks, load
 from fgc.runtime.elements import STORAGE
-from fgc.runtime.native import variant_parts
+from fgc.runtime.kernel import _distance_to
+from fgc.runtime.native import variant_code, variant_parts
 from mock_cuda import M, counting, driver, empty, gemm, image, launch, library, operands, plan, tensor
 
 pytestmark = pytest.mark.filterwarnings("ignore::fgc.runtime.SlowPathWarning")
@@ -31,7 +32,7 @@ def launched(kernel, *args, **options):
 def building_kernel():
     built = []
 
-    def build(variant):
+    def build(capability, variant):
         index, flipped = variant_parts(variant)
         built.append((SIZE_CLASSES[index], flipped))
         return library(gemm(*built[-1]))
@@ -76,7 +77,7 @@ def test_transposed_operands_flip_their_views():
     cases = [(xt, w, "tiny1"), (xt, wt, "tiny3"), (x, wt, "tiny2"), (x, w, "tiny0"), (xt, w, "tiny1")]
     for a, b, name in cases:
         assert launched(kernel, a, b, r) == [name]
-    assert launched(kernel, counting((64, 257))[:, 1:].T, w, r) == ["copy", "tiny0"]
+    assert launched(kernel, counting((64, 257))[:, 1:].T, w, r) == ["copy", "tiny1"]
     assert len(built) == 4
 
 
@@ -106,6 +107,27 @@ def test_without_a_builder_the_nearest_variant_serves():
         assert launched(kernel, *operands(16)) == ["thin0"]
         assert launched(kernel, x, w, r) == ["general0"]
         assert launched(kernel, counting((64, 256)).T, counting((64, 128)).T, r) == ["copy", "general2"]
+
+
+A_UNALIGNED, B_UNALIGNED = 1 << 30, 1 << 31
+
+
+@pytest.mark.parametrize(
+    ("wanted", "nearest"),
+    [
+        (("thin", 0), ("general", 0)),
+        (("thin", A_UNALIGNED | B_UNALIGNED), ("thin", A_UNALIGNED)),
+        (("thin", B_UNALIGNED), ("general", B_UNALIGNED)),
+        (("deep", B_UNALIGNED), ("deep", 0)),
+        (("vast", B_UNALIGNED | 1), ("general", 1)),
+    ],
+)
+def test_a_variant_for_unaligned_tensors_serves_only_calls_that_have_them(wanted, nearest):
+    def code(size_class, flipped):
+        return variant_code(SIZE_CLASSES.index(size_class), flipped)
+
+    held = [("thin", A_UNALIGNED), ("general", B_UNALIGNED), ("general", 0), ("general", 1), ("deep", 0)]
+    assert min((code(*each) for each in held), key=_distance_to(code(*wanted))) == code(*nearest)
 
 
 def test_several_results_come_as_a_tuple_and_missing_ones_are_allocated():
@@ -266,7 +288,7 @@ def edit_manifest(**fields):
         (lambda d: (d / "manifest.json").write_bytes(b'{"format\xff'), ValueError, "is damaged"),
         (lambda d: (d / "variant-1.so").unlink(), FileNotFoundError, "variant-1.so is missing"),
         (lambda d: (d / "variant-1.so").write_bytes(b"\x7fELF"), ValueError, "checksum"),
-        (edit_manifest(version=2), ValueError, "version 2, and this fgc reads version 1: upgrade fgc"),
+        (edit_manifest(version=3), ValueError, "version 3, and this fgc reads 1 to 2: upgrade fgc"),
         (edit_manifest(format="other"), ValueError, "not the manifest of a saved kernel"),
         (edit_manifest(variants=[{"variant": "../x", "sha256": ""}]), ValueError, "no valid variants"),
     ],

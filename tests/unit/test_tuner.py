@@ -11,7 +11,7 @@ import pytest
 from fgc.backends.plan import Variant
 from fgc.compiler import CompileError, compile, parse
 from fgc.compiler.program import Program
-from fgc.compiler.roofline import Work
+from fgc.compiler.roofline import Gpu, Work
 from fgc.compiler.sizes import shrunk
 from fgc.compiler.spills import local_bytes
 from fgc.compiler.tuning import trials
@@ -22,7 +22,7 @@ from fgc.dialects.numpy_types import DTYPES
 from fgc.dialects.types import Element
 from fgc.runtime import device
 from fgc.tools.cli import main
-from mock_cuda import empty, timing
+from mock_cuda import driver, empty, named, timing
 from mock_cuda.timing import cubin
 
 if device.device_count():
@@ -231,6 +231,7 @@ def test_what_compile_refuses(options, message):
         (["bench"], False, "needs a CUDA GPU"),
         (["tune", *SHAPE, "--schedule", "colour=red"], False, "no field 'colour'"),
         (["tune", *SHAPE, "-o", "plain.mlir"], False, "plain.mlir is damaged, or is something else"),
+        (["bench", "--arch", "sm_80"], True, "the kernel needs sm_80, and Mock 0 is sm_90: name no"),
         (["tune", "--shape", "M=0"], True, "sizes of at least 1"),
         (["bench", "--shape", "M=1000000000,N=8,K=8"], True, "cannot make tensors of these sizes"),
     ],
@@ -265,6 +266,40 @@ def test_candidates_are_whole_distinct_and_diverse(name, backend):
     assert space.cycles(found[0]) == min(map(space.cycles, found))
     assert resolved(program, Variant("thin"), found[-1]) == found[-1]
     assert ("stages" in untuned[0]) == (backend != "evt")
+
+
+@pytest.mark.parametrize(
+    ("arch", "k", "mainloops"),
+    [("sm_86", 2048, {"mma_sync"}), ("sm_90a", 2048, {"wgmma"}), ("sm_90a", 1953, {"wgmma", "mma_sync"})],
+)
+def test_candidates_have_the_mainloops_that_suit_the_target_and_the_layout(arch, k, mainloops):
+    program, sizes = Program(parse(PLAIN), arch=arch), {"M": 512, "N": 512, "K": k}
+    variant = program.variant_for(sizes)
+    space = Space(program, variant, [sizes], resolved(program, variant), 0)
+    assert {dict(tiling)["mainloop"] for tiling in space._cycles} == mainloops
+    best = next(space.tilings())
+    for gemms in (best, next(space.neighbours(best))):
+        assert ("warps_m" in gemms[0]) == (gemms[0]["mainloop"] == "mma_sync")
+        assert resolved(program, variant, gemms) == gemms
+    assert space.cycles(best)
+
+
+def test_each_gpu_s_first_call_tunes_for_its_own_architecture(kernels, monkeypatch):
+    tuned = []
+
+    def tune_missing(program, requests, path, device, factor):
+        tuned.append((program.arch, requests[0].variant, device))
+        path.write_text("")
+
+    kernels(None)
+    monkeypatch.setattr("fgc.compiler.build.build_library", named)
+    monkeypatch.setattr("fgc.compiler.tuning.on_call.tune_missing", tune_missing)
+    kernel = compile(PLAIN, tune=True)
+    driver().take()
+    for gpu in (2, 0, 2, 1):
+        kernel(empty((16, 64), "bfloat16", gpu), empty((64, 64), "bfloat16", gpu))
+    assert tuned == [("sm_80", Variant("thin"), 2), ("sm_90a", Variant("thin"), 0)]
+    assert [each.name for each in driver().take()] == [b"sm_80 thin", b"sm_90a thin"] * 2
 
 
 @pytest.mark.parametrize("name", ["dswiglu", "residual_rms", "moe_swiglu", "layernorm"])
@@ -309,8 +344,24 @@ def test_work_counts_products_and_bytes():
     sizes = {"M": 100, "N": 20, "K": 30, "G": 4}
     for name, bits in (("plain", 16), ("moe_swiglu", 16), ("moe_wgrad", 16), ("fp8_fast", 8)):
         work = Work.of(Program(parse(EXAMPLES / f"{name}.mlir")).function, sizes)
-        assert (work.operations, work.operations_at_16_bits) == (120_000, 120_000 * bits / 16)
+        assert work.operations == 120_000
+        assert work.least_seconds(Gpu("H100", 90, 1, 1e30))[0] == 120_000 * bits / 16 / 4096
     assert Work.of(Program(parse(PLAIN)).function, sizes).bytes == 2 * (3000 + 600 + 2000)
+
+
+@pytest.mark.parametrize(
+    ("capability", "multiprocessors", "gigahertz", "teraflops"),
+    [
+        (80, 108, 1.41, {"bf16": 312, "f32": 156, "f8E4M3FN": 312, "i8": 624}),
+        (89, 142, 2.52, {"bf16": 366, "f8E4M3FN": 733, "f4E2M1FN": 733}),
+        (100, 148, 1.856, {"bf16": 2250, "f8E4M3FN": 4500, "f4E2M1FN": 9000}),
+    ],
+    ids=["A100", "L40S", "B200"],
+)
+def test_the_peak_follows_the_gpu_and_the_type(capability, multiprocessors, gigahertz, teraflops):
+    gpu = Gpu("", capability, multiprocessors * gigahertz * 1e9, 1)
+    found = {name: gpu.operations_a_second(Element(name)) / 1e12 for name in teraflops}
+    assert found == pytest.approx(teraflops, rel=0.01)
 
 
 def test_a_real_cubin_shows_its_spills():

@@ -14,6 +14,8 @@ from fgc.compiler.lowering import gemms_of
 from fgc.compiler.program import Program
 from fgc.compiler.tuned import variants_of
 from fgc.compiler.tuning import file, lookup
+from fgc.compiler.tuning.space import resolved
+from fgc.runtime.native import UNALIGNED_SHIFT
 from fgc.tools.cli import main
 from mock_cuda import timing
 
@@ -67,6 +69,24 @@ def test_of_two_shapes_in_a_class_the_nearest_serves_or_else_the_newest(path):
     assert panel(path, FEW_ROWS, DEEP, THIN | {"N": 4352}) == 3
     assert panel(path, MANY_ROWS, THIN) == 7
     assert {panel(path, Variant()), panel(path, Variant(FEW_ROWS.size_class, 2))}.isdisjoint({3, 5, 7})
+
+
+def test_an_entry_for_aligned_tensors_serves_unaligned_ones_but_not_the_reverse(path):
+    odd = THIN | {"K": 4095}
+    unaligned = Program(MODULE).variant_for(odd)
+    portable = resolved(Program(MODULE, schedule={"mainloop": "mma_sync"}), unaligned)[0]
+    write(path, entry(5, odd, schedule=portable, flipped=unaligned.flipped))
+    assert (panel(path, unaligned), panel(path, FEW_ROWS) != 5) == (5, True)
+    write(path, entry(3, THIN))
+    other = dataclasses.replace(unaligned, flipped=1 << UNALIGNED_SHIFT)
+    assert [panel(path, each) for each in (unaligned, FEW_ROWS, other)] == [5, 3, 3]
+
+
+def test_an_early_entry_for_an_odd_shape_still_serves_its_whole_class(path):
+    write(path, entry(3, odd := THIN | {"K": 4095}))
+    wanted = variants_of(MODULE, [], tuning=path).wanted()
+    assert wanted == [Program(MODULE).variant_for(odd), FEW_ROWS]
+    assert [panel(path, each) for each in wanted] == [3, 3]
 
 
 def test_this_gpu_comes_first(path, monkeypatch):
