@@ -63,14 +63,14 @@ def succeed(status):
     assert (status.code, status.message) == (OK, b"")
 
 
-def build_example(folder, backend="cutedsl"):
+def build_example(folder, *flags):
     """Builds examples/cpp in `folder`, and returns the program."""
     if not shutil.which("cmake"):
         pytest.skip("needs cmake")
     if not shutil.which("nvcc") and not Path("/usr/local/cuda/bin/nvcc").exists():
         pytest.skip("needs the CUDA toolkit")
     kernel, build = folder / "kernel", folder / "build"
-    assert main(["build", str(EXAMPLES / "bias_gelu.mlir"), "-o", str(kernel), "--backend", backend]) == 0
+    assert main(["build", str(EXAMPLES / "bias_gelu.mlir"), "-o", str(kernel), *flags]) == 0
     subprocess.run(["cmake", "-S", EXAMPLES / "cpp", "-B", build, f"-DFGC_KERNEL_DIR={kernel}"], check=True)
     subprocess.run(["cmake", "--build", build], check=True)
     return build / "bias_gelu"

@@ -1,18 +1,19 @@
 """Runs programs on the GPU with every tensor inside guard bands, and checks every element.
 
-Importing it skips the module that does so, unless there is a Hopper GPU and PyTorch.
+Importing it skips the module that does so, unless there is PyTorch and a GPU that fgc supports.
 """
 
 import contextlib
 import functools
 import math
-import os
 import warnings
 from pathlib import Path
 
 import numpy as np
 import pytest
-from fgc.compiler import compile, parse
+from fgc import compiler
+from fgc.backends.targets import TARGETS, own_arch
+from fgc.compiler import parse
 from fgc.compiler.check import check
 from fgc.compiler.inputs import random_inputs
 from fgc.compiler.parser import epi_function
@@ -20,19 +21,42 @@ from fgc.compiler.storage import from_storage, to_storage
 from fgc.dialects.numpy_arguments import shape_of
 from fgc.dialects.numpy_types import DTYPES
 from fgc.dialects.types import type_of
-from fgc.runtime import SlowPathWarning, device
+from fgc.runtime import SlowPathWarning
+from under_test import ARCH, BACKEND, GPU, TARGET, arch_of, needs_hopper
 
-if not device.device_count() or device.device_arch(0) != "sm_90":
-    pytest.skip("needs an sm_90 GPU", allow_module_level=True)
+if GPU is None or own_arch(GPU) is None:
+    pytest.skip("needs a GPU that fgc supports", allow_module_level=True)
 torch = pytest.importorskip("torch")
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 DEVICE = "cuda"
-BACKEND = os.environ.get("FGC_TEST_BACKEND", "cutedsl")
 default_backend_only = pytest.mark.skipif(BACKEND == "evt", reason="the evt backend cannot run this")
+hopper_only = pytest.mark.skipif(not TARGET.wgmma, reason=f"{ARCH} has no such schedule")
+COPIES = TARGET.wgmma or BACKEND == "evt"
+"""Whether operands move by TMA, so that some layouts are copied."""
 NAN = 0xFF
 """A byte that makes NaN in every float type that has one."""
 _GUARD_BYTES = 4096
+
+
+def arch_for(backend):
+    """The architecture under test. Skips the test if the backend has no kernels for it."""
+    return arch_of(backend) or pytest.skip(f"the {backend} backend has no kernels for {ARCH}")
+
+
+def compile(program, *, backend=BACKEND, **options):
+    """fgc's, for the architecture under test. Skips the test if that cannot have the pinned schedule."""
+    arch, pins = options.pop("arch", None) or arch_for(backend), options.get("schedule") or {}
+    if backend == "evt" and pins.get("row_reduce") == "cluster":
+        pytest.skip("the evt backend has no cluster form")
+    if backend == "cutedsl" and needs_hopper(pins) and not TARGETS[arch].wgmma:
+        pytest.skip(f"{arch} has no such schedule")
+    return compiler.compile(program, backend=backend, arch=arch, **options)
+
+
+def flags(backend=BACKEND):
+    """For `fgc`, to build for the architecture under test."""
+    return ["--backend", backend, "--arch", arch_for(backend)]
 
 
 def _row_major(shape, padding=0, step=1):
@@ -123,11 +147,6 @@ class Program:
 
     @functools.cached_property
     def kernel(self):
-        if (
-            self.options["backend"] == "evt"
-            and (self.options.get("schedule") or {}).get("row_reduce") == "cluster"
-        ):
-            pytest.skip("the evt backend has no cluster form")
         with self.reporting({}):
             return compile(self.module, **self.options)
 

@@ -1,5 +1,7 @@
 """Runs varied programs at small ragged sizes, for compute-sanitizer. It needs no PyTorch.
 
+FGC_TEST_ARCH names an architecture other than the GPU's own.
+
 python tests/gpu/sanitize.py --build-only
 compute-sanitizer --tool memcheck python tests/gpu/sanitize.py
 compute-sanitizer --tool racecheck python tests/gpu/sanitize.py
@@ -10,12 +12,14 @@ import warnings
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
+from fgc.backends.targets import TARGETS
 from fgc.compiler import compile, parse
 from fgc.compiler.check import check
 from fgc.compiler.inputs import random_inputs
 from fgc.compiler.parser import epi_function
 from fgc.runtime import SlowPathWarning
 from fgc.tools.run import download, upload
+from under_test import arch_of, needs_hopper
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 SAMPLE = {
@@ -43,7 +47,11 @@ SAMPLE = {
 
 
 def build(name):
-    return compile(EXAMPLES / f"{name}.mlir", jit=False, schedule=SAMPLE[name][1])
+    """Pins that only Hopper's mainloop can have are left out elsewhere."""
+    arch, pins = arch_of("cutedsl"), SAMPLE[name][1]
+    if needs_hopper(pins) and not TARGETS[arch].wgmma:
+        pins = None
+    return compile(EXAMPLES / f"{name}.mlir", backend="cutedsl", arch=arch, jit=False, schedule=pins)
 
 
 def launches(name):

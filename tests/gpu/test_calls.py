@@ -7,6 +7,7 @@ import pytest
 from fgc.runtime import SlowPathWarning
 from harness import (
     ALIGNED,
+    COPIES,
     FUSED,
     LAYOUTS,
     POINTWISE,
@@ -101,8 +102,8 @@ def test_only_a_slow_path_warns_and_only_once(program):
         for layout in layouts:
             x = Guarded(args[0].shape, args[0].dtype, layout, args[0])
             program.check(args, program.kernel(x.tensor, *tensors[1:]))
-    (warning,) = (each for each in seen if each.category is SlowPathWarning)
-    assert "argument 0 (%x)" in str(warning.message)
+    messages = [str(each.message) for each in seen if each.category is SlowPathWarning]
+    assert ["argument 0 (%x)" in message for message in messages] == [True] * COPIES
 
 
 @pytest.mark.parametrize("name", ["bias_gelu", "wgrad", "swiglu", "dswiglu"])

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from c_callers import INVALID_ARGUMENT, CLibrary, build_example, succeed
 from fgc.tools.cli import main
-from harness import DEVICE, FUSED, Guarded, mnk, torch
+from harness import DEVICE, FUSED, Guarded, flags, mnk, torch
 
 SIZES = mnk(1100, 392, 136)
 
@@ -21,9 +21,7 @@ def backend(request):
 def library(backend, tmp_path_factory):
     folder = tmp_path_factory.mktemp(backend)
     (folder / "fused.mlir").write_text(FUSED.text)
-    assert (
-        main(["build", str(folder / "fused.mlir"), "-o", str(folder / "kernel"), "--backend", backend]) == 0
-    )
+    assert main(["build", str(folder / "fused.mlir"), "-o", str(folder / "kernel"), *flags(backend)]) == 0
     return CLibrary(folder / "kernel")
 
 
@@ -52,7 +50,8 @@ def through(library, launch, swizzle=0):
 
 
 def test_the_example_runs(backend, tmp_path):
-    done = subprocess.run([build_example(tmp_path, backend)], capture_output=True, text=True, timeout=120)
+    example = build_example(tmp_path, *flags(backend))
+    done = subprocess.run([example], capture_output=True, text=True, timeout=120)
     assert (done.returncode, done.stdout) == (0, "0 of 156000 elements are wrong\n"), done.stderr
 
 

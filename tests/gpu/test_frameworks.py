@@ -12,7 +12,7 @@ import pytest
 from fgc.runtime import DeviceArray
 from fgc.tools.cli import main
 from fgc.tools.run import upload
-from harness import ALIGNED, EXAMPLES, FUSED, POINTWISE, Program, both_programs, mnk, torch
+from harness import ALIGNED, EXAMPLES, FUSED, POINTWISE, Program, both_programs, flags, mnk, torch
 
 pytestmark = pytest.mark.filterwarnings("ignore::fgc.runtime.SlowPathWarning")
 SIZES = [ALIGNED, mnk(131, 77, 45), mnk(0, 8, 8)]
@@ -118,22 +118,17 @@ def test_a_saved_kernel_runs_without_the_compiler(program, tmp_path):
 
 
 def test_fgc_run_launches_and_times_the_kernel(capsys):
-    assert main(["run", str(EXAMPLES / "bias_gelu.mlir"), "--shape", "M=300,N=301,K=72"]) == 0
+    assert main(["run", str(EXAMPLES / "bias_gelu.mlir"), "--shape", "M=300,N=301,K=72", *flags()]) == 0
     output = capsys.readouterr().out
     assert "checked the kernel on" in output
     assert "us a call, in 1 kernel" in output
 
 
 def test_a_killed_build_a_cold_cache_and_truncated_files(tmp_path):
-    command = [
-        sys.executable,
-        "-m",
-        "fgc.tools.cli",
-        "run",
-        EXAMPLES / "plain.mlir",
-        "--shape=M=12800,N=8,K=8",
-    ]
+    fgc = "import sys, under_test; from fgc.tools.cli import main; sys.exit(main())"
+    command = [sys.executable, "-c", fgc, "run", EXAMPLES / "plain.mlir", "--shape=M=12800,N=8,K=8", *flags()]
     options = {"env": os.environ | {"FGC_CACHE_DIR": str(tmp_path)}, "stdout": subprocess.PIPE, "text": True}
+    options["cwd"] = os.path.dirname(__file__)
 
     def succeeds(process):
         return "checked the kernel on" in process.communicate()[0] and process.returncode == 0

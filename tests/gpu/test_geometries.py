@@ -1,6 +1,6 @@
 import pytest
 from geometries import CASES
-from harness import BACKEND, Program
+from harness import BACKEND, TARGET, Program
 
 
 @pytest.mark.parametrize("name", CASES)
@@ -9,4 +9,5 @@ def test_geometry(name):
     program = Program(text)
     program.run(sizes, twice=True)
     program.run(sizes, dyadic=True, inputs="window", outputs="window")
-    assert program.kernel.launches == launches or (BACKEND == "evt" and "bounds" in text)
+    has_clusters = TARGET.wgmma and BACKEND == "cutedsl"
+    assert program.kernel.launches == launches or (not has_clusters and "bounds" in text)

@@ -13,7 +13,10 @@ from harness import (
     torch,
 )
 
-pytestmark = pytest.mark.filterwarnings("ignore::fgc.runtime.SlowPathWarning")
+pytestmark = [
+    pytest.mark.filterwarnings("ignore::fgc.runtime.SlowPathWarning"),
+    pytest.mark.skipif(torch.cuda.get_device_properties(0).total_memory < 22e9, reason="needs 22 GB"),
+]
 ROWS, FP8 = 2048, torch.float8_e4m3fn
 
 

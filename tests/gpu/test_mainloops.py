@@ -3,14 +3,15 @@
 import numpy as np
 import pytest
 from corners import ENDS
-from fgc.compiler import compile
 from harness import (
-    BACKEND,
     DEVICE,
     EXAMPLES,
     FUSED,
+    GPU,
     POINTWISE,
+    TARGET,
     Program,
+    compile,
     default_backend_only,
     mnk,
     to_torch,
@@ -19,11 +20,13 @@ from harness import (
 
 pytestmark = pytest.mark.filterwarnings("ignore::fgc.runtime.SlowPathWarning")
 FP8 = torch.float8_e4m3fn
-TEAMS = [
-    {"pingpong": True, "cluster_m": 1, "cluster_n": 2},
-    {"pingpong": False, "cluster_m": 2, "cluster_n": 1},
-]
-both_teams = pytest.mark.parametrize("schedule", TEAMS, ids=["ping-pong", "cooperative"])
+TEAMS = {
+    "ping-pong": {"pingpong": True, "cluster_m": 1, "cluster_n": 2},
+    "cooperative": {"pingpong": False, "cluster_m": 2, "cluster_n": 1},
+}
+TILES = {"short": {"tile_m": 64}, "tall": {"tile_m": 128}}
+SCHEDULES = TEAMS if TARGET.wgmma else TILES
+both_schedules = pytest.mark.parametrize("schedule", SCHEDULES.values(), ids=list(SCHEDULES))
 MOE_WGRAD = pytest.param("moe_wgrad", marks=default_backend_only)
 
 
@@ -31,6 +34,7 @@ def dyadic(*shape):
     return torch.randint(-2, 3, shape, device=DEVICE) / 2
 
 
+@pytest.mark.skipif(GPU < 89, reason="PyTorch has no fp8 product on this GPU")
 def test_a_long_fp8_sum_is_as_accurate_as_pytorch_s(size=256, k=16384):
     kernel = compile(
         """epi.func @f(%x: tensor<M x K x f8E4M3FN>, %w: tensor<K x N x f8E4M3FN>) {
@@ -38,7 +42,6 @@ def test_a_long_fp8_sum_is_as_accurate_as_pytorch_s(size=256, k=16384):
           epi.return %acc
         }""",
         jit=False,
-        backend=BACKEND,
     )
     x, w = (torch.rand(size, k, device=DEVICE).to(FP8) for _ in range(2))
     one, exact = torch.ones((), device=DEVICE), x.double() @ w.double().T
@@ -46,7 +49,7 @@ def test_a_long_fp8_sum_is_as_accurate_as_pytorch_s(size=256, k=16384):
     assert (ours - exact).abs().max() <= 1.05 * (theirs - exact).abs().max()
 
 
-@both_teams
+@both_schedules
 def test_block_scales_at_any_size_and_in_any_layout(schedule):
     program = Program.example("fp8_block", schedule=schedule)
     for sizes in [(1, 1, 1), (129, 576, 272), (64, 130, 1953), (72, 72, 0), (0, 8, 16), (4500, 1160, 144)]:
@@ -61,7 +64,7 @@ def test_quantised_activations_feed_a_scaled_product():
     second.run(mnk(200, 576, 384), given={0: values, 2: scales})
 
 
-@both_teams
+@both_schedules
 @pytest.mark.parametrize("name", ["moe_swiglu", "moe_fp8_bias", MOE_WGRAD])
 def test_any_group_ends(name, schedule):
     program = Program.example(name, schedule=schedule)
@@ -83,7 +86,7 @@ def test_nan_stays_in_its_group(name):
         program.run(sizes, inputs=layout, given={0: x, 1: w, 2: ends})
 
 
-@both_teams
+@both_schedules
 @pytest.mark.parametrize("cut", ["rows", pytest.param("depth", marks=default_backend_only)])
 def test_a_graph_replays_many_tiles_with_new_routing(cut, schedule, tokens=9000, groups=40, n=520, k=264):
     weights, left = ("G x N x K", "%x, %wt") if cut == "rows" else ("T x N", "%xt, %w")

@@ -3,7 +3,7 @@
 import itertools
 
 import pytest
-from harness import DEVICE, FUSED, Program, default_backend_only, listed, mnk, to_torch, torch
+from harness import DEVICE, FUSED, TARGET, Program, default_backend_only, listed, mnk, to_torch, torch
 
 CLUSTERS = [(1, 1), (2, 1), (1, 2), (2, 2)]
 MAJORS = ["KK", "KN", "MK", "MN"]
@@ -11,6 +11,8 @@ SCHEDULES = [
     {"pingpong": pingpong, "cluster_m": m, "cluster_n": n}
     for pingpong, (m, n) in itertools.product((True, False), CLUSTERS)
 ]
+if not TARGET.wgmma:
+    SCHEDULES = [{"tile_m": m, "tile_n": n} for m in (64, 128) for n in (32, 64, 128, 256)]
 
 
 def describe(value):

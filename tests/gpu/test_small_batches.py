@@ -3,10 +3,21 @@
 import numpy as np
 import pytest
 from corners import ENDS
-from fgc.compiler import CompileError, compile
+from fgc.compiler import CompileError
 from fgc.compiler.lowering import lower
 from geometries import CASES
-from harness import DEVICE, EXAMPLES, FUSED, POINTWISE, Program, default_backend_only, mnk, torch
+from harness import (
+    DEVICE,
+    EXAMPLES,
+    FUSED,
+    POINTWISE,
+    Program,
+    compile,
+    default_backend_only,
+    hopper_only,
+    mnk,
+    torch,
+)
 from programs import MAINLOOPS, random_program
 from test_schedules import addmm, check_many_tiles, describe
 
@@ -69,12 +80,14 @@ def test_any_group_ends(name):
         program.run(sizes | {"G": len(ends)}, given={2: np.array(ends, np.int32)})
 
 
+@hopper_only
 @pytest.mark.parametrize("number", range(0, len(CASES), 3), ids=list(CASES)[::3])
 def test_geometry(number):
     text, sizes, _ = list(CASES.values())[number]
     swapped(text, number // 3).run(sizes, twice=True)
 
 
+@hopper_only
 @pytest.mark.parametrize("seed", range(32))
 def test_random_programs(seed):
     features = [("pointwise",), ("reduce",), ("contract",), ("pointwise", "reduce", "contract")][seed % 4]

@@ -12,11 +12,11 @@ from fgc.compiler.program import Program as Options
 from fgc.compiler.tuning import search, trials
 from fgc.compiler.tuning.trials import Bench, Trial
 from fgc.tools.cli import main
-from harness import BACKEND, EXAMPLES, FUSED, Program, default_backend_only, mnk, torch
+from harness import ARCH, BACKEND, EXAMPLES, FUSED, GPU, Program, default_backend_only, flags, mnk, torch
 
 _BROKEN = """
 from fgc.backends.cutedsl import ptx
-from fgc.backends.cutedsl.dsl import constant, loop
+from fgc.backends.cutedsl.dsl import asm, constant, loop
 
 class Broken:
     threads, parameter_bytes = kernel.threads, kernel.parameter_bytes
@@ -28,8 +28,9 @@ class Broken:
 kernel = Broken()
 """
 _FAULTS = "ptx.store_global(zero + 8, 8, [zero])"
-_HANGS = "loop(zero, zero + 2**33, 1, lambda i: ptx.follow_previous_kernel())"
-"""It ends by itself after about a minute."""
+_PAUSE = "ptx.follow_previous_kernel()" if GPU >= 90 else "asm('nanosleep.u32 0;')"
+_HANGS = f"loop(zero, zero + 2**33, 1, lambda i: {_PAUSE})"
+"""On an H100 it ends by itself after about a minute."""
 _IDLES = "ptx.follow_previous_kernel()"
 
 
@@ -52,7 +53,7 @@ def entries(path):
 )
 def test_tune_then_bench_then_run(name, shape, tmp_path, capsys):
     path = tmp_path / "tuning.json"
-    given = [str(EXAMPLES / f"{name}.mlir"), "--shape", shape, "--tuning", str(path), "--backend", BACKEND]
+    given = [str(EXAMPLES / f"{name}.mlir"), "--shape", shape, "--tuning", str(path), *flags()]
     assert main(["tune", *given]) == 0
     assert "candidates: 0 failed" in capsys.readouterr().out
     assert main(["bench", *given]) == 0
@@ -86,7 +87,7 @@ def test_the_first_call_can_be_captured(tmp_path):
 @default_backend_only
 def test_kernels_that_fault_hang_or_write_nothing_are_survived(monkeypatch):
     monkeypatch.setattr(trials, "PATIENCE", 4.0)
-    program = Options(Program.example("plain").module)
+    program = Options(Program.example("plain").module, arch=ARCH)
     plan = program.lower(Variant()).plan
     (launch,) = plan.launches
 
