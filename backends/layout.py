@@ -214,11 +214,12 @@ def wgmma(tile_m: int, tile_n: int, warpgroups: int) -> AccumulatorLayout:
 
 
 @cache
-def mma_sync(tile_m: int, tile_n: int, warps_m: int, warps_n: int) -> AccumulatorLayout:
-    """A grid of warps that each cover a rectangle with 16x8 `mma.sync` fragments."""
-    across = Digit("register", _share(tile_n, 8 * warps_n), 4)
-    down = Digit("register", _share(tile_m, 16 * warps_m), 4 * across.size)
+def mma_sync(tile_m: int, tile_n: int, warps_m: int, warps_n: int, segments: int = 1) -> AccumulatorLayout:
+    """A grid of warps that each cover, with 16x8 `mma.sync` fragments, a rectangle of each segment."""
+    across = Digit("register", _share(tile_n, 8 * warps_n * segments), 4)
+    repeats = [Digit("register", segments, 4 * across.size)] * (segments > 1)
+    down = Digit("register", _share(tile_m, 16 * warps_m), 4 * across.size * segments)
     return AccumulatorLayout(
         Axis((*_FRAGMENT_ROWS, down, Digit("warp", warps_m, 1))),
-        Axis((*_FRAGMENT_COLUMNS, across, Digit("warp", warps_n, warps_m))),
+        Axis((*_FRAGMENT_COLUMNS, across, Digit("warp", warps_n, warps_m), *repeats)),
     )

@@ -59,7 +59,20 @@ class View:
     written: bool = False
     row_step: int = 1  # TMA takes every `row_step`th position of the box's second dimension
     tf32: bool = False  # TMA rounds f32 to tf32 as it loads
-    flip: int | None = None  # the bit of `Variant.flipped` that exchanges the first two dimensions
+
+
+@dataclass(frozen=True)
+class Probe:
+    """A view that the host only measures, to set bits of `Variant.flipped`. All variants have the same.
+
+    `flip` is set if the second dimension is the better one to take as contiguous. `unaligned` is set
+    if TMA cannot take the view where it lies: flipped, too, if it `turns`.
+    """
+
+    view: View
+    flip: int | None = None
+    turns: bool = True
+    unaligned: int | None = None
 
 
 @dataclass(frozen=True)
@@ -92,7 +105,10 @@ class Padding:
 
 @dataclass(frozen=True)
 class Variant:
-    """Which calls a build is tuned for. Every variant gives the right result for every call."""
+    """Which calls a build is tuned for. Every variant gives the right result for every call.
+
+    `flipped` has the bits that the plan's probes set.
+    """
 
     size_class: str = "general"
     flipped: int = 0
@@ -113,3 +129,4 @@ class Plan:
     paddings: tuple[Padding, ...]
     launches: tuple[Launch, ...]
     backend: str = "cutedsl"  # with "evt", launch i is started by its source's `fgc_start_i`
+    probes: tuple[Probe, ...] = ()

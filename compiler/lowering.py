@@ -6,15 +6,15 @@ from dataclasses import Field, dataclass, replace
 from typing import Any, get_args
 
 from xdsl.dialects.builtin import ModuleOp
-from xdsl.ir import SSAValue
+from xdsl.ir import Operation, SSAValue
 
-from ..backends.plan import Buffer, Launch, Padding, Piece, Plan, Role, Variant, View
+from ..backends.plan import Buffer, Launch, Padding, Piece, Plan, Probe, Role, Variant, View
 from ..backends.schedule import Schedule
 from ..backends.targets import TARGETS
-from ..dialects import tile
+from ..dialects import epi, tile
 from ..dialects.diagnostics import CompileError, error
 from ..dialects.dims import Dim
-from ..dialects.types import ScalarType, type_of
+from ..dialects.types import Element, ScalarType, type_of
 from ..dialects.verify import verify
 from ..passes.convert_epi_to_tile import ConvertEpiToTile
 from ..passes.convert_tile_to_evt import ConvertTileToEvt
@@ -22,6 +22,7 @@ from ..passes.emit_cutedsl import EmitCuteDSL
 from ..passes.emit_evt import EmitEvt
 from ..passes.evt_limits import CUTLASS_DECIDES
 from ..passes.group_local_reduce import GroupLocalReduce
+from ..passes.probes import ProbedView, probed_views
 from ..passes.select_schedule import SelectSchedule, check_fields
 from .parser import entry_function, epi_function
 from .pipeline import run_pipeline
@@ -80,6 +81,15 @@ def selection(
     return _SelectEach(*options, **pinned, gemms=gemms, shapes=shapes)
 
 
+def _widens(op: Operation) -> bool:
+    """Whether it is a product that only the portable mainloop takes."""
+    if not isinstance(op, epi.ProductOp):
+        return False
+    blocks = [op.attr(name) for name in ("block_a", "block_b")] if op.scales else None
+    is_fp4 = type_of(op.operands[0]).element is Element.f4E2M1FN
+    return is_fp4 or bool(blocks and tile.is_microscaled(op.operands[0], op.scales, *blocks))
+
+
 def scheduled(
     module: ModuleOp,
     entry: str | None,
@@ -95,11 +105,12 @@ def scheduled(
         raise CompileError(f"there is no backend {backend!r}; use 'cutedsl' or 'evt'")
     if arch not in TARGETS:
         raise CompileError(f"the architecture {arch!r} is not supported; use one of {', '.join(TARGETS)}")
-    form = (schedule or {}).get("row_reduce", "split" if backend == "evt" else None)
+    select, function = selection(arch, backend, variant, schedule, gemms, shapes), epi_function(module, entry)
+    clusters = backend == "cutedsl" and not select.only_portable and not any(map(_widens, function.walk()))
+    form = (schedule or {}).get("row_reduce", None if clusters else "split")
     if form not in (None, "cluster", "split"):
         raise CompileError(f'row_reduce must be "cluster" or "split", not {form!r}')
-    select = selection(arch, backend, variant, schedule, gemms, shapes)
-    copy = ModuleOp([epi_function(module, entry).clone()])
+    copy = ModuleOp([function.clone()])
     verify(copy)
     pipeline = [
         "decompose, canonicalize, cse, analyze-broadcast",
@@ -128,12 +139,14 @@ def lower(
     variant = variant or Variant()
     tiled = scheduled(module, entry, arch, variant, schedule, backend, gemms, shapes)
     emitted = tiled.clone()
+    function, gathers = entry_function(emitted, None), backend == "cutedsl"
+    assert isinstance(function, tile.FuncOp)
+    chooses = gathers and TARGETS[arch].wgmma
+    probed = list(probed_views(function, gathers, chooses))
     run_pipeline(
         emitted, [ConvertTileToEvt(), EmitEvt(fast_math)] if backend == "evt" else EmitCuteDSL(fast_math)
     )
-    function = entry_function(emitted, None)
-    assert isinstance(function, tile.FuncOp)
-    return Lowered(tiled, _plan(function, backend, arch, variant))
+    return Lowered(tiled, _plan(function, probed, backend, arch, variant))
 
 
 def emitted_source(module: ModuleOp) -> str:
@@ -169,7 +182,14 @@ def _launch(op: tile.LaunchOp, numbers: Mapping[SSAValue, int]) -> Launch:
     )
 
 
-def _plan(function: tile.FuncOp, backend: str, arch: str, variant: Variant) -> Plan:
+def _probe(probed: ProbedView, numbers: Mapping[SSAValue, int]) -> Probe:
+    view = View(numbers[probed.tensor], probed.view.origin, probed.view.dims, (0,), 16, probed.written)
+    return Probe(view, probed.flip, probed.turns, probed.unaligned)
+
+
+def _plan(
+    function: tile.FuncOp, probed: Sequence[ProbedView], backend: str, arch: str, variant: Variant
+) -> Plan:
     arguments, results = function.body.args, function.returned
     made = [op for op in function.body.ops if isinstance(op, tile.BufferOp)]
     temporaries = [op.result for op in made if op.result not in results]
@@ -197,4 +217,5 @@ def _plan(function: tile.FuncOp, backend: str, arch: str, variant: Variant) -> P
         in_place=frozenset((len(arguments) + i, j) for i, j in function.attr("in_place")),
         paddings=tuple(Padding(numbers[op.result], Dim.of(op.attr("written"))) for op in padded),
         launches=tuple(_launch(op, numbers) for op in launches),
+        probes=tuple(_probe(each, numbers) for each in probed),
     )

@@ -9,9 +9,9 @@ from ..dialects import epi, evt, tile
 from ..dialects.dims import Dim
 from ..dialects.types import Element, ScalarType, type_of
 from .index_text import IndexText
-from .launching import Segment
+from .launching import Segment, Strided
 from .tiling import group_of
-from .views import TensorView, is_wide
+from .views import TensorView, is_wide, merged
 
 
 class BodyPrinter(IndexText):
@@ -54,10 +54,23 @@ class BodyPrinter(IndexText):
         self.coordinates |= op.outer
         self.lines.append(f"t.groups({self._ends(op.ends)})")
 
+    def _view(self, view: int | Strided) -> str:
+        if isinstance(view, int):
+            return f"views[{view}]"
+        runs = (
+            ", ".join(f"({each.axis}, {self.dim(each.step)}, {self.dim(each.size)})" for each in merged(run))
+            for run in view.view.dims
+        )
+        origin = ", ".join(map(self.dim, view.view.origin))
+        arguments = [self.buffer(view.tensor), *(f"[{each}]" for each in (origin, *runs))]
+        return f"t.view({', '.join(arguments)}{', as_bytes=True' * view.as_bytes})"
+
     def operand(self, op: tile.MatmulOp, side: int, segment: Segment) -> None:
         name = "ab"[side]
         at = ", ".join(["at['k']", *(self.position(axis, wide=False) for axis in segment.start)])
-        self.lines.append(f"t.operand({name!r}, views[{segment.view}], lambda at: [{at}], {segment.step})")
+        self.lines.append(
+            f"t.operand({name!r}, {self._view(segment.view)}, lambda at: [{at}], {segment.step})"
+        )
         if op.scales:
             index, extents = op.scale_index(side)
             self.coordinates |= extents
@@ -78,12 +91,12 @@ class BodyPrinter(IndexText):
             return """t(cast, t.position(lambda at: at['g'], {}), "i32")"""
         return f"t(group_of, {self._value(row)}, {self._ends(ends)})"
 
-    def transfer(self, op: tile.AccessOp, number: int, view: TensorView) -> None:
+    def transfer(self, op: tile.AccessOp, source: int | Strided, view: TensorView) -> None:
         element = type_of(op.tensor).element
         axes = [self.position(axis, wide=False) for axis in view.coordinates]
         if element is Element.f4E2M1FN:
             axes[0] = f"({axes[0]}) // 2"
-        head = f'views[{number}], "{element}", lambda at: [{", ".join(axes)}]'
+        head = f'{self._view(source)}, "{element}", lambda at: [{", ".join(axes)}]'
         if isinstance(op, tile.StoreOp):
             self.lines.append(f"t.store_tile({head}, [{', '.join(map(self._value, op.values))}])")
             return

@@ -7,17 +7,18 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import SSAValue
 from xdsl.passes import ModulePass
 
-from ..backends.schedule import SHARED_BYTES
+from ..backends.targets import TARGETS, Target
 from ..dialects import evt, tile
 from ..dialects.attributes import set_attr
 from ..dialects.diagnostics import error
 from ..dialects.dims import Dim
 from ..dialects.types import Element, TensorType
+from . import portable_tiling
 from .cutedsl_printer import BodyPrinter
 from .launching import GemmLaunch, numbered_kernels, replace_rows
 from .place_reductions import levels
 from .row_shape import THREADS, row_shape
-from .select_schedule import is_vector, shared_memory
+from .staging import is_vector, shared_memory
 
 _PTX_TYPES = {
     Element.f32: "tf32",
@@ -67,10 +68,49 @@ def _zeroed_counter(kernel: tile.GemmOp) -> SSAValue:
     return op.result
 
 
+def _target(kernel: tile.GemmOp) -> Target:
+    function = kernel.parent_op()
+    assert isinstance(function, tile.FuncOp)
+    if (name := function.attr("target") or "sm_90a") not in TARGETS:
+        raise error(function, f"target must be one of {', '.join(TARGETS)}, not {name!r}")
+    return TARGETS[name]
+
+
+def _mainloop(launch: GemmLaunch, target: Target) -> tuple[str, str, dict[str, object]]:
+    """The imports, the class and the arguments that make the kernel."""
+    first = launch.matmuls[0]
+    arguments: dict[str, object] = {
+        "schedule": launch.schedule,
+        "elements": tuple(_PTX_TYPES.get(each, str(each)) for each in first.elements),
+        "k_major": launch.k_major,
+        "accumulators": launch.kernel.accumulators,
+        "covered": launch.covered,
+        "promotes": first.promotes,
+        "cut": first.attr("cut"),
+    }
+    if launch.schedule.mainloop == "wgmma" and target.wgmma:
+        imports = (
+            "from fgc.backends.cutedsl.hopper import HopperGemm\nfrom fgc.backends.schedule import Schedule"
+        )
+        return imports, "HopperGemm", arguments
+    if launch.schedule.mainloop != "mma_sync":
+        raise error(
+            launch.kernel, f"emit-cutedsl has no {launch.schedule.mainloop} mainloop for {target.machine}"
+        )
+    arguments["promotes"] = portable_tiling.promotes(first, target)
+    if portable_tiling.widens(first, target):
+        arguments |= {"elements": ("bf16", "bf16"), "widens": True}
+    imports = "from fgc.backends.cutedsl.portable import PortableGemm\n"
+    return imports + "from fgc.backends.portable_schedule import PortableSchedule", "PortableGemm", arguments
+
+
 def _gemm(launch: GemmLaunch, fast_math: bool) -> None:
     kernel, printer = launch.kernel, BodyPrinter(launch.kernel, fast_math, launch.tile)
 
     first, routes = launch.matmuls[0], {op: op.attr("via") for op in kernel.all(tile.AccessOp)}
+    imports, kind, arguments = _mainloop(launch, target := _target(kernel))
+    if "tma" in routes.values() and ("plain" in routes.values() or kind != "HopperGemm"):
+        raise error(kernel, 'only the wgmma mainloop has routes via "tma", and then none via "plain"')
     if first.ends:
         printer.groups(first)
     if launch.schedule.dynamic:
@@ -86,22 +126,13 @@ def _gemm(launch: GemmLaunch, fast_math: bool) -> None:
                 )
         elif isinstance(op, tile.AccessOp) and routes[op] == "tma":
             printer.transfer(op, *launch.transfer(op))
+        elif isinstance(op, tile.AccessOp) and routes[op] == "plain":
+            printer.transfer(op, *launch.plain_transfer(op))
         elif isinstance(op, tile.AccessOp) and routes[op] == "shared" and not is_vector(op):
             raise error(op, 'only a load that depends on the column alone can go via "shared"')
         else:
             printer.op(op)
-    if (shared_bytes := shared_memory(launch.schedule, launch.needs, routes).size) > SHARED_BYTES:
-        raise error(kernel, f"the schedule needs {shared_bytes} bytes of shared memory, of {SHARED_BYTES}")
-    arguments = {
-        "schedule": launch.schedule,
-        "elements": tuple(_PTX_TYPES.get(each, str(each)) for each in first.elements),
-        "k_major": launch.k_major,
-        "accumulators": kernel.accumulators,
-        "covered": launch.covered,
-        "promotes": first.promotes,
-        "cut": first.attr("cut"),
-    }
-    imports = "from fgc.backends.cutedsl.hopper import HopperGemm\nfrom fgc.backends.schedule import Schedule"
-    launch.replace(
-        printer, printer.source(imports, len(launch.viewed), "HopperGemm", arguments), shared_bytes
-    )
+    shared_bytes, room = shared_memory(launch.schedule, launch.needs, routes).size, target.shared_bytes
+    if shared_bytes > room:
+        raise error(kernel, f"the schedule needs {shared_bytes} bytes of shared memory, of {room}")
+    launch.replace(printer, printer.source(imports, len(launch.viewed), kind, arguments), shared_bytes)

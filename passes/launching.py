@@ -19,9 +19,7 @@ from .index_text import IndexText
 from .row_shape import THREADS, row_shape
 from .select_schedule import schedule_of
 from .tiling import needs_of
-from .views import TensorView, b_index, box_of, only_k_major, operand_view, tile_view
-
-_FLIP_BITS = 30
+from .views import TensorView, b_index, box_of, operand_view, tile_view
 
 
 def numbered_kernels(module: ModuleOp, user: str) -> Iterator[tuple[tile.KernelOp, int]]:
@@ -35,7 +33,7 @@ def numbered_kernels(module: ModuleOp, user: str) -> Iterator[tuple[tile.KernelO
             gemms += isinstance(kernel, tile.GemmOp)
 
 
-def _replace(text: IndexText, viewed: list[SSAValue], source: str, **launch: Any) -> None:
+def replace_kernel(text: IndexText, viewed: list[SSAValue], source: str, **launch: Any) -> None:
     """The launch's operands are the buffers that the kernel takes, and then the buffer of each view."""
     kernel, attrs = text.kernel, {"launch": {**launch, "sizes": list(text.sizes)}, "source": source}
     op = tile.LaunchOp.build([*text.buffers, *viewed], attrs, location=kernel.location, facts=kernel.facts)
@@ -51,7 +49,7 @@ def replace_rows(kernel: tile.RowsOp, text: IndexText, source: str) -> None:
     # Blocks that share a row each repeat its reductions, which pays only when the rows are few.
     few_rows = (kernel.facts.upper_bound(domain["m"]) or THREADS) < THREADS
     shared = few_rows or not kernel.all(tile.ReduceOp)
-    _replace(
+    replace_kernel(
         text,
         [],
         source,
@@ -66,10 +64,19 @@ def replace_rows(kernel: tile.RowsOp, text: IndexText, source: str) -> None:
 
 
 @dataclass(frozen=True)
+class Strided:
+    """A view that the kernel addresses itself, so that the host need not know of it."""
+
+    tensor: SSAValue
+    view: TensorView
+    as_bytes: bool = False
+
+
+@dataclass(frozen=True)
 class Segment:
     """`rows` rows of A or columns of B, `step` apart, in each stage. `start` lacks the K coordinate."""
 
-    view: int
+    view: int | Strided
     start: tuple[Axis, ...]
     rows: int
     step: int = 1
@@ -96,7 +103,7 @@ class GemmLaunch:
     """Collects the views of GEMM number `number` as a printer walks its body."""
 
     def __init__(self, kernel: tile.GemmOp, number: int, user: str) -> None:
-        self.kernel, self.first_flip = kernel, 2 * number
+        self.kernel, self.number = kernel, number
         self.schedule, self.needs = schedule_of(kernel, user), needs_of(kernel)
         self.width = self.schedule.tile_n // kernel.accumulators
         self.tile = {"m": self.schedule.tile_m, "n": self.width}
@@ -122,14 +129,15 @@ class GemmLaunch:
 
     def _operand(
         self, tensor: SSAValue, index: Index, side: int, rows: int, step: int
-    ) -> tuple[int, TensorView]:
+    ) -> tuple[int | Strided, TensorView]:
+        if self.schedule.mainloop == "mma_sync":
+            view = operand_view(index, "mj"[side], True)
+            return Strided(tensor, view), view
         k_major, sharers = self.k_major[side], (self.schedule.cluster_n, self.schedule.cluster_m)[side]
         view = operand_view(index, "mj"[side], k_major)
         depth, strip = K_BYTES * 8 // self.element.bits, math.gcd(rows, 64)
         box = (depth, rows * step // sharers) if k_major else (strip, depth // sharers)
         rest: dict[str, Any] = {"row_step": step, "tf32": self.element is Element.f32}
-        if not only_k_major(self.kernel)[side] and self.first_flip < _FLIP_BITS:
-            rest["flip"] = self.first_flip + side
         return self._view(tensor, view, box, K_BYTES if k_major else 2 * strip, **rest), view
 
     def left(self) -> Segment:
@@ -169,11 +177,21 @@ class GemmLaunch:
                 segment,
             )
 
-    def transfer(self, op: tile.AccessOp) -> tuple[int, TensorView]:
-        """The view of a full-size input or output, and its number."""
+    def _tile_view(self, op: tile.AccessOp, mover: str) -> TensorView:
         view = tile_view(op, self.schedule.epilogue_n, self.kernel.facts)
         if view is None:
-            raise error(op, f"TMA cannot move this {op.name} in sub-tiles {self.schedule.epilogue_n} wide")
+            raise error(
+                op, f"{mover} cannot move this {op.name} in sub-tiles {self.schedule.epilogue_n} wide"
+            )
+        return view
+
+    def plain_transfer(self, op: tile.AccessOp) -> tuple[Strided, TensorView]:
+        view = self._tile_view(op, "a warp")
+        return Strided(op.tensor, view, type_of(op.tensor).element is Element.f4E2M1FN), view
+
+    def transfer(self, op: tile.AccessOp) -> tuple[int, TensorView]:
+        """The view of a full-size input or output, and its number."""
+        view = self._tile_view(op, "TMA")
         swizzle, unit = box_of(op).swizzle(self.schedule), max(type_of(op.tensor).element.bits // 8, 1)
         return self._view(
             op.tensor, view, (swizzle // unit, BOX_ROWS), swizzle, written=box_of(op).written
@@ -185,7 +203,7 @@ class GemmLaunch:
         work = product(domain[name].ceildiv(span) for name, span in spans.items() if name not in self.covered)
         work *= domain.get("b", ONE)
         columns = domain["n"] * self.kernel.accumulators
-        _replace(
+        replace_kernel(
             text,
             self.viewed,
             source,

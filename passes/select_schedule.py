@@ -3,49 +3,59 @@
 import dataclasses
 import itertools
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.passes import ModulePass
 
-from ..backends.schedule import SHARED_BYTES, Schedule, SharedMemory
+from ..backends.portable_schedule import PortableSchedule
+from ..backends.schedule import SHARED_BYTES, Schedule
 from ..backends.targets import TARGETS
-from ..dialects import factors, tile
+from ..dialects import tile
 from ..dialects.attributes import set_attr
 from ..dialects.diagnostics import error
-from ..dialects.types import type_of
-from . import evt_limits, tcgen05_schedule
+from . import evt_limits, portable_cost, portable_tiling, tcgen05_schedule
 from .cost_model import Problem, cycles, problem_of
+from .probes import Unaligned, expected_k_major, flips_of
+from .staging import EPILOGUE_WIDTHS, MOST_STAGES, Routes, Staging
 from .tiling import WIDEST, Needs, needs_of
-from .views import box_of, is_k_major, only_k_major, tile_view
+from .views import only_k_major
 
 _CHOICES = {
     "tile_m": (16, 32, 64, 128, 192, 256),
     "tile_n": range(16, 257, 16),
     "cluster_m": (1, 2),
     "cluster_n": (1, 2, 4, 8),
-    "stages": range(2, 17),
-    "epilogue_n": (16, 32, 64),
+    "stages": range(2, MOST_STAGES + 1),
+    "epilogue_n": EPILOGUE_WIDTHS,
     "input_stages": range(1, 17),
     "output_stages": range(1, 5),
     "panel": range(1, 1025),
     "split_k": (1, 2, 4, 8),
     "order": ("rows", "columns"),
     "mainloop": ("wgmma", "mma_sync", "tcgen05"),
+    **portable_tiling.CHOICES,
 }
 _SWITCHES = ("pingpong", "swap", "dynamic")
 _TILING = {field.name for field in dataclasses.fields(Schedule)} - {"input_stages", "output_stages", "panel"}
-_MOST_VECTORS = 8
 _PANEL_ROWS = 2048
-_GOOD_STAGES = 4
+
+
+class _Option(NamedTuple):
+    """A whole way to run a GEMM. Its cycles include any copies."""
+
+    cycles: float
+    schedule: Schedule
+    routes: Routes
+    k_major: tuple[bool, ...]
 
 
 @dataclass(frozen=True)
 class SelectSchedule(ModulePass):
-    """Choose each GEMM's tile, cluster and pipelines, and the route of each load and store."""
+    """Choose each GEMM's mainloop, tile, cluster and pipelines, and the route of each load and store."""
 
     name = "select-schedule"
 
@@ -53,7 +63,8 @@ class SelectSchedule(ModulePass):
     backend: Literal["cutedsl", "evt"] = "cutedsl"
     size_class: Literal["general", "thin", "tiny", "short", "small", "deep", "vast"] = "general"
     flipped: int = 0
-    """Bits 2i and 2i + 1 are set where GEMM i's A and B come as transposed views."""
+    """Bits 2i and 2i + 1 are set where GEMM i's A and B come as transposed views. Bits 30 + 3i and the next
+    two are set where TMA cannot take its A, its B, or a full-size input or output."""
     tile_m: int | None = None
     tile_n: int | None = None
     pingpong: bool | None = None
@@ -69,6 +80,9 @@ class SelectSchedule(ModulePass):
     order: Literal["rows", "columns"] | None = None
     dynamic: bool | None = None
     mainloop: Literal["wgmma", "mma_sync", "tcgen05"] | None = None
+    warps_m: int | None = None
+    warps_n: int | None = None
+    stage_depth: int | None = None
 
     def __post_init__(self) -> None:
         if self.target not in TARGETS:
@@ -81,8 +95,14 @@ class SelectSchedule(ModulePass):
         return self.backend == "evt" and TARGETS[self.target].tcgen05
 
     @property
+    def only_portable(self) -> bool:
+        """Whether the target or the pins leave no other mainloop."""
+        pins = self.mainloop == "mma_sync" or bool(self.pinned.keys() & portable_tiling.CHOICES)
+        return self.backend == "cutedsl" and (pins or not TARGETS[self.target].wgmma)
+
+    @property
     def pinned(self) -> dict[str, Any]:
-        names = (field.name for field in dataclasses.fields(Schedule))
+        names = (field.name for field in dataclasses.fields(PortableSchedule))
         return {name: getattr(self, name) for name in names if getattr(self, name) is not None}
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
@@ -91,7 +111,7 @@ class SelectSchedule(ModulePass):
                 derived = dict(function.attr("derived"))
                 gemms = (kernel for kernel in function.kernels if isinstance(kernel, tile.GemmOp))
                 for i, gemm in enumerate(gemms):
-                    schedule = self.for_gemm(i)._schedule(gemm, self.flipped >> 2 * i)
+                    schedule = self.for_gemm(i)._schedule(gemm, flips_of(self.flipped, i))
                     derived |= gemm.partial_counts((schedule.tile_m, schedule.tile_n // gemm.accumulators))
                 set_attr(function, "target", self.target)
                 set_attr(function, "derived", derived or None)
@@ -108,44 +128,78 @@ class SelectSchedule(ModulePass):
         """For tuning: each legal tiling with its cycles, best first."""
         if self.tcgen05:
             return tcgen05_schedule.ranked(gemm, self.pinned, self.size_class, self.likely_sizes())
-        legal, k_major = self._legal(gemm, flipped)
         problem = problem_of(gemm, self.size_class, self.backend, self.likely_sizes())
-        return _ranked(problem, legal, k_major)
+        hopper, portable = self._legal(gemm)
+        unaligned, found = self._unaligned(gemm), []
+        if hopper:
+            hopper, k_major = self._with_majors(gemm, hopper, flipped)
+            copies = portable_cost.copy_cycles(problem, unaligned._replace(epilogue=False))
+            found = [(estimate + copies, each) for estimate, each in _ranked(problem, hopper, k_major)]
+        return sorted(found + self._ranked_portable(gemm, problem, portable), key=lambda pair: pair[0])
 
-    def _legal(self, gemm: tile.GemmOp, flipped: int) -> tuple[list[Schedule], tuple[bool, ...]]:
-        matmul, needs = gemm.all(tile.MatmulOp)[0], needs_of(gemm)
+    def _unaligned(self, gemm: tile.GemmOp) -> Unaligned:
+        function = gemm.parent_op()
+        assert isinstance(function, tile.FuncOp)
+        gemms = [kernel for kernel in function.kernels if isinstance(kernel, tile.GemmOp)]
+        return Unaligned.of(self.flipped * (self.backend == "cutedsl"), gemms.index(gemm))
+
+    def _mainloops(self, gemm: tile.GemmOp) -> tuple[bool, bool]:
+        """Whether to consider Hopper's mainloop, and the portable one."""
         if self.mainloop == "tcgen05":
             raise error(gemm, 'mainloop=tcgen05 needs the "evt" backend, and sm_100a, sm_103a or sm_110a')
-        if self.backend == "evt" and not TARGETS[self.target].wgmma:
-            raise error(gemm, f"the evt backend cannot build for {self.target}; {evt_limits.OTHER_BACKEND}")
-        k_major = tuple(
-            only or is_k_major(index) != bool(flipped >> i & 1)
-            for i, (index, only) in enumerate(zip(matmul.indices, only_k_major(gemm), strict=True))
-        )
-        tilings = list(self._tilings(needs))
+        if self.backend == "evt":
+            if not TARGETS[self.target].wgmma:
+                raise error(
+                    gemm, f"the evt backend cannot build for {self.target}; {evt_limits.OTHER_BACKEND}"
+                )
+            return True, False
+        if self.only_portable or gemm.all(tile.MatmulOp)[0].widens:
+            if self.mainloop == "wgmma":
+                limits = "sm_90a, no fp4 or microscaled operands, and no pins of the portable mainloop"
+                raise error(gemm, f"mainloop=wgmma needs {limits}")
+            return False, True
+        unaligned = self._unaligned(gemm)
+        return True, self.mainloop is None and (unaligned.a or unaligned.b)
+
+    def _legal(self, gemm: tile.GemmOp) -> tuple[list[Schedule], list[PortableSchedule]]:
+        """The tilings for Hopper's mainloop, and for the portable one."""
+        matmul, needs = gemm.all(tile.MatmulOp)[0], needs_of(gemm)
+        hopper, portable = self._mainloops(gemm)
+        tilings = list(self._tilings(needs)) if hopper else []
         objections = [_objection(each, needs, matmul) for each in tilings]
         legal = [each for each, objection in zip(tilings, objections, strict=True) if objection is None]
         # Larger clusters leave some of the GPU idle, so they serve only where asked for.
         legal = [each for each in legal if 1 in (each.cluster_m, each.cluster_n)] or legal
-        if legal and self.backend == "evt":
-            legal, k_major = self._for_evt(gemm, legal, k_major)
-        if not legal:
-            fields = ", ".join(f"{name}={str(value).lower()}" for name, value in self.pinned.items())
-            reason = min(filter(None, objections), key=lambda text: text.startswith("tile_"))
-            raise error(gemm, f"no schedule has {fields}: {reason}")
-        return legal, k_major
+        others, their_objections = portable_tiling.tilings(needs, self.pinned) if portable else ([], [])
+        if not legal and not others:
+            reasons = filter(None, objections or their_objections)
+            raise self._no_schedule(gemm, min(reasons, key=lambda text: text.startswith("tile_")))
+        return legal, others
+
+    def _no_schedule(self, gemm: tile.GemmOp, reason: str) -> Exception:
+        fields = ", ".join(f"{name}={str(value).lower()}" for name, value in self.pinned.items())
+        return error(gemm, f"no schedule {f'has {fields}' if fields else f'suits {self.target}'}: {reason}")
+
+    def _with_majors(
+        self, gemm: tile.GemmOp, legal: list[Schedule], flipped: int
+    ) -> tuple[list[Schedule], tuple[bool, ...]]:
+        """The tilings that the backend can print, and whether A and B are then K-major."""
+        lying = zip(only_k_major(gemm), _lying_k_major(gemm, flipped), strict=True)
+        k_major = tuple(only or lies for only, lies in lying)
+        return self._for_evt(gemm, legal, k_major) if self.backend == "evt" else (legal, k_major)
 
     def _schedule(self, gemm: tile.GemmOp, flipped: int) -> Schedule:
         if self.tcgen05:
             return tcgen05_schedule.record(gemm, self.ranked(gemm, flipped)[0][1], flipped)
-        legal, k_major = self._legal(gemm, flipped)
+        hopper, portable = self._legal(gemm)
         problem = problem_of(gemm, self.size_class, self.backend, self.likely_sizes())
-        staging = _Staging(gemm, needs_of(gemm), self.pinned)
-        # Only the front runners on a few shapes are estimated on all, and then have shared memory divided.
-        for shapes, kept in ((problem.shapes[:: len(problem.shapes) // 4 + 1], 64), (problem.shapes, 16)):
-            legal = [each for _, each in _ranked(replace(problem, shapes=shapes), legal, k_major)[:kept]]
-        plans = [staging.plan(each) for each in legal]
-        schedule, routes = min(plans, key=lambda plan: (-len(plan[1]), cycles(problem, plan[0], k_major)))
+        staging = Staging(gemm, needs_of(gemm), self.pinned)
+        options = [*self._on_hopper(staging, problem, hopper, flipped)] if hopper else []
+        options += self._on_portable(staging, problem, portable, flipped)
+        if not options:
+            room = TARGETS[self.target].shared_bytes
+            raise self._no_schedule(gemm, f"the stages and the reductions need more than {room} bytes")
+        _, schedule, routes, k_major = min(options, key=lambda option: option.cycles)
         panel = self.panel or max(_PANEL_ROWS // (schedule.tile_m * schedule.cluster_m), 1)
         schedule = replace(schedule, panel=panel)
         for access in gemm.all(tile.AccessOp):
@@ -153,6 +207,52 @@ class SelectSchedule(ModulePass):
         set_attr(gemm, "schedule", dataclasses.asdict(schedule))
         set_attr(gemm, "k_major", k_major)
         return schedule
+
+    def _on_hopper(
+        self, staging: Staging, problem: Problem, legal: list[Schedule], flipped: int
+    ) -> Iterator[_Option]:
+        """The best that copies whatever TMA cannot take, and the best that copies only such operands."""
+        legal, k_major = self._with_majors(staging.gemm, legal, flipped)
+        unaligned = self._unaligned(staging.gemm)
+        ways = [("tma", problem, unaligned)]
+        if unaligned.epilogue:
+            ways += [
+                ("plain", portable_cost.with_plain_transfers(problem), unaligned._replace(epilogue=False))
+            ]
+        for mover, seen, copied in ways:
+            # Only the front runners on a few shapes are estimated on all, and then divide shared memory.
+            best = legal
+            for shapes, kept in ((seen.shapes[:: len(seen.shapes) // 4 + 1], 64), (seen.shapes, 16)):
+                best = [each for _, each in _ranked(replace(seen, shapes=shapes), best, k_major)[:kept]]
+            copies = portable_cost.copy_cycles(problem, copied)
+            plans = (staging.plan(each, mover) for each in best)
+            yield _best(_Option(cycles(seen, s, k_major) + copies, s, routes, k_major) for s, routes in plans)
+
+    def _loading(self, gemm: tile.GemmOp) -> portable_cost.Loading:
+        matmul = gemm.all(tile.MatmulOp)[0]
+        return portable_tiling.loading_of(matmul, TARGETS[self.target], self._unaligned(gemm))
+
+    def _ranked_portable(
+        self, gemm: tile.GemmOp, problem: Problem, legal: list[PortableSchedule]
+    ) -> list[tuple[float, PortableSchedule]]:
+        few, loading = (
+            replace(problem, shapes=problem.shapes[:: len(problem.shapes) // 6 + 1]),
+            self._loading(gemm),
+        )
+        estimates = ((portable_tiling.estimate(few, loading, each, self.pinned), each) for each in legal)
+        return sorted(estimates, key=lambda pair: pair[0])
+
+    def _on_portable(
+        self, staging: Staging, problem: Problem, legal: list[PortableSchedule], flipped: int
+    ) -> list[_Option]:
+        gemm, loading = staging.gemm, self._loading(staging.gemm)
+        k_major = _lying_k_major(gemm, flipped)
+        options = [
+            _Option(portable_cost.cycles(problem, loading, schedule, size), schedule, routes, k_major)
+            for _, tiling in self._ranked_portable(gemm, problem, legal)[:6]
+            for schedule, routes, size in portable_tiling.plans(staging, tiling, loading.target)
+        ]
+        return [_best(options)] if options else []
 
     def _for_evt(
         self, gemm: tile.GemmOp, legal: list[Schedule], k_major: tuple[bool, ...]
@@ -162,7 +262,7 @@ class SelectSchedule(ModulePass):
         if (matmul := gemm.all(tile.MatmulOp)[0]).widens:
             what = f"fp4 or microscaled operands on {self.target}"
             raise error(matmul, f"the evt backend cannot multiply {what}; {evt_limits.OTHER_BACKEND}")
-        if self.mainloop == "mma_sync":
+        if self.mainloop == "mma_sync" or self.pinned.keys() & portable_tiling.CHOICES:
             raise error(gemm, f"the evt backend has no mainloop on mma.sync; {evt_limits.OTHER_BACKEND}")
         for name in self.pinned.keys() & evt_limits.CUTLASS_DECIDES:
             raise error(gemm, f"the evt backend cannot pin {name}; {evt_limits.OTHER_BACKEND}")
@@ -191,6 +291,14 @@ class SelectSchedule(ModulePass):
             swaps = fields["swap"] and "swap" not in pinned
             if not (splits and shares) and not (swaps and fields["tile_m"] > 64):
                 yield Schedule(**fields)
+
+
+def _lying_k_major(gemm: tile.GemmOp, flipped: int) -> tuple[bool, ...]:
+    return tuple(each != bool(flipped >> i & 1) for i, each in enumerate(expected_k_major(gemm)))
+
+
+def _best(options: Iterable[_Option]) -> _Option:
+    return min(options, key=lambda option: (-len(option.routes), option.cycles))
 
 
 def field_values(name: str) -> list[Any]:
@@ -259,6 +367,12 @@ def schedule_of(gemm: tile.GemmOp, user: str) -> Schedule:
         check_fields(fields)
         if missing := {"tile_m", "tile_n", "pingpong"} - fields.keys():
             raise ValueError(f"it lacks {min(missing)}")
+        if fields.get("mainloop") == "mma_sync":
+            if reason := portable_tiling.objection(portable := PortableSchedule(**fields), needs_of(gemm)):
+                raise ValueError(reason)
+            return portable
+        if foreign := fields.keys() & portable_tiling.CHOICES:
+            raise ValueError(f"only the portable mainloop has {min(foreign)}")
         if (schedule := Schedule(**fields)).mainloop == "tcgen05":
             return tcgen05_schedule.checked(gemm, schedule)
         if reason := _objection(schedule, needs_of(gemm), gemm.all(tile.MatmulOp)[0]):
@@ -270,73 +384,3 @@ def schedule_of(gemm: tile.GemmOp, user: str) -> Schedule:
     except ValueError as fault:
         raise error(gemm, f"the schedule is not valid: {fault}") from None
     return schedule
-
-
-def shared_memory(schedule: Schedule, needs: Needs, routes: dict[tile.AccessOp, str]) -> SharedMemory:
-    boxes = [box_of(op) for op, route in routes.items() if route == "tma"]
-    vectors = sum(len(op.values) for op, route in routes.items() if route == "shared")
-    layout = schedule.layout(needs.accumulators)
-    return SharedMemory(schedule, layout, boxes, vectors, needs.exchanges_for(schedule))
-
-
-def is_vector(op: tile.AccessOp) -> bool:
-    """Whether a load depends on the column alone, and so can be staged once for a tile."""
-    along = set(factors.sources(op.index)) - {"b"}
-    return isinstance(op, tile.LoadOp) and along == {"n"} and type_of(op.tensor).element.bits <= 32
-
-
-class _Staging:
-    """Divides shared memory between the mainloop's stages and the epilogue's rings."""
-
-    def __init__(self, gemm: tile.GemmOp, needs: Needs, pinned: dict[str, Any]) -> None:
-        self.gemm, self.needs, self.pinned = gemm, needs, pinned
-        accesses = sorted(gemm.all(tile.AccessOp), key=lambda op: isinstance(op, tile.LoadOp))
-        self.vectors = [op for op in accesses if is_vector(op) and len(op.values) <= 2][:_MOST_VECTORS]
-        self.boxed = {
-            width: [op for op in accesses if tile_view(op, width, gemm.facts)]
-            for width in _CHOICES["epilogue_n"]
-        }
-        self.narrowest = min((box_of(op).bits for ops in self.boxed.values() for op in ops), default=16)
-
-    def _room(self, schedule: Schedule, routes: dict[tile.AccessOp, str]) -> int:
-        """How many stages fit beside the epilogue."""
-        spare = SHARED_BYTES - shared_memory(schedule, self.needs, routes).size
-        return schedule.stages + spare // (schedule.stage_bytes + 16)
-
-    def _widths(self, schedule: Schedule) -> list[int]:
-        """Sub-tile widths, best first: those at which TMA can move the most, in rows of about 64 bytes."""
-        width = schedule.tile_n // self.needs.accumulators // schedule.warps_across
-        options = [self.pinned["epilogue_n"]] if "epilogue_n" in self.pinned else _CHOICES["epilogue_n"]
-        widths = [each for each in options if width % each == 0]
-        ideal = max(512 // self.narrowest, 32)
-        most = max(len(self.boxed[each]) for each in widths)
-        best = next(self.boxed[each] for each in widths if len(self.boxed[each]) == most)
-        return sorted((w for w in widths if self.boxed[w] == best), key=lambda w: abs(math.log2(w / ideal)))
-
-    def plan(self, tiling: Schedule) -> tuple[Schedule, dict[tile.AccessOp, str]]:
-        widths = self._widths(tiling)
-        rings = {name: value for name, value in self.pinned.items() if name.endswith("_stages")}
-        options = [
-            replace(
-                tiling, **{"epilogue_n": width, "input_stages": inputs, "output_stages": outputs, **rings}
-            )
-            for inputs, outputs in ((2, 2), (2, 1), (1, 1))
-            for width in widths
-        ]
-        if tiling.pingpong:  # it can wait for its rings, and gains more from rows that fill memory's bursts
-            options.sort(key=lambda each: each.epilogue_n * self.narrowest < 512)
-        routes = dict.fromkeys(self.vectors, "shared") | dict.fromkeys(self.boxed[widths[0]], "tma")
-        least = self.pinned.get("stages", 3)
-        while routes and max(self._room(each, routes) for each in options) < least:
-            routes.popitem()
-        rooms = [self._room(each, routes) for each in options]
-        wanted = min(self.pinned.get("stages", _GOOD_STAGES), max(rooms))
-        schedule, room = next(each for each in zip(options, rooms, strict=True) if each[1] >= wanted)
-        loads = any(isinstance(op, tile.LoadOp) and route == "tma" for op, route in routes.items())
-        # Waiting for inputs costs more than a mainloop stage beyond the first few gains.
-        while loads and "input_stages" not in rings and schedule.input_stages < 4:
-            deeper = replace(schedule, input_stages=schedule.input_stages + 1)
-            if self._room(deeper, routes) < wanted:
-                break
-            schedule, room = deeper, self._room(deeper, routes)
-        return replace(schedule, stages=self.pinned.get("stages", min(room, max(_CHOICES["stages"])))), routes

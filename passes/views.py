@@ -40,6 +40,16 @@ class TensorView:
         return TensorView((*self.origin[:-1], self.origin[-1] / 2), dims, self.coordinates)
 
 
+def merged(run: tuple[Piece, ...]) -> list[Piece]:
+    """The same dimension, with the pieces that follow each other along one axis as one."""
+    pieces: list[Piece] = []
+    for piece in run:
+        if pieces and (pieces[-1].axis, pieces[-1].step) == (piece.axis, piece.step * piece.size):
+            piece = replace(piece, size=pieces.pop().size * piece.size)
+        pieces.append(piece)
+    return pieces
+
+
 def _pieces(index: Index, keep_last: bool = False) -> tuple[list[Dim], _Run]:
     """The origin, which absorbs each axis's first constant, and the other factors, slowest first."""
     origin, rest = [], []

@@ -12,7 +12,7 @@ class InRegisters:
     """The threads that summed a tile also run its epilogue, on the same rows."""
 
     def __init__(self, team: Team, sums: Sequence[Value]) -> None:
-        self.layout, self.sums = team.schedule.product_layout, sums
+        self.layout, self.sums = team.product, sums
 
     def __call__(self, tile: Tile, node: Accumulator, point: Point) -> Value:
         """The register that holds a column, or a shuffle where a contraction puts it in another lane."""
@@ -41,7 +41,7 @@ class InSharedMemory:
     """A swapped tile has its parts in different warps, so it reaches the epilogue through a table."""
 
     def __init__(self, team: Team, sums: Sequence[Value], offset: int) -> None:
-        s, layout = team.schedule, team.schedule.product_layout
+        s, layout = team.schedule, team.product
         self.pitch, self.element = s.transposed_pitch, sums[0].element
         self.table = team.shared + offset + team.index * (s.tile_m * self.pitch)
         row, column = (

@@ -10,6 +10,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from contextvars import ContextVar
 from pathlib import Path
 from typing import Any, Literal
 
@@ -20,7 +21,15 @@ from cutlass._mlir.dialects import arith, llvm, scf
 from cutlass._mlir.dialects import math as mlir_math
 from cutlass.base_dsl.compiler import DumpDir
 
+from ..targets import Target
+
+_TARGET = ContextVar[Target]("target")
 _CONSTRAINTS = {"f32": "f", "i64": "l", "i1": "b"}
+
+
+def target() -> Target:
+    """That of the kernel being traced."""
+    return _TARGET.get()
 
 
 def _type(element: str) -> Any:
@@ -293,12 +302,13 @@ class ParameterBlock:
 
 
 def build_cubin(
-    body: Callable[[ParameterBlock], None], parameter_bytes: int, threads: int, arch: str, folder: Path
+    body: Callable[[ParameterBlock], None], parameter_bytes: int, threads: int, gpu: Target, folder: Path
 ) -> bytes:
     """Traces `body` as a kernel and compiles it. `folder` receives the PTX and the cubin."""
 
     @cute.kernel(preprocess=False)
     def fgc(block: ParameterBlock) -> None:
+        _TARGET.set(gpu)
         body(block)
 
     # CuTeDSL compiles a kernel only when a host function launches it. This one never runs.
@@ -307,5 +317,5 @@ def build_cubin(
         block = ParameterBlock(llvm.mlir_zero(llvm.PointerType.get()), parameter_bytes)
         fgc(block).launch(grid=[1, 1, 1], block=[threads, 1, 1], min_blocks_per_mp=1, smem=0)
 
-    options = (cute.GPUArch(arch), cute.KeepCUBIN(True), cute.KeepPTX(True), DumpDir(str(folder)))
+    options = (cute.GPUArch(gpu.machine), cute.KeepCUBIN(True), cute.KeepPTX(True), DumpDir(str(folder)))
     return cute.compile[options](host).__cubin__

@@ -9,10 +9,12 @@ import functools
 import itertools
 import math
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import AbstractContextManager
 
 from ..schedule import BOX_ROWS, SharedMemory
 from . import formats, ptx, wide_stores
 from .dsl import Value, as_value, either, when
+from .plain_rings import Copies, PlainInputRing, PlainOutputRing
 from .program import Accumulator, Coordinates, Evaluator, Load, Node, Position, Program, Reduce, Steps, Store
 from .reductions import Reduction, exchange_of
 from .rings import InputRing, OutputRing, box_of
@@ -36,15 +38,21 @@ class Epilogue(Evaluator):
         exchanges = [exchange_of(node, layout) for node in reduces]
         self.memory = memory = SharedMemory(team.schedule, layout, boxes, len(self.vectors), exchanges)
 
-        self.inputs: list[InputRing] = []
+        self.inputs: list[InputRing | PlainInputRing] = []
         self.outputs: list[OutputRing] = []
+        self.by_tma = all(isinstance(transfer.view, Value) for transfer in program.transfers)
+        copies = Copies()
         for transfer, offset, barriers in zip(
             program.transfers, memory.boxes, memory.box_barriers, strict=True
         ):
             if transfer.written:
-                self.outputs.append(OutputRing(transfer, team, self.subtiles, offset))
-            else:
+                kind = OutputRing if self.by_tma else PlainOutputRing
+                self.outputs.append(kind(transfer, team, self.subtiles, offset))
+            elif self.by_tma:
                 self.inputs.append(InputRing(transfer, team, self.subtiles, offset, barriers))
+            else:
+                self.inputs.append(PlainInputRing(transfer, team, self.subtiles, offset, copies))
+        self.tma_inputs = [ring for ring in self.inputs if isinstance(ring, InputRing)]
         places = zip(reduces, memory.exchanges, memory.exchange_barriers, strict=True)
         self.reductions = {node: Reduction(node, team, offset, barriers) for node, offset, barriers in places}
         self.full_stores = [store for store in program.stores if self._runs(store.steps) == (1, 1)]
@@ -80,14 +88,18 @@ class Epilogue(Evaluator):
         return math.gcd(steps.get("m", 0), rows.extent), math.gcd(steps.get("n", 0), columns.extent)
 
     def initialise(self) -> None:
-        for part in (*self.inputs, *self.reductions.values()):
+        for part in (*self.tma_inputs, *self.reductions.values()):
             part.initialise()
+
+    def _as_mover(self) -> AbstractContextManager[None]:
+        """One lane speaks to TMA, and all of them move a plain ring."""
+        return when(not self.by_tma or ptx.elect())
 
     def begin(self, origin: Coordinates, extents: Coordinates, count: Value) -> Tile:
         """Starts loading a tile's inputs, before its mainloop."""
         self.tile = tile = Tile(self.team, extents, origin, count)
         if self.inputs:
-            with when(ptx.elect()):
+            with self._as_mover():
                 for ring in self.inputs:
                     for step in range(ring.slots):
                         ring.request(tile, step)
@@ -133,9 +145,9 @@ class Epilogue(Evaluator):
         self.accumulator = accumulator
         tile.refresh()
         self.pace = None if leisure is None else (ptx.clock(), leisure)
-        if self.inputs and leisure is None:
+        if self.tma_inputs and leisure is None:
             with when(ptx.elect()):
-                for ring in self.inputs:
+                for ring in self.tma_inputs:
                     ring.prefetch(tile)
         if self.vectors or any(reduction.in_block for reduction in self.reductions.values()):
             self.team.sync()  # every warp has read what the last tile left in shared memory
@@ -202,7 +214,7 @@ class Epilogue(Evaluator):
 
     def drain(self) -> None:
         """Keeps the block's shared memory until the last stores have read it."""
-        if self.outputs:
+        if self.outputs and self.by_tma:
             ptx.wait_stores(0)
 
     def _visit(self, step: int, number: int) -> None:
@@ -237,21 +249,23 @@ class Epilogue(Evaluator):
             if self._pass_of(store.values + store.computed) == number:
                 (self._store_wide if store.wide else self._store)(store, points)
         if outputs:
-            # Each tile starts at the first slot, which may be the one that the last tile used last.
-            ptx.wait_stores(schedule.output_stages - 1 if self.stored else 0)
+            if self.by_tma:
+                # Each tile starts at the first slot, which may be the one that the last tile used last.
+                ptx.wait_stores(schedule.output_stages - 1 if self.stored else 0)
             ptx.sync_warp()
             self.stored = True
         for write in writes:
             write()
         if inputs or outputs:
-            ptx.fence_for_tma()
+            if self.by_tma:
+                ptx.fence_for_tma()
             ptx.sync_warp()
-            with when(ptx.elect()):
+            with self._as_mover():
                 for ring in inputs:
                     ring.request(tile, step + ring.slots)
                 for ring in outputs:
                     ring.send(tile, step)
-                if outputs:
+                if outputs and self.by_tma:
                     ptx.commit_stores()
 
     def _store_wide(self, store: Store, points: Iterable[Point]) -> None:

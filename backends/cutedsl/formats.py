@@ -1,9 +1,10 @@
 """Element types on the device: casts between them, and their bits in memory."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from . import ptx
-from .dsl import Value, compute, constant, library
+from .dsl import Value, compute, constant, library, target
 
 BITS = {
     **dict.fromkeys(("f32", "i32"), 32),
@@ -16,7 +17,43 @@ BITS = {
 
 _INTEGER_RANGES = {"i8": (-128, 127), "ui8": (0, 255), "i32": (-(1 << 31), (1 << 31) - 1)}
 _FP8 = {"f8E4M3FN": "e4m3x2", "f8E5M2": "e5m2x2"}
-_PAIRED = ("f16", "bf16", *_FP8)
+
+
+class Minifloat(NamedTuple):
+    """The bits of its fields, its largest number, and the first code after that, if there is one."""
+
+    exponent: int
+    mantissa: int
+    largest: float
+    first_special: int | None
+
+    @property
+    def bias(self) -> int:
+        return 2 ** (self.exponent - 1) - 1
+
+    @property
+    def sign(self) -> int:
+        return 1 << self.exponent + self.mantissa
+
+
+MINIFLOATS = {
+    "f8E4M3FN": Minifloat(4, 3, 448.0, 0x7F),
+    "f8E5M2": Minifloat(5, 2, 57344.0, 0x7C),
+    "f4E2M1FN": Minifloat(2, 1, 6.0, None),
+}
+
+
+def _is_paired(element: str) -> bool:
+    """Whether the GPU has an instruction that rounds two f32 to this type."""
+    return element in ("f16", "bf16") or (element in _FP8 and target().fp8)
+
+
+def _from_minifloat(bits: Value, form: Minifloat) -> Value:
+    magnitude = bits & form.sign - 1
+    moved = magnitude << 23 - form.mantissa | (bits & form.sign) << 32 - form.sign.bit_length()
+    if form.first_special is not None:
+        moved = (magnitude < form.first_special).select(moved, moved | 0x7F800000)
+    return moved.view("f32") * 2.0 ** (127 - form.bias)
 
 
 def _round_pair(low: Value, high: Value, element: str) -> Value:
@@ -46,8 +83,8 @@ def _widen(value: Value) -> Value:
         case "f8E8M0FNU":
             ends = bits.equals(0) | bits.equals(255)  # 2^-127 and NaN both set the first mantissa bit
             return (bits << 23 | ends.select(1 << 22, 0)).view("f32")
-        case "f4E2M1FN":
-            return ((bits & 7) << 22 | (bits & 8) << 28).view("f32") * 2.0**126
+        case _ if not _is_paired(element):
+            return _from_minifloat(bits, MINIFLOATS[element])
         case _:
             convert = f"cvt.u16.u32 pair, $1; cvt.rn.f16x2.{_FP8[element]} $0, pair;"
             return _widen(compute(f"{{ .reg .b16 pair; {convert} }}", "f16", bits))
@@ -58,12 +95,15 @@ def _to_e8m0(x: Value, rounding: str) -> Value:
     return x.equals(x).select((x > 2.0**-127).select(exponent, 0), 255)
 
 
-def _to_e2m1(x: Value) -> Value:
-    size = compute("min.f32 $0, $1, 6.0;", "f32", library("absf", x))
+def _to_minifloat(x: Value, form: Minifloat) -> Value:
+    size = compute(f"min.f32 $0, $1, {form.largest};", "f32", library("absf", x))
+    dropped = 23 - form.mantissa
     # Adding a power of two whose last place is the format's spacing rounds to nearest even.
-    magic = ((size.view("i32") & 0x7F800000).binary("maxui", 127 << 23) + (22 << 23)).view("f32")
-    code = ((size + magic - magic) * 2.0**-126).view("i32") >> 22
-    return x.equals(x).select(code | x.view("i32") >> 28 & 8, 0)
+    exponent = (size.view("i32") & 0x7F800000).binary("maxui", 128 - form.bias << 23)
+    magic = (exponent + (dropped << 23)).view("f32")
+    code = ((size + magic - magic) * 2.0 ** (form.bias - 127)).view("i32") >> dropped
+    signed = code | x.view("i32") >> 32 - form.sign.bit_length() & form.sign
+    return x.equals(x).select(signed, 0 if form.first_special is None else form.sign - 1)
 
 
 def _to_integer(x: Value, element: str) -> Value:
@@ -92,8 +132,8 @@ def cast(value: Value, element: str, rounding: str = "") -> Value:
         return x
     if element == "f8E8M0FNU":
         return _to_e8m0(x, rounding).view(element)
-    if element == "f4E2M1FN":
-        return _to_e2m1(x).view(element)
+    if not _is_paired(element):
+        return _to_minifloat(x, MINIFLOATS[element]).view(element)
     rounded = _round_pair(x, constant(0, "f32"), element).view(element)
     rounded.unrounded = x
     return rounded
@@ -116,7 +156,7 @@ def pack(values: Sequence[Value]) -> list[Value]:
         return [half for value in values for half in ptx.halves(value)]
     width = BITS[element]
     unrounded = [value.unrounded for value in values if value.unrounded is not None]
-    if element in _PAIRED and len(unrounded) == len(values) and len(values) % 2 == 0:
+    if len(unrounded) == len(values) and len(values) % 2 == 0:
         fields = [_round_pair(unrounded[i], unrounded[i + 1], element) for i in range(0, len(values), 2)]
         width *= 2
     else:

@@ -21,12 +21,11 @@ from .promotion import Promotion
 from .relay import Relay
 from .tile import Team
 from .turns import DynamicTurns, Turn, Turns
-from .walks import DepthGroups, Job, RowGroups, Walk
+from .walks import WALKS, DepthGroups, Job
 
 _TURN_BARRIER = 1  # and the next; the teams' own barriers follow
 _LOOKAHEAD = 8  # stages
 _PACED_SHARE = 0.85
-_BYTES = {"tf32": 4, "bf16": 2, "f16": 2}
 
 
 @dataclass(frozen=True)
@@ -61,12 +60,13 @@ class _Mainloop:
     def __init__(self, gemm: HopperGemm, program: Program) -> None:
         self.gemm, self.program = gemm, program
         self.schedule = s = gemm.schedule
-        self.depth = K_BYTES // _BYTES.get(gemm.elements[0], 1)
+        self.depth = K_BYTES // ptx.operand_bytes(gemm.elements[0])
         segments = len(program.operands["b"])
         self.a = Operand(s.tile_m, 1, gemm.k_major[0], s.cluster_n, self.depth)
         self.b = Operand(s.tile_n // segments, segments, gemm.k_major[1], s.cluster_m, self.depth)
-        kind = {None: Walk, "m": RowGroups, "k": DepthGroups}[gemm.cut]
-        self.walk = walk = kind(program, s, s.tile_n // gemm.accumulators, self.depth, gemm.covered)
+        self.walk = walk = WALKS[gemm.cut](
+            program, s, s.tile_n // gemm.accumulators, self.depth, gemm.covered
+        )
         if isinstance(walk, DepthGroups) and any(gemm.k_major):
             # A box starts on a multiple of 16 bytes, and a stage has one scale.
             walk.alignment = self.depth if program.scales else self.depth // 8
@@ -78,6 +78,7 @@ class _Mainloop:
         self.team = Team(
             schedule=s,
             layout=s.layout(gemm.accumulators),
+            product=s.product_layout,
             shared=ptx.shuffle(shared_memory(), "idx", 0),  # or it is derived again in every loop
             index=self.team_index,
             warp=(self.warp - 4) % self.team_warps,
@@ -145,6 +146,7 @@ class _Mainloop:
         )
         at = {**job.origin, "m": job.origin["m"] - self._retreat(job)[0], "k": job.k + step * self.depth}
         for i, (view, locate, row_step) in enumerate(self.program.operands[side]):
+            assert isinstance(view, Value)
             k, row, *outer = locate(at)
             for along_k, along_rows, offset in operand.boxes(share):
                 inner = [k + along_k, row + along_rows * row_step][:: 1 if operand.k_major else -1]

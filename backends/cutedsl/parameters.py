@@ -31,32 +31,32 @@ class Tensor:
     strides: tuple[Value, ...]
 
     @property
-    def _packed(self) -> bool:
+    def packed(self) -> bool:
         return self.element == "f4E2M1FN"
 
     @property
-    def _size(self) -> int:
+    def element_bytes(self) -> int:
         return max(formats.BITS[self.element] // 8, 1)
 
     def address(self, index: Index) -> Value:
-        if self._packed:
+        if self.packed:
             index = [*index[:-1], index[-1] // 2]
         offsets = (stride * position for stride, position in zip(self.strides, index, strict=True))
-        return self.base + sum(offsets, constant(0, "i64")) * self._size
+        return self.base + sum(offsets, constant(0, "i64")) * self.element_bytes
 
     def read(self, index: Index, condition: Value | bool) -> Value:
-        bits = ptx.load_global(self.address(index), self._size, condition)
-        if self._packed:
+        bits = ptx.load_global(self.address(index), self.element_bytes, condition)
+        if self.packed:
             bits = bits >> as_value(index[-1]).to("i32") % 2 * 4 & 15
         return formats.from_bits(bits, self.element)
 
     def write(self, index: Index, values: Sequence[Value], condition: Value | bool) -> None:
         """Writes consecutive elements of the last axis: whole bytes, for a 4-bit type."""
-        count = 2 if self._packed else 1
+        count = 2 if self.packed else 1
         for i in range(0, len(values), count):
-            bits = formats.pack(values[i : i + 2])[0] if self._packed else formats.to_bits(values[i])
+            bits = formats.pack(values[i : i + 2])[0] if self.packed else formats.to_bits(values[i])
             address = self.address([*index[:-1], index[-1] + i] if i else index)
-            ptx.store_global(address, self._size, [bits], condition)
+            ptx.store_global(address, self.element_bytes, [bits], condition)
 
     def scalar(self) -> Value:
         """The value of a host scalar, which stands where a tensor has its address."""

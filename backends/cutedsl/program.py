@@ -8,11 +8,12 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from .dsl import Value, as_value, constant
 from .parameters import Index, Parameters, Tensor
+from .views import Piece, StridedView
 
 Steps = Mapping[str, int]
 """The coordinates on which a value depends. It is constant on aligned runs of that many positions."""
@@ -20,6 +21,8 @@ Steps = Mapping[str, int]
 Coordinates = Mapping[str, Value]
 Locate = Callable[..., Index]
 """Gives an index from the coordinates, and then from the values of any computed indices."""
+View = Value | StridedView
+"""The address of a tensor map for TMA, or a view that the kernel addresses itself."""
 
 
 @dataclass(eq=False)
@@ -68,9 +71,9 @@ class Accumulator(Node):
 
 @dataclass(eq=False)
 class Transfer:
-    """A full-size tensor that TMA moves. Its `values` are interleaved along a row."""
+    """A full-size tensor that moves through shared memory. Its `values` are interleaved along a row."""
 
-    view: Value
+    view: View
     element: str
     locate: Locate
     written: bool
@@ -143,7 +146,7 @@ class Program:
     nodes: list[Node] = field(default_factory=list)
     transfers: list[Transfer] = field(default_factory=list)
     stores: list[Store] = field(default_factory=list)
-    operands: dict[str, list[tuple[Value, Locate, int]]] = field(default_factory=dict)
+    operands: dict[str, list[tuple[View, Locate, int]]] = field(default_factory=dict)
     scales: dict[str, list[Scales]] = field(default_factory=dict)
     ends: tuple[Tensor, Value | int] | None = None
     counter: Tensor | None = None  # of the tiles that a dynamic schedule has handed out
@@ -155,7 +158,12 @@ class Program:
     def domain(self, extents: Mapping[str, Value | int]) -> None:
         self.extents = {name: as_value(extent, "i64") for name, extent in extents.items()}
 
-    def operand(self, side: str, view: Value, locate: Locate, step: int = 1) -> None:
+    def view(self, tensor: Tensor, origin: Index, *dims: Sequence[Any], as_bytes: bool = False) -> View:
+        """Each of `dims` lists the fields of its `Piece`s. `as_bytes` counts 4-bit elements in pairs."""
+        held = replace(tensor, element="ui8") if as_bytes else tensor
+        return StridedView(held, origin, [[Piece(*fields) for fields in dim] for dim in dims])
+
+    def operand(self, side: str, view: View, locate: Locate, step: int = 1) -> None:
         """Adds every `step`th row of A ("a") or column of B ("b") to each pipeline stage."""
         self.operands.setdefault(side, []).append((view, locate, step))
 
@@ -199,7 +207,7 @@ class Program:
         """
         return self._add(Load(_common(computed, steps), computed, tensor, locate, limits or {}, staged))
 
-    def load_tile(self, view: Value, element: str, locate: Locate, count: int = 1) -> list[Node]:
+    def load_tile(self, view: View, element: str, locate: Locate, count: int = 1) -> list[Node]:
         values = [self._add(Transferred({"m": 1, "n": 1}, ())) for _ in range(count)]
         self.transfers.append(Transfer(view, element, locate, False, values))
         return values
@@ -228,7 +236,7 @@ class Program:
     ) -> None:
         self.stores.append(Store(tensor, locate, steps, tuple(values), computed, wide))
 
-    def store_tile(self, view: Value, element: str, locate: Locate, values: Sequence[Node]) -> None:
+    def store_tile(self, view: View, element: str, locate: Locate, values: Sequence[Node]) -> None:
         self.transfers.append(Transfer(view, element, locate, True, values))
 
 

@@ -1,4 +1,4 @@
-"""Adds each stage's fp8 product to f32 sums, times its blocks' scales if it has them.
+"""Adds each short fp8 product to f32 sums, times its blocks' scales if it has them.
 
 The tensor cores keep too few bits of a long fp8 sum. Scales come straight from global memory, a stage early.
 """
@@ -22,7 +22,7 @@ class Promotion:
     """A segment of B is cut into runs of columns. If it is aligned, one scale serves each."""
 
     def __init__(self, program: Program, team: Team, job: Job) -> None:
-        self.job, self.layout = job, team.schedule.product_layout
+        self.job, self.layout = job, team.product
         self.rows, self.segments = program.scales.get("a", []), program.scales.get("b", [])
         self.row, self.column = (
             as_value(axis.offset("warp", team.warp) + axis.offset("lane", team.lane))
@@ -30,9 +30,12 @@ class Promotion:
         )
         self.width = team.schedule.tile_n // len(program.operands["b"])
         block, step = (self.segments[0].block, self.segments[0].step) if self.segments else (1, 1)
-        run = math.gcd(block // step, self.width)
+        share = self.width if team.schedule.swap else self.layout.columns.run("register", "lane")
+        run = math.gcd(block // step, self.width, share)
+        self.left = 0 if team.schedule.swap else self.layout.columns.offset("warp", team.warp)
         threads = 64 if team.schedule.swap else 8  # the columns after which the threads repeat
         self.run = run if block % step == 0 and run % threads == 0 else None
+        self.lefts = [left for left in self.layout.columns.registers if self.run and left % self.run == 0]
 
     def aligned(self) -> Value | Literal[True]:
         """Whether no run of this tile crosses from one block to another."""
@@ -62,8 +65,7 @@ class Promotion:
             for each in self.rows
             for row in self.layout.rows.registers
         ]
-        lefts = range(0, self.layout.columns.extent, self.run) if aligned and self.run else ()
-        return down + [self._of_column(left, 0, k) for left in lefts]
+        return down + [self._of_column(left, self.left, k) for left in self.lefts if aligned]
 
     def scales(self, k: Value, fetched: Sequence[Value], aligned: bool) -> Scale | None:
         if not self.rows:
@@ -72,9 +74,9 @@ class Promotion:
 
         @functools.cache
         def across(column: int) -> Value:
-            return cast(
-                fetched[len(rows) + column // run] if run else self._of_column(column, self.column, k), "f32"
-            )
+            if run:
+                return cast(fetched[len(rows) + self.lefts.index(column)], "f32")
+            return cast(self._of_column(column, self.column, k), "f32")
 
         @functools.cache
         def product(row: int, column: int) -> Value:

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from .dsl import Value, as_value, asm, compute, constant
+from .dsl import Value, as_value, asm, compute, constant, target
 
 Address = Value | int
 
@@ -68,7 +68,8 @@ def sync_cluster() -> None:
 
 def follow_previous_kernel() -> None:
     """Waits for the stream's previous kernel to finish, and lets the next one begin its own set-up."""
-    asm("griddepcontrol.wait; griddepcontrol.launch_dependents;")
+    if target().runs_on >= 90:  # before that, kernels never overlap
+        asm("griddepcontrol.wait; griddepcontrol.launch_dependents;")
 
 
 def clock() -> Value:
@@ -186,8 +187,9 @@ def store_shared(address: Value, size: int, words: Sequence[Value], condition: V
     asm(text, [as_value(condition, "i1"), address, *words])
 
 
-def load_matrices(address: Value) -> list[Value]:
-    return asm(f"ldmatrix.sync.aligned.m8n8.x4.shared.b16 {_registers(0, 4)}, [$4];", [address], ["i32"] * 4)
+def load_matrices(address: Value, transposed: bool = False) -> list[Value]:
+    instruction = f"ldmatrix.sync.aligned.m8n8.x4{'.trans' * transposed}.shared.b16"
+    return asm(f"{instruction} {_registers(0, 4)}, [$4];", [address], ["i32"] * 4)
 
 
 def store_matrices(address: Value, words: Sequence[Value]) -> None:
@@ -199,6 +201,49 @@ def load_global(address: Value, size: int, condition: Value | bool = True) -> Va
     element = "i64" if size == 8 else "i32"
     operands = [constant(0, element), as_value(condition, "i1"), address]
     return asm(f"@$2 ld.global.u{8 * size} $0, [$3];", operands, [element], tied=1)[0]
+
+
+def load_global_words(address: Value, count: int, condition: Value) -> list[Value]:
+    """Two or four aligned words, or zeros where `condition` is false."""
+    text = f"@${2 * count} ld.global.v{count}.b32 {_registers(0, count)}, [${2 * count + 1}];"
+    return asm(text, [*[0] * count, condition, address], ["i32"] * count, tied=count)
+
+
+_COPY = "cp.async.cg.shared.global.L2::128B"
+
+
+def copy_async(shared: Value, address: Value, condition: Value) -> None:
+    """Starts copying 16 bytes to shared memory."""
+    asm(f"@$0 {_COPY} [$1], [$2], 16;", [condition, shared, address])
+
+
+def copy_line(
+    shared: Value,
+    first: Value,
+    pitch: Value,
+    line: int,
+    lines: Value,
+    count: Value | None,
+    active: Value | bool,
+) -> None:
+    """Starts filling 16 bytes: with `count` (or all) from a line in global memory if there is one, then zeros.
+
+    The address and the test are found here, as the compiler would keep them for every line in registers.
+    """
+    found = f"mad.wide.u32 from, $3, {line}, $2; setp.le.s32 absent, $4, {line};"
+    copy = f"@$0 {_COPY} [$1], [from], 16,"
+    rest = f"{copy} absent;" if count is None else f"selp.u32 count, 0, $5, absent; {copy} count;"
+    operands = [as_value(active, "i1"), shared, first, pitch.to("i32"), lines, *([count] if count else [])]
+    asm(f"{{ .reg .u64 from; .reg .u32 count; .reg .pred absent; {found} {rest} }}", operands)
+
+
+def commit_copies() -> None:
+    asm("cp.async.commit_group;")
+
+
+def wait_copies(pending: int) -> None:
+    """Waits until all but this thread's last `pending` groups of copies have arrived."""
+    asm(f"cp.async.wait_group {pending};")
 
 
 def store_global(address: Value, size: int, words: Sequence[Value], condition: Value | bool = True) -> None:
@@ -217,6 +262,30 @@ def count_up(address: Value, condition: Value) -> Value:
     ]
 
 
+def pick_bytes(low: Value, high: Value, picks: int) -> Value:
+    """Each hexadecimal digit of `picks` numbers one of the eight bytes."""
+    return compute(f"prmt.b32 $0, $1, $2, {picks};", "i32", low, high)
+
+
+def operand_bytes(element: str) -> int:
+    """The size of a PTX type that tensor cores take."""
+    return {"tf32": 4, "bf16": 2, "f16": 2}.get(element, 1)
+
+
+def round_to_tf32(word: Value) -> Value:
+    return compute("cvt.rna.tf32.f32 $0, $1;", "i32", word.view("f32"))
+
+
+def mma(
+    sums: Sequence[Value], a: Sequence[Value], b: Sequence[Value], elements: Sequence[str]
+) -> list[Value]:
+    """Adds a product of 16 rows by 8 columns, 32 bytes deep."""
+    kind, depth = "f32" if sums[0].element == "f32" else "s32", 32 // operand_bytes(elements[0])
+    instruction = f"mma.sync.aligned.m16n8k{depth}.row.col.{'.'.join([kind, *elements, kind])}"
+    operands = ", ".join(_registers(*each) for each in ((0, 4), (4, 4), (8, 2), (10, 4)))
+    return asm(f"{instruction} {operands};", [*a, *b, *sums], [sums[0].element] * 4)
+
+
 def wgmma(
     accumulator: Sequence[Value],
     columns: int,
@@ -227,7 +296,7 @@ def wgmma(
 ) -> list[Value]:
     """Starts a 64-row product, 32 bytes deep, added to `accumulator` unless that is empty."""
     count, first = columns // 2, columns // 2 + len(accumulator)
-    depth, integers = {"tf32": 8, "bf16": 16, "f16": 16}.get(elements[0], 32), elements[0] in ("s8", "u8")
+    depth, integers = 32 // operand_bytes(elements[0]), elements[0] in ("s8", "u8")
     types = ".".join(["s32" if integers else "f32", *elements])
     signs, majors = ", 1, 1" * (not integers), f", {transposed[0]:d}, {transposed[1]:d}" * (depth == 16)
     operands = f"{_registers(0, count)}, ${first}, ${first + 1}, {bool(accumulator):d}{signs}{majors}"

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator, Sequence
 
 from ..schedule import BOX_ROWS, Box
 from . import formats, ptx
-from .dsl import Value, when
+from .dsl import Value, target, when
 from .program import Node, Transfer
 from .tile import Point, Team, Tile
 
@@ -18,7 +18,7 @@ def box_of(transfer: Transfer) -> Box:
     return Box(formats.BITS[transfer.element] * len(transfer.values), transfer.written)
 
 
-class _Ring:
+class Ring:
     def __init__(self, transfer: Transfer, team: Team, subtiles: Sequence[Point], offset: int) -> None:
         self.transfer, self.team, self.subtiles = transfer, team, subtiles
         schedule, self.box = team.schedule, box_of(transfer)
@@ -27,6 +27,11 @@ class _Ring:
         self.start = team.shared + offset + team.block_warp * self.box.warp_bytes(schedule)
         self.run = team.layout.columns.run("register")
         self.run_bytes = self.run * self.box.bits // 8
+
+    @property
+    def _map(self) -> Value:
+        assert isinstance(self.transfer.view, Value)
+        return self.transfer.view
 
     def _slot(self, step: int) -> Value:
         return self.start + step % self.slots * BOX_ROWS * self.row_bytes
@@ -55,7 +60,7 @@ class _Ring:
             points = [(top + row, left + column + i) for i in range(self.run)]
             return [(node, point) for point in points for node in self.transfer.values]
 
-        if self.run_bytes == 4:
+        if self.run_bytes == 4 and (target().capability >= 90 or not self.box.written):
             for pair in zip(columns[::2], columns[1::2], strict=True):
                 byte = tile.lane // 16 * 16 + pair[0] * self.box.bits // 8
                 elements = [each for column in pair for row in rows for each in run(row, column)]
@@ -71,8 +76,17 @@ class _Ring:
                     address = self._address(step, tile.lane_offsets[0] + row, byte)
                     yield address, size, run(row, column)[i * count : (i + 1) * count]
 
+    def _read(self, tile: Tile, step: int) -> dict[tuple[Node, Point], Value]:
+        values = {}
+        for address, size, elements in self._accesses(tile, step):
+            words = ptx.load_shared(address, size) if size else ptx.load_matrices(address)
+            values.update(
+                zip(elements, formats.unpack(words, self.transfer.element, len(elements)), strict=True)
+            )
+        return values
 
-class InputRing(_Ring):
+
+class InputRing(Ring):
     def __init__(
         self, transfer: Transfer, team: Team, subtiles: Sequence[Point], offset: int, barriers: int
     ) -> None:
@@ -89,28 +103,22 @@ class InputRing(_Ring):
             barrier = self.barriers + step % self.slots * 8
             ptx.expect_bytes(barrier, BOX_ROWS * self.row_bytes)
             for at, address in self._boxes(tile, step):
-                ptx.tma_load(self.transfer.view, at, address, barrier)
+                ptx.tma_load(self._map, at, address, barrier)
 
     def prefetch(self, tile: Tile) -> None:
         """Brings the sub-tiles that have no slot yet into L2. One lane calls this."""
         for step in range(self.slots, len(self.subtiles)):
             for at, _ in self._boxes(tile, step):
-                ptx.tma_prefetch(self.transfer.view, at)
+                ptx.tma_prefetch(self._map, at)
 
     def read(self, tile: Tile, step: int) -> dict[tuple[Node, Point], Value]:
         lap, slot = divmod(step, self.slots)
         laps = len(range(slot, len(self.subtiles), self.slots))
         ptx.wait(self.barriers + slot * 8, tile.count * laps + lap & 1)
-        values = {}
-        for address, size, elements in self._accesses(tile, step):
-            words = ptx.load_shared(address, size) if size else ptx.load_matrices(address)
-            values.update(
-                zip(elements, formats.unpack(words, self.transfer.element, len(elements)), strict=True)
-            )
-        return values
+        return self._read(tile, step)
 
 
-class OutputRing(_Ring):
+class OutputRing(Ring):
     def prepare(self, tile: Tile, step: int, evaluate: Callable[[Node, Point], Value]) -> Callable[[], None]:
         """Computes a sub-tile. The function returned writes it to its slot, once that is free."""
         packed = [
@@ -130,4 +138,4 @@ class OutputRing(_Ring):
     def send(self, tile: Tile, step: int) -> None:
         """Starts storing a written slot. One lane calls this."""
         for at, address in self._boxes(tile, step):
-            ptx.tma_store(self.transfer.view, at, address)
+            ptx.tma_store(self._map, at, address)

@@ -16,10 +16,14 @@ Point = tuple[int, int]
 
 @dataclass(frozen=True)
 class Team:
-    """The warps that share a tile, seen from one thread. `layout` is that of one accumulator."""
+    """The warps that share a tile, seen from one thread.
+
+    `layout` is that of one accumulator in the epilogue, and `product` that of all, in the tensor cores.
+    """
 
     schedule: Schedule
     layout: AccumulatorLayout
+    product: AccumulatorLayout
     shared: Value
     index: Value | int
     warp: Value

@@ -123,3 +123,7 @@ class DepthGroups(Walk):
         steps = ((end - k + (self.depth - 1)) // self.depth).binary("maxui", 1)
         extents = {**self.extents, "k": (start < end).select(end, 0)}
         return replace(job, extents=extents, k=k, steps=steps, k_start=start)
+
+
+WALKS = {None: Walk, "m": RowGroups, "k": DepthGroups}
+"""By the axis that groups cut."""

@@ -1,21 +1,24 @@
-"""The build process: `python -m fgc.backends.cutedsl.worker ARCH FILE...` writes a cubin beside each file.
+"""The build process: `python -m fgc.backends.cutedsl.worker TARGET FILE...` writes a cubin beside each file.
 
-Each file is printed source that defines `kernel`.
+TARGET has a `Target`'s fields, in JSON. Each file is printed source that defines `kernel`.
 """
 
+import json
 import runpy
 import sys
 from pathlib import Path
 
+from ..targets import Target
 from .dsl import build_cubin
 
 
-def main(arch: str, *files: str) -> None:
+def main(fields: str, *files: str) -> None:
+    target = Target(**json.loads(fields))
     for file in map(Path, files):
         kernel = runpy.run_path(str(file))["kernel"]
         folder = file.with_suffix("")
         folder.mkdir(exist_ok=True)
-        cubin = build_cubin(kernel, kernel.parameter_bytes, kernel.threads, arch, folder)
+        cubin = build_cubin(kernel, kernel.parameter_bytes, kernel.threads, target, folder)
         file.with_suffix(".cubin").write_bytes(cubin)
 
 

@@ -38,12 +38,16 @@ typedef struct {
 
 typedef struct {
   int buffer, rank, written, tf32, swizzle, row_step;
-  int flip; /* -1 for none */
   uint32_t box[MAX_VIEW_RANK];
   const slot *origin;
   int piece_count;
   const plan_piece *pieces; /* by dimension, and fastest first within one */
 } plan_view;
+
+typedef struct {
+  plan_view view;
+  int flip, turns, unaligned; /* the bits are -1 for none */
+} plan_probe;
 
 typedef struct {
   void *function; /* set once the kernel is loaded */
@@ -82,9 +86,8 @@ typedef struct {
 typedef struct {
   const char *name, *arch, *driver;
   int capability; /* 10 * major + minor */
-  int64_t flipped;
   int argument_count, tensor_count, buffer_count, total_rank, size_count, view_count;
-  int binding_count, condition_count, in_place_count, padding_count, launch_count, kernel_count;
+  int binding_count, condition_count, in_place_count, padding_count, launch_count, kernel_count, probe_count;
   const plan_buffer *buffers;
   const char *const *size_texts;
   const plan_binding *bindings;
@@ -92,6 +95,7 @@ typedef struct {
   const plan_alias *in_place;
   const plan_padding *paddings;
   const plan_launch *launches;
+  const plan_probe *probes;
   const plan_kernel *kernels; /* the copy kernel comes first */
 } plan_tables;
 

@@ -2,7 +2,6 @@
 
 import dataclasses
 import json
-import re
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
@@ -10,8 +9,9 @@ from ...dialects.dims import Dim, bindings
 from ...dialects.types import Element, TensorType
 from ...runtime.elements import STORAGE
 from ...runtime.native import Parameter, variant_code
-from ..plan import Buffer, Launch, Plan, View
+from ..plan import Buffer, Launch, Plan, Probe, View
 from ..size_class import SIZE_CLASSES
+from ..targets import TARGETS
 from .sizes import Sizes
 
 DRIVER = "libcuda.so.1"
@@ -90,6 +90,8 @@ class _Tables:
         description = {
             "name": plan.name,
             "arch": plan.arch,
+            "capability": TARGETS[plan.arch].runs_on,
+            "backend": plan.backend,
             "variant": variant_code(SIZE_CLASSES.index(plan.variant.size_class), plan.variant.flipped),
             "launches": len(plan.launches),
             "arguments": parameters[:count],
@@ -153,12 +155,15 @@ class _Tables:
             tf32=view.tf32,
             swizzle=view.swizzle,
             row_step=view.row_step,
-            flip=-1 if view.flip is None else view.flip,
             box=f"{{{', '.join(map(str, view.box))}}}",
             origin=self._slots(view.origin),
             piece_count=len(pieces),
             pieces=_array("plan_piece", pieces),
         )
+
+    def _probe(self, probe: Probe) -> str:
+        flip, unaligned = (-1 if bit is None else bit for bit in (probe.flip, probe.unaligned))
+        return _struct(view=self._view(probe.view), flip=flip, turns=probe.turns, unaligned=unaligned)
 
     def _launch(self, index: int, launch: Launch) -> str:
         buffer_words = sum(1 + len(self._plan.buffers[buffer].shape or ()) for buffer in launch.buffers)
@@ -213,8 +218,7 @@ class _Tables:
             "name": _string(plan.name),
             "arch": _string(plan.arch),
             "driver": _string(DRIVER),
-            "capability": int(re.sub(r"\D", "", plan.arch)),
-            "flipped": plan.variant.flipped,
+            "capability": TARGETS[plan.arch].runs_on,
             "argument_count": len(self._arguments),
             "tensor_count": self._tensor_count,
             "buffer_count": len(plan.buffers),
@@ -235,6 +239,8 @@ class _Tables:
             "paddings": _table("plan_padding", paddings),
             "launches": _table("plan_launch", (self._launch(*each) for each in enumerate(plan.launches))),
             "kernels": "kernels",
+            "probe_count": len(plan.probes),
+            "probes": _table("plan_probe", map(self._probe, plan.probes)),
         }
         functions, texts = self._sizes.finish()
         fields |= {"size_count": len(texts), "size_texts": _array("char *const", map(_string, texts))}

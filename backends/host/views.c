@@ -1,4 +1,4 @@
-/* Decides whether TMA can take a view where it lies, and copies those that it cannot. */
+/* Decides whether TMA can take a view where it lies, and copies those that it must take but cannot. */
 #include "host.h"
 
 enum { TMA_ALIGNMENT = 16, CACHE_LINE = 128 };
@@ -76,25 +76,43 @@ static void place_view(const state *s, const plan_view *view, const run *runs, p
   place->temporary_bytes = round_up(bytes, FGC_WORKSPACE_ALIGNMENT);
 }
 
-/* Places every view, and returns the flipped bits that the call wants. A bit is set where that saves
- * copies, so the answer does not depend on which variant gives it. */
-int64_t place_views(const state *s) {
-  int8_t saved[64] = {0};
-  int64_t flips = 0;
+void place_views(const state *s) {
   placement *place = s->places;
   EACH_LAUNCH (launch) {
     for (const plan_view *view = launch->views; view < launch->views + launch->view_count; view++, place++) {
       run runs[MAX_VIEW_RANK];
       place->address = measure(s, view, runs);
       place_view(s, view, runs, place);
-      if (view->flip < 0 || place->kind == EMPTY) continue;
-      int64_t bit = (int64_t)1 << view->flip;
-      int gain = fits_tma(s, view, place->address, runs, 1) - (place->kind == DIRECT);
-      saved[view->flip] += plan.flipped & bit ? -gain : gain;
-      flips = saved[view->flip] > 0 ? flips | bit : flips & ~bit;
     }
   }
-  return flips;
+}
+
+/* The bits of the variant that the call's layouts want. The probes that share a flip vote on it. */
+int64_t probe_layouts(const state *s) {
+  int votes[64] = {0};
+  bool fits[plan.probe_count + 1][2];
+  int64_t bits = 0;
+  for (int i = 0; i < plan.probe_count; i++) {
+    const plan_probe *probe = &plan.probes[i];
+    run runs[MAX_VIEW_RANK];
+    uint64_t address = measure(s, &probe->view, runs);
+    fits[i][0] = fits[i][1] = is_empty(&probe->view, runs);
+    if (fits[i][0]) continue;
+    int merits[2];
+    for (int d = 0; d < 2; d++) {
+      fits[i][d] = (d == 0 || probe->turns) && fits_tma(s, &probe->view, address, runs, d);
+      merits[d] = 2 * fits[i][d] + (runs[d].stride == s->buffers[probe->view.buffer].element_bytes);
+    }
+    if (probe->flip < 0) continue;
+    votes[probe->flip] += merits[1] - merits[0];
+    bits = (bits & ~((int64_t)1 << probe->flip)) | (int64_t)(votes[probe->flip] > 0) << probe->flip;
+  }
+  for (int i = 0; i < plan.probe_count; i++) {
+    const plan_probe *probe = &plan.probes[i];
+    bool turned = probe->turns && probe->flip >= 0 && votes[probe->flip] > 0;
+    if (probe->unaligned >= 0 && !fits[i][turned]) bits |= (int64_t)1 << probe->unaligned;
+  }
+  return bits;
 }
 
 /* Copies a view that is read into its temporary, and one that is written out of it. */

@@ -1,0 +1,36 @@
+"""Which variant a call's layouts ask for. The native entry decides that from a plan's probes."""
+
+import math
+from collections.abc import Mapping
+
+from .plan import Plan, Probe
+
+_ALIGNMENT = 16
+
+
+def layout_bits(plan: Plan, sizes: Mapping[str, int]) -> int:
+    """The bits of `Variant.flipped` that say which contiguous tensors of these sizes TMA cannot take."""
+    known = dict(sizes)
+    for name, dim in plan.derived:
+        known[name] = dim.evaluate(known)
+    bits = {p.unaligned for p in plan.probes if p.unaligned is not None and _is_unaligned(plan, p, known)}
+    return sum(1 << bit for bit in bits)
+
+
+def _is_unaligned(plan: Plan, probe: Probe, sizes: Mapping[str, int]) -> bool:
+    view, buffer = probe.view, plan.buffers[probe.view.buffer]
+    shape = [dim.evaluate(sizes) for dim in buffer.shape or ()]
+    if buffer.element.bits == 4:
+        shape[-1] //= 2
+    size = max(buffer.element.bits // 8, 1)
+    strides = [size * math.prod(shape[axis + 1 :]) for axis in range(len(shape))]
+    runs = [
+        [(each.size.evaluate(sizes), each.step.evaluate(sizes) * strides[each.axis]) for each in run]
+        for run in view.dims
+    ]
+    inner, *outer = ([stride for count, stride in run if count > 1] for run in runs)
+    if 0 in shape or inner[-1:] not in ([], [size]):
+        return False  # an operand that must be K-major is expected as a transposed view
+    origin = sum(start.evaluate(sizes) * stride for start, stride in zip(view.origin, strides, strict=True))
+    row = size * math.prod(count for count, _ in runs[0]) * view.written
+    return any(each % _ALIGNMENT for each in (origin, row, *(run[-1] for run in outer if run)))
