@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable
 from typing import Any
 
+import torch
 from torch.fx import Node
 from xdsl.ir import SSAValue
 
@@ -11,7 +12,7 @@ from ...dialects.numpy_types import DTYPES
 from ...dialects.types import Element
 from . import private
 from .call import Call, Kind, element_for, rule
-from .graphs import Unsupported, arguments, name_of, val
+from .graphs import Unsupported, arguments, is_tensor, name_of, val
 from .writer import Operand, Writer, element_of
 
 _SAME_NAME = "neg abs relu sqrt rsqrt exp exp2 expm1 log log2 log1p sin cos tanh erf sigmoid silu mul"
@@ -213,7 +214,13 @@ def _clamp(c: Call) -> SSAValue:
 
 @rule(Kind.POINTWISE, "eq ne lt le gt ge")
 def _compare(c: Call) -> SSAValue:
-    return c.w("cmp", *map(c.value, c.args), pred=c.name)
+    """A number is first rounded to a narrow tensor's type, so that `x == 0.1` can hold."""
+    given = [val(each) if is_tensor(each) else 1 for each in c.args]
+    common, values = torch.result_type(*given), [c.value(each) for each in c.args]
+    for i, each in enumerate(given):
+        if common in (torch.bfloat16, torch.float16) and getattr(each, "dtype", None) != common:
+            values[i] = rounded(c.w, values[i], element_for(common))
+    return c.w("cmp", *values, pred=c.name)
 
 
 @rule(Kind.POINTWISE, "logical_not logical_and logical_or logical_xor")

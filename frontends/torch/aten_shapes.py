@@ -121,7 +121,11 @@ def _slice(c: Call) -> SSAValue:
 @rule(Kind.MOVE, "slice_scatter select_scatter")
 def _overwrite(c: Call) -> SSAValue:
     target, source, axis, start = c.args[:4]
-    axis, new = c.axis(axis, target), c.whole(source)
+    axis = c.axis(axis, target)
+    sizes = [size for i, size in enumerate(val(source).shape) if i != axis or c.name == "select_scatter"]
+    for size, dim in zip(sizes, c.shape()[:axis] + c.shape()[axis + 1 :], strict=True):
+        c.sizes.equate(size, dim)
+    new = c.whole(source)
     if c.name == "slice_scatter" and c["step"] != 1:
         strands, taken = _interleaved(c, target, axis, source)
         strands[taken] = c.w.reshape(new, shape_of(strands[taken]))
@@ -155,6 +159,8 @@ def _cat(c: Call) -> SSAValue:
         c.axis(c["dim"], c.node),
         [each for each in c.args[0] if 0 not in examples(val(each).shape)],
     )
+    if not sources:
+        raise Unsupported("fgc cannot join tensors that are all empty")
     shares = [_share(c, val(each).shape[axis], val(c.node).shape[axis]) for each in sources]
     count = _part_count(shares)
     cut = (

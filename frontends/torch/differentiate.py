@@ -8,11 +8,12 @@ from torch.autograd.function import once_differentiable
 from torch.fx import GraphModule, Interpreter, Node
 
 from ...backends.plan import Variant
-from ...compiler.lowering import scheduled
+from ...compiler.choice import program_on
+from ...compiler.program import Program
 from . import ops, private
 from .aten_products import operands
 from .call import Kind, kind_of
-from .fusing import ARCH, device_objection
+from .devices import HOPPER, capability_of, why_no_kernels
 from .graphs import (
     Unsupported,
     ancestors,
@@ -58,13 +59,15 @@ def _fused(graph: GraphModule, products: list[Node], options: ops.Options, wholl
             if fault.node is None or fault.node in products or (wholly and fault.node in follows):
                 raise
             left.add(fault.node)
+    device = val(products[0]).device
     if options.schedule or not options.interpreter:  # here, an error still points at the Python source
-        scheduled(translation.module, None, ARCH, Variant(), options.schedule)
+        capability = HOPPER if options.interpreter else capability_of(device)
+        program_on(capability, Program(translation.module, schedule=options.schedule), None).lower(Variant())
     encoded = ops.encode(translation, options)
     ops.replace(nodes, sorted(outputs), translation, encoded)
     graph.graph.eliminate_dead_code()
     graph.recompile()
-    ops.build_all([(encoded, translation.sizes)])
+    ops.build_all([(encoded, translation.sizes, device)])
     return graph
 
 
@@ -73,7 +76,7 @@ def _forward(graph: GraphModule, options: ops.Options) -> GraphModule:
     products = _products(graph.graph.nodes)
     if not products:
         raise Unsupported("no result of the epilogue depends on a matrix product")
-    if not options.interpreter and (objection := device_objection(val(products[0]).device)):
+    if not options.interpreter and (objection := why_no_kernels(val(products[0]).device)):
         raise Unsupported(f"{objection}; the kernel option 'interpreter' runs without one", products[0])
     return _fused(graph, products, options, wholly=True)
 

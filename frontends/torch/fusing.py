@@ -22,6 +22,7 @@ from ...passes.propagation import analyse
 from . import ops, private, profit
 from .aten_products import operands
 from .call import Kind, kind_of
+from .devices import why_no_estimates
 from .graphs import (
     Unsupported,
     count,
@@ -36,8 +37,6 @@ from .regions import Reach, Region, Search, without
 from .reporting import Decision, record
 from .translate import Translation, as_region
 
-ARCH = "sm_90a"
-
 
 @dataclass(frozen=True)
 class Settings:
@@ -51,14 +50,6 @@ class Settings:
 
 class _Left(Exception):
     """Why a product stays with Inductor."""
-
-
-def device_objection(device: torch.device) -> str | None:
-    if device.type != "cuda":
-        return f"fgc's kernels need a GPU, and the tensors are on {device}"
-    if (found := torch.cuda.get_device_capability(device)) != (9, 0):
-        return f"fgc's kernels need an sm_90 GPU, and {device} is sm_{found[0]}{found[1]}"
-    return None
 
 
 def _share_operands(graph: Graph) -> None:
@@ -103,7 +94,7 @@ def _lowering_objection(
 ) -> str | None:
     """Why the kernels of a program would be slow, when its product has `size` elements."""
     try:
-        function = entry_function(scheduled(parse(text), None, ARCH, Variant(), None), None)
+        function = entry_function(scheduled(parse(text), None, "sm_90a", Variant(), None), None)
     except CompileError as fault:
         return fault.message
     assert isinstance(function, tile.FuncOp)
@@ -154,7 +145,7 @@ def _listed(nodes: list[Node]) -> str:
 
 def _choose(product: Node, settings: Settings) -> tuple[float, Region, Translation]:
     """Raises _Left."""
-    if not settings.interpreter and (objection := device_objection(val(product).device)):
+    if not settings.interpreter and (objection := why_no_estimates(val(product).device)):
         raise _Left(objection)
     if any(private.example(size) is None for each in operands(product) for size in val(each).shape):
         raise _Left("its sizes depend on data")
@@ -199,8 +190,7 @@ def _decision(label: str, product: Node, reason: str) -> Decision:
     return Decision(label, module_of(product), source, (*[batch] * (batch != 1), *shape), reason)
 
 
-def _fuse_graph(graph: Graph, label: str, settings: Settings) -> Iterator[tuple[str, dict[str, int]]]:
-    """Gives each program with the sizes to build it for."""
+def _fuse_graph(graph: Graph, label: str, settings: Settings) -> Iterator[ops.Wanted]:
     products = [each for each in graph.nodes if kind_of(each) is Kind.PRODUCT]
     if products:
         take_sizes_from_inputs(graph)
@@ -219,7 +209,7 @@ def _fuse_graph(graph: Graph, label: str, settings: Settings) -> Iterator[tuple[
             continue
         record(replace(decision, products=len(region.products), program=print_ir(translation.module)))
         taken.update(region.products)
-        yield encoded, translation.sizes
+        yield encoded, translation.sizes, val(product).device
 
 
 def fuse(module: GraphModule, label: str, settings: Settings) -> None:

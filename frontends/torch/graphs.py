@@ -101,13 +101,17 @@ def is_library(file: str) -> bool:
     return file.startswith(_LIBRARIES)
 
 
+def position_at(file: str, line: int) -> Position:
+    text = linecache.getline(file, line).rstrip()
+    return Position(file, line, len(text) - len(text.lstrip()) + 1, text)
+
+
 def source_of(node: Node) -> Position | None:
     """The innermost line of the user's code that made a node."""
     frames = _FRAME.findall(node.meta.get("stack_trace") or "")
     frames = [frame for frame in frames if os.path.dirname(frame[0]) != os.path.dirname(__file__)]
     for file, line in reversed([frame for frame in frames if not is_library(frame[0])] or frames):
-        text = linecache.getline(file, int(line)).rstrip()
-        return Position(file, int(line), len(text) - len(text.lstrip()) + 1, text)
+        return position_at(file, int(line))
     return None
 
 

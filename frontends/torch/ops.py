@@ -25,11 +25,15 @@ from ...dialects.types import type_of
 from ...runtime import Kernel
 from . import private
 from .call import DTYPES, Kind, element_for, kind_of
+from .devices import made_current
 from .graphs import add_call, aten, hoist, inverse, memory_order, size_before, val
 from .translate import Translation
 
 _VERSION = 1
 _SHAPES_KEPT = 1024
+
+Wanted = tuple[str, Mapping[str, int], torch.device]
+"""An encoded program, with the sizes and the device to build it for."""
 
 
 @dataclass(frozen=True)
@@ -85,17 +89,18 @@ class Program:
         layouts = self._layouts(*self._extents(tensors))
         return [torch.empty(shape, dtype=dtype, device=tensors[0].device) for shape, dtype in layouts]
 
-    def build(self, sizes: Mapping[str, int]) -> Kernel:
-        """The kernel, with the variant for these sizes. Tuning waits for the first call, to use its GPU."""
+    def build(self, sizes: Mapping[str, int], device: torch.device) -> Kernel:
+        """The kernel, with the variant for these sizes on this device. Tuning waits for the first call."""
         if self._kernel is None:
             options = self.options
-            self._kernel = compile(
-                self._module,
-                fast_math=options.fast_math,
-                shapes=[] if options.tune else [sizes],
-                schedule=options.schedule,
-                tune=options.tune,
-            )
+            with made_current(device):
+                self._kernel = compile(
+                    self._module,
+                    fast_math=options.fast_math,
+                    shapes=[] if options.tune else [sizes],
+                    schedule=options.schedule,
+                    tune=options.tune,
+                )
         return self._kernel
 
     def __call__(self, tensors: list[torch.Tensor], numbers: list[Any]) -> list[torch.Tensor]:
@@ -110,7 +115,7 @@ class Program:
             return results
         if torch.is_grad_enabled():
             tensors = [each.detach() for each in tensors]
-        kernel = self._kernel or self.build(self._sizes(extents))
+        kernel = self._kernel or self.build(self._sizes(extents), device)
         kernel(*tensors, *numbers, out=results)
         return results
 
@@ -142,13 +147,12 @@ def encode(translation: Translation, options: Options) -> str:
     return json.dumps({"version": _VERSION, "epi": print_ir(translation.module), "options": asdict(options)})
 
 
-def build_all(wanted: Iterable[tuple[str, Mapping[str, int]]]) -> None:
-    """Builds programs for given sizes. Most of that happens in other processes, so threads overlap it."""
-    programs = {
-        program(encoded): sizes for encoded, sizes in wanted if not program(encoded).options.interpreter
-    }
+def build_all(wanted: Iterable[Wanted]) -> None:
+    """Most of a build happens in other processes, so threads overlap them."""
+    uses = {program(encoded): (sizes, device) for encoded, sizes, device in wanted}
+    native = [each for each in uses if not each.options.interpreter]
     with ThreadPoolExecutor() as pool:
-        list(pool.map(Program.build, programs, programs.values()))
+        list(pool.map(lambda each: each.build(*uses[each]), native))
 
 
 def _permuted(before: Node, node: Node, order: Sequence[int]) -> Node:

@@ -12,14 +12,17 @@ from torch._dispatch.python import enable_python_dispatcher
 from torch._dynamo.exc import BackendCompilerFailed
 from torch._dynamo.utils import _disable_saved_tensors_hooks_during_tracing
 from torch._higher_order_ops.wrap import dynamo_bypassing_wrapper
-from torch._subclasses.fake_tensor import FakeTensor, FakeTensorMode
+from torch._subclasses.fake_tensor import DataDependentOutputException, FakeTensor, FakeTensorMode
 from torch.fx import Graph, GraphModule, Node
 from torch.fx.experimental.proxy_tensor import make_fx
-from torch.fx.experimental.symbolic_shapes import ShapeEnv
+from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode, ShapeEnv
 from torch.utils._python_dispatch import _disable_current_modes
 from torch.utils._sympy.functions import FloorDiv, Mod
 
 Size = int | torch.SymInt
+
+NEEDS_DATA = (DataDependentOutputException, GuardOnDataDependentSymNode)
+"""What tracing raises where Python asks for a tensor's values."""
 
 _RECOMPILATIONS = 256
 _WRITTEN_CASTS = ("aten::_to_copy", "aten::copy", "prims::convert_element_type")

@@ -7,30 +7,33 @@ import math
 
 from torch.fx import Node
 
+from ...passes.cost_model import ISSUE_SLOTS
 from .aten_products import operands
 from .call import Kind, kind_of
-from .graphs import arguments, count, examples, is_aligned, name_of, nbytes, val
+from .graphs import arguments, count, examples, is_aligned, is_tensor, name_of, nbytes, val
 from .regions import Region, is_light, is_stored, readers, viewed
 
 LEAST_GAIN = 10.0
 
 _FLOPS = 1400e6  # for operands of one byte
 _INDUCTOR_BYTES, _EPILOGUE_BYTES = 2.6e6, 3.0e6
-_ISSUE_SLOTS = 29e6
+_SLOT_RATE = 29e6
 _EXPOSED = 0.5  # the share of an epilogue's traffic that the mainloop does not hide
 _MAINLOOP_DOUBT = 0.03
 _SECOND_KERNEL = 3.0
 _ROW_PENALTIES = ((1024, 0.22), (256, 0.10))  # a cluster's cost, for rows longer than this that feed back
 _SHORTEST_PRODUCT, _FEWEST_ROWS, _FEWEST_TILES, _TILE = 25.0, 512, 132, 128
-_SLOTS = {
-    **dict.fromkeys(
-        ("exp", "exp2", "tanh", "sigmoid", "reciprocal", "rsqrt", "sqrt", "log", "log2", "silu"), 6
-    ),
-    **dict.fromkeys(
-        ("erf", "gelu", "sin", "cos", "tan", "expm1", "log1p", "softplus", "fmod", "remainder"), 24
-    ),
-    **dict.fromkeys(("convert_element_type", "clone", "cat", "full"), 0),
+_PLAIN_SLOTS = 0.8
+_FREE = ("convert_element_type", "clone", "cat", "full")
+_COSTS_AS = {
+    "reciprocal": "recip",
+    "silu": "sigmoid",
+    "gelu": "erf",
+    "tan": "sin",
+    "fmod": "rem",
+    "remainder": "rem",
 }
+"""The `epi` op that takes most of an operator's time, where the names differ."""
 
 
 def problem(product: Node) -> tuple[int, int, int, int]:
@@ -72,7 +75,12 @@ def has_copied_tensor(region: Region) -> bool:
 def _slots(node: Node) -> float:
     if kind_of(node) is Kind.REDUCTION:
         return 3 * count(node.all_input_nodes[0]) * (2 if name_of(node).startswith("var") else 1)
-    return count(node) * _SLOTS.get(name_of(node), 0.8)
+    name = name_of(node)
+    if name in _FREE:
+        return 0
+    if name in ("div", "pow") and not is_tensor(node.args[1]):  # mostly a multiplication or two
+        return count(node) * _PLAIN_SLOTS
+    return count(node) * ISSUE_SLOTS.get(_COSTS_AS.get(name, name), _PLAIN_SLOTS)
 
 
 def _reduces_rows(node: Node) -> bool:
@@ -128,7 +136,7 @@ def gain(region: Region, with_fixed_costs: bool = True) -> float:
             spared += nbytes(viewed(source)) * (viewed(source) in region.outputs and _reduces_rows(node))
             fixed += _SECOND_KERNEL
 
-    arithmetic = sum(map(_slots, region.epilogue)) / _ISSUE_SLOTS
+    arithmetic = sum(map(_slots, region.epilogue)) / _SLOT_RATE
     traffic = max(moved, 0) / _EPILOGUE_BYTES
     # The blocks of a cluster wait for each other, so little of such an epilogue is hidden.
     epilogue = traffic + arithmetic if penalty else max(_EXPOSED * traffic, 0.8 * arithmetic)

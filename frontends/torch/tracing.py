@@ -11,9 +11,10 @@ from torch.fx import GraphModule, Interpreter, Node
 from torch.overrides import TorchFunctionMode
 from xdsl.dialects.builtin import ModuleOp
 
+from ...dialects.diagnostics import CompileError
 from . import private
 from .call import RULES
-from .graphs import Unsupported, ancestors, aten, is_library, is_tensor, name_of, tensors, val
+from .graphs import Unsupported, ancestors, aten, is_library, is_tensor, name_of, position_at, tensors, val
 from .translate import as_function, located
 
 
@@ -76,7 +77,11 @@ class _Sources(TorchFunctionMode):
         while frame.f_back and is_library(frame.f_code.co_filename):
             frame = frame.f_back
         private.set_source(f'  File "{frame.f_code.co_filename}", line {frame.f_lineno}\n')
-        return func(*args, **(kwargs or {}))
+        try:
+            return func(*args, **(kwargs or {}))
+        except private.NEEDS_DATA:
+            position = position_at(frame.f_code.co_filename, frame.f_lineno)
+            raise CompileError("fgc cannot branch on a tensor's values; use torch.where", position) from None
 
 
 def _identifier(text: str, default: str) -> str:

@@ -1,12 +1,11 @@
 """`flex_gemm` and the custom op on a GPU."""
 
 import pytest
-from harness import DEVICE, torch
+from harness import DEVICE, TARGET, compile, hopper_only, torch
 
 pytest.importorskip("transformers")
 
 import lm_loss
-from fgc.compiler import compile
 from fgc.frontends.torch import flex_gemm, ops, to_epi
 from torch_checks import assert_close, check_flex, check_scaled, flex_cases, normal, scaled_cases
 
@@ -15,7 +14,8 @@ OPTIONS = {}
 
 
 @pytest.fixture(autouse=True)
-def fresh():
+def fresh(monkeypatch):
+    monkeypatch.setattr(ops, "compile", compile)
     torch.compiler.reset()
     torch.manual_seed(0)
     with torch._inductor.config.patch(compile_threads=1):  # xdist's workers already fill the cores
@@ -27,6 +27,7 @@ def test_results_and_gradients(name):
     check_flex(flex_cases(DEVICE, **SIZES)[name], OPTIONS)
 
 
+@hopper_only
 def test_under_torch_compile_with_a_pinned_schedule():
     config = {"tile_m": 128, "tile_n": 128, "cluster_m": 2, "cluster_n": 1, "pingpong": True}
     options = {"backend": "QUACK", "fast_math": True, "config": config | {"is_dynamic_persistent": True}}
@@ -34,6 +35,7 @@ def test_under_torch_compile_with_a_pinned_schedule():
     check_flex(case, OPTIONS | options, lambda fn: torch.compile(fn, fullgraph=True))
 
 
+@pytest.mark.skipif(not TARGET.fp8, reason="the architecture has no fp8")
 @pytest.mark.parametrize("name", ["rows", "recipe blocks", "grouped"])
 def test_scaled_products(name):
     check_scaled(scaled_cases(DEVICE)[name], OPTIONS)

@@ -6,14 +6,14 @@ import sys
 from pathlib import Path
 
 import pytest
-from harness import DEVICE, torch
+from harness import DEVICE, hopper_only, torch
 
 pytest.importorskip("transformers")
 
 from fgc.frontends.torch import ops, report
 from torch_checks import check_gated, check_model, fused, gated, gated_weights
 
-pytestmark = pytest.mark.filterwarnings("error::fgc.runtime.SlowPathWarning")
+pytestmark = [hopper_only, pytest.mark.filterwarnings("error::fgc.runtime.SlowPathWarning")]
 OPTIONS = {"any_size": True}
 
 

@@ -3,7 +3,7 @@
 import json
 
 import pytest
-from harness import DEVICE, torch
+from harness import DEVICE, hopper_only, torch
 
 pytest.importorskip("transformers")
 
@@ -18,7 +18,8 @@ pytestmark = pytest.mark.filterwarnings("error:.*runs untuned")
 def entries(tmp_path, monkeypatch):
     """Gives what has been tuned into a cache that began empty."""
     monkeypatch.setenv("FGC_CACHE_DIR", str(tmp_path))
-    monkeypatch.setitem(search.CANDIDATES, "cutedsl", 2)
+    for backend in search.CANDIDATES:
+        monkeypatch.setitem(search.CANDIDATES, backend, 2)
     ops.program.cache_clear()
     torch.compiler.reset()
     report(clear=True)
@@ -39,6 +40,7 @@ def test_flex_gemm_tunes_once_around_its_pins(entries):
     assert entries() == [entry]
 
 
+@hopper_only
 def test_the_backend_tunes_each_kernel_before_cuda_graphs_capture_it(entries):
     options = {"any_size": True, "tune": True, "triton.cudagraphs": True}
     call, matrices = torch.compile(gated, backend="fgc", options=options), gated_weights(DEVICE, 256, 512)

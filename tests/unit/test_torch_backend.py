@@ -264,7 +264,7 @@ def test_the_native_entry_takes_each_call_with_no_copy(monkeypatch):
         return Kernel([mock_cuda.library(replace(plan, launches=named))])
 
     monkeypatch.setattr(ops, "compile", build)
-    monkeypatch.setattr(fusing, "device_objection", lambda device: None)
+    monkeypatch.setattr(fusing, "why_no_estimates", lambda device: None)
     monkeypatch.setitem(frameworks.FRAMEWORKS, torch.Tensor, _AsIfOnAGpu())
     call = compiled(gated, {"any_size": True})
     mock_cuda.driver().take()

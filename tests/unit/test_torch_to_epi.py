@@ -142,6 +142,27 @@ def test_integers_wrap_and_round_as_in_pytorch(dtype):
     check(fn, x, torch.where(y % 5 == 0, 7, y) | 1)
 
 
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
+def test_a_comparison_rounds_a_number_to_the_tensors_type(dtype):
+    def fn(x, limit, counts):
+        return x == 0.1, x > 0.3, x <= 0.3, x.float() == 0.1, x == limit, x == 2049, x == counts
+
+    x = torch.tensor([0.1, 0.3, 2049], dtype=dtype)
+    check(fn, x, torch.tensor(0.1), torch.tensor([0, 1, 2049]))
+
+
+def test_one_argument_is_written_into_another():
+    def fn(x, row, rows):
+        return x.select_scatter(row, 0, 1), x.slice_scatter(rows, 0, 2)
+
+    check(fn, torch.randn(4, 8), torch.randn(8), torch.randn(2, 8))
+
+
+def test_a_join_of_nothing_is_refused():
+    with pytest.raises(CompileError, match="all empty"):
+        to_epi(lambda x: torch.cat([x, x]), torch.randn(0, 8))
+
+
 def test_indexing():
     def fn(x, table, rows):
         picked = rows[:, None] % 8
@@ -258,6 +279,7 @@ CAPTURED = torch.randn(8)
         (lambda x: x.relu_(), "in place"),
         (lambda x: x @ x.T, "TF32"),
         (lambda x: x[:, 1:7:2] + 1, "step"),
+        (lambda x: x * 2 if x.sum() > 0 else x, "cannot branch on a tensor's values"),
     ],
 )
 def test_errors_name_the_line(fn, message):
