@@ -16,6 +16,7 @@ from ..dialects.diagnostics import position_of
 from ..dialects.dims import Dim
 from ..dialects.factors import ONE, Factor
 from ..dialects.types import Element, TensorType, ValueType, type_of
+from .block_scales import block_scales
 from .decompose import Decompose
 from .fusion import Kernel, Write, element_count, has_blocked_scales, matmul_operands
 from .kernel_body import KernelBody, Memory
@@ -43,8 +44,9 @@ class ConvertEpiToTile(ModulePass):
 
 
 class _Conversion:
-    def __init__(self, source: epi.FuncOp, pointwise: bool) -> None:
-        self.source, self.facts, self.fusion = source, source.facts, analyse(source, pointwise)
+    def __init__(self, source: epi.FuncOp, tcgen05: bool) -> None:
+        self.source, self.facts, self.fusion = source, source.facts, analyse(source, tcgen05)
+        self.tcgen05 = tcgen05
         arguments = zip(source.arg_names, map(type_of, source.body.args), strict=True)
         self.target = tile.FuncOp.build(source.sym_name, arguments, location=source.location)
         self.target.facts = self.facts
@@ -84,6 +86,8 @@ class _Conversion:
         returned = tile.ReturnOp.build(results, location=self.source.location, facts=self.facts)
         used = [op for op in self.buffers if op.result.uses]
         self.target.body.add_ops([*used, *kernels, returned])
+        if self.tcgen05:
+            block_scales(self.target)
         set_attr(self.target, "in_place", list(_in_place(self.target)) or None)
         return self.target
 

@@ -1,7 +1,5 @@
 """The `emit-evt` pass."""
 
-import textwrap
-from collections.abc import Iterable
 from dataclasses import dataclass
 
 from xdsl.context import Context
@@ -11,24 +9,16 @@ from xdsl.passes import ModulePass
 
 from ..dialects import evt, factors, tile
 from ..dialects.diagnostics import error
-from ..dialects.dims import Dim
-from ..dialects.types import Element, type_of
+from ..dialects.types import type_of
 from .convert_tile_to_evt import check_schedule
+from .emit_tcgen05 import Tcgen05Gemm
 from .evt_limits import check_ops, table_bytes
 from .evt_printer import COMBINE, NodePrinter
+from .evt_text import CUTLASS_TYPES, extent_member, using
 from .launching import GemmLaunch, Segment, numbered_kernels, replace_rows
 from .row_shape import row_shape
+from .select_schedule import schedule_of
 from .tiling import group_of
-
-_CUTLASS_TYPES = {
-    Element.bf16: "cutlass::bfloat16_t",
-    Element.f16: "cutlass::half_t",
-    Element.f32: "float",
-    Element.f8E4M3FN: "cutlass::float_e4m3_t",
-    Element.f8E5M2: "cutlass::float_e5m2_t",
-    Element.i8: "int8_t",
-    Element.ui8: "uint8_t",
-}
 
 
 @dataclass(frozen=True)
@@ -42,18 +32,15 @@ class EmitEvt(ModulePass):
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         for number, (kernel, gemms) in enumerate(numbered_kernels(op, self.name)):
             check_ops(kernel)
-            if isinstance(kernel, evt.GemmOp):
+            if isinstance(kernel, evt.GemmOp) and schedule_of(kernel, self.name).mainloop == "tcgen05":
+                Tcgen05Gemm(kernel, self.fast_math, self.name).emit(number)
+            elif isinstance(kernel, evt.GemmOp):
                 check_schedule(kernel, self.name)
                 _Gemm(kernel, GemmLaunch(kernel, gemms, self.name), self.fast_math).emit(number)
             elif isinstance(kernel, evt.RowsOp):
                 _rows(kernel, self.fast_math, number)
             else:
                 raise error(kernel, f"{self.name} cannot print {kernel.name}; run convert-tile-to-evt first")
-
-
-def _using(name: str, template: str, arguments: Iterable[object]) -> str:
-    listed = ", ".join(str(each).lower() if isinstance(each, bool) else str(each) for each in arguments)
-    return textwrap.fill(f"using {name} = {template}<{listed}>;", 110, subsequent_indent="    ")
 
 
 def _rows(kernel: evt.RowsOp, fast_math: bool, number: int) -> None:
@@ -75,7 +62,7 @@ def _rows(kernel: evt.RowsOp, fast_math: bool, number: int) -> None:
     for op in kernel.body.ops:
         if isinstance(op, tile.ReduceOp):
             body = printer.fresh("loop")
-            printer.lines.append(_using(body, "Pass", looped([op])))
+            printer.lines.append(using(body, "Pass", looped([op])))
             parts = COMBINE[op.attr("kind")], extents[op.attr("over")], printer.names[op.operands[0]], body
             printer.node(op, op.result, f"ReduceRow<{', '.join(parts)}>")
         else:
@@ -87,10 +74,10 @@ def _rows(kernel: evt.RowsOp, fast_math: bool, number: int) -> None:
             once += printer.nodes.get(op, ())
     for loop, ops in stores.items():
         once.append(name := printer.fresh("loop"))
-        printer.lines.append(_using(name, "Along", [extents[loop], *looped(ops)]))
-    printer.lines.append(_using("Steps", "Pass", once))
+        printer.lines.append(using(name, "Along", [extents[loop], *looped(ops)]))
+    printer.lines.append(using("Steps", "Pass", once))
     printer.lines.append(
-        _using("Kernel", "Rows", ["Arguments", printer.count, shape.lanes, shape.down, "Steps"])
+        using("Kernel", "Rows", ["Arguments", printer.count, shape.lanes, shape.down, "Steps"])
     )
     rows = f"FGC_FN i64 rows(Arguments const& a) {{ return {printer.dim(kernel.domain['m'])}; }}"
     replace_rows(kernel, printer, printer.source(number, "rows", [rows], "blocks"))
@@ -108,11 +95,12 @@ class _Gemm:
 
     def _segment(self, op: tile.MatmulOp, side: int, segment: Segment) -> None:
         printer = self.printer
+        assert isinstance(segment.view, int)
         member = printer.view(segment.view, self.launch.viewed[segment.view])
         where = printer.where(["at.k", *(printer.position(axis, wide=False) for axis in segment.start)])
         scales = [self._scales(op, side, segment)] if op.scales else []
         self.segments.append(name := printer.fresh("segment"))
-        printer.lines.append(_using(name, "Segment", [member, where, segment.rows, segment.step, *scales]))
+        printer.lines.append(using(name, "Segment", [member, where, segment.rows, segment.step, *scales]))
 
     def _scales(self, op: tile.MatmulOp, side: int, segment: Segment) -> str:
         printer, domain, tensor = self.printer, self.kernel.domain, op.scales[side]
@@ -124,7 +112,7 @@ class _Gemm:
         block = op.attr("block_b")[::-1] if side else op.attr("block_a")
         head = type_of(tensor).element, f"&Arguments::{printer.buffer(tensor)}"
         name = printer.fresh("scales")
-        printer.lines.append(_using(name, "Scales", [*head, where, *block, span, segment.stacked]))
+        printer.lines.append(using(name, "Scales", [*head, where, *block, span, segment.stacked]))
         return name
 
     def _reduce(self, op: tile.ReduceOp) -> None:
@@ -151,7 +139,7 @@ class _Gemm:
         elif isinstance(op, tile.AccessOp) and op.attr("via") == "tma":
             printer.transfer(op, *self.launch.transfer(op))
             if isinstance(op, evt.OutputOp):
-                self.output = _CUTLASS_TYPES[type_of(op.tensor).element], f"&a.{printer.views[-1]}"
+                self.output = CUTLASS_TYPES[type_of(op.tensor).element], f"&a.{printer.views[-1]}"
         else:
             printer.op(op)
 
@@ -167,7 +155,7 @@ class _Gemm:
             for template, listed in (("Pass", nodes + gathers), ("Closing", gathers)):
                 if listed:
                     steps.append(name := printer.fresh(template.lower()))
-                    printer.lines.append(_using(name, template, listed))
+                    printer.lines.append(using(name, template, listed))
         return steps
 
     def emit(self, number: int) -> None:
@@ -181,22 +169,16 @@ class _Gemm:
                 self._node(op)
         printer.lines.append("")
         graph = ["Shape", "Arguments", self.output[0], printer.count, self.table_bytes, *self._steps()]
-        types = [*(_CUTLASS_TYPES[each] for each in first.elements), first.attr("fast_accum")]
+        types = [*(CUTLASS_TYPES[each] for each in first.elements), first.attr("fast_accum")]
         walks = bool(first.ends or first.scales)
         gemm = ["Tree", "Types", *launch.k_major, s.pingpong, s.cluster_m, s.cluster_n]
         printer.lines += [
-            _using("Shape", "Tile", [s.tile_m, s.tile_n, launch.width, s.team_warpgroups]),
-            _using("Types", "Operands", types),
-            _using("Tree", "Graph", graph),
-            _using("Collectives" if walks else "Kernel", "Gemm", gemm + self.segments),
-            *[_using("Kernel", "Walking", ["Collectives", *ends])] * walks,
+            using("Shape", "Tile", [s.tile_m, s.tile_n, launch.width, s.team_warpgroups]),
+            using("Types", "Operands", types),
+            using("Tree", "Graph", graph),
+            using("Collectives" if walks else "Kernel", "Gemm", gemm + self.segments),
+            *[using("Kernel", "Walking", ["Collectives", *ends])] * walks,
         ]
-        extents = (f"uint32_t({printer.dim(self.kernel.domain.get(name, Dim.of(1)))})" for name in "bmnk")
-        members = [
-            f"static constexpr int width = {launch.width};",
-            "static __host__ __device__ Point extent(Arguments const& a) {",
-            f"  return {{{', '.join(extents)}}};",
-            "}",
-        ]
+        members = [f"static constexpr int width = {launch.width};", *extent_member(printer)]
         header, start = ("walking", "blocks, sms") if walks else ("gemm", "sms")
         launch.replace(printer, printer.source(number, header, members, f"{self.output[1]}, {start}"), 0)

@@ -45,7 +45,7 @@ class _Contracted(Exception):
 
 
 def analyse(function: epi.FuncOp, pointwise: bool = False) -> Fusion:
-    """With `pointwise`, a GEMM has one accumulator, and each of its elements is treated apart."""
+    """With `pointwise`, a GEMM has one accumulator, and stores only whole results of 8 to 32 bits."""
     if get_attr(function, "row_reduce") not in (None, "cluster", "split"):
         raise error(function, 'row_reduce must be "cluster" or "split"')
     contractions: dict[Operation, Axis] = {}
@@ -85,7 +85,7 @@ class _Sweep:
         self.fed_back = _fed_back(self.ops)
         self.fusion = Fusion()
         self.placed = self.fusion.placements
-        self.spills = Spills(self.fusion, self.facts)
+        self.spills = Spills(self.fusion, self.facts, pointwise)
 
     def run(self) -> Fusion:
         for op in self.ops:
@@ -191,9 +191,12 @@ class _Sweep:
 
     def _result(self, op: epi.EpiOp, kernel: Kernel, own: dict[SSAValue, Index]) -> Placement:
         index, shape = next(iter(own.values())), type_of(op.results[0]).shape
+        if self.pointwise and kernel.matmuls:
+            if not isinstance(op, epi.PointwiseOp | epi.ReshapeOp):
+                raise _Misfit("this target's epilogue has only pointwise ops")
+            if (element := type_of(op.results[0]).element).bits in (4, 64):
+                raise _Misfit(f"this target's epilogue cannot store {element}")
         match op:
-            case epi.ReduceOp() | epi.SplitOp() | epi.ConcatOp() if self.pointwise and kernel.matmuls:
-                raise _Misfit("this target's epilogue takes each element apart")
             case epi.ReduceOp():
                 return self._reduce(op, Placement(kernel, index))
             case epi.PointwiseOp():

@@ -14,7 +14,10 @@ from .fusion import Fusion, Kernel, Placement, Write, closure, data_operands
 
 
 class Spills:
-    def __init__(self, fusion: Fusion, facts: Facts) -> None:
+    """With `pointwise`, a GEMM stores only the values that follow from its product, and in their own form."""
+
+    def __init__(self, fusion: Fusion, facts: Facts, pointwise: bool) -> None:
+        self._pointwise = pointwise
         self.fusion, self.facts, self.placed = fusion, facts, fusion.placements
         self._reads: dict[SSAValue, set[Kernel]] = {}
         self._operands: dict[SSAValue, Write] = {}
@@ -49,7 +52,7 @@ class Spills:
                     user, f"{held} goes to memory in pairs, so its last axis must be known to be even"
                 )
             source = self._unblocked(value)
-            kept = source in self.placed and self._can_store(source, self.placed[source])
+            kept = source in self.placed and self._can_store(source, self.placed[source], source is value)
             placement = self.placed[source] if kept else self._own_rows(source, user)
             self._operands[value] = Write(source, placement, blocked=None if source is value else value)
         return self._operands[value].placement.kernel
@@ -70,17 +73,20 @@ class Spills:
         along = (factors.axis(Factor.of(FREE, size)) for size in shape[-1:])
         return Placement(kernel, (*factors.row_major("m", shape[:-1]), *along))
 
-    def _can_store(self, value: SSAValue, placement: Placement) -> bool:
-        """Two 4-bit values share a byte, so one thread must have both."""
+    def _can_store(self, value: SSAValue, placement: Placement, own: bool) -> bool:
+        """`own` is whether the kernel computes the value anyway, and it is to be stored as it is."""
+        if self._pointwise and placement.kernel.matmuls:
+            return own
         if type_of(value).element is not Element.f4E2M1FN:
             return True
+        # Two 4-bit values share a byte, so one thread must have both.
         last = placement.index[-1][-1]
         adjacent = bool(placement.kernel.matmuls) and last.source == "n" and last.step == ONE
         return (adjacent or last.source in (PART, FREE)) and self.facts.quotient(last.size, 2) is not None
 
-    def _home(self, value: SSAValue, user: Operation) -> Placement:
+    def _home(self, value: SSAValue, user: Operation, blocked: bool) -> Placement:
         """Where to compute a result. One that needs no kernel's registers joins any of its size."""
-        if value in self.placed and self._can_store(value, self.placed[value]):
+        if value in self.placed and self._can_store(value, self.placed[value], not blocked):
             return self.placed[value]
         before, shape = self.sources([value]), type_of(value).shape
         earlier = closure(before)
@@ -91,7 +97,7 @@ class Spills:
             ]
             for each in known if kernel not in earlier else ():
                 index: Index | None = factors.reshaped(each, shape, self.facts)
-                if index is not None and self._can_store(value, placement := Placement(kernel, index)):
+                if index is not None and self._can_store(value, placement := Placement(kernel, index), False):
                     kernel.after |= before
                     return placement
         return self._own_rows(value, user)
@@ -101,7 +107,8 @@ class Spills:
         writes = self.fusion.writes
         for i, value in enumerate(function.returned):
             source = self._unblocked(value)
-            writes.append(Write(source, self._home(source, function), i, None if source is value else value))
+            blocked = None if source is value else value
+            writes.append(Write(source, self._home(source, function, bool(blocked)), i, blocked))
         stored = self._stored()
         writes += [write for value, write in self._operands.items() if value not in stored]
         writes += [Write(value, self.placed[value]) for value in self._fewest(ops, self._stored())]

@@ -1,5 +1,7 @@
 """Programs on MXFP8, MXFP4, NVFP4 and unscaled fp4 operands."""
 
+import re
+
 FORMS = {
     "mxfp8": ("f8E4M3FN", "f8E8M0FNU", 32),
     "mxfp8_e5m2": ("f8E5M2", "f8E8M0FNU", 32),
@@ -9,6 +11,11 @@ FORMS = {
 SIZES = {"B": 3, "G": 3, "M": 150, "N": 136, "K": 224}
 PLAIN = "%y = epi.neg %acc"
 GATED = "%gate, %up = epi.split %acc {axis = -1}\n%y = epi.mul %gate, %up"
+
+
+def sizes(text):
+    """Those of `SIZES` that a program has."""
+    return {name: size for name, size in SIZES.items() if re.search(rf"\b{name}\b", text)}
 
 
 def _blocks(form, layout):

@@ -9,6 +9,8 @@ import tempfile
 from importlib import metadata
 from pathlib import Path
 
+from ..tool import run_tool
+
 INCLUDE = Path(__file__).parent / "include"
 _FLAGS = ("-std=c++17", "-O3", "-DNDEBUG", "--expt-relaxed-constexpr", "-Xcompiler=-fPIC,-fvisibility=hidden")
 
@@ -51,9 +53,7 @@ def build_object(source: str, arch: str) -> bytes:
     command = [_nvcc(), *_FLAGS, target, "-I", INCLUDE, "-I", _cutlass(), "-c", "kernels.cu"]
     with tempfile.TemporaryDirectory(prefix="fgc-") as folder:
         Path(folder, "kernels.cu").write_text(source, encoding="utf-8")
-        done = subprocess.run(command, cwd=folder, capture_output=True, text=True, errors="replace")
-        if done.returncode:
-            raise RuntimeError(f"nvcc could not build a kernel:\n{done.stdout}{done.stderr}")
+        run_tool(command, "nvcc could not build a kernel", folder)
         return Path(folder, "kernels.o").read_bytes()
 
 

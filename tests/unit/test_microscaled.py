@@ -6,7 +6,7 @@ from fgc.compiler import CompileError, interpret, parse, print_ir, run_pipeline
 from fgc.compiler.inputs import random_inputs
 from fgc.compiler.lowering import lower
 from fgc.dialects import tile
-from microscaled import PROGRAMS, SIZES, linear
+from microscaled import PROGRAMS, linear, sizes
 
 
 def _tiled(text):
@@ -15,28 +15,21 @@ def _tiled(text):
     return parse(print_ir(module))
 
 
-def _sizes(text, **changed):
-    names = {
-        name for each in next(iter(parse(text).ops)).body.args for d in each.type.shape for name in d.names
-    }
-    return {name: size for name, size in (SIZES | changed).items() if name in names}
-
-
 @pytest.mark.parametrize("name", PROGRAMS)
 def test_the_kernels_give_the_bits_that_the_program_does(name):
     source, tiled = parse(PROGRAMS[name]), _tiled(PROGRAMS[name])
-    args = random_inputs(source, _sizes(PROGRAMS[name]), 0, dyadic=True)
+    args = random_inputs(source, sizes(PROGRAMS[name]), 0, dyadic=True)
     expected = interpret(source, *args)
     assert np.any(expected) and np.array_equal(interpret(tiled, *args), expected)
     matmul = [op for op in tiled.walk() if isinstance(op, tile.MatmulOp)][-1]
     assert matmul.widens and not matmul.promotes and matmul.microscaled == bool(matmul.scales)
 
 
-@pytest.mark.parametrize("sizes", [{"K": 2}, {"K": 130, "M": 1}, {"M": 32, "N": 129}, {"K": 0}], ids=str)
+@pytest.mark.parametrize("changed", [{"K": 2}, {"K": 130, "M": 1}, {"M": 32, "N": 129}, {"K": 0}], ids=str)
 @pytest.mark.parametrize("layout", ["plain", "blocked"])
-def test_ragged_blocks(layout, sizes):
+def test_ragged_blocks(layout, changed):
     text = linear("nvfp4", layout)
-    args = random_inputs(parse(text), _sizes(text, **sizes), 0, dyadic=True)
+    args = random_inputs(parse(text), sizes(text) | changed, 0, dyadic=True)
     assert np.array_equal(interpret(_tiled(text), *args), interpret(parse(text), *args))
 
 

@@ -1,0 +1,125 @@
+"""Prints a GEMM for Blackwell's tensor cores, as a part of the `emit-evt` pass."""
+
+from typing import Any
+
+from xdsl.ir import SSAValue
+
+from ..dialects import epi, evt, tile
+from ..dialects.diagnostics import error
+from ..dialects.factors import ONE
+from ..dialects.types import Element, type_of
+from .evt_limits import OTHER_BACKEND
+from .evt_printer import NodePrinter
+from .evt_text import CUTLASS_TYPES, extent_member, using
+from .launching import replace_kernel
+from .select_schedule import schedule_of
+from .tcgen05_schedule import sms
+from .tcgen05_views import access_view, kind_of, operand_view, scales_view
+from .views import TensorView
+
+_SCALE_TYPES = {Element.f8E8M0FNU: "cutlass::float_ue8m0_t", Element.f8E4M3FN: "cutlass::float_ue4m3_t"}
+_STOCK_LOADS = (("Matrix", "tma"), ("RowVector", "shared"), ("ColumnVector", "direct"))
+_THREADS = 256
+_MOST_NODES = 128
+_PARAMETER_BYTES = 32764 - 4096
+"""What CUDA allows a kernel, less what the mainloop and D take."""
+
+
+class Tcgen05Gemm:
+    def __init__(self, kernel: evt.GemmOp, fast_math: bool, user: str) -> None:
+        self.kernel, self.schedule = kernel, schedule_of(kernel, user)
+        self.matmul = kernel.all(tile.MatmulOp)[0]
+        self.printer = NodePrinter(kernel, fast_math, {"m": self.schedule.tile_m, "n": self.schedule.tile_n})
+        self.viewed: list[SSAValue] = []
+        self.views: list[dict[str, Any]] = []
+        self.at_points = 0
+
+    def _view(self, tensor: SSAValue, view: TensorView, written: bool = False) -> str:
+        """Has the host align a view, and gives its member. CUTLASS chooses the box and the swizzle."""
+        dims = [[(piece.axis, piece.step, piece.size) for piece in run] for run in view.dims]
+        box = [1] * len(dims)
+        self.views.append(
+            {"origin": view.origin, "dims": dims, "box": box, "swizzle": 16, "written": written}
+        )
+        self.viewed.append(tensor)
+        return self.printer.view(len(self.views) - 1, tensor)
+
+    def _operand(self, side: int) -> str:
+        op, k_major = self.matmul, self.kernel.attr("k_major")[side]
+        view = self._view(op.operands[side], operand_view(op, side, k_major))
+        parts = [CUTLASS_TYPES[op.elements[side]], view, k_major]
+        if op.scales:
+            scales = op.scales[side]
+            parts += [_SCALE_TYPES[type_of(scales).element], self._view(scales, scales_view(op, side))]
+        return using("AB"[side], "sm100::Operand", parts)
+
+    def _stock_access(self, op: tile.AccessOp, node: str, *rest: str) -> None:
+        kind, written = kind_of(op), isinstance(op, tile.StoreOp)
+        assert kind is not None
+        parts = type_of(op.tensor).element, self._view(op.tensor, access_view(op, kind), written), *rest
+        text = f"sm100::{node}<{', '.join(map(str, parts))}>"
+        self.printer.node(op, None if written else op.results[0], text, op.values if written else ())
+
+    def _nodes(self) -> None:
+        printer, result = self.printer, self.kernel.all(tile.StoreOp)[0]
+        for op in self.kernel.body.ops:
+            kind = kind_of(op) if isinstance(op, tile.AccessOp) else None
+            if isinstance(op, tile.MatmulOp):
+                printer.node(op, op.result, f"sm100::Product<{type_of(op.result).element}>")
+            elif isinstance(op, tile.StoreOp):
+                if op is not result:
+                    self._stock_access(op, "StoreMatrix", str(op.attr("via") == "tma").lower())
+            elif isinstance(op, tile.LoadOp) and (kind, op.attr("via")) in _STOCK_LOADS:
+                self._stock_access(op, str(kind))
+            else:
+                printer.op(op)
+                if not isinstance(op, epi.EpiOp | evt.ScalarOp | tile.PickOp):
+                    self.at_points += len(printer.nodes.get(op, ()))
+        self._stock_access(result, "Result")
+
+    def _check_limits(self) -> None:
+        function, printer = self.kernel.parent_op(), self.printer
+        target = function.attr("target") if isinstance(function, tile.FuncOp) else None
+        if target == "sm_103a" and not self.matmul.elements[0].is_float:
+            raise error(self.matmul, f"tcgen05 has no integer product on sm_103a; {OTHER_BACKEND}")
+        if printer.count > _MOST_NODES:
+            what = f"at most {_MOST_NODES} nodes in an epilogue"
+            raise error(self.kernel, f"on Blackwell the evt backend takes {what}; {OTHER_BACKEND}")
+        # Each node that is not stock has a copy of all the arguments, and a view may have a tensor map.
+        words = len(printer.sizes) + sum(1 + len(type_of(each).shape) for each in printer.buffers) + 1
+        copies = self.at_points * (128 * len(self.views) + 8 * words)
+        if copies + 256 * len(self.views) + 32 * printer.count > _PARAMETER_BYTES:
+            raise error(
+                self.kernel, f"the evt backend cannot pass a kernel this many inputs; {OTHER_BACKEND}"
+            )
+
+    def emit(self, number: int) -> None:
+        printer, s, domain = self.printer, self.schedule, self.kernel.domain
+        operands = [self._operand(side) for side in range(2)]
+        self._nodes()
+        nodes = [name for names in printer.nodes.values() for name in names]
+        tiling = s.tile_m, s.tile_n, sms(s, bool(self.matmul.scales)), s.cluster_m, s.cluster_n, s.stages
+        printer.lines += [
+            "",
+            *operands,
+            using("Tree", "sm100::Graph", ["Arguments", *nodes]),
+            using("Shape", "sm100::Tiling", tiling),
+            using("Kernel", "sm100::Gemm", ["Tree", "Shape", "A", "B"]),
+        ]
+        source = printer.source(number, "sm100_gemm", extent_member(printer), "sms")
+        self._check_limits()
+        problem = [domain.get(name, ONE) for name in "bmnk"]
+        work = problem[0] * domain["m"].ceildiv(s.tile_m) * domain["n"].ceildiv(s.tile_n)
+        replace_kernel(
+            printer,
+            self.viewed,
+            source,
+            threads=_THREADS,
+            cluster=s.cluster,
+            shared_bytes=0,
+            work=work,
+            spread=ONE,
+            views=self.views,
+            limited=list(dict.fromkeys([*problem[1:], work])),
+            problem=problem,
+        )
