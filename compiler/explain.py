@@ -16,6 +16,7 @@ from ..dialects.types import type_of
 from ..passes.analyze_broadcast import broadcast_kind
 from ..passes.row_shape import row_shape
 from ..passes.select_schedule import schedule_of
+from ..passes.tcgen05_schedule import sms
 from ..passes.views import box_of
 from .parser import entry_function
 from .tuned import Variants, each_variants_of
@@ -136,6 +137,7 @@ class _Report:
             stages = f"{s.stages} stages of {s.stage_depth} bytes"
             return f"{tile_text} on mma.sync, {s.warps_m}x{s.warps_n} warps, {stages}"
         if s.mainloop == "tcgen05":
-            return ", ".join([f"{tile_text} on tcgen05", cluster, *notes])
+            count = sms(s, bool(kernel.all(tile.MatmulOp)[0].scales))
+            return ", ".join([f"{tile_text} on tcgen05, {counted(count, 'SM')}", cluster, *notes])
         style = "ping-pong" if s.pingpong else "cooperative"
         return ", ".join([f"{tile_text} {style}", cluster, f"{s.stages} stages", *notes])

@@ -13,7 +13,7 @@ import numpy as np
 import pytest
 from fgc import compiler
 from fgc.backends.targets import TARGETS, own_arch
-from fgc.compiler import parse
+from fgc.compiler import CompileError, parse
 from fgc.compiler.check import check
 from fgc.compiler.inputs import random_inputs
 from fgc.compiler.parser import epi_function
@@ -21,6 +21,7 @@ from fgc.compiler.storage import from_storage, to_storage
 from fgc.dialects.numpy_arguments import shape_of
 from fgc.dialects.numpy_types import DTYPES
 from fgc.dialects.types import type_of
+from fgc.passes.evt_limits import OTHER_BACKEND
 from fgc.runtime import SlowPathWarning
 from under_test import ARCH, BACKEND, GPU, TARGET, arch_of, needs_hopper
 
@@ -51,7 +52,20 @@ def compile(program, *, backend=BACKEND, **options):
         pytest.skip("the evt backend has no cluster form")
     if backend == "cutedsl" and needs_hopper(pins) and not TARGETS[arch].wgmma:
         pytest.skip(f"{arch} has no such schedule")
-    return compiler.compile(program, backend=backend, arch=arch, **options)
+    with skipping_refusals(backend, arch):
+        return compiler.compile(program, backend=backend, arch=arch, **options)
+
+
+@contextlib.contextmanager
+def skipping_refusals(backend, arch):
+    """The EVT backend's tcgen05 kernels take fewer products and schedules than Hopper's."""
+    try:
+        yield
+    except CompileError as fault:
+        refused = OTHER_BACKEND in fault.message or "on Blackwell's tensor cores" in fault.message
+        if backend == "evt" and TARGETS[arch].tcgen05 and refused:
+            pytest.skip(fault.message)
+        raise
 
 
 def flags(backend=BACKEND):

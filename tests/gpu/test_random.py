@@ -9,7 +9,7 @@ from fgc.compiler.build import build_library
 from fgc.compiler.lowering import lower
 from fgc.runtime import Kernel
 from fgc.runtime.native import load_library
-from harness import BACKEND, Program, arch_for, default_backend_only
+from harness import BACKEND, Program, arch_for, default_backend_only, skipping_refusals
 from programs import MAINLOOPS, random_program
 
 COUNT = int(os.environ.get("FGC_RANDOM_PROGRAMS", 440))
@@ -28,7 +28,7 @@ def run(seed, features, backend=BACKEND, mainloop=None):
     text, sizes, fast_math = random_program(seed, features, mainloop=mainloop)
     variant = Variant(SIZE_CLASSES[seed % len(SIZE_CLASSES)])
     program = Program(text, fast_math=fast_math, variant=variant)
-    with program.reporting(sizes):
+    with program.reporting(sizes), skipping_refusals(backend, arch_for(backend)):
         options = {"backend": backend, "arch": arch_for(backend), "fast_math": fast_math, "schedule": None}
         plan = lower(program.module, entry=None, variant=variant, **options).plan
         program.kernel = Kernel([load_library(build_library(plan))])

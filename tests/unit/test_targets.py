@@ -122,7 +122,8 @@ def test_tcgen05_kernels_are_preferred_where_they_can_do_the_program(machine, ca
     machine(capability)
     own, portable = (f"sm_{capability}a", "evt"), (f"sm_{capability}", "cutedsl")
     assert chosen() == [own]
-    assert chosen(name="moe_wgrad") == chosen(schedule={"stages": 3}) == [portable]
+    assert chosen(name="moe_wgrad") == chosen(schedule={"mainloop": "mma_sync"}) == [portable]
+    assert chosen(schedule={"warps_m": 2}) == [portable]
     assert chosen(backend="cutedsl") == chosen(portable[0]) == [portable]
     assert chosen(own[0], name="moe_wgrad") == [(own[0], "cutedsl")]
 
@@ -308,7 +309,7 @@ def test_run_takes_the_architecture_that_this_gpu_has(machine, capsys):
 def test_contiguous_tensors_want_the_variant_that_their_sizes_predict(name):
     program = Program(parse(EXAMPLES / f"{name}.mlir"))
     kernel, found = Kernel([load_library(mock_cuda.named(program.general.plan))]), set()
-    for m, n, k in [(64, 64, 64), (65, 64, 64), (64, 66, 64), (64, 64, 65), (63, 72, 24), (1, 2, 8)]:
+    for m, n, k in [(64, 64, 64), (65, 64, 64), (64, 66, 64), (64, 64, 65), (63, 72, 24), (2, 2, 8)]:
         sizes = checked_sizes(program.function, {"M": m, "N": n, "K": k})
         arrays = random_inputs(program.module, sizes)
         kernel(

@@ -284,6 +284,15 @@ def test_candidates_have_the_mainloops_that_suit_the_target_and_the_layout(arch,
     assert space.cycles(best)
 
 
+def test_candidates_for_tcgen05_are_whole_and_distinct():
+    program, sizes = Program(parse(PLAIN), backend="evt", arch="sm_100a"), dict.fromkeys("MNK", 4096)
+    untuned = resolved(program, Variant(), shapes=[sizes])
+    space = Space(program, Variant(), [sizes], untuned, 0)
+    found = [gemms for _, gemms in zip(range(5), space.tilings(), strict=False)]
+    assert len({json.dumps(gemms) for gemms in found}) == 5
+    assert all(resolved(program, Variant("thin"), gemms) == gemms and space.cycles(gemms) for gemms in found)
+
+
 def test_each_gpu_s_first_call_tunes_for_its_own_architecture(kernels, monkeypatch):
     tuned = []
 
