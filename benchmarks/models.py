@@ -2,6 +2,7 @@
 
 Each backend of each row is compiled in a process of its own, all at once. A row's two processes are
 compared for their results, and then timed in turns, host time included, with the GPU to themselves.
+A block is also replayed from a CUDA graph, since on its own it can take the host longer than the GPU.
 """
 
 import argparse
@@ -23,7 +24,7 @@ from model_steps import ROWS, Step, module_and_batch, step_of
 from report import markdown, write_results
 
 BACKENDS = ("inductor", "fgc")
-ROUNDS, ROUND_SECONDS = 9, 0.1
+ROUNDS, ROUND_SECONDS = 11, 0.15
 _SAMPLES, _LARGEST_DIFFERENCE, _PROFILED_STEPS = 4096, 0.2, 3
 
 
@@ -67,7 +68,7 @@ def _kernels(step: Step, finish: Callable[[], None], turns: _Turns) -> dict[str,
 
 
 def _serve(row: str, backend: str, options: argparse.Namespace, pipe: Connection) -> None:
-    """Compiles and sends what it found. Then it times a number of steps or profiles, until it is sent 0."""
+    """Compiles and sends what it found. Then it times or profiles as it is asked, until it is sent None."""
     os.environ.setdefault("TORCHINDUCTOR_COMPILE_THREADS", "1")
     import torch
     import transformers
@@ -78,6 +79,8 @@ def _serve(row: str, backend: str, options: argparse.Namespace, pipe: Connection
     transformers.logging.set_verbosity_error()
     torch._functorch.config.force_non_lazy_backward_lowering = True
     benchmarker.benchmark_gpu = turns.taken()(benchmarker.benchmark_gpu)
+    if not options.smoke:
+        torch.cuda.set_stream(torch.cuda.Stream())  # the default one cannot be captured
     torch.manual_seed(0)
     torch.set_default_dtype(torch.bfloat16)
     with torch.device("cpu" if options.smoke else "cuda"):
@@ -99,19 +102,26 @@ def _serve(row: str, backend: str, options: argparse.Namespace, pipe: Connection
         step = step_of(row, torch.compile(module, backend=compile_then_wait), module, batch)
         step()
         samples = [each.detach().flatten()[-_SAMPLES:].float().tolist() for each in step()]
+        ways: dict[str, Callable[[], object]] = {"called": step}
+        if row.endswith("mlp") and not options.smoke:
+            graph = torch.cuda.CUDAGraph()
+            with torch.cuda.graph(graph, stream=torch.cuda.current_stream()):
+                step()
+            ways["replayed"] = graph.replay
         torch.cuda.empty_cache()
-    pipe.send({"samples": samples, "report": str(report())})
+    pipe.send({"samples": samples, "report": str(report()), "ways": list(ways)})
     while request := pipe.recv():
         if request == "profile":
             pipe.send(_kernels(step, finish, turns))
             continue
-        step()
+        way, count = request
+        ways[way]()
         finish()
         start = time.perf_counter()
-        for _ in range(request):
-            step()
+        for _ in range(count):
+            ways[way]()
         finish()
-        pipe.send((time.perf_counter() - start) / request)
+        pipe.send((time.perf_counter() - start) / count)
     torch.cuda.empty_cache()
     pipe.send(None)
 
@@ -132,9 +142,20 @@ def _difference(ours: list[list[float]], theirs: list[list[float]]) -> float:
     return float(np.max([np.linalg.norm(np.subtract(a, b)) / np.linalg.norm(b) for a, b in pairs]))
 
 
-def _ask(pipe: Connection, request: int | str) -> Any:
+def _ask(pipe: Connection, request: tuple[str, int] | str | None) -> Any:
     pipe.send(request)
     return pipe.recv()
+
+
+def _times(pipes: dict[str, Connection], way: str) -> dict[str, Any]:
+    """The first two rounds bring the GPU to its power limit, and do not count."""
+    count = max(round(ROUND_SECONDS / max(_ask(pipe, (way, 1)) for pipe in pipes.values())), 1)
+    times: dict[str, list[float]] = {backend: [] for backend in pipes}
+    for turn in range(2 + ROUNDS):
+        for backend, pipe in pipes.items():
+            seconds = _ask(pipe, (way, count))
+            times[backend] += [round(seconds * 1e3, 4)] * (turn >= 2)
+    return {"milliseconds": {name: statistics.median(each) for name, each in times.items()}, "rounds": times}
 
 
 def _measure(pipes: dict[str, Connection], found: dict[str, Any]) -> dict[str, Any]:
@@ -142,15 +163,7 @@ def _measure(pipes: dict[str, Connection], found: dict[str, Any]) -> dict[str, A
     result = {"difference": difference, "report": found["fgc"]["report"].splitlines()}
     if not difference < _LARGEST_DIFFERENCE:
         return result | {"fault": f"the results differ by {difference:.3f}"}
-    count = max(round(ROUND_SECONDS / max(_ask(pipe, 1) for pipe in pipes.values())), 1)
-    times: dict[str, list[float]] = {backend: [] for backend in pipes}
-    for turn in range(ROUNDS):
-        for backend in list(pipes)[:: -1 if turn % 2 else 1]:
-            times[backend].append(round(_ask(pipes[backend], count) * 1e3, 4))
-    return result | {
-        "milliseconds": {name: statistics.median(each) for name, each in times.items()},
-        "rounds": times,
-    }
+    return result | {"times": {way: _times(pipes, way) for way in found["fgc"]["ways"]}}
 
 
 def _result(
@@ -167,19 +180,21 @@ def _result(
                     pipe.send("profile")
                 result["profiles"] = {name: pipe.recv() for name, pipe in pipes.items()}
         for backend in found:
-            _ask(pipes[backend], 0)
+            _ask(pipes[backend], None)
     return result
 
 
 def table(rows: dict[str, dict[str, Any]]) -> str:
-    def cells(row: dict[str, Any]) -> list[str]:
+    def lines(name: str, row: dict[str, Any]) -> Iterator[list[str]]:
         if "fault" in row:
-            return ["", "", row["fault"]]
-        theirs, ours = row["milliseconds"]["inductor"], row["milliseconds"]["fgc"]
-        return [f"{theirs:.3f}", f"{ours:.3f}", f"{theirs / ours:.3f}"]
+            yield [f"`{name}`", "", "", row["fault"]]
+        for way, times in row.get("times", {}).items():
+            theirs, ours = times["milliseconds"]["inductor"], times["milliseconds"]["fgc"]
+            label = f"`{name}`" + ", in a CUDA graph" * (way == "replayed")
+            yield [label, f"{theirs:.3f}", f"{ours:.3f}", f"{theirs / ours:.3f}"]
 
     header = ["Row", "Inductor, ms", "fgc, ms", "Speed over Inductor"]
-    return markdown(header, ([f"`{name}`", *cells(rows[name])] for name in ROWS if name in rows))
+    return markdown(header, (line for name in ROWS if name in rows for line in lines(name, rows[name])))
 
 
 def _options() -> argparse.Namespace:
@@ -229,7 +244,7 @@ def main() -> None:
             for row in [each for each in pipes if each not in compiling and each not in rows]:
                 rows[row] = _result(pipes[row], found[row], options)
                 write_results(options.output, {"layers": options.layers, "tuned": options.tune, "rows": rows})
-                say(table({row: rows[row]}).splitlines()[-1])
+                say(" ".join(table({row: rows[row]}).splitlines()[2:]))
     print(table(rows))
     sys.exit(any("fault" in each for each in rows.values()))
 
