@@ -20,7 +20,7 @@ from fgc.backends.plan import Variant
 from fgc.compiler import parse
 from fgc.compiler.lowering import lower, scheduled
 from fgc.dialects import tile
-from fgc.frontends.torch import flex_gemm, fusing, ops, private, report
+from fgc.frontends.torch import dynamo, flex_gemm, fusing, ops, private, report
 from fgc.runtime import Kernel, frameworks
 from functorch.compile import make_boxed_func
 from torch._subclasses.fake_tensor import FakeTensorMode
@@ -326,6 +326,15 @@ def test_modes_and_other_options_go_to_inductor(monkeypatch):
     for options, message in (({"fast_maths": True}, "fast_maths"), ({"tune": 1}, "True or False")):
         with pytest.raises(Exception, match=message):
             compiled(lambda x: x + 2, options)(normal(4))
+
+
+def test_tuning_is_on_in_the_max_autotune_modes_or_when_asked_for(monkeypatch):
+    seen = []
+    monkeypatch.setattr(dynamo, "fuse", lambda graph, label, settings: seen.append(settings.tune))
+    modes = ("default", "reduce-overhead", "max-autotune", "max-autotune-no-cudagraphs")
+    for keywords in (*({"mode": each} for each in modes), {"options": {"tune": True}}):
+        torch.compile(lambda x: x + 1, backend="fgc", **keywords)(normal(4))
+    assert seen == [False, False, True, True, True]
 
 
 def decide(fn, *shapes, dtype=torch.bfloat16, options={"interpreter": True}):  # noqa: B006
