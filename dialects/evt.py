@@ -96,6 +96,13 @@ def fits_output(op: tile.StoreOp) -> bool:
     )
 
 
+def reads_table(op: tile.AccessOp) -> bool:
+    """Whether a load's columns repeat along the row, as where every head takes the same values."""
+    columns = [factor for factor in factors.flat(op.index) if factor.source == "n"]
+    repeats = bool(columns) and all(factor.span != op.kernel.domain["n"] for factor in columns)
+    return isinstance(op, tile.LoadOp) and not op.computed and repeats
+
+
 class OutputOp(StoreOp):
     """The store that CUTLASS's own epilogue does, as its D."""
 

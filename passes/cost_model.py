@@ -14,7 +14,7 @@ from xdsl.ir import SSAValue
 
 from ..backends.schedule import Schedule
 from ..backends.size_class import size_class as class_of
-from ..dialects import epi, factors, tile
+from ..dialects import epi, evt, factors, tile
 from ..dialects.dims import Dim, Facts
 from ..dialects.types import type_of
 from .tiling import group_of
@@ -46,7 +46,7 @@ ISSUE_SLOTS = {
 }
 _SPARE_REGISTERS = 36
 _EVT_REGISTERS, _EVT_SLOTS = 18, 1.5
-"""EVT moves tensors through registers. It takes this many for each, and more instructions by this factor."""
+"""EVT moves tensors through registers. It takes this many per stream, and this factor more instructions."""
 
 
 class Shape(NamedTuple):
@@ -63,6 +63,7 @@ class Problem:
 
     shapes: tuple[Shape, ...]
     transfers: int
+    streams: int
     tile_loads: bool
     gathers: bool
     accumulators: int
@@ -113,6 +114,15 @@ def _held(gemm: tile.GemmOp, full: set[SSAValue]) -> tuple[int, int | None]:
     return max(waiting), columns
 
 
+def _streams(transfers: Sequence[tile.AccessOp]) -> int:
+    """How many transfers cost EVT registers. Tables do not, and beside them a tensor's parts count once.
+
+    Timings support that second rule only for programs with tables.
+    """
+    others = [op.tensor for op in transfers if not evt.reads_table(op)]
+    return len(transfers) if len(others) == len(transfers) else len(set(others))
+
+
 def _shapes(gemm: tile.GemmOp, size_class: str, facts: Facts) -> Iterator[Shape]:
     """A size is its bound, and those that have none are typical of the class."""
     (rows, columns, depth), domain = _TYPICAL[size_class], gemm.domain
@@ -135,10 +145,10 @@ def problem_of(
         shapes = [
             s for s in shapes if class_of(s.batch, s.m, s.n * gemm.accumulators, 0) == size_class
         ] or shapes
-    full, slots, moved, transfers = _full_values(gemm), 0.0, 0.0, 0
+    full, slots, moved, transfers = _full_values(gemm), 0.0, 0.0, list[tile.AccessOp]()
     for op in gemm.body.ops:
         if isinstance(op, tile.AccessOp) and op.values[0] in full:
-            transfers += 1
+            transfers.append(op)
             slots += len(op.values)
             moved += len(op.values) * type_of(op.tensor).element.bits / 8
         elif isinstance(op, tile.ReduceOp) and op.operands[0] in full:
@@ -150,7 +160,8 @@ def problem_of(
     tile_loads, gathers = bool(loads), any(op.computed for op in loads)
     return Problem(
         tuple(shapes),
-        transfers,
+        len(transfers),
+        _streams(transfers),
         tile_loads,
         gathers,
         gemm.accumulators,
@@ -173,7 +184,7 @@ def _excess_registers(problem: Problem, schedule: Schedule) -> float:
     extra = (
         max(problem.held - problem.accumulators, 0) * share + 12 * bool(problem.held) + 48 * problem.gathers
     )
-    extra += _EVT_REGISTERS * problem.transfers * problem.evt
+    extra += _EVT_REGISTERS * problem.streams * problem.evt
     return schedule.accumulator_registers + extra + _SPARE_REGISTERS - schedule.registers[1]
 
 

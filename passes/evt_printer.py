@@ -84,8 +84,9 @@ class NodePrinter(IndexText):
         head = f"{element}, {member}, {where}, {span}"
         if isinstance(op, tile.StoreOp):
             self.node(op, None, f"StoreTile<{head}>", op.values)
+        load = "LoadTable" if evt.reads_table(op) else "LoadTile"
         for i, value in enumerate(op.results):
-            self.node(op, value, f"Interleaved<{element}>" if i else f"LoadTile<{head}, {len(op.results)}>")
+            self.node(op, value, f"Interleaved<{element}>" if i else f"{load}<{head}, {len(op.results)}>")
 
     def op(self, op: Operation) -> None:
         if isinstance(op, tile.AccessOp):

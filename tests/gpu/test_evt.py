@@ -5,7 +5,7 @@ FGC_TEST_BACKEND=evt runs the other GPU tests on it too.
 
 import pytest
 from corners import PROGRAMS
-from geometries import CASES
+from geometries import CASES, case
 from harness import ALIGNED, Program, both_programs, mnk
 
 GEOMETRIES = [
@@ -41,6 +41,18 @@ def test_the_backends_agree(program):
 def test_geometry(name):
     text, sizes, _ = CASES[name]
     Program(text, backend="evt").run(sizes, twice=True)
+
+
+def test_an_interleaved_table():
+    text = case(
+        """%g = reshape %acc : tensor<M x N/128 x 64 x 2 x f32>; %a, %b = split %g {axis = 3};
+        %c, %s = split %table {axis = 3}; %p = mul %a, %c; %q = mul %b, %s;
+        %y = concat %q, %p {axis = 3}; return %y""",
+        arguments=", %table: tensor<M x 1 x 64 x 2 x bf16>",
+    ).text
+    program = Program(text, backend="evt")
+    for sizes in (mnk(1, 128, 8), mnk(389, 384, 72), mnk(3000, 2560, 136)):
+        program.run(sizes, twice=True)
 
 
 @pytest.mark.parametrize("name", ["f32", "i32", "i64", "widening", "casts in pairs"])

@@ -19,8 +19,9 @@ EXAMPLES = Path(__file__).parents[2] / "examples"
 PROGRAMS = {
     "fragments": case(
         """%i = iota %acc {axis = 1}; %s = mul %i, %alpha; %z = add %acc, %s;
-        %t = add %z, %b; %u = max %t, 0.0; %y = cast %u {to = bf16}; return %y, %z""",
-        arguments=", %alpha: f32, %b: tensor<N x bf16>",
+        %t = add %z, %b; %h = reshape %t : tensor<M x N/128 x 128 x f32>; %u = max %h, %floor;
+        %v = min %u, 6.0; %y = cast %v {to = bf16}; return %z, %y""",
+        arguments=", %alpha: f32, %b: tensor<N x bf16>, %floor: tensor<M x 1 x 128 x f32>",
     ).text,
     "contraction and expansion": case(
         """%g = reshape %acc : tensor<M x N/2 x 2 x f32>; %a, %b = split %g {axis = 2};
@@ -75,6 +76,12 @@ def test_the_built_programs_use_every_node():
     helpers = {"Values", "Edge", "Vertex", "RowSite", "Prefetch", "RowGroup"}
     nodes = set(re.findall(r"struct (\w+) \{", text)) - helpers
     assert nodes - used == set()
+
+
+def test_tables_leave_room_for_a_larger_tile():
+    text = (EXAMPLES / "rope.mlir").read_text()
+    assert "Tile<192, 128," in source(text)
+    assert "Tile<128, 128," in source(text.replace("M x 1 x 64", "M x N/128 x 64"))
 
 
 @pytest.mark.parametrize("name", PROGRAMS)

@@ -32,6 +32,22 @@ epi.func @pointwise(%x: tensor<M x K x bf16>, %w: tensor<K x N x bf16>, %b: tens
 
 // -----
 
+// An input that every head shares is a table. One that differs from head to head is not.
+// NODES-LABEL: @table
+// CXX:      using shared_{{[0-9]+}} = Node<1, LoadTable<f32,
+// CXX:      using own_{{[0-9]+}} = Node<3, LoadTile<f32,
+epi.func @table(%x: tensor<M x K x bf16>, %w: tensor<N x K x bf16>, %shared: tensor<M x 1 x 128 x f32>,
+                %own: tensor<M x N/128 x 128 x f32>) {
+  %wt = epi.transpose %w
+  %acc = epi.matmul %x, %wt
+  %heads = epi.reshape %acc : tensor<M x N/128 x 128 x f32>
+  %z = epi.mul %heads, %shared
+  %y = epi.add %z, %own
+  epi.return %y
+}
+
+// -----
+
 // A value waits for the pass that needs it. Groups of 32 rows are 8 cells of 16 rows by 128 columns of f32.
 // NODES-LABEL: @fed_back
 // NODES:      evt.accumulator

@@ -110,7 +110,16 @@ struct Prefetch<Shape, Vertex<Id, LoadTile<T, Member, Where, Span, Count>>> {
   }
 };
 
-// A further value of a `LoadTile`.
+// A `LoadTile` whose columns repeat along the row. The tiles of a band keep it in L2, so it is not prefetched.
+template <class T, auto Member, class Where, int Span, int Count> struct LoadTable {
+  using Type = T;
+  template <int Id, class Site> FGC_FN T visit(Site& site) { return LoadTile<T, Member, Where, Span, Count>::template visit<Id>(site); }
+};
+
+template <int Id, class T, auto Member, class Where, int Span, int Count>
+inline constexpr int fetched_bits<Vertex<Id, LoadTable<T, Member, Where, Span, Count>>> = Count * width<T>;
+
+// A further value of a `LoadTile` or a `LoadTable`.
 template <class T> struct Interleaved {
   using Type = T;
   template <int Id, class Site> FGC_FN T visit(Site& site) { return site.values().template get<T>(Id); }
