@@ -1,5 +1,6 @@
 """Programs that between them use each node and each kind of operand of the kernels for Blackwell."""
 
+from geometries import case
 from microscaled import linear
 
 EVERY_NODE = """epi.func @f(%x: tensor<B x M x K x bf16>, %w: tensor<K x N x bf16>, %r: tensor<M x N x bf16>,
@@ -19,6 +20,12 @@ EVERY_NODE = """epi.func @f(%x: tensor<B x M x K x bf16>, %w: tensor<K x N x bf1
   %q = epi.cast %z {to = f8E4M3FN}
   epi.return %y, %q
 }"""
+MANY_TENSORS = case(
+    "%y0 = neg %acc;"
+    + "".join(f"%y{i + 1} = add %y{i}, %r{i};" for i in range(6))
+    + "return %y1, %y2, %y3, %y4, %y5, %y6",
+    arguments="".join(f", %r{i}: tensor<M x N x f32>" for i in range(6)),
+).text
 NVFP4_SUMS = linear("nvfp4", "blocked", "B x ", epilogue='%y = epi.reduce %acc {kind = "sum", axes = [2]}')
 """All batches share the weights, and a row kernel follows."""
 
@@ -37,5 +44,5 @@ DENSE = {
     "f16, transposed": product("f16", "f16", x="K x M", w="K x N"),
     "tf32": product("f32", "f32", '{precision = "tf32"}'),
     "mixed fp8": product("f8E5M2", "f8E4M3FN"),
-    "mixed bytes": product("ui8", "i8"),
+    "bytes": product("i8", "i8"),
 }

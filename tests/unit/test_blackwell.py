@@ -1,11 +1,12 @@
 """Lowering for Blackwell's tensor cores: the kernels keep a program's meaning, and the limits are located."""
 
+import re
 from pathlib import Path
 
 import microscaled
 import numpy as np
 import pytest
-from blackwell import DENSE, EVERY_NODE
+from blackwell import DENSE, EVERY_NODE, MANY_TENSORS, product
 from fgc.backends.plan import Variant
 from fgc.backends.size_class import SIZE_CLASSES
 from fgc.compiler import CompileError, interpret, parse, print_ir, run_pipeline
@@ -97,19 +98,21 @@ def test_a_batch_that_broadcasts_in_part_is_a_view_that_the_host_copies():
 
 
 def test_tensors_that_shared_memory_cannot_hold_move_through_registers():
-    arguments = "".join(f", %r{i}: tensor<M x N x f32>" for i in range(6))
-    body = "".join(f"%y{i + 1} = add %y{i}, %r{i};" for i in range(6))
-    text = case(f"%y0 = neg %acc; {body} return %y1, %y2, %y3, %y4, %y5, %y6", arguments=arguments).text
-    (gemm,) = gemms_of(lowered(text).module)
+    (gemm,) = gemms_of(lowered(MANY_TENSORS).module)
     assert {op.attr("via") for op in gemm.all(tile.StoreOp)} == {"tma", "direct"}
     assert gemm.attr("schedule")["stages"] >= 3
 
 
-_LONG = case("%y0 = neg %acc;" + "".join(f"%y{i + 1} = exp %y{i};" for i in range(200)) + "return %y200").text
-_WIDE = case(
-    "%y0 = neg %acc;" + "".join(f"%y{i + 1} = add %y{i}, %r{i};" for i in range(60)) + "return %y60",
-    arguments="".join(f", %r{i}: tensor<M x N x f32>" for i in range(60)),
-).text
+def summing(count):
+    body = "".join(f"%y{i + 1} = add %y{i}, %r{i};" for i in range(count))
+    arguments = "".join(f", %r{i}: tensor<M x N x f32>" for i in range(count))
+    return case(f"%y0 = neg %acc; {body} return %y{count}", arguments=arguments).text
+
+
+def test_a_long_chain_of_ops_is_one_visitor():
+    body = "".join(f"%y{i + 1} = exp %y{i};" for i in range(200))
+    source = lowered(case(f"%y0 = neg %acc; {body} return %y200").text).plan.launches[0].source
+    assert re.search(r"sm100::Graph<Arguments, acc_\d+, y200_\d+, store_\d+>", source)
 
 
 @pytest.mark.parametrize(
@@ -118,11 +121,12 @@ _WIDE = case(
         (EXAMPLES / "moe_swiglu.mlir", {}, "a grouped product on Blackwell"),
         (EXAMPLES / "fp8_block.mlir", {}, "only MX and NVFP4 scales"),
         (microscaled.PACKED_ALONG_N, {}, "pairs lie along K"),
-        (DENSE["mixed bytes"], {"arch": "sm_103a"}, "no integer product on sm_103a"),
+        (product("ui8", "i8"), {}, "cannot mix i8 and ui8"),
+        (DENSE["bytes"], {"arch": "sm_103a"}, "no integer product on sm_103a"),
         (PLAIN, {"arch": "sm_120"}, "cannot build for sm_120"),
         (PLAIN, {"schedule": {"panel": 4}}, "cannot pin panel"),
-        (_LONG, {}, "nodes in an epilogue"),
-        (_WIDE, {}, "this many inputs"),
+        (summing(70), {}, "64 visitors in an epilogue"),
+        (summing(60), {}, "this many inputs"),
     ],
     ids=lambda each: each if isinstance(each, str) and len(each) < 40 else "",
 )

@@ -4,6 +4,8 @@
 // so CUTLASS only ever widens and narrows integers, and all arithmetic is that of ops.hpp.
 #pragma once
 
+#include <algorithm>
+
 #include <cutlass/epilogue/collective/collective_builder.hpp>
 
 #include "groups.hpp"
@@ -33,12 +35,12 @@ template <class T> auto matrix_stride(View const& view) {
 }
 
 // A stock compute node for a function of one element of each input.
-template <class Function, class Out, class In> struct Lifted {
+template <class F, class Out, class In> struct Lifted {
   template <class> struct Elementwise {
     template <class... T, int Size> CUTLASS_DEVICE auto operator()(cutlass::Array<T, Size> const&... inputs) const {
       cutlass::Array<Out, Size> results;
 #pragma unroll
-      for (int i = 0; i < Size; i++) results[i] = Out(Function::of(T(inputs[i])...));
+      for (int i = 0; i < Size; i++) results[i] = Out(F::of(T(inputs[i])...));
       return results;
     }
   };
@@ -53,9 +55,24 @@ struct Same {
   template <class Word> FGC_FN Word of(Word x) { return x; }
 };
 
-template <class T, class Function, class... In> struct OnBits {
-  template <class... Word> FGC_FN uint64_t of(Word... words) { return to_bits(T(Function::of(from_bits<In>(words)...))); }
+// The bits of node `Root`, given those of the nodes `Leaves`. `Steps` is a pass of the pointwise nodes between them.
+template <class Root, class Steps, class... Leaves> struct Function {
+  using Type = typename Root::Type;
+  template <int Id> using Call = Node<Id, Function, Leaves...>;
+
+  struct Site {
+    Values<std::max({Root::id, Leaves::id...}) + 1> held;
+    __device__ __forceinline__ auto& values(int = 0) { return held; }
+  };
+
+  template <class... Word> FGC_FN uint64_t of(Word... words) {
+    Site site;
+    (site.held.set(Leaves::id, from_bits<typename Leaves::Type>(words)), ...);
+    Steps::visit(site);
+    return to_bits(site.held.template get<Type>(Root::id));
+  }
 };
+template <int Id, class F> using Call = typename F::template Call<Id>;
 
 // What a node of nodes.hpp sees of one element.
 template <class Arguments> struct PointSite {
@@ -100,8 +117,8 @@ template <class GraphArguments, class Word, class Op, class... In> struct AtPoin
       cutlass::Array<Word, Size> results;
 #pragma unroll
       for (int i = 0; i < Size; i++) {
-        auto place = subtile(fragment * Size + i);
-        Point at{uint32_t(cute::get<2>(place)), uint32_t(cute::get<0>(place)), uint32_t(cute::get<1>(place))};
+        auto where = subtile(fragment * Size + i);
+        Point at{uint32_t(cute::get<2>(where)), uint32_t(cute::get<0>(where)), uint32_t(cute::get<1>(where))};
         PointSite<Arguments> site{*params, at, at.m < extent.m && at.n < extent.n};
         results[i] = Word(to_bits(Op::template visit<0>(site, from_bits<In>(inputs[i])...)));
       }
@@ -134,16 +151,13 @@ template <class V> struct NoArguments {
 template <class Setting, class T> struct Stock<Setting, Product<T>>
     : NoArguments<fusion::Sm90EVT<typename Lifted<Bits, typename Setting::Word, T>::Visitor, fusion::Sm90AccFetch>> {};
 
-template <class Setting, class T, class Function, class... In> struct Stock<Setting, Compute<T, Function>, In...>
-    : NoArguments<typename Lifted<OnBits<T, Function, In...>, typename Setting::Word, typename Setting::Word>::Visitor> {};
+template <class Setting, class Root, class Steps, class... Leaves, class... In>
+struct Stock<Setting, Function<Root, Steps, Leaves...>, In...>
+    : NoArguments<typename Lifted<Function<Root, Steps, Leaves...>, typename Setting::Word,
+                                  typename Setting::Word>::Visitor> {};
 
 template <class Setting, class T, auto Member> struct Stock<Setting, Result<T, Member>, T>
     : NoArguments<typename Lifted<Same, Raw<T>, typename Setting::Word>::Visitor> {};
-
-template <class Setting, class T, uint64_t Value> struct Stock<Setting, Constant<T, Value>> {
-  using Visitor = fusion::Sm90ScalarBroadcast<typename Setting::Word>;
-  static typename Visitor::Arguments arguments(typename Setting::Arguments const&) { return {{typename Setting::Word(Value)}}; }
-};
 
 template <class Setting, class T, auto Member> struct Stock<Setting, Scalar<T, Member>> {
   using Visitor = fusion::Sm90ScalarBroadcast<typename Setting::Word>;
@@ -188,9 +202,12 @@ template <class Setting, class T, auto Member, bool Tma> struct Stock<Setting, S
   }
 };
 
+// Where the node with this number stands in a list.
+template <int Id, class... Nodes> inline constexpr int place = (0 + ... + (Nodes::id < Id));
+
 template <class N> struct Parts;
 template <int Id, class Op, int... Ids, class... In> struct Parts<Vertex<Id, Op, Edge<Ids, In>...>> {
-  using Edges = cute::seq<Ids...>;
+  template <class... Nodes> using Edges = cute::seq<place<Ids, Nodes...>...>;
   template <class Setting> using Of = Stock<Setting, Op, In...>;
 };
 
@@ -221,8 +238,10 @@ template <class GraphArguments, class... Nodes> struct Graph {
   };
   template <class Descriptor, class N> using StockOf = typename Parts<N>::template Of<In<Descriptor>>;
 
+  template <class N> using EdgesOf = typename Parts<N>::template Edges<Nodes...>;
+
   template <class Descriptor> using Visitor = typename Joined<
-      Word, cute::tuple<typename Parts<Nodes>::Edges...>, typename StockOf<Descriptor, Nodes>::Visitor...>::Visitor;
+      Word, cute::tuple<EdgesOf<Nodes>...>, typename StockOf<Descriptor, Nodes>::Visitor...>::Visitor;
 
   template <class Descriptor> static typename Visitor<Descriptor>::Arguments arguments(Arguments const& graph) {
     return {StockOf<Descriptor, Nodes>::arguments(graph)...};
