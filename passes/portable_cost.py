@@ -13,8 +13,8 @@ from .cost_model import Problem, Shape
 from .probes import Unaligned
 
 _MEMORY_BYTES, _COPY_BYTES = 1700, 1100  # in a cycle, for the whole GPU
-_CACHE_BYTES = 48  # in a cycle, for one multiprocessor
-_LAUNCH, _LOAD_LATENCY, _BARRIER = 3100, 1100, 60
+_CACHE_BYTES = 40  # in a cycle, for one multiprocessor
+_LAUNCH, _LOAD_LATENCY, _BARRIER = 3100, 1000, 60
 _ELEMENT_SLOTS = 7
 """The instructions that move one element of an unaligned input or output."""
 _REGISTER_FILE, _RESERVED_BYTES = 65536, 1024
@@ -50,7 +50,7 @@ def _registers(problem: Problem, loading: Loading, s: PortableSchedule) -> float
     """Those that a thread needs: the more of the mainloop's and the epilogue's."""
     fragments = (s.tile_m // s.warps_m + s.tile_n // s.warps_n) // 4
     in_flight = s.stage_bytes / s.threads / 4 * (1 / loading.growth + 1 / 8) * (loading.growth > 1)
-    scales = 3 * s.tile_m / s.warps_m / 8 * bool(problem.scale_run and problem.promotion)
+    scales = (24 + s.tile_m / s.warps_m / 2) * bool(problem.scale_run and problem.promotion)
     mainloop = 1.75 * fragments + in_flight + scales + 16 * bool(problem.promotion)
     points = s.accumulator_registers / problem.accumulators
     share = points * min((problem.held_columns or s.tile_n) * s.warps_n * problem.accumulators / s.tile_n, 1)
@@ -69,15 +69,18 @@ def cycles(problem: Problem, loading: Loading, s: PortableSchedule, shared_bytes
 
     # For 32 bytes of K in a stage.
     substeps, rows = s.stage_depth // 32, s.tile_m + s.tile_n
-    tensor = s.tile_m * s.tile_n / 80
+    tensor = s.tile_m * s.tile_n / 74
     shared = (s.tile_m * s.warps_n + s.tile_n * s.warps_m + rows) / 4
     gathered = (s.tile_m * loading.unaligned.a + s.tile_n * loading.unaligned.b) * 8  # words
-    others = rows * 0.8 * (loading.growth > 1) + gathered * (1 + 4 / loading.element_bytes) / 20
+    others = rows * 0.8 * (loading.growth > 1) + gathered * (1 + 4 / loading.element_bytes) / 14
     busy = max((tensor**4 + (shared + others) ** 4) ** 0.25, rows * 32 / loading.growth / _CACHE_BYTES)
-    busy += 4 * spilled
-    alone = busy * max(4 / s.warps, 1) * (1.2 if s.warps <= 4 else 1) + _BARRIER / substeps
-    ahead = 0.75 if loading.growth > 1 else s.stages - 1
-    alone = max(alone, _LOAD_LATENCY / (ahead * substeps))
+    busy += 7 * spilled
+    alone = busy * max(4 / s.warps, 1) * (1.05 if s.warps <= 4 else 1) + _BARRIER / substeps
+    if loading.growth > 1:  # registers hold one stage, for most of a step
+        alone = max(alone, _LOAD_LATENCY / (substeps - 1))
+    else:  # a stage's last loads start late in a step
+        alone = max(alone, (_LOAD_LATENCY + alone * (substeps - 1)) / ((s.stages - 1) * substeps))
+        busy *= 1.1 if s.stages == 2 else 1
     alone += math.ceil(gathered * substeps / s.threads / 16) * _LOAD_LATENCY / substeps
 
     if loading.unaligned.epilogue:

@@ -6,6 +6,7 @@ from dataclasses import replace
 from typing import Any
 
 from ..backends.portable_schedule import PortableSchedule
+from ..backends.schedule import SHARED_BYTES
 from ..backends.targets import Target
 from ..dialects import tile
 from ..dialects.epi_matmul import FP8
@@ -40,7 +41,7 @@ def loading_of(matmul: tile.MatmulOp, target: Target, unaligned: Unaligned) -> L
     return Loading(target, unaligned, staged // 8, staged // bits)
 
 
-def objection(s: PortableSchedule, needs: Needs) -> str | None:
+def objection(s: PortableSchedule, needs: Needs, room: int = SHARED_BYTES) -> str | None:
     for name, value in _ABSENT.items():
         if getattr(s, name) != value:
             return f"the portable mainloop has only {name}={str(value).lower()}"
@@ -50,7 +51,7 @@ def objection(s: PortableSchedule, needs: Needs) -> str | None:
         return "the accumulator does not fit the registers"
     if (needs.axes[1].covers or 0) > 256:
         return "the portable mainloop has no clusters to share a row; use row_reduce=split"
-    if reason := needs.objection(s):
+    if reason := needs.objection(s, room):
         return reason
     width = s.tile_n // needs.accumulators
     if any(run <= width and width // s.warps_n % run for run in needs.runs):
@@ -59,14 +60,16 @@ def objection(s: PortableSchedule, needs: Needs) -> str | None:
     return None if fits else "epilogue_n must divide the columns that a warp has of an accumulator"
 
 
-def tilings(needs: Needs, pinned: Mapping[str, Any]) -> tuple[list[PortableSchedule], list[str]]:
+def tilings(
+    needs: Needs, pinned: Mapping[str, Any], target: Target
+) -> tuple[list[PortableSchedule], list[str]]:
     """The legal tilings, and the objections to the others. Odd shapes are tried only if no usual one fits."""
     legal, objections = [], []
     for options in (CHOICES | _USUAL, CHOICES | _ALL):
         options = {"pingpong": [False], **options} | {name: [value] for name, value in pinned.items()}
         for values in itertools.product(*options.values()):
             each = PortableSchedule(**dict(zip(options, values, strict=True)))
-            if reason := objection(each, needs):
+            if reason := objection(each, needs, target.shared_bytes):
                 objections.append(reason)
             else:
                 legal.append(each)
@@ -92,7 +95,7 @@ def plans(
     staging: Staging, tiling: PortableSchedule, target: Target
 ) -> Iterator[tuple[PortableSchedule, Routes, int]]:
     """The ways to fit a tiling's pipelines that keep the most routes, each with its shared memory."""
-    widths, pinned = staging.widths(tiling), staging.pinned
+    widths, pinned = staging.widths(tiling, "plain"), staging.pinned
     options = [
         replace(tiling, **{"stages": stages, "epilogue_n": width, "input_stages": inputs, **pinned})
         for width in widths[:2]
@@ -103,6 +106,6 @@ def plans(
     while True:
         sizes = [(each, shared_memory(each, staging.needs, routes).size) for each in dict.fromkeys(options)]
         fitting = [(each, routes, size) for each, size in sizes if size <= target.shared_bytes]
-        if fitting or not routes:
+        if fitting:  # with no routes, every legal tiling does
             return iter(fitting)
         routes.popitem()

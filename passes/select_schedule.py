@@ -170,15 +170,17 @@ class SelectSchedule(ModulePass):
         legal = [each for each, objection in zip(tilings, objections, strict=True) if objection is None]
         # Larger clusters leave some of the GPU idle, so they serve only where asked for.
         legal = [each for each in legal if 1 in (each.cluster_m, each.cluster_n)] or legal
-        others, their_objections = portable_tiling.tilings(needs, self.pinned) if portable else ([], [])
+        others, their_objections = ([], [])
+        if portable:
+            others, their_objections = portable_tiling.tilings(needs, self.pinned, TARGETS[self.target])
         if not legal and not others:
             reasons = filter(None, objections or their_objections)
-            raise self._no_schedule(gemm, min(reasons, key=lambda text: text.startswith("tile_")))
+            reason = min(reasons, key=lambda text: text.startswith("tile_"))
+            fields = ", ".join(f"{name}={str(value).lower()}" for name, value in self.pinned.items())
+            raise error(
+                gemm, f"no schedule {f'has {fields}' if fields else f'suits {self.target}'}: {reason}"
+            )
         return legal, others
-
-    def _no_schedule(self, gemm: tile.GemmOp, reason: str) -> Exception:
-        fields = ", ".join(f"{name}={str(value).lower()}" for name, value in self.pinned.items())
-        return error(gemm, f"no schedule {f'has {fields}' if fields else f'suits {self.target}'}: {reason}")
 
     def _with_majors(
         self, gemm: tile.GemmOp, legal: list[Schedule], flipped: int
@@ -196,9 +198,6 @@ class SelectSchedule(ModulePass):
         staging = Staging(gemm, needs_of(gemm), self.pinned)
         options = [*self._on_hopper(staging, problem, hopper, flipped)] if hopper else []
         options += self._on_portable(staging, problem, portable, flipped)
-        if not options:
-            room = TARGETS[self.target].shared_bytes
-            raise self._no_schedule(gemm, f"the stages and the reductions need more than {room} bytes")
         _, schedule, routes, k_major = min(options, key=lambda option: option.cycles)
         panel = self.panel or max(_PANEL_ROWS // (schedule.tile_m * schedule.cluster_m), 1)
         schedule = replace(schedule, panel=panel)

@@ -48,12 +48,12 @@ class Staging:
         spare = SHARED_BYTES - shared_memory(schedule, self.needs, routes).size
         return schedule.stages + spare // (schedule.stage_bytes + 16)
 
-    def widths(self, schedule: Schedule) -> list[int]:
-        """Sub-tile widths, best first: those at which TMA can move the most, in rows of about 64 bytes."""
+    def widths(self, schedule: Schedule, mover: str) -> list[int]:
+        """Sub-tile widths that box the most, best first: rows of about 64 bytes for TMA, else of 128."""
         width = schedule.tile_n // self.needs.accumulators // schedule.warps_across
         options = [self.pinned["epilogue_n"]] if "epilogue_n" in self.pinned else EPILOGUE_WIDTHS
         widths = [each for each in options if width % each == 0]
-        ideal = max(512 // self.narrowest, 32)
+        ideal = max((512 if mover == "tma" else 1024) // self.narrowest, 32)
         most = max(len(self.boxed[each]) for each in widths)
         best = next(self.boxed[each] for each in widths if len(self.boxed[each]) == most)
         return sorted((w for w in widths if self.boxed[w] == best), key=lambda w: abs(math.log2(w / ideal)))
@@ -64,7 +64,7 @@ class Staging:
 
     def plan(self, tiling: Schedule, mover: str) -> tuple[Schedule, Routes]:
         """The pipelines of a tiling for the Hopper mainloop."""
-        widths = self.widths(tiling)
+        widths = self.widths(tiling, mover)
         rings = {name: value for name, value in self.pinned.items() if name.endswith("_stages")}
         options = [
             replace(

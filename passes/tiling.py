@@ -102,8 +102,8 @@ class Needs:
             for rows, columns, size, whole in self.exchanges
         ]
 
-    def objection(self, schedule: Schedule) -> str | None:
-        """Why a schedule's tile and cluster cannot serve, if they cannot."""
+    def objection(self, schedule: Schedule, room: int = SHARED_BYTES) -> str | None:
+        """Why a schedule's tile and cluster cannot serve in `room` bytes of shared memory, if they cannot."""
         width, spare = divmod(schedule.tile_n, self.accumulators)
         rows, columns = self.axes
         if spare or width % (16 * schedule.warps_across):
@@ -119,9 +119,9 @@ class Needs:
         if blocks > 1 and schedule.warps_across > 1:
             return "a cluster that shares rows needs tiles of at least 64 rows"
         layout = schedule.layout(self.accumulators)
-        if SharedMemory(schedule, layout, [], 0, self.exchanges_for(schedule)).size > SHARED_BYTES:
+        if SharedMemory(schedule, layout, [], 0, self.exchanges_for(schedule)).size > room:
             others = "shares of K" if schedule.split_k > 1 else "reductions"
-            return f"{schedule.stages} stages and the {others} need more than {SHARED_BYTES} bytes"
+            return f"{schedule.stages} stages and the {others} need more than {room} bytes"
         return None
 
 

@@ -318,4 +318,6 @@ def build_cubin(
         fgc(block).launch(grid=[1, 1, 1], block=[threads, 1, 1], min_blocks_per_mp=1, smem=0)
 
     options = (cute.GPUArch(gpu.machine), cute.KeepCUBIN(True), cute.KeepPTX(True), DumpDir(str(folder)))
-    return cute.compile[options](host).__cubin__
+    cute.compile[options](host)
+    (cubin,) = folder.glob("*.cubin")  # CuTeDSL's own path to it is wrong for sm_110, which it calls sm_101
+    return cubin.read_bytes()

@@ -226,7 +226,7 @@ def copy_line(
     count: Value | None,
     active: Value | bool,
 ) -> None:
-    """Starts filling 16 bytes: with `count` (or all) from a line in global memory if there is one, then zeros.
+    """Starts filling 16 bytes: `count` (or all) from a line in global memory if there is one, then zeros.
 
     The address and the test are found here, as the compiler would keep them for every line in registers.
     """

@@ -101,7 +101,8 @@ int64_t probe_layouts(const state *s) {
     int merits[2];
     for (int d = 0; d < 2; d++) {
       fits[i][d] = (d == 0 || probe->turns) && fits_tma(s, &probe->view, address, runs, d);
-      merits[d] = 2 * fits[i][d] + (runs[d].stride == s->buffers[probe->view.buffer].element_bytes);
+      bool contiguous = runs[d].size == 1 || runs[d].stride == s->buffers[probe->view.buffer].element_bytes;
+      merits[d] = 2 * fits[i][d] + contiguous;
     }
     if (probe->flip < 0) continue;
     votes[probe->flip] += merits[1] - merits[0];
