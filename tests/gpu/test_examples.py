@@ -2,10 +2,11 @@
 
 import pytest
 from fgc.compiler.sizes import checked_sizes
-from harness import DEVICE, EXAMPLES, Program, default_backend_only, extra_bytes, mnk, torch
+from harness import DEVICE, EXAMPLES, TARGET, Program, default_backend_only, extra_bytes, mnk, torch
 
+NOT_ON_EVT = ["moe_wgrad"] + ["mxfp8_linear", "mxfp4_linear", "nvfp4_linear"] * (not TARGET.tcgen05)
 NAMES = [
-    pytest.param(path.stem, marks=[default_backend_only] * (path.stem == "moe_wgrad"))
+    pytest.param(path.stem, marks=[default_backend_only] * (path.stem in NOT_ON_EVT))
     for path in sorted(EXAMPLES.glob("*.mlir"))
 ]
 ONE_LAUNCH = ["plain", "bias_gelu", "wgrad", "swiglu", "swiglu_quant", "dswiglu", "head_rmsnorm", "rope"]
