@@ -28,10 +28,11 @@ from fgc.compiler.tuning.search import Request
 from fgc.tools.cli import parse_schedule
 from fgc.tools.tune import schedules_text
 from report import RESULTS, suite_tables, write_results
-from workloads import ROWS, Call, Results, Row
+from workloads import ROWS, UNALIGNED_ROWS, Call, Results, Row
 
 CALLS, ROUNDS = 5, 21
 DEVICE = "cuda"
+_ALL = ROWS | UNALIGNED_ROWS
 
 
 def _outputs(row: Row, args: Results) -> Results:
@@ -193,7 +194,7 @@ def _options() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
     add = parser.add_argument
     add(
-        "--rows", nargs="+", choices=ROWS, default=list(ROWS), metavar="ROW", help=f"any of {', '.join(ROWS)}"
+        "--rows", nargs="+", choices=_ALL, default=list(ROWS), metavar="ROW", help=f"any of {', '.join(_ALL)}"
     )
     add("--peers", nargs="*", choices=PEERS, default=PEERS, help="the peers to time (default: all)")
     add("--no-max-autotune", action="store_true", help="leave out torch.compile's slowest mode to build")
@@ -233,7 +234,7 @@ def main() -> None:
     if not torch.cuda.is_available():
         sys.exit("error: the suite needs a CUDA GPU")
     peers = [name for name in options.peers if not (options.no_max_autotune and name == "autotuned")]
-    start, chosen = time.perf_counter(), [ROWS[name] for name in options.rows]
+    start, chosen = time.perf_counter(), [_ALL[name] for name in options.rows]
     searches = {row: tune_fgc(row, options.tuning, options.candidates) for row in chosen if options.tune}
     configs = quack_configs(chosen, options.quack_configs, options.tune_quack, not options.no_quack_swaps)
     kinds = options.schedule, not options.no_exact, not options.no_evt, options.tuning
@@ -255,7 +256,7 @@ def main() -> None:
             if searches.get(row):
                 rows[row.name]["tuning_seconds"] = searches[row]
             every = kept | rows
-            write_results(options.output, {"rows": {name: every[name] for name in ROWS if name in every}})
+            write_results(options.output, {"rows": {name: every[name] for name in _ALL if name in every}})
             print(f"{row.name} done after {time.perf_counter() - start:.0f} s", file=sys.stderr)
             torch.compiler.reset()
             torch.cuda.empty_cache()

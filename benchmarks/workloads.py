@@ -242,3 +242,13 @@ ROWS = {
         ),
     )
 }
+UNALIGNED_ROWS = {
+    row.name: row
+    for row in (
+        Row("bias_gelu", 4096, 50257, 768, "-odd"),
+        Row("logsumexp", 4096, 50257, 768, "-odd"),
+        Row("plain", 4096, 4096, 1953, "-odd"),
+        Row("plain", 16, 14336, 1953, "-odd-decode"),
+    )
+}
+"""Rows with a size that is odd. They run only when they are named."""
