@@ -141,6 +141,7 @@ _LIBRARY.impl("run", _run, "CompositeExplicitAutograd")
 _LIBRARY.impl("run", torch.library.fallthrough_kernel, "Autograd")
 torch.library.register_fake("fgc::run", _fake, lib=_LIBRARY)
 run: Callable[..., list[torch.Tensor]] = torch.ops.fgc.run.default
+private.call_directly(run, _run)
 
 
 def encode(translation: Translation, options: Options) -> str:

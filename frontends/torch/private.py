@@ -125,6 +125,21 @@ def keep_input_strides(call: Node) -> None:
     call.meta["eager_input_vals"] = torch.fx.map_arg((call.args, call.kwargs), lambda node: node.meta["val"])
 
 
+def call_directly(op: Any, implementation: Callable[..., Any]) -> None:
+    """Makes Inductor's Python code skip the dispatcher, which takes as long as the rest of a call."""
+    from torch._inductor.codegen import custom_extern_kernel_codegen as codegen
+    from torch._inductor.virtualized import V
+
+    name = f"torch.ops.{op}"
+
+    def write(node: Any, _: Any) -> None:
+        node.python_kernel_name = f"{name}.implementation"  # code in Inductor's cache has this name too
+        V.graph.wrapper_code.generate_fallback_kernel(node)
+
+    op.implementation = implementation
+    codegen.CUSTOM_EXTERN_KERNEL_CODEGEN[name] = codegen.CustomCodegen(python=write)
+
+
 def symbolic(tensors: Sequence[torch.Tensor]) -> list[torch.Tensor]:
     """Fake tensors like these, each axis with a symbol of its own."""
     mode = FakeTensorMode(shape_env=ShapeEnv(duck_shape=False), allow_non_fake_inputs=True)

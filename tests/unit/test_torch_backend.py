@@ -247,6 +247,15 @@ def test_dynamic_shapes_with_inductor(monkeypatch, calls):
     )
 
 
+def test_inductors_code_skips_the_dispatcher(monkeypatch, calls):
+    monkeypatch.setattr(private, "generate", INDUCTOR)
+    call, args = compiled(lambda x, w: (x @ w).relu()), (normal(8, 16), normal(16, 32))
+    with torch._inductor.config.patch(fx_graph_cache=False):
+        first = call(*args)
+    monkeypatch.setattr(ops.run, "_op", None)
+    assert torch.equal(call(*args), first) and len(calls) == 2
+
+
 class _AsIfOnAGpu(mock_cuda.FakeFramework):
     def describe(self, frame, index, tensor):
         dtype = str(tensor.dtype).removeprefix("torch.")
