@@ -274,6 +274,44 @@ def scaled_cases(device, m=128, n=256, k=512):
     }
 
 
+def _microscaled(form, lines, k, device):
+    """An operand's lines, their scales in the blocked form as a matrix, and their values."""
+    depth = 16 if form == "nvfp4" else 32
+    if form == "mxfp8":
+        stored = normal(lines, k, device=device).to(torch.float8_e4m3fn)
+        values = stored.float()
+    else:
+        codes = torch.randint(16, (lines, k), device=device)
+        magnitudes = torch.tensor([0, 0.5, 1, 1.5, 2, 3, 4, 6], device=device)
+        values = magnitudes[codes % 8] * (1 - codes // 8 * 2)
+        stored = (codes[:, ::2] | codes[:, 1::2] << 4).to(torch.uint8).view(torch.float4_e2m1fn_x2)
+    kind = torch.float8_e4m3fn if form == "nvfp4" else torch.float8_e8m0fnu
+    scales = (torch.rand(lines, k // depth, device=device) * 4 + 0.25).to(kind)
+    padded = F.pad(scales.view(torch.uint8), (0, -scales.shape[1] % 4, 0, -lines % 128))
+    blocked = padded.view(-1, 4, 32, padded.shape[1] // 4, 4).permute(0, 3, 2, 1, 4).reshape(padded.shape)
+    return stored, blocked.view(kind), values * scales.float().repeat_interleave(depth, 1)
+
+
+MICROSCALED = ("mxfp8", "mxfp4", "nvfp4", "recipe mxfp8", "recipe nvfp4")
+
+
+def microscaled_case(name, device, m=144, n=272, k=160, shaped=torch.flatten):
+    """As one of `scaled_cases`. `shaped` gives the scales their shape."""
+    form = name.split()[-1]
+    (a, scale_a, left), (w, scale_w, right) = (_microscaled(form, each, k, device) for each in (m, n))
+    scale_a, scale_w = shaped(scale_a), shaped(scale_w)
+    product, kinds = (left.double() @ right.double().T).float(), F.ScalingType
+    if name == form:
+        return torch._scaled_mm, (a, w.T, scale_a, scale_w), {"out_dtype": torch.bfloat16}, product
+    swizzles = dict.fromkeys(("swizzle_a", "swizzle_b"), F.SwizzleType.SWIZZLE_32_4_4)
+    if form == "mxfp8":
+        recipe = kinds.BlockWise1x32
+        return F.scaled_mm, (a, w.T, scale_a, recipe, scale_w, recipe), swizzles, product
+    recipe, (one, other) = [kinds.BlockWise1x16, kinds.TensorWise], torch.rand(2, 1, device=device) + 0.5
+    args = a, w.T, [scale_a, one], recipe, [scale_w, other], recipe
+    return F.scaled_mm, args, swizzles, product * one * other
+
+
 def check_scaled(case, options):
     op, args, keywords, product = case
     got = flex_gemm(op, args, torch.relu, gemm_kwargs=keywords, kernel_options=options)

@@ -1,5 +1,6 @@
 """The rules for ATen's matrix products."""
 
+import math
 from typing import Any
 
 import torch
@@ -7,15 +8,18 @@ from torch.fx import Node
 from xdsl.ir import SSAValue
 
 from ...dialects import epi
+from ...dialects.dims import Dim
 from ...dialects.types import Element, TensorType
 from .aten_pointwise import rounded
-from .call import Call, Kind, element_for, rule
+from .call import PACKED, Call, Kind, element_for, rule
 from .graphs import Unsupported, arguments, examples, name_of, val
 from .writer import ONE, element_of, shape_of
 
 _BLOCK = 128
-_TENSOR_WISE, _ROW_WISE, _ROW_BLOCKS, _SQUARE_BLOCKS = 0, 1, 4, 5
-"""The values of `torch.nn.functional.ScalingType` that Hopper has."""
+_TENSOR_WISE, _ROW_WISE, _NVFP4, _MX, _ROW_BLOCKS, _SQUARE_BLOCKS = range(6)
+"""The values of `torch.nn.functional.ScalingType`."""
+_MICROSCALED = {torch.float8_e4m3fn: 16, torch.float8_e8m0fnu: 32}
+"""How many terms share a scale of each type."""
 
 
 def operands(product: Node) -> tuple[Node, Node]:
@@ -25,11 +29,20 @@ def operands(product: Node) -> tuple[Node, Node]:
     return a, b
 
 
+def _packed(c: Call, node: Node, k_axis: int) -> SSAValue:
+    if shape_of(value := c.value(node))[k_axis] != c.shape(node)[k_axis] * 2:
+        raise Unsupported(f"an operand of {PACKED} needs K as its contiguous axis")
+    return value
+
+
 def _matrices(c: Call) -> list[SSAValue]:
     """Leading axes need not be broadcast, and a value that was kept wide is rounded."""
     matrices, (a, b) = [], operands(c.node)
     c.sizes.equate(val(b).shape[-2], c.shape(a)[-1])
     for node in (a, b):
+        if val(node).dtype == PACKED:
+            matrices.append(_packed(c, node, -1 if node is a else -2))
+            continue
         shape = c.shape(node)
         value = c.w.ranked(c.value(node), len(shape))
         value = c.w.broadcast(value, shape if "grouped" in c.name else (*shape_of(value)[:-2], *shape[-2:]))
@@ -71,13 +84,11 @@ def _recipes(c: Call) -> tuple[int, int]:
         recipes = (*c["recipe_a"], *c["recipe_b"])
         known = {_TENSOR_WISE, _ROW_WISE, _ROW_BLOCKS, _SQUARE_BLOCKS}
         if len(recipes) != 2 or not known >= set(recipes) or any([*c["swizzle_a"], *c["swizzle_b"]]):
-            raise Unsupported("fgc takes scales for a tensor, for rows, or for blocks of 1x128 or 128x128")
-        if list(c["contraction_dim"]) not in ([], [1, 0], [-1, -2]):
-            raise Unsupported("fgc contracts the first operand's columns with the second's rows")
+            raise Unsupported("fgc takes float32 scales, unswizzled, for tensors, rows, 1x128 or 128x128")
         return recipes[0], recipes[1]
     scale_a, scale_b = val(c["scale_a"]), val(c["scale_b"])
     if {scale_a.dtype, scale_b.dtype} != {torch.float32}:
-        raise Unsupported("fgc takes only float32 scales")
+        raise Unsupported("fgc takes float32 scales, or those of MX or NVFP4")
     if {*examples(scale_a.shape), *examples(scale_b.shape)} <= {1}:
         return _TENSOR_WISE, _TENSOR_WISE
     rows, columns = examples(val(c.node).shape)
@@ -108,11 +119,49 @@ def _block_scale(c: Call, matrix: SSAValue, scale: Node, block: tuple[int, int],
     return value
 
 
+def _blocked_scale(c: Call, scale: Node, lines: int | torch.SymInt, k: Dim, depth: int) -> SSAValue:
+    """PyTorch takes the blocked form in any shape. A matrix's first axis grows with the operand's lines."""
+    bands, band = c.sizes.dim(lines).ceildiv(_BLOCK), k.ceildiv(4 * depth) * 512
+    axes = [size for size in val(scale).shape if examples([size]) != [1]]
+    if len(axes) == 1:
+        c.sizes.equate(axes[0], bands * band)
+    elif len(axes) == 2:
+        first, count = examples([axes[0], lines])
+        rows, rest = divmod(first, math.ceil(count / _BLOCK) or 1)
+        if rows and not rest and not 512 % rows:
+            c.sizes.equate(axes[0], bands * rows)
+            c.sizes.equate(axes[1], band / rows)
+    return c.w.reshape(c.whole(scale), [bands * band])
+
+
+def _microscaled(c: Call, a: SSAValue, b: SSAValue, depth: int) -> SSAValue:
+    """MXFP8, MXFP4 or NVFP4. The second interface may also give each operand a scale for the whole tensor."""
+    whole = []
+    if c["recipe_a"] is not None:
+        for side in "ab":
+            first, *others = c[f"recipe_{side}"]
+            if first not in (_NVFP4, _MX) or any(others) or list(c[f"swizzle_{side}"])[:1] != [1]:
+                raise Unsupported("fgc takes the scales of MX and NVFP4 with SWIZZLE_32_4_4")
+            whole += c[f"scale_{side}"][1:]
+    k, pairs = shape_of(a)[-1], zip(_scales(c), val(c.node).shape, strict=True)
+    tables = [_blocked_scale(c, scale, lines, k, depth) for scale, lines in pairs]
+    form = {"block_a": (1, depth), "block_b": (depth, 1), "scale_layout": "blocked"}
+    value = c.w.op(epi.ScaledMatmulOp, a, b, *tables, **form)
+    for scale in whole:
+        value = c.w("mul", value, c.w.reshape(c.whole(scale), [ONE, ONE]))
+    return value
+
+
 @rule(Kind.PRODUCT, "_scaled_mm _scaled_mm_v2")
 def _scaled(c: Call) -> SSAValue:
-    w, (a, b), scales, recipes = c.w, _matrices(c), _scales(c), _recipes(c)
+    w, (a, b), scales = c.w, _matrices(c), _scales(c)
     if c["scale_result"] is not None:
         raise Unsupported("fgc does not take scale_result; multiply in the epilogue")
+    if list(c["contraction_dim"] or ()) not in ([], [1, 0], [-1, -2]):
+        raise Unsupported("fgc contracts the first operand's columns with the second's rows")
+    if depth := _MICROSCALED.get(val(scales[0]).dtype):
+        return _with_bias(c, _microscaled(c, a, b, depth))
+    recipes = _recipes(c)
     if {_ROW_BLOCKS, _SQUARE_BLOCKS}.isdisjoint(recipes):
         value = w.op(epi.MatmulOp, a, b, fast_accum=c["use_fast_accum"] or None)
         for scale, recipe, axis in zip(scales, recipes, (0, 1), strict=True):

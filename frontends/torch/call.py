@@ -20,6 +20,8 @@ DTYPES = {
     Element(name): getattr(torch, storage.dtype) for name, storage in STORAGE.items() if name != "f4E2M1FN"
 }
 _ELEMENTS = {dtype: element for element, dtype in DTYPES.items()}
+PACKED = torch.float4_e2m1fn_x2
+"""Two `f4E2M1FN` along the contiguous axis. Only a product's operands may have it."""
 
 
 def element_for(dtype: torch.dtype) -> Element:

@@ -19,12 +19,13 @@ from torch.fx import Node
 
 from ...compiler import compile, interpret, parse, print_ir
 from ...compiler.parser import epi_function
+from ...compiler.storage import from_storage
 from ...dialects import numpy_types
 from ...dialects.dims import Dim, bindings
-from ...dialects.types import type_of
+from ...dialects.types import Element, ValueType, type_of
 from ...runtime import Kernel
 from . import private
-from .call import DTYPES, Kind, element_for, kind_of
+from .call import DTYPES, PACKED, Kind, element_for, kind_of
 from .devices import made_current
 from .graphs import add_call, aten, hoist, inverse, memory_order, size_before, val
 from .translate import Translation
@@ -53,8 +54,14 @@ def _evaluate(dim: Dim, sizes: Mapping[str, Any]) -> Any:
     return coefficient.numerator * math.prod(values) // coefficient.denominator
 
 
+def _stored_shape(held: ValueType) -> tuple[Dim, ...]:
+    return (*held.shape[:-1], held.shape[-1] / 2) if held.element is Element.f4E2M1FN else held.shape
+
+
 def to_numpy(tensor: torch.Tensor) -> Any:
     raw = tensor.detach().cpu().reshape(-1).clone(memory_format=torch.contiguous_format).view(torch.uint8)
+    if tensor.dtype == PACKED:
+        return from_storage(raw.numpy().reshape(tuple(tensor.shape)), Element.f4E2M1FN)
     return raw.numpy().view(numpy_types.DTYPES[element_for(tensor.dtype)]).reshape(tuple(tensor.shape))
 
 
@@ -67,7 +74,9 @@ class Program:
         self.options = Options(**fields["options"])
         self._module = parse(self.text)
         function = epi_function(self._module, None)
-        self._bindings = list(bindings([type_of(each).shape for each in function.body.args]).values())
+        self._bindings = list(
+            bindings([_stored_shape(type_of(each)) for each in function.body.args]).values()
+        )
         self._results = [type_of(each) for each in function.returned]
         self._known_layouts = functools.lru_cache(_SHAPES_KEPT)(self._layouts)
         self._kernel: Kernel | None = None

@@ -17,7 +17,7 @@ from ...dialects.types import Element, ScalarType, TensorType, ValueType
 from . import private
 from .aten_pointwise import conformed, rounded
 from .aten_products import operands
-from .call import RULES, Call, Kind, element_for, kind_of
+from .call import PACKED, RULES, Call, Kind, element_for, kind_of
 from .graphs import Unsupported, examples, inverse, memory_order, name_of, source_of, tensors, val
 from .sizes import Restart, Sizes
 from .writer import Writer, shape_of
@@ -138,7 +138,12 @@ class _Region(_Translator):
                 return self._argument(2, given, ScalarType.of(Element.f32))
             case torch.Tensor() if self.device in (None, value.device) and value.layout == torch.strided:
                 order = memory_order(value)
-                held = self.tensor_type([value.shape[axis] for axis in order], value.dtype)
+                shape = [value.shape[axis] for axis in order]
+                if value.dtype == PACKED and shape:
+                    *outer, pairs = self.sizes.shape(shape)
+                    held = TensorType.of(Element.f4E2M1FN, [*outer, pairs * 2])
+                else:
+                    held = self.tensor_type(shape, value.dtype)
                 return self.w.permute(self._argument(0, given, held), inverse(order))
             case torch.Tensor():
                 raise Unsupported(

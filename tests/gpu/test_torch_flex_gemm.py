@@ -7,7 +7,16 @@ pytest.importorskip("transformers")
 
 import lm_loss
 from fgc.frontends.torch import flex_gemm, ops, to_epi
-from torch_checks import assert_close, check_flex, check_scaled, flex_cases, normal, scaled_cases
+from torch_checks import (
+    MICROSCALED,
+    assert_close,
+    check_flex,
+    check_scaled,
+    flex_cases,
+    microscaled_case,
+    normal,
+    scaled_cases,
+)
 
 SIZES = {"m": 208, "n": 320, "k": 136}
 OPTIONS = {}
@@ -39,6 +48,12 @@ def test_under_torch_compile_with_a_pinned_schedule():
 @pytest.mark.parametrize("name", ["rows", "recipe blocks", "grouped"])
 def test_scaled_products(name):
     check_scaled(scaled_cases(DEVICE)[name], OPTIONS)
+
+
+@pytest.mark.parametrize("name", MICROSCALED)
+def test_microscaled_products(name):
+    for rows in (144, 300):
+        check_scaled(microscaled_case(name, DEVICE, rows), OPTIONS)
 
 
 def test_opcheck(monkeypatch):

@@ -6,7 +6,17 @@ import torch.nn.functional as F
 from fgc.compiler import CompileError
 from fgc.frontends.torch import flex_gemm, ops
 from torch.utils.checkpoint import checkpoint
-from torch_checks import assert_close, check_flex, check_scaled, error, flex_cases, normal, scaled_cases
+from torch_checks import (
+    MICROSCALED,
+    assert_close,
+    check_flex,
+    check_scaled,
+    error,
+    flex_cases,
+    microscaled_case,
+    normal,
+    scaled_cases,
+)
 
 INTERPRETER = {"interpreter": True}
 CASES, SCALED = flex_cases("cpu"), scaled_cases("cpu")
@@ -57,8 +67,17 @@ def test_scaled_products(name):
     check_scaled(SCALED[name], INTERPRETER)
 
 
-def test_a_scaled_product_gives_gradients_to_what_is_captured():
-    op, args, keywords, product = SCALED["rows"]
+@pytest.mark.parametrize("shaped", [torch.flatten, torch.clone], ids=["vectors", "matrices"])
+@pytest.mark.parametrize("name", MICROSCALED)
+def test_microscaled_products_as_their_sizes_change(name, shaped, programs):
+    for sizes in ((144, 272, 160), (300, 272, 160), (520, 400, 288), (272, 528, 416)):
+        check_scaled(microscaled_case(name, "cpu", *sizes, shaped), INTERPRETER)
+    assert programs[-1] is programs[-2]
+
+
+@pytest.mark.parametrize("case", [SCALED["rows"], microscaled_case("nvfp4", "cpu")], ids=["rows", "nvfp4"])
+def test_a_scaled_product_gives_gradients_to_what_is_captured(case):
+    op, args, keywords, product = case
     gain = normal(product.shape[1]).requires_grad_()
     flex_gemm(
         op, args, lambda acc: acc * gain, gemm_kwargs=keywords, kernel_options=INTERPRETER
