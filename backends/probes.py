@@ -3,22 +3,34 @@
 import math
 from collections.abc import Mapping
 
-from .plan import Plan, Probe
+from .plan import Launch, Plan, View
 
 _ALIGNMENT = 16
 
 
 def layout_bits(plan: Plan, sizes: Mapping[str, int]) -> int:
     """The bits of `Variant.flipped` that say which contiguous tensors of these sizes TMA cannot take."""
+    known = with_derived(plan, sizes)
+    bits = {each.unaligned for each in plan.probes if _is_unaligned(plan, each.view, known)}
+    return sum(1 << bit for bit in bits if bit is not None)
+
+
+def copied_buffers(plan: Plan, launch: Launch, sizes: Mapping[str, int]) -> list[int]:
+    """The arguments and results that the host copies for a launch, if they are contiguous."""
+    known = with_derived(plan, sizes)
+    views = (view for view in launch.views if plan.buffers[view.buffer].role != "workspace")
+    return sorted({view.buffer for view in views if _is_unaligned(plan, view, known)})
+
+
+def with_derived(plan: Plan, sizes: Mapping[str, int]) -> dict[str, int]:
     known = dict(sizes)
     for name, dim in plan.derived:
         known[name] = dim.evaluate(known)
-    bits = {p.unaligned for p in plan.probes if p.unaligned is not None and _is_unaligned(plan, p, known)}
-    return sum(1 << bit for bit in bits)
+    return known
 
 
-def _is_unaligned(plan: Plan, probe: Probe, sizes: Mapping[str, int]) -> bool:
-    view, buffer = probe.view, plan.buffers[probe.view.buffer]
+def _is_unaligned(plan: Plan, view: View, sizes: Mapping[str, int]) -> bool:
+    buffer = plan.buffers[view.buffer]
     shape = [dim.evaluate(sizes) for dim in buffer.shape or ()]
     if buffer.element.bits == 4:
         shape[-1] //= 2

@@ -7,7 +7,9 @@ from typing import Any
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Operation, SSAValue
 
+from ..backends.plan import Plan
 from ..backends.portable_schedule import PortableSchedule
+from ..backends.probes import copied_buffers
 from ..dialects import factors, tile
 from ..dialects.base import counted
 from ..dialects.diagnostics import position_of
@@ -36,14 +38,15 @@ def explain(module: ModuleOp, *, sizes: Mapping[str, int], **options: Any) -> st
 def _explained(variants: Variants, sizes: Mapping[str, int]) -> str:
     program = variants.program
     variant = program.variant_for(sizes)
-    function = entry_function(variants.lower(variant).module, None)
+    lowered = variants.lower(variant)
+    function = entry_function(lowered.module, None)
     assert isinstance(function, tile.FuncOp)
     kernels = counted(len(function.kernels), "kernel")
     heading = f"@{function.sym_name}: {kernels} for {program.arch}, size class {variant.size_class}"
     heading += f" ({sizes_text(sizes)})" * bool(sizes) + ", tuned" * bool(variants.schedules(variant))
     chosen = [f"backend: {program.backend}"] * (program.backend != "cutedsl")
     chosen += [f"backend: cutedsl, because {program.why_not_evt}"] * bool(program.why_not_evt)
-    return "\n".join([heading, *chosen, *_Report(function, sizes).lines()]) + "\n"
+    return "\n".join([heading, *chosen, *_Report(function, sizes).lines(lowered.plan)]) + "\n"
 
 
 def sizes_text(sizes: Mapping[str, int]) -> str:
@@ -78,11 +81,15 @@ class _Report:
         bits = 8 if held.element.bits == 1 else held.element.bits
         return math.prod(dim.evaluate(self.sizes) for dim in held.shape) * bits / 8
 
-    def lines(self) -> Iterator[str]:
-        for i, kernel in enumerate(self.function.kernels):
+    def lines(self, plan: Plan) -> Iterator[str]:
+        tensors = [*self.function.body.args, *self.function.returned]
+        for i, (kernel, launch) in enumerate(zip(self.function.kernels, plan.launches, strict=True)):
             extents = ", ".join(f"{name} = {extent}" for name, extent in kernel.domain.items())
             yield f"\nkernel {i}: {'GEMM' if isinstance(kernel, tile.GemmOp) else 'rows'} over {extents}"
             yield from (f"  {label:<10}{text}" for label, text in dict.fromkeys(self._facts(kernel)))
+            for copied in (tensors[each] for each in copied_buffers(plan, launch, self.sizes)):
+                size = _bytes(self._size(copied))
+                yield f"  {'copy':<10}{self.names[copied]}: {size} more of workspace, to align it for TMA"
         yield f"\nworkspace: {_bytes(sum(map(self._size, self.temporaries)))}"
 
     def _facts(self, kernel: tile.KernelOp) -> Iterator[tuple[str, str]]:

@@ -11,7 +11,7 @@ from xdsl.dialects.builtin import ModuleOp
 
 from ..backends.evt import build as evt
 from ..backends.plan import Variant
-from ..backends.probes import layout_bits
+from ..backends.probes import layout_bits, with_derived
 from ..backends.size_class import SIZE_CLASSES, size_class
 from ..backends.targets import TARGETS, Target
 from ..dialects import epi
@@ -96,12 +96,11 @@ class Program:
 
     def variant_for(self, sizes: Mapping[str, int], flipped: int = 0) -> Variant:
         """The variant that a call with these sizes wants. Its tensors are aligned if contiguous ones are."""
-        plan, known = self.general.plan, dict(sizes)
+        plan = self.general.plan
         flipped |= layout_bits(plan, sizes)
         if not plan.problem:
             return Variant(flipped=flipped)
-        for name, dim in plan.derived:
-            known[name] = dim.evaluate(known)
+        known = with_derived(plan, sizes)
         return Variant(size_class(*(dim.evaluate(known) for dim in plan.problem)), flipped)
 
     def image(self, variant: Variant, gemms: Schedules = (), shapes: Shapes = ()) -> bytes:

@@ -44,6 +44,7 @@ def test_one_kernel_with_every_kind_of_broadcast():
         "  input     %residual: tile, by TMA",
         "  output    result 0: tile, by TMA",
         "  moves     7.0 MB read, 4.0 MB written",
+        "  copy      %x: 1.0 MB more of workspace, to align it for TMA",
         "",
         "workspace: 0 B",
     ]
@@ -106,6 +107,13 @@ def test_parts_and_packed_bytes():
 def test_the_size_class_follows_the_sizes(m, n, k, expected):
     lines = report(["%y = epi.neg %acc"], sizes={"M": m, "N": n, "K": k})
     assert f"size class {expected} (" in lines[0]
+
+
+def test_copies_are_named():
+    ops = ["%y = epi.neg %acc"]
+    assert labelled(report(ops), "copy") == ["%x: 1.0 MB more of workspace, to align it for TMA"]
+    assert not labelled(report(ops, sizes=SIZES | {"K": 512}), "copy")
+    assert not labelled(report(ops, mainloop="mma_sync", pingpong=False), "copy")
 
 
 def test_an_oversized_kernel_is_refused(monkeypatch):
