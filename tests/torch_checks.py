@@ -2,6 +2,7 @@
 
 import copy
 
+import pytest
 import torch
 import torch.nn.functional as F
 import transformers
@@ -292,7 +293,8 @@ def _microscaled(form, lines, k, device):
     return stored, blocked.view(kind), values * scales.float().repeat_interleave(depth, 1)
 
 
-MICROSCALED = ("mxfp8", "mxfp4", "nvfp4", "recipe mxfp8", "recipe nvfp4")
+_MISCOUNTS = pytest.mark.skipif(torch.__version__ < "2.13", reason="this PyTorch miscounts MXFP4's scales")
+MICROSCALED = ("mxfp8", pytest.param("mxfp4", marks=_MISCOUNTS), "nvfp4", "recipe mxfp8", "recipe nvfp4")
 
 
 def microscaled_case(name, device, m=144, n=272, k=160, shaped=torch.flatten):
