@@ -1,7 +1,7 @@
 """`flex_gemm` and the custom op on a GPU."""
 
 import pytest
-from harness import DEVICE, TARGET, compile, hopper_only, torch
+from harness import DEVICE, TARGET, compile, default_backend_only, hopper_only, torch
 
 pytest.importorskip("transformers")
 
@@ -37,6 +37,7 @@ def test_results_and_gradients(name):
 
 
 @hopper_only
+@default_backend_only
 def test_under_torch_compile_with_a_pinned_schedule():
     config = {"tile_m": 128, "tile_n": 128, "cluster_m": 2, "cluster_n": 1, "pingpong": True}
     options = {"backend": "QUACK", "fast_math": True, "config": config | {"is_dynamic_persistent": True}}
@@ -50,6 +51,7 @@ def test_scaled_products(name):
     check_scaled(scaled_cases(DEVICE)[name], OPTIONS)
 
 
+@default_backend_only
 @pytest.mark.parametrize("name", MICROSCALED)
 def test_microscaled_products(name):
     for rows in (144, 300):
