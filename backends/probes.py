@@ -11,8 +11,10 @@ _ALIGNMENT = 16
 def layout_bits(plan: Plan, sizes: Mapping[str, int]) -> int:
     """The bits of `Variant.flipped` that say which contiguous tensors of these sizes TMA cannot take."""
     known = with_derived(plan, sizes)
-    bits = {each.unaligned for each in plan.probes if _is_unaligned(plan, each.view, known)}
-    return sum(1 << bit for bit in bits if bit is not None)
+    bits = {
+        p.unaligned for p in plan.probes if p.unaligned is not None and _is_unaligned(plan, p.view, known)
+    }
+    return sum(1 << bit for bit in bits)
 
 
 def copied_buffers(plan: Plan, launch: Launch, sizes: Mapping[str, int]) -> list[int]:

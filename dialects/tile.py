@@ -40,7 +40,7 @@ from .types import Element, ScalarType, TensorType, ValueType, type_of
 LEVELS = ("thread", "warp", "block", "cluster", "grid")
 AXES = ("m", "n")
 SCALED_DEPTH = 128
-_MICROSCALED = {
+MICROSCALED = {
     (Element.f8E4M3FN, Element.f8E8M0FNU): 32,
     (Element.f8E5M2, Element.f8E8M0FNU): 32,
     (Element.f4E2M1FN, Element.f8E8M0FNU): 32,
@@ -313,7 +313,7 @@ class MatmulOp(PointOp):
 def is_microscaled(
     a: SSAValue, scales: Sequence[SSAValue], block_a: Sequence[int], block_b: Sequence[int]
 ) -> bool:
-    depths = {_MICROSCALED.get((type_of(a).element, type_of(each).element)) for each in scales}
+    depths = {MICROSCALED.get((type_of(a).element, type_of(each).element)) for each in scales}
     return len(depths) == 1 and (*block_a, *block_b) == (1, *depths, *depths, 1)
 
 

@@ -86,6 +86,11 @@ class ScalarType(ValueType):
         return str(self.element)
 
 
+def stored_shape(element: Element, shape: tuple[Dim, ...]) -> tuple[Dim, ...]:
+    """A tensor's shape in memory, where two `f4E2M1FN` share a byte."""
+    return (*shape[:-1], shape[-1] / 2) if shape and element is Element.f4E2M1FN else shape
+
+
 def type_of(value: SSAValue) -> ValueType:
     assert isinstance(value.type, ValueType)
     return value.type

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from ...dialects.dims import Dim, bindings
-from ...dialects.types import Element, TensorType
+from ...dialects.types import Element, TensorType, stored_shape
 from ...runtime.elements import STORAGE
 from ...runtime.native import Parameter, variant_code
 from ..plan import Buffer, Launch, Plan, Probe, View
@@ -59,8 +59,7 @@ def _table(element: str, rows: Iterable[str]) -> str:
 
 
 def _stored_shape(buffer: Buffer) -> tuple[Dim, ...]:
-    shape = buffer.shape or ()
-    return (*shape[:-1], shape[-1] / 2) if shape and buffer.element is Element.f4E2M1FN else shape
+    return stored_shape(buffer.element, buffer.shape or ())
 
 
 class _Tables:

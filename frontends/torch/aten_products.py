@@ -7,18 +7,19 @@ import torch
 from torch.fx import Node
 from xdsl.ir import SSAValue
 
-from ...dialects import epi
+from ...dialects import epi, tile
 from ...dialects.dims import Dim
+from ...dialects.epi_shape import blocked_size
 from ...dialects.types import Element, TensorType
 from .aten_pointwise import rounded
-from .call import PACKED, Call, Kind, element_for, rule
+from .call import DTYPES, PACKED, Call, Kind, element_for, rule
 from .graphs import Unsupported, arguments, examples, name_of, val
 from .writer import ONE, element_of, shape_of
 
 _BLOCK = 128
 _TENSOR_WISE, _ROW_WISE, _NVFP4, _MX, _ROW_BLOCKS, _SQUARE_BLOCKS = range(6)
 """The values of `torch.nn.functional.ScalingType`."""
-_MICROSCALED = {torch.float8_e4m3fn: 16, torch.float8_e8m0fnu: 32}
+_DEPTHS = {DTYPES[scale]: depth for (_, scale), depth in tile.MICROSCALED.items()}
 """How many terms share a scale of each type."""
 
 
@@ -121,7 +122,7 @@ def _block_scale(c: Call, matrix: SSAValue, scale: Node, block: tuple[int, int],
 
 def _blocked_scale(c: Call, scale: Node, lines: int | torch.SymInt, k: Dim, depth: int) -> SSAValue:
     """PyTorch takes the blocked form in any shape. A matrix's first axis grows with the operand's lines."""
-    bands, band = c.sizes.dim(lines).ceildiv(_BLOCK), k.ceildiv(4 * depth) * 512
+    bands, band = c.sizes.dim(lines).ceildiv(_BLOCK), blocked_size(ONE, k.ceildiv(depth))
     axes = [size for size in val(scale).shape if examples([size]) != [1]]
     if len(axes) == 1:
         c.sizes.equate(axes[0], bands * band)
@@ -159,7 +160,7 @@ def _scaled(c: Call) -> SSAValue:
         raise Unsupported("fgc does not take scale_result; multiply in the epilogue")
     if list(c["contraction_dim"] or ()) not in ([], [1, 0], [-1, -2]):
         raise Unsupported("fgc contracts the first operand's columns with the second's rows")
-    if depth := _MICROSCALED.get(val(scales[0]).dtype):
+    if depth := _DEPTHS.get(val(scales[0]).dtype):
         return _with_bias(c, _microscaled(c, a, b, depth))
     recipes = _recipes(c)
     if {_ROW_BLOCKS, _SQUARE_BLOCKS}.isdisjoint(recipes):

@@ -22,7 +22,7 @@ from ...compiler.parser import epi_function
 from ...compiler.storage import from_storage
 from ...dialects import numpy_types
 from ...dialects.dims import Dim, bindings
-from ...dialects.types import Element, ValueType, type_of
+from ...dialects.types import Element, stored_shape, type_of
 from ...runtime import Kernel
 from . import private
 from .call import DTYPES, PACKED, Kind, element_for, kind_of
@@ -54,10 +54,6 @@ def _evaluate(dim: Dim, sizes: Mapping[str, Any]) -> Any:
     return coefficient.numerator * math.prod(values) // coefficient.denominator
 
 
-def _stored_shape(held: ValueType) -> tuple[Dim, ...]:
-    return (*held.shape[:-1], held.shape[-1] / 2) if held.element is Element.f4E2M1FN else held.shape
-
-
 def to_numpy(tensor: torch.Tensor) -> Any:
     raw = tensor.detach().cpu().reshape(-1).clone(memory_format=torch.contiguous_format).view(torch.uint8)
     if tensor.dtype == PACKED:
@@ -74,9 +70,8 @@ class Program:
         self.options = Options(**fields["options"])
         self._module = parse(self.text)
         function = epi_function(self._module, None)
-        self._bindings = list(
-            bindings([_stored_shape(type_of(each)) for each in function.body.args]).values()
-        )
+        shapes = [stored_shape(each.element, each.shape) for each in map(type_of, function.body.args)]
+        self._bindings = list(bindings(shapes).values())
         self._results = [type_of(each) for each in function.returned]
         self._known_layouts = functools.lru_cache(_SHAPES_KEPT)(self._layouts)
         self._kernel: Kernel | None = None
