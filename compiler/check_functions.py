@@ -1,10 +1,12 @@
 """How far each float function may be from its true value, with and without `fast_math`."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
-from ..dialects.numpy_pointwise import ON_FLOATS, gelu_step
+from ..dialects.numpy_pointwise import ON_FLOATS, gelu_gate
+from ..dialects.numpy_types import Array
 from .check_ranges import ANY_FLOAT, NAN, TINY, ULP, ZERO, Range, corners, divide, multiply
 
 _LEAST = 2.0**-149
@@ -43,8 +45,8 @@ _INCREASING = {
     "log1p": _Increasing(fast_absolute=4 * ULP, domain=-1),
     "tanh": _Increasing(fast_relative=_TANH_APPROX, image=(-1, 1)),
     "erf": _Increasing(image=(-1, 1)),
-    "sigmoid": _Increasing(6, 1, TINY, fast_absolute=_TANH_APPROX / 2, image=(0, 1)),
-    "softplus": _Increasing(8, 1, TINY, fast_absolute=4 * ULP, image=_POSITIVE),
+    "sigmoid": _Increasing(6, 1, fast_absolute=_TANH_APPROX / 2, image=(0, 1)),
+    "softplus": _Increasing(8, 1, fast_absolute=4 * ULP, image=_POSITIVE),
 }
 
 
@@ -108,11 +110,20 @@ def remainder(a: Range, b: Range) -> Range:
     return corners(np.fmod, a, b).replaced(~settled, any_turn)
 
 
+def _tail(values: Sequence[Array], nan: Array, ulps_per_unit: float) -> Range:
+    """From the first value to the last, of a function that falls off as exp(-u) does.
+
+    An ulp of error in u costs the result u ulps, and u is about the logarithm of the result.
+    """
+    u = np.clip(-np.log(values[0]), 0, 128)
+    return Range.of(values[0], values[-1], nan).padded((16 + ulps_per_unit * u) * ULP, 4 * _LEAST)
+
+
 def gelu(x: Range, approximate: str, fast: bool) -> Range:
-    steps = [gelu_step(end, approximate) for end in x.ends]
-    error = 4 * ULP + (_TANH_APPROX if fast and approximate == "tanh" else 0)
-    gate = Range.of(1 + steps[0], 1 + steps[-1], x.nan).padded(ULP, error).clipped(0, 2)
-    result = multiply(multiply(x, Range.of(0.5, 0.5)), gate).joined(ZERO, x.magnitude < TINY)
+    gate = _tail([gelu_gate(end, approximate) for end in x.ends], x.nan, 6)
+    if fast and approximate == "tanh":
+        gate = gate.padded(0, _TANH_APPROX / 2)
+    result = multiply(x, gate.clipped(0, 1)).joined(ZERO, x.magnitude < TINY)
     return result.padded(ULP, 2 * _LEAST).replaced(x.high == -np.inf, NAN)
 
 
@@ -124,6 +135,8 @@ def unary(name: str, x: Range, fast: bool) -> Range:
             return _reciprocal(x, fast)
         case "rsqrt":
             return divide(_ONE, _increasing("sqrt", x, fast)).padded(4 * ULP)
+        case "erfc":
+            return _tail([ON_FLOATS[name](end) for end in x.ends[::-1]], x.nan, 3).clipped(0, 2)
         case "silu":
             return multiply(x, _increasing("sigmoid", x, fast))
         case _:

@@ -120,7 +120,7 @@ def _reshape_hint(operands: Sequence[ValueType]) -> str:
 
 _TABLE: tuple[tuple[str, int, Family, Mapping[str, Kind]], ...] = (
     ("neg abs relu", 1, Family.ARITHMETIC, {}),
-    ("recip sqrt rsqrt exp exp2 expm1 log log2 log1p sin cos tanh erf", 1, Family.FLOAT, {}),
+    ("recip sqrt rsqrt exp exp2 expm1 log log2 log1p sin cos tanh erf erfc", 1, Family.FLOAT, {}),
     ("sigmoid silu softplus floor ceil round trunc", 1, Family.FLOAT, {}),
     ("gelu", 1, Family.FLOAT, {"approximate": one_of("none", "tanh").optional("none")}),
     ("not", 1, Family.LOGIC, {}),

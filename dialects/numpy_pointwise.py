@@ -11,19 +11,19 @@ from .numpy_types import DTYPES, Array, cast, convert
 from .types import type_of
 
 
-def erf(x: Array) -> Array:
-    return np.fromiter(map(math.erf, np.ravel(x).tolist()), np.float64, np.size(x)).reshape(np.shape(x))
+def _each(function: Callable[[float], float], x: Array) -> Array:
+    return np.fromiter(map(function, np.ravel(x).tolist()), np.float64, np.size(x)).reshape(np.shape(x))
 
 
 def sigmoid(x: Array) -> Array:
     return 1 / (1 + np.exp(-x))
 
 
-def gelu_step(x: Array, approximate: str) -> Array:
-    """The function from -1 to 1 in `gelu(x) = x/2 * (1 + step(x))`."""
+def gelu_gate(x: Array, approximate: str) -> Array:
+    """The function from 0 to 1 in `gelu(x) = x * gate(x)`, in forms that do not cancel for negative x."""
     if approximate == "tanh":
-        return np.tanh(math.sqrt(2 / math.pi) * x * (1 + 0.044715 * x * x))
-    return erf(x * math.sqrt(0.5))
+        return sigmoid(2 * math.sqrt(2 / math.pi) * x * (1 + 0.044715 * x * x))
+    return _each(math.erfc, x * -math.sqrt(0.5)) / 2
 
 
 def _maximum(a: Array, b: Array) -> Array:
@@ -70,7 +70,8 @@ ON_FLOATS: dict[str, Callable[..., Any]] = _ANY_TYPE | {
     "sin": np.sin,
     "cos": np.cos,
     "tanh": np.tanh,
-    "erf": erf,
+    "erf": lambda x: _each(math.erf, x),
+    "erfc": lambda x: _each(math.erfc, x),
     "sigmoid": sigmoid,
     "floor": np.floor,
     "ceil": np.ceil,
@@ -78,7 +79,7 @@ ON_FLOATS: dict[str, Callable[..., Any]] = _ANY_TYPE | {
     "trunc": np.trunc,
     "silu": lambda x: x * sigmoid(x),
     "softplus": lambda x: np.logaddexp(x, 0),
-    "gelu": lambda x, approximate: x / 2 * (1 + gelu_step(x, approximate)),
+    "gelu": lambda x, approximate: x * gelu_gate(x, approximate),
 }
 
 ON_INTEGERS: dict[str, Callable[..., Any]] = _ANY_TYPE | {

@@ -43,6 +43,7 @@ _TYPICAL = {
 ISSUE_SLOTS = {
     **dict.fromkeys(("exp", "exp2", "tanh", "sigmoid", "recip", "rsqrt", "sqrt", "log", "log2", "div"), 6),
     **dict.fromkeys(("erf", "sin", "cos", "expm1", "log1p", "softplus", "pow", "rem"), 24),
+    "erfc": 18,
 }
 _SPARE_REGISTERS = 36
 _EVT_REGISTERS, _EVT_SLOTS = 18, 1.5

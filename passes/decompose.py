@@ -39,8 +39,7 @@ def _decomposed(op: EpiOp, b: Builder) -> SSAValue | None:
         case "gelu", (x,) if op.attr("approximate") == "tanh":
             slope = b("add", b("mul", b("mul", x, _GELU_CUBIC), x), _GELU_LINEAR)
             return b("mul", x, b("sigmoid", b("mul", x, slope)))
-        case "gelu", (x,):
-            half = b("mul", x, 0.5)
-            return b("add", b("mul", half, b("erf", b("mul", x, math.sqrt(0.5)))), half)
+        case "gelu", (x,):  # 1 + erf(u) is erfc(-u), which does not cancel either
+            return b("mul", b("mul", x, 0.5), b("erfc", b("mul", x, -math.sqrt(0.5))))
         case _:
             return None

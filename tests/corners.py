@@ -88,6 +88,20 @@ PROGRAMS = {
     "groups": _after_a_product(_REDUCTIONS, "M x N/32 x 32"),
 }
 
+TAILS = [
+    *("exp", "exp2", "expm1", "log", "log2", "log1p", "sqrt", "rsqrt", "recip", "sin", "cos", "tanh"),
+    *("erf", "erfc", "sigmoid", "silu", "softplus", "gelu", 'gelu {approximate = "tanh"}'),
+]
+
+
+def across_the_range():
+    """Each of `TAILS` on every bf16 value, and on a fine grid where the activations fall to zero."""
+    every = (np.arange(2**16, dtype=np.uint32) << 16).view(np.float32)
+    values = np.concatenate([every, np.linspace(-110, 20, 2**18, dtype=np.float32)])
+    ops = [f"{name} %x {options}" for name, _, options in (each.partition(" ") for each in TAILS)]
+    return _function("%x: tensor<N x f32>", ops), [values]
+
+
 ENDS = [
     [300],
     [0, 0, 1, 2, 2, 131, 299, 300, 300],

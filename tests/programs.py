@@ -217,9 +217,8 @@ class _Generator(Writer):
         return self.op("iota", like, axis=self.rng.randrange(-len(like.shape), len(like.shape)))
 
     def smooth(self, x):
-        name = self.pick(
-            "neg", "abs", "relu", "sin", "cos", "tanh", "erf", "sigmoid", "silu", "softplus", "gelu", "gelu"
-        )
+        activations = "sigmoid", "silu", "softplus", "gelu", "gelu"
+        name = self.pick("neg", "abs", "relu", "sin", "cos", "tanh", "erf", "erfc", *activations)
         return self.op(name, x, approximate="tanh" if name == "gelu" and self.chance(0.5) else None)
 
     def positive(self, x):

@@ -1,6 +1,7 @@
 """The pointwise ops on one element. Operands already have the type that the op computes in.
 
-Functions named `fast_*` use the approximate hardware instructions, and serve `fast_math`.
+Functions named `fast_*` serve `fast_math`. All others keep their relative accuracy over the whole range of
+f32, subnormal results included.
 """
 
 import math
@@ -11,6 +12,8 @@ from . import formats
 from .dsl import Value, compute, constant, library
 
 _LOG2_E = math.log2(math.e)
+_ERFC_TAIL = (0.5646794, 1.1090531, 2.272647, 0.46693382, 12.914479, -23.562683, 11.740447)
+"""exp(x^2) erfc(x) / r as a minimax polynomial in r = 1 / (x + 2), lowest power first, for x >= 0."""
 _PREDICATES = {"eq": "oeq", "ne": "une", "lt": "olt", "le": "ole", "gt": "ogt", "ge": "oge"}
 
 
@@ -35,7 +38,7 @@ rsqrt, exp, exp2, expm1, log, log2, log1p, sin, cos, tanh, erf = (
 fast_sqrt, fast_rsqrt, fast_recip, fast_exp2, fast_log2, fast_sin, fast_cos = (
     _instruction(f"{name}.approx.ftz.f32") for name in ("sqrt", "rsqrt", "rcp", "ex2", "lg2", "sin", "cos")
 )
-fast_tanh = _instruction("tanh.approx.f32")
+fast_tanh, _fma = _instruction("tanh.approx.f32"), _instruction("fma.rn.f32")
 
 
 def unfused_mul(a: Value, b: Value) -> Value:
@@ -114,8 +117,26 @@ def fast_log(x: Value) -> Value:
 
 
 def sigmoid(x: Value) -> Value:
-    """Good to a few units in the last place, like libdevice's `tanh`, which uses the same instructions."""
-    return fast_recip(fast_exp2(x * -_LOG2_E) + 1.0)
+    """1 / (1 + exp(-x)). The hardware's exp2 and reciprocal are good to 2 ulp, but flush subnormals.
+
+    So exp(-x) is the square of its root, and the denominator is scaled to keep its reciprocal normal.
+    """
+    root, scale = fast_exp2(x * (-_LOG2_E / 2)), constant(2.0**-32, "f32")
+    return fast_recip(_fma(root * scale, root, scale)) * scale
+
+
+def erfc(x: Value) -> Value:
+    """exp(-x^2) times a slowly varying tail, in under half the instructions of libdevice's, with no branch.
+
+    The exponential is applied as two roots, so that a subnormal result is rounded and not flushed.
+    """
+    r = fast_recip(abs_(x) + 2.0)
+    *lower, tail = (constant(coefficient, "f32") for coefficient in _ERFC_TAIL)
+    for coefficient in reversed(lower):
+        tail = _fma(tail, r, coefficient)
+    root = fast_exp2(x * x * (-_LOG2_E / 2))
+    positive = unfused_mul(tail * r * root, root)
+    return (x < 0.0).select(2.0 - positive, positive)
 
 
 def fast_sigmoid(x: Value) -> Value:

@@ -197,3 +197,24 @@ def test_random_inputs_suit_their_roles():
     assert type(random_inputs(parse(EXAMPLES / "baddbmm.mlir"), SIZES, 0)[-1]) is float
     with pytest.raises(ValueError, match="needs a size for K, N"):
         random_inputs(parse(EXAMPLES / "plain.mlir"), {"M": 1}, 0)
+
+
+@pytest.mark.parametrize(
+    ("op", "x", "true"),
+    [
+        ("sigmoid %a", -16, 1.12535162e-7),
+        ("sigmoid %a", -90, 8.19401262e-40),
+        ("silu %a", -90, -7.37461136e-38),
+        ("softplus %a", -90, 8.19401262e-40),
+        ("erfc %a", 9, 4.13703175e-37),
+        ("gelu %a", -6, -5.91952587e-9),
+        ("gelu %a", -12, -2.13177853e-32),
+        ('gelu %a {approximate = "tanh"}', -8, -3.10778294e-21),
+    ],
+)
+def test_a_default_function_may_not_lose_its_tail(op, x, true):
+    module, args = program(f"%y = epi.{op}", "%a: tensor<N x f32>"), [np.array([x], np.float32)]
+    assert interpret(module, *args)[0] == pytest.approx(true, rel=1e-5, abs=0)
+    check(module, args, np.array([true], np.float32))
+    with pytest.raises(Mismatch):
+        check(module, args, np.array([true * (1 + 2**-11)], np.float32))

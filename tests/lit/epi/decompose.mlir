@@ -26,7 +26,7 @@ epi.func @silu(%x: tensor<N x bf16>) {
 // CHECK:      %[[STEP:.*]] = epi.sigmoid
 // CHECK-NEXT: %y = epi.mul %x, %[[STEP]]
 // CHECK-NOT:  epi.sigmoid
-// CHECK:      epi.erf
+// CHECK:      epi.erfc
 epi.func @gelu(%x: tensor<N x f32>) {
   %y = epi.gelu %x {approximate = "tanh"}
   %z = epi.gelu %y

@@ -78,8 +78,25 @@ FGC_UNARY(floor, floorf(x));
 FGC_UNARY(ceil, ceilf(x));
 FGC_UNARY(round_, rintf(x));
 FGC_UNARY(trunc, truncf(x));
-FGC_UNARY(sigmoid, fast_recip::of(fast_exp::of(-x) + 1));  // good to a few units in the last place
 FGC_UNARY(softplus, extreme<true>(x, 0.f) + log1pf(expf(-fabsf(x))));
+
+// These two follow backends/cutedsl/scalar.py, which says how they keep subnormal results.
+struct sigmoid {
+  FGC_FN f32 of(f32 x) {
+    f32 root = fast_exp2::of(x * -0.7213475204f), scale = 0x1p-32f;
+    return fast_recip::of(fmaf(root * scale, root, scale)) * scale;
+  }
+};
+
+struct erfc {
+  FGC_FN f32 of(f32 x) {
+    f32 r = fast_recip::of(fabsf(x) + 2), tail = 11.740447f;
+    for (f32 coefficient : {-23.562683f, 12.914479f, 0.46693382f, 2.272647f, 1.1090531f, 0.5646794f})
+      tail = fmaf(tail, r, coefficient);
+    f32 root = fast_exp2::of(x * x * -0.7213475204f), positive = __fmul_rn(tail * r * root, root);
+    return x < 0 ? 2 - positive : positive;
+  }
+};
 
 FGC_BINARY(add, T(wrapping(a) + wrapping(b)));
 FGC_BINARY(sub, T(wrapping(a) - wrapping(b)));
