@@ -1,17 +1,21 @@
 """Prints a kernel's body as a function in the vocabulary of `fgc.backends.cutedsl.program`."""
 
 import math
+import re
 from collections.abc import Iterator, Mapping
 
 from xdsl.ir import Operation, SSAValue
 
 from ..dialects import epi, evt, tile
+from ..dialects.base import function_of
 from ..dialects.dims import Dim
 from ..dialects.types import Element, ScalarType, type_of
 from .index_text import IndexText
 from .launching import Segment, Strided
 from .tiling import group_of
 from .views import TensorView, is_wide, merged
+
+_LONGEST_NAME = 64
 
 
 class BodyPrinter(IndexText):
@@ -168,6 +172,13 @@ class BodyPrinter(IndexText):
         text = f"over={over}, steps={steps}" + (f", masked={tuple(masked)}" if masked else "")
         return text + ", cluster=True" * (op.attr("level") == "cluster")
 
+    def symbol(self) -> str:
+        """The kernel's name in a profile, such as `fgc_softmax_kernel1_rows`."""
+        function = function_of(self.kernel)
+        assert function is not None
+        words = (name[:_LONGEST_NAME] for name in (function.sym_name, self.kernel.sym_name))
+        return re.sub(r"\W", "_", "_".join(["fgc", *words, self.kernel.mnemonic]), flags=re.ASCII)
+
     def source(self, imports: str, views: int, kernel: str, arguments: Mapping[str, object]) -> str:
         """The whole file, which ends by making an instance of the class `kernel`."""
         extents = ", ".join(f"{name!r}: {self.dim(extent)}" for name, extent in self.kernel.domain.items())
@@ -186,7 +197,8 @@ class BodyPrinter(IndexText):
         )
         signature = f"Signature(views={views}, sizes={len(self.sizes)}, buffers={held})"
         body = "".join(f"    {line}\n" for line in head + self.lines)
-        given = ["program", signature, *(f"{name}={value!r}" for name, value in arguments.items())]
+        given = ["program", signature, f"name={self.symbol()!r}"]
+        given += (f"{name}={value!r}" for name, value in arguments.items())
         made = "".join(f"    {each},\n" for each in given)
         return f"{_IMPORTS}{imports}\n\n\ndef program(t):\n{body}\n\nkernel = {kernel}(\n{made})\n"
 

@@ -42,7 +42,7 @@ def build_cubins(sources: Sequence[str], arch: str) -> list[bytes]:
 
 def kernel_name(cubin: bytes) -> str:
     """The symbol of a cubin's one kernel."""
-    found = re.search(rb"\.text\.(kernel_\w+)\0", cubin)
+    found = re.search(rb"\.text\.(\w+)\0", cubin)
     if found is None:
         raise RuntimeError("the cubin holds no kernel")
     return found[1].decode()

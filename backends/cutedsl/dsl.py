@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, Protocol
 
 import cutlass
 from cutlass import cute
@@ -301,15 +301,24 @@ class ParameterBlock:
         return [ir.Attribute.parse(f"{{{by_value}, cute_nvgpu.grid_constant}}")]
 
 
-def build_cubin(
-    body: Callable[[ParameterBlock], None], parameter_bytes: int, threads: int, gpu: Target, folder: Path
-) -> bytes:
+class KernelBody(Protocol):
+    @property
+    def name(self) -> str:
+        """What profilers call the kernel."""
+        ...
+
+    def __call__(self, block: ParameterBlock) -> None: ...
+
+
+def build_cubin(body: KernelBody, parameter_bytes: int, threads: int, gpu: Target, folder: Path) -> bytes:
     """Traces `body` as a kernel and compiles it. `folder` receives the PTX and the cubin."""
 
     @cute.kernel(preprocess=False)
     def fgc(block: ParameterBlock) -> None:
         _TARGET.set(gpu)
         body(block)
+
+    fgc.set_name_prefix(body.name, remove_cutlass_symbol=True, keep_mangled_name=False)
 
     # CuTeDSL compiles a kernel only when a host function launches it. This one never runs.
     @cute.jit(preprocess=False)

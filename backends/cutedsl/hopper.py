@@ -34,6 +34,7 @@ class HopperGemm:
 
     program: Callable[[Program], None]
     signature: Signature
+    name: str
     schedule: Schedule
     elements: tuple[str, str]
     k_major: tuple[bool, bool]

@@ -29,6 +29,7 @@ class PortableGemm:
 
     program: Callable[[Program], None]
     signature: Signature
+    name: str
     schedule: PortableSchedule
     elements: tuple[str, str]
     k_major: tuple[bool, bool]

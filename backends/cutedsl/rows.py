@@ -23,6 +23,7 @@ class RowKernel:
 
     program: Callable[[Program], None]
     signature: Signature
+    name: str
     threads: int
     lanes: int
     down: bool

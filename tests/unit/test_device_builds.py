@@ -41,6 +41,12 @@ def test_builds_a_cluster_that_splits_k(name, fields):
     assert build_cubins([launch.source], "sm_90a")[0].startswith(b"\x7fELF")
 
 
+def test_each_kernel_is_named_after_its_function_and_place():
+    text = (EXAMPLES / "logsumexp.mlir").read_text().replace("@logsumexp", "@head.loss")
+    cubins = build_cubins([launch.source for launch in lower(parse(text)).plan.launches], "sm_90a")
+    assert list(map(kernel_name, cubins)) == ["fgc_head_loss_kernel0_gemm_0", "fgc_head_loss_kernel1_rows_0"]
+
+
 def test_a_failed_build_reports_its_output():
     with pytest.raises(RuntimeError, match="NameError"):
         build_cubins(["kernel = missing"], "sm_90a")
