@@ -1,78 +1,45 @@
-"""Devices, memory and events through cuda-bindings, for callers that have no framework."""
+"""Devices, memory and events through cuda-python, for callers that have no framework."""
 
 import contextlib
-import functools
 import itertools
 import math
 import weakref
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
-from . import dlpack
+from . import contexts, dlpack
+from .contexts import handle_of, on
+from .driver import bindings, cuda, seconds_between
 from .elements import BY_DTYPE, numpy_dtype
 from .native import CUDA
-
-
-@functools.cache
-def _driver() -> Any:
-    from cuda.bindings import driver  # pyright: ignore[reportAttributeAccessIssue]
-
-    return driver
-
-
-def _cuda(function: str, *arguments: object) -> Any:
-    status, *results = getattr(_driver(), function)(*arguments)
-    if status:
-        raise RuntimeError(f"{function} failed: {status.name}")
-    return results[0] if results else None
 
 
 def device_count() -> int:
     """0 where there is no driver, too."""
     try:
-        _cuda("cuInit", 0)
+        cuda("cuInit", 0)
     except (RuntimeError, OSError):
         return 0
-    return _cuda("cuDeviceGetCount")
-
-
-@functools.cache
-def _handle(device: int) -> Any:
-    _cuda("cuInit", 0)
-    return _cuda("cuDeviceGet", device)
-
-
-@functools.cache
-def _primary_context(device: int) -> Any:
-    return _cuda("cuDevicePrimaryCtxRetain", _handle(device))
-
-
-@contextlib.contextmanager
-def _on(device: int) -> Iterator[None]:
-    _cuda("cuCtxPushCurrent", _primary_context(device))
-    try:
-        yield
-    finally:
-        _cuda("cuCtxPopCurrent")
+    return cuda("cuDeviceGetCount")
 
 
 @contextlib.contextmanager
 def _event() -> Iterator[Any]:
-    event = _cuda("cuEventCreate", 0)
+    event = cuda("cuEventCreate", 0)
     try:
         yield event
     finally:
-        _cuda("cuEventDestroy", event)
+        cuda("cuEventDestroy", event)
 
 
 def device_name(device: int) -> str:
-    return _cuda("cuDeviceGetName", 256, _handle(device)).partition(b"\0")[0].decode()
+    return cuda("cuDeviceGetName", 256, handle_of(device)).partition(b"\0")[0].decode()
 
 
 def device_attribute(device: int, name: str) -> int:
     """`name` is the driver's, after `CU_DEVICE_ATTRIBUTE_`."""
-    attribute = getattr(_driver().CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_{name}")
-    return _cuda("cuDeviceGetAttribute", attribute, _handle(device))
+    attribute = getattr(bindings().CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_{name}")
+    return cuda("cuDeviceGetAttribute", attribute, handle_of(device))
 
 
 def device_capability(device: int) -> int:
@@ -82,29 +49,32 @@ def device_capability(device: int) -> int:
 
 
 def synchronize(device: int, stream: int) -> None:
-    with _on(device):
-        _cuda("cuStreamSynchronize", _driver().CUstream(stream))
+    with on(device, stream):
+        cuda("cuStreamSynchronize", bindings().CUstream(stream))
 
 
 def write(device: int, address: int, array: Any) -> None:
     """Copies a contiguous NumPy array to the device, in the default stream."""
     if array.nbytes:
-        with _on(device):
-            _cuda("cuMemcpyHtoD", address, array.ctypes.data, array.nbytes)
+        with on(device):
+            cuda("cuMemcpyHtoD", address, array.ctypes.data, array.nbytes)
 
 
 def read(device: int, address: int, array: Any) -> None:
-    """Fills a contiguous NumPy array, once the device has finished its work."""
-    with _on(device):
-        _cuda("cuCtxSynchronize")
+    """Fills a contiguous NumPy array, once the current and the primary context have finished their work."""
+    if contexts.primary_is_active(device):
+        with contexts.inside(contexts.primary(device)):  # it waits for every green context, too
+            cuda("cuCtxSynchronize")
+    with on(device):
+        cuda("cuCtxSynchronize")
         if array.nbytes:
-            _cuda("cuMemcpyDtoH", array.ctypes.data, address, array.nbytes)
+            cuda("cuMemcpyDtoH", array.ctypes.data, address, array.nbytes)
 
 
 def fill(device: int, address: int, byte: int, count: int) -> None:
     if count:
-        with _on(device):
-            _cuda("cuMemsetD8", address, byte, count)
+        with on(device):
+            cuda("cuMemsetD8", address, byte, count)
 
 
 def replay_seconds(works: Sequence[Callable[[int], object]], device: int, rounds: int) -> list[list[float]]:
@@ -112,49 +82,61 @@ def replay_seconds(works: Sequence[Callable[[int], object]], device: int, rounds
 
     The order rotates from round to round. All is queued before any wait, so that the device never idles.
     """
-    relaxed = _driver().CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED
-    with _on(device), contextlib.ExitStack() as cleanup:
-        stream = _cuda("cuStreamCreate", 0)
-        cleanup.callback(_cuda, "cuStreamDestroy", stream)
+    relaxed = bindings().CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED
+    with on(device), contextlib.ExitStack() as cleanup:
+        stream = cuda("cuStreamCreate", 0)
+        cleanup.callback(cuda, "cuStreamDestroy", stream)
         replays = []
         for work in works:
-            _cuda("cuStreamBeginCapture", stream, relaxed)
+            cuda("cuStreamBeginCapture", stream, relaxed)
             try:
                 work(int(stream))
             finally:
-                graph = _cuda("cuStreamEndCapture", stream)
-            cleanup.callback(_cuda, "cuGraphDestroy", graph)
-            replays.append(_cuda("cuGraphInstantiate", graph, 0))
-            cleanup.callback(_cuda, "cuGraphExecDestroy", replays[-1])
+                graph = cuda("cuStreamEndCapture", stream)
+            cleanup.callback(cuda, "cuGraphDestroy", graph)
+            replays.append(cuda("cuGraphInstantiate", graph, 0))
+            cleanup.callback(cuda, "cuGraphExecDestroy", replays[-1])
         order = [(turn + i) % len(works) for turn in range(rounds) for i in range(len(works))]
         events = [cleanup.enter_context(_event()) for _ in range(len(order) + 1)]
         for replay in replays:  # the first replay also uploads the graph
-            _cuda("cuGraphLaunch", replay, stream)
-        _cuda("cuEventRecord", events[0], stream)
+            cuda("cuGraphLaunch", replay, stream)
+        cuda("cuEventRecord", events[0], stream)
         for index, end in zip(order, events[1:], strict=True):
-            _cuda("cuGraphLaunch", replays[index], stream)
-            _cuda("cuEventRecord", end, stream)
-        _cuda("cuEventSynchronize", events[-1])
+            cuda("cuGraphLaunch", replays[index], stream)
+            cuda("cuEventRecord", end, stream)
+        cuda("cuEventSynchronize", events[-1])
         times: list[list[float]] = [[] for _ in works]
         for index, (start, end) in zip(order, itertools.pairwise(events), strict=True):
-            times[index].append(_cuda("cuEventElapsedTime", start, end) / 1e3)
+            times[index].append(seconds_between(start, end))
         return times
 
 
-def _free(device: int, function: str, *arguments: object) -> None:
-    with _on(device):
-        _cuda(function, *arguments)
+def _allocation_at(address: int) -> int | None:
+    """The driver's id for it. An address is given out again after a reset of the device, and an id never."""
+    status, number = bindings().cuPointerGetAttribute(
+        bindings().CUpointer_attribute.CU_POINTER_ATTRIBUTE_BUFFER_ID, address
+    )
+    return None if status else int(number)
+
+
+def _free(device: int, address: int, allocation: int | None) -> None:
+    if _allocation_at(address) == allocation:
+        with on(device):
+            cuda("cuMemFree", address)
+
+
+def _free_in_order(device: int, address: int, stream: int) -> None:
+    with on(device, stream):
+        cuda("cuMemFreeAsync", address, bindings().CUstream(stream))
 
 
 class StreamMemory:
     """Memory for work on one stream. Neither its allocation nor its release waits for the device."""
 
     def __init__(self, size: int, device: int, stream: int) -> None:
-        handle = _driver().CUstream(stream)
-        with _on(device):
-            pointer = _cuda("cuMemAllocAsync", size, handle)
-        self.address = int(pointer)
-        weakref.finalize(self, _free, device, "cuMemFreeAsync", pointer, handle).atexit = False
+        with on(device, stream):
+            self.address = int(cuda("cuMemAllocAsync", size, bindings().CUstream(stream)))
+        weakref.finalize(self, _free_in_order, device, self.address, stream).atexit = False
 
 
 class DeviceArray:
@@ -168,10 +150,18 @@ class DeviceArray:
             raise TypeError(f"a DeviceArray needs one of {', '.join(BY_DTYPE)}, got {dtype}")
         self.shape, self.dtype, self.device, self.stream = tuple(shape), dtype, device, 0
         self.nbytes = math.prod(shape) * BY_DTYPE[dtype].bits // 8
-        with _on(device):
-            self._pointer = _cuda("cuMemAlloc", max(self.nbytes, 1))
-        self.address = int(self._pointer)
-        weakref.finalize(self, _free, device, "cuMemFree", self._pointer).atexit = False
+        with on(device):
+            self.address = int(cuda("cuMemAlloc", max(self.nbytes, 1)))
+            self._allocation = _allocation_at(self.address)
+        weakref.finalize(self, _free, device, self.address, self._allocation).atexit = False
+
+    def is_lost(self) -> bool:
+        """Whether its memory went with a context that was reset or destroyed."""
+        return _allocation_at(self.address) != self._allocation
+
+    def _require_memory(self) -> None:
+        if self.is_lost():
+            raise RuntimeError(f"{self} has no memory: its context was reset or destroyed")
 
     @staticmethod
     def from_numpy(array: Any, device: int = 0) -> "DeviceArray":
@@ -187,6 +177,7 @@ class DeviceArray:
         """A copy on the host, once the device has finished its work."""
         import numpy
 
+        self._require_memory()
         host = numpy.empty(self.shape, numpy_dtype(self.dtype))
         read(self.device, self.address, host)
         return host
@@ -204,11 +195,18 @@ class DeviceArray:
     ) -> object:
         if copy or dl_device not in (None, self.__dlpack_device__()):
             raise BufferError("a DeviceArray is exported only in place")
+        self._require_memory()
         if stream != -1 and (stream or 1) != (self.stream or 1):
-            with _on(self.device), _event() as written:
-                _cuda("cuEventRecord", written, _driver().CUstream(self.stream))
-                _cuda("cuStreamWaitEvent", _driver().CUstream(stream or 0), written, 0)
+            consumer = on(self.device, stream or 0)  # chosen while the caller's context is still current
+            with on(self.device, self.stream), _event() as written:
+                cuda("cuEventRecord", written, bindings().CUstream(self.stream))
+                with consumer:
+                    cuda("cuStreamWaitEvent", bindings().CUstream(stream or 0), written, 0)
         return dlpack.export(self, self.address, self.device, self.shape, BY_DTYPE[self.dtype], max_version)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A copy, or a pickle, has the values in memory of its own."""
+        return DeviceArray.from_numpy, (self.numpy(), self.device)
 
     def __repr__(self) -> str:
         return f"DeviceArray(shape={self.shape}, dtype={self.dtype}, device={self.device})"

@@ -63,7 +63,8 @@ def export(
 
     interface = {"version": 3, "data": (address, False), "shape": shape, "typestr": f"<u{storage.bits // 8}"}
     array = numpy.asarray(SimpleNamespace(__array_interface__=interface, owner=owner))
-    capsule = array.__dlpack__(max_version=max_version) if max_version else array.__dlpack__()
+    versioned = max_version and numpy.lib.NumpyVersion(numpy.__version__) >= "2.1.0"  # it has DLPack 1.0
+    capsule = array.__dlpack__(max_version=max_version) if versioned else array.__dlpack__()
     tensor, _ = contents(capsule)
     tensor.device_type, tensor.device_id, tensor.code = CUDA, device, storage.code
     return capsule

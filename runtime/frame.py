@@ -33,7 +33,7 @@ class Frame:
         self.handles = memoryview(handles).cast("B").cast("Q")
         self.exchange = Exchange(call=ctypes.pointer(self.call), handles=handles)
         self.exchange_pointer = ctypes.byref(self.exchange)
-        self.describe_handles = library.describe
+        self.describe_handles = library.describer(self.tensors)
 
         self._scalars = {
             index: self._scalar_slot(parameter.element)

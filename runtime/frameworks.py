@@ -13,20 +13,10 @@ from . import dlpack
 from .device import DeviceArray, StreamMemory
 from .elements import numpy_dtype
 from .frame import Frame
+from .native import Describers
 
-_DEFAULT_STREAMS = (0, 1)
-
-
-def stream_handle(stream: Any) -> int:
-    """The driver's handle for a stream object of any framework, or for a handle."""
-    if hasattr(stream, "__cuda_stream__"):
-        return stream.__cuda_stream__()[1]
-    for name in ("cuda_stream", "ptr"):
-        if hasattr(stream, name):
-            return getattr(stream, name)
-    if isinstance(stream, bool | float) or not hasattr(stream, "__int__") or not 0 <= int(stream) < 1 << 64:
-        raise TypeError(f"stream needs a CUDA stream or its handle, got {stream!r}")
-    return int(stream)
+_TENSOR_INSET = object.__basicsize__
+"""Where a PyTorch tensor's Python object holds its `at::Tensor`: straight after the object's header."""
 
 
 class Framework:
@@ -58,6 +48,8 @@ class Framework:
 
 class _Own(Framework):
     def describe(self, frame: Frame, index: int, tensor: DeviceArray) -> None:
+        if tensor.is_lost():
+            raise ValueError(frame.refusal(index, "memory", "an array whose context was reset or destroyed"))
         frame.set_tensor(index, tensor.address, tensor.device, tensor.dtype, tensor.shape, None)
         if index >= frame.first_result:
             tensor.stream = frame.call.stream
@@ -74,13 +66,36 @@ class _Torch(Framework):
             needs = "torch.no_grad() or detach(), because kernels are not differentiated"
             raise ValueError(frame.refusal(index, needs, "a tensor that requires grad"))
 
+    def _check_storage(self, frame: Frame, index: int, tensor: Any) -> None:
+        """For a tensor that the frame describes. A view outlives a storage that is freed or shrunk."""
+        if not tensor.numel():
+            return
+        size, offset = tensor.element_size(), tensor.storage_offset()
+        if (frame.tensors[index].data or 0) == offset * size:
+            got = (
+                f"a {type(tensor).__name__} with none: its storage was freed, or it stands for another tensor"
+            )
+            raise ValueError(frame.refusal(index, "memory of its own", got))
+        last = offset + sum((n - 1) * step for n, step in zip(tensor.shape, tensor.stride(), strict=True))
+        if (needed := (last + 1) * size) > (held := tensor.untyped_storage().nbytes()):
+            raise ValueError(frame.refusal(index, f"a storage of {needed} bytes", f"one of {held}"))
+
+    @staticmethod
+    def _unshared(frame: Frame, index: int, error: Exception) -> TypeError:
+        got = f"one that PyTorch cannot share ({str(error).partition(chr(10))[0]})"
+        return TypeError(frame.refusal(index, "a dense tensor in memory", got))
+
     def describe(self, frame: Frame, index: int, tensor: Any) -> None:
         self._check(frame, index, tensor)
         if tensor.layout != self._torch.strided:
             raise TypeError(frame.refusal(index, "a dense tensor in memory", str(tensor.layout)))
         dtype = str(tensor.dtype).removeprefix("torch.").replace("float4_e2m1fn_x2", "uint8")
         device = tensor.get_device() if tensor.is_cuda else -1
-        frame.set_tensor(index, tensor.data_ptr(), device, dtype, tensor.shape, tensor.stride())
+        try:
+            frame.set_tensor(index, tensor.data_ptr(), device, dtype, tensor.shape, tensor.stride())
+        except RuntimeError as error:
+            raise self._unshared(frame, index, error) from None
+        self._check_storage(frame, index, tensor)
 
     def current_stream(self, values: Sequence[Any]) -> int:
         first = next(value for value in values if isinstance(value, self._torch.Tensor))
@@ -91,9 +106,7 @@ class _Torch(Framework):
         torch, cuda = self._torch, self._torch.cuda
         if stream == torch._C._cuda_getCurrentRawStream(device):
             return torch.empty(shape, dtype=getattr(torch, dtype), device=device)
-        used = (
-            cuda.default_stream(device) if stream in _DEFAULT_STREAMS else cuda.ExternalStream(stream, device)
-        )
+        used = cuda.default_stream(device) if stream in (0, 1) else cuda.ExternalStream(stream, device)
         with cuda.stream(used):
             return torch.empty(shape, dtype=getattr(torch, dtype), device=device)
 
@@ -106,8 +119,16 @@ class _ExchangingTorch(_Torch):
     """A PyTorch that describes its tensors from C. This is the path on which host time counts most."""
 
     def __init__(self, torch: Any, table: int) -> None:
+        """The storage is read by PyTorch's stable C functions, whose handle points to an `at::Tensor`."""
         super().__init__(torch)
-        self._table, self._tensor = table, torch.Tensor
+        library = ctypes.CDLL(torch._C.__file__)
+        readers = library.aoti_torch_get_storage_size, library.aoti_torch_get_storage_offset
+        self._describers = Describers(
+            (ctypes.c_uint64 * 7).from_address(table),
+            _TENSOR_INSET,
+            *(ctypes.cast(reader, ctypes.c_void_p) for reader in readers),
+        )
+        self._address, self._tensor = ctypes.addressof(self._describers), torch.Tensor
 
     def describe_call(self, frame: Frame, values: Sequence[Any], stream: int | None) -> None:
         handles, tensor, others, index = frame.handles, self._tensor, (), 0
@@ -120,12 +141,15 @@ class _ExchangingTorch(_Torch):
                 handles[index] = 0
                 others += (index,)
             index += 1  # noqa: SIM113
-        frame.exchange.table = self._table
+        frame.exchange.framework = self._address
         try:
-            frame.describe_handles(frame.exchange_pointer)
+            doubtful = frame.describe_handles(frame.exchange_pointer)
         except (RuntimeError, BufferError) as error:
-            got = f"one that PyTorch cannot share ({str(error).partition(chr(10))[0]})"
-            raise TypeError(frame.refusal(frame.exchange.position, "a dense tensor in memory", got)) from None
+            raise self._unshared(frame, frame.exchange.position, error) from None
+        if doubtful:
+            for index, value in enumerate(values):
+                if index not in others:
+                    self._check_storage(frame, index, value)
         if stream is not None:
             frame.call.stream = stream
         for index in others:
@@ -163,8 +187,10 @@ class _CuPy(Framework):
         return cuda.ExternalStream(stream)
 
     def allocate(self, shape: tuple[int, ...], dtype: str, device: int, stream: int) -> Any:
-        """CuPy, too, keeps a pool for each stream."""
-        with self._cupy.cuda.Device(device), self._using(stream):
+        """CuPy, too, keeps a pool for each stream. Setting a device would leave a green context."""
+        cuda = self._cupy.cuda
+        chosen = contextlib.nullcontext() if cuda.runtime.getDevice() == device else cuda.Device(device)
+        with chosen, self._using(stream):
             return self._cupy.empty(shape, numpy_dtype(dtype))
 
     def workspace(self, size: int, device: int, stream: int) -> tuple[object, int]:
@@ -185,7 +211,8 @@ class _Jax(Framework):
             raise TypeError(frame.refusal(index, "a concrete array", "a tracer of jit, grad or vmap"))
         if frame.is_given_result(index, tensor):
             raise TypeError(frame.refusal(index, "a tensor that can be written", "an immutable JAX array"))
-        frame.set_dlpack(index, tensor)
+        # DLPack would make it ready on the default stream of JAX's context, which the call's need not be.
+        frame.set_dlpack(index, tensor.block_until_ready())
 
     def allocate(self, shape: tuple[int, ...], dtype: str, device: int, stream: int) -> Any:
         jax = self._jax
@@ -200,14 +227,20 @@ class _Jax(Framework):
         return memory, memory.unsafe_buffer_pointer()
 
 
-def _torch_framework(torch: Any) -> Framework:
+def _torch_framework(torch: Any, sample: Any) -> Framework:
     capsule = getattr(torch.Tensor, "__dlpack_c_exchange_api__", None)
     table = 0 if capsule is None else dlpack.capsule_address(capsule)
     known_version = table and ctypes.c_uint32.from_address(table).value == 1
-    return _ExchangingTorch(torch, table) if known_version else _Torch(torch)
+    with torch._C.DisableTorchFunction():
+        known_layout = ctypes.c_void_p.from_address(id(sample) + _TENSOR_INSET).value == sample._cdata
+    return _ExchangingTorch(torch, table) if known_version and known_layout else _Torch(torch)
 
 
-_ADAPTERS = (("torch", "Tensor", _torch_framework), ("cupy", "ndarray", _CuPy), ("jax", "Array", _Jax))
+_ADAPTERS = (
+    ("torch", "Tensor", _torch_framework),
+    ("cupy", "ndarray", lambda cupy, _: _CuPy(cupy)),
+    ("jax", "Array", lambda jax, _: _Jax(jax)),
+)
 FRAMEWORKS: dict[type, Framework] = {DeviceArray: _Own()}
 
 
@@ -221,7 +254,7 @@ def _identify(value: object) -> Framework:
     for name, array_type, adapter in _ADAPTERS:
         module = sys.modules.get(name)
         if module is not None and isinstance(value, getattr(module, array_type)):
-            return adapter(module)
+            return adapter(module, value)
     return Framework()
 
 

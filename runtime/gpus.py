@@ -12,6 +12,7 @@ import sys
 
 DRIVER = "libcuda.so.1"
 _NOT_INITIALIZED, _MAJOR, _MINOR = 3, 75, 76  # the driver's own numbers
+_NUMBERING = ("CUDA_VISIBLE_DEVICES", "CUDA_DEVICE_ORDER")
 
 
 def capabilities(ask_another: bool = True) -> list[int]:
@@ -19,38 +20,48 @@ def capabilities(ask_another: bool = True) -> list[int]:
 
     Without `ask_another`, the list is empty until this process has started the driver.
     """
-    driver, count = _driver(), ctypes.c_int()
-    if driver is None:
+    library, count = driver(), ctypes.c_int()
+    if library is None:
         return []
-    status = driver.cuDeviceGetCount(ctypes.byref(count))
+    status = library.cuDeviceGetCount(ctypes.byref(count))
     if status == _NOT_INITIALIZED and ask_another:
-        return list(_from_another_process(os.environ.get("CUDA_VISIBLE_DEVICES")))
-    return [] if status else [_capability(driver, index) for index in range(count.value)]
+        return list(_from_another_process(*map(os.environ.get, _NUMBERING)))
+    return [] if status else [_capability(library, index) for index in range(count.value)]
 
 
 def current() -> int:
     """The number of the GPU whose context this thread has, or 0."""
-    driver, index = _driver(), ctypes.c_int()
-    return 0 if driver is None or driver.cuCtxGetDevice(ctypes.byref(index)) else index.value
+    library, index = driver(), ctypes.c_int()
+    return 0 if library is None or library.cuCtxGetDevice(ctypes.byref(index)) else index.value
 
 
-def _driver() -> ctypes.CDLL | None:
+def cuda_major() -> int | None:
+    """The newest major release of CUDA that the driver runs, or None if there is no driver."""
+    library, version = driver(), ctypes.c_int()
+    return (
+        None
+        if library is None or library.cuDriverGetVersion(ctypes.byref(version))
+        else version.value // 1000
+    )
+
+
+def driver() -> ctypes.CDLL | None:
     try:
         return ctypes.CDLL(DRIVER)
     except OSError:
         return None
 
 
-def _capability(driver: ctypes.CDLL, index: int) -> int:
+def _capability(library: ctypes.CDLL, index: int) -> int:
     handle, major, minor = ctypes.c_int(), ctypes.c_int(), ctypes.c_int()
-    driver.cuDeviceGet(ctypes.byref(handle), index)
-    driver.cuDeviceGetAttribute(ctypes.byref(major), _MAJOR, handle)
-    driver.cuDeviceGetAttribute(ctypes.byref(minor), _MINOR, handle)
+    library.cuDeviceGet(ctypes.byref(handle), index)
+    library.cuDeviceGetAttribute(ctypes.byref(major), _MAJOR, handle)
+    library.cuDeviceGetAttribute(ctypes.byref(minor), _MINOR, handle)
     return 10 * major.value + minor.value
 
 
 @functools.cache
-def _from_another_process(_visible: str | None) -> tuple[int, ...]:
+def _from_another_process(*_numbering: str | None) -> tuple[int, ...]:
     command = [sys.executable, "-I", "-S", __file__, DRIVER]
     return tuple(map(int, subprocess.run(command, capture_output=True, text=True).stdout.split()))
 

@@ -11,7 +11,7 @@ from . import gpus, saved
 from .device import synchronize
 from .elements import STORAGE
 from .frame import Frame
-from .frameworks import FRAMEWORKS, Framework, describe_value, framework_of, stream_handle
+from .frameworks import FRAMEWORKS, Framework, describe_value, framework_of
 from .native import (
     ANY_VARIANT,
     ERRORS,
@@ -22,9 +22,12 @@ from .native import (
     VALUE_ERROR,
     Library,
     flipped_parts,
+    load_library,
     variant_parts,
 )
+from .streams import stream_handle
 
+_PICKLE_VERSION = 1
 _SEQUENCES = (tuple, list)
 _REMEDY = "build it on this machine with no architecture named, or add this GPU's with arch= or --arch"
 
@@ -51,8 +54,7 @@ class Kernel:
         self._argument_count = len(signature.arguments)
         self._absent = (None,) * len(signature.results)
         self._single = len(signature.results) == 1
-        tensors = (i for i, p in enumerate(signature.arguments + signature.results) if p.rank is not None)
-        self._first_tensor = next(tensors)
+        self._first_tensor = signature.first_tensor
         self._frames: list[Frame] = []
         self._warned: set[int] = set()
 
@@ -200,6 +202,17 @@ class Kernel:
     def save(self, directory: str | os.PathLike[str]) -> None:
         """Writes every variant built so far. Replaces a saved kernel, and nothing else."""
         saved.write(Path(directory), [library for _, library in sorted(self._libraries.items())])
+
+    def __getstate__(self) -> dict[str, Any]:
+        """What `copy` and `pickle` take: every variant built so far, and what builds the others."""
+        last = self._last[0]
+        images = [library.image for library in list(self._libraries.values())]
+        return {"version": _PICKLE_VERSION, "libraries": images, "last": last.image, "build": self._build}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        saved.check_version("the pickled kernel", state.get("version"), _PICKLE_VERSION)
+        Kernel.__init__(self, [load_library(image) for image in state["libraries"]], state["build"])
+        self._last = self._untried(load_library(state["last"]))
 
     def __repr__(self) -> str:
         signature = self._signature

@@ -5,9 +5,13 @@ import functools
 import json
 import re
 import tempfile
+from collections.abc import Callable
 from ctypes import POINTER, c_char, c_int32, c_int64, c_uint8, c_uint16, c_uint64, c_void_p
 from dataclasses import dataclass
+from typing import Any
 
+ENTRY_REVISION = 2
+"""Revision 2 follows the stream's context and checks storage. The structures are the same in both."""
 CPU, CUDA, CUDA_MANAGED = 1, 2, 13
 ABSENT = ANY_VARIANT = -1
 NO_VARIANT = -2
@@ -51,9 +55,20 @@ class Call(ctypes.Structure):
     )
 
 
+class Describers(ctypes.Structure):
+    """exchange.c's `fgc_framework`."""
+
+    _fields_ = (
+        ("table", c_uint64 * 7),
+        ("inset", c_int64),
+        ("storage_bytes", c_void_p),
+        ("storage_offset", c_void_p),
+    )
+
+
 class Exchange(ctypes.Structure):
     _fields_ = (
-        ("table", c_void_p),
+        ("framework", c_void_p),
         ("call", POINTER(Call)),
         ("handles", POINTER(c_uint64)),
         ("position", c_int64),
@@ -92,6 +107,10 @@ class Signature:
     arguments: tuple[Parameter, ...]
     results: tuple[Parameter, ...]
 
+    @property
+    def first_tensor(self) -> int:
+        return next(i for i, each in enumerate(self.arguments + self.results) if each.rank is not None)
+
 
 class Library:
     """One variant's shared library, loaded from a private copy so that no file can change under it."""
@@ -103,10 +122,11 @@ class Library:
             file.flush()
             library = ctypes.CDLL(file.name)
             self.describe = ctypes.PyDLL(file.name).fgc_describe  # calls into Python, so it keeps the GIL
-        self.run = library.fgc_run
+        self.run: Callable[[Any], int] = library.fgc_run
         description = json.loads(
             ctypes.string_at(ctypes.addressof(c_char.in_dll(library, "fgc_description")))
         )
+        self.revision: int = description.get("entry", 1)
         self.arch: str = description["arch"]
         # The first release built for sm_90a alone, and its libraries have none of the next three.
         self.capability: int = description.get("capability") or int(re.findall(r"\d+", self.arch)[-1])
@@ -120,6 +140,10 @@ class Library:
             tuple(Parameter(**fields) for fields in description["results"]),
         )
 
+    def describer(self, tensors: "ctypes.Array[Tensor]") -> Callable[[Any], int]:
+        """`fgc_describe`, for a frame with these tensors."""
+        return self.describe
+
     def capability_of(self, device: int) -> int:
         """A GPU's compute capability, or 0 if it cannot be told."""
         return self._capability_of(device) if self._capability_of else 0
@@ -128,4 +152,9 @@ class Library:
 @functools.cache
 def load_library(image: bytes) -> Library:
     """Libraries stay loaded, because captured CUDA graphs refer to their kernels."""
-    return Library(image)
+    library = Library(image)
+    if library.revision == 1:
+        from .older_entry import guard
+
+        guard(library)
+    return library

@@ -5,6 +5,7 @@ import json
 import os
 import re
 import tempfile
+from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -14,6 +15,24 @@ from .native import Library, load_library
 FORMAT, VERSION = "fgc-kernel", 2
 """Version 2 names each variant's architecture. A kernel of one architecture is still saved as version 1."""
 MANIFEST = "manifest.json"
+
+
+def check_version(what: object, version: object, newest: int) -> int:
+    """Raises ValueError for a stored format that this release cannot read."""
+    if type(version) is not int or not 1 <= version <= newest:
+        advice = "upgrade fgc" if isinstance(version, int) and version > newest else "build it again"
+        known = f"1 to {newest}" if newest > 1 else "1"
+        raise ValueError(f"{what} has format version {version}, and this fgc reads {known}: {advice}")
+    return version
+
+
+def without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    """A JSON object. `json` itself would drop all but the last value of a key."""
+    fields = dict(pairs)
+    if len(fields) < len(pairs):
+        ((key, _),) = Counter(key for key, _ in pairs).most_common(1)
+        raise ValueError(f"{key!r} is given twice in one object")
+    return fields
 
 
 def _file_name(entry: dict[str, Any], version: int) -> str:
@@ -29,7 +48,7 @@ def _read_manifest(directory: Path) -> dict[str, Any]:
     if not path.is_file():
         raise FileNotFoundError(f"{directory} is not a saved kernel: it has no {MANIFEST}")
     try:
-        manifest = json.loads(path.read_bytes())
+        manifest = json.loads(path.read_bytes(), object_pairs_hook=without_repeats)
     except ValueError as error:
         raise ValueError(f"{path} is damaged: {error}") from None
     if not isinstance(manifest, dict) or manifest.get("format") != FORMAT:
@@ -92,10 +111,7 @@ def write(directory: Path, libraries: Sequence[Library]) -> None:
 
 def read(directory: Path) -> list[Library]:
     manifest, path = _read_manifest(directory), directory / MANIFEST
-    version = manifest.get("version")
-    if type(version) is not int or not 1 <= version <= VERSION:
-        advice = "upgrade fgc" if isinstance(version, int) and version > VERSION else "build it again"
-        raise ValueError(f"{path} has format version {version}, and this fgc reads 1 to {VERSION}: {advice}")
+    version = check_version(path, manifest.get("version"), VERSION)
     try:
         files = [(directory / _file_name(entry, version), entry["sha256"]) for entry in manifest["variants"]]
     except (KeyError, TypeError, ValueError):

@@ -60,6 +60,6 @@ fgc_status launch_copy(const state *s, uint64_t source, uint64_t destination, in
   widen(&p);
   for (int i = 0; i < rank; i++) p.count *= p.dims[i].size;
   int64_t blocks = size_ceildiv(p.count, ELEMENTS_PER_BLOCK);
-  return launch_kernel(s, &plan.kernels[0], smaller(blocks, BLOCKS_PER_MULTIPROCESSOR * s->multiprocessors),
-                       &p);
+  int64_t most = BLOCKS_PER_MULTIPROCESSOR * s->context->multiprocessors;
+  return launch_kernel(s, &plan.kernels[0], smaller(blocks, most), &p);
 }

@@ -109,7 +109,7 @@ static fgc_status run_launch(const state *s, const plan_launch *launch, uint64_t
   }
 
   int64_t clusters = size_mul(s->sizes[launch->work], larger(s->sizes[launch->spread], 1));
-  clusters = smaller(clusters, launch->kernel->loaded[s->device].resident);
+  clusters = smaller(clusters, loaded_in(s, launch->kernel)->resident);
   TRY(launch_kernel(s, launch->kernel, clusters, parameter));
 
   for (int i = 0; i < launch->view_count; i++)
@@ -155,5 +155,5 @@ fgc_status fgc_run(fgc_call *call) {
   if (call->variant != FGC_ANY_VARIANT && call->variant != call->wanted) return FGC_OTHER_VARIANT;
   place_views(&s);
   TRY(check_workspace(&s));
-  return with_device(&s, run_launches);
+  return with_context(&s, run_launches);
 }

@@ -35,13 +35,33 @@ typedef struct {
 } placement;
 
 typedef struct {
+  void *function; /* set once the kernel is loaded */
+  int resident;   /* how many clusters the context holds at once */
+} loaded_kernel;
+
+/* A CUDA context that calls have run in. Once it is `ready` it never changes, and needs no lock. */
+typedef struct context {
+  struct context *next;
+  uint64_t id;
+  int multiprocessors; /* a green context has only some of the device's */
+  bool checks_memory;  /* a tensor may be another context's, or from before a reset */
+  bool ready;
+  loaded_kernel kernels[]; /* one for each of the plan's */
+} context;
+
+typedef struct {
   fgc_call *call;
   int64_t *sizes;
   buffer *buffers;
   placement *places;    /* for the views of every launch in turn */
   int64_t buffer_bytes; /* what the plan's own buffers take of the workspace */
-  int device, multiprocessors;
+  int device;
+  context *context; /* known only once the call launches */
 } state;
+
+static inline const loaded_kernel *loaded_in(const state *s, const plan_kernel *kernel) {
+  return &s->context->kernels[kernel - plan.kernels];
+}
 
 #define EACH_LAUNCH(launch) \
   for (const plan_launch *launch = plan.launches; launch < plan.launches + plan.launch_count; launch++)
@@ -73,8 +93,10 @@ fgc_status copy_view(const state *s, const plan_view *view, const placement *pla
 fgc_status launch_copy(const state *s, uint64_t source, uint64_t destination, int element_bytes,
                        copy_dim *dims, int rank);
 
+/* contexts.c. Runs `action` in the context of the call's stream, with the kernels loaded. */
+fgc_status with_context(state *s, fgc_status (*action)(const state *));
+
 /* driver.c */
-fgc_status with_device(state *s, fgc_status (*action)(const state *));
 fgc_status encode_view(const state *s, const plan_view *view, const placement *place, uint64_t address,
                        void *map);
 fgc_status launch_kernel(const state *s, const plan_kernel *kernel, int64_t clusters, void *parameter);

@@ -4,7 +4,7 @@
 
 #include "entry.h"
 
-enum { MAX_DEVICES = 64, MAX_VIEW_RANK = 5 };
+enum { MAX_VIEW_RANK = 5 };
 
 /* An index into the call's sizes, which `plan_evaluate` fills. */
 typedef int slot;
@@ -49,18 +49,12 @@ typedef struct {
   int flip, turns, unaligned; /* the bits are -1 for none */
 } plan_probe;
 
-typedef struct {
-  void *function; /* set once the kernel is loaded */
-  int resident;   /* how many clusters the device holds at once */
-} loaded_kernel;
-
 /* A kernel is a cubin, or host code that starts it on a stream and returns null or why it could not. */
 typedef struct {
   const char *name;
   const void *cubin;
   const char *(*start)(const void *parameter, int64_t clusters, int multiprocessors, void *stream);
   int threads, cluster, shared_bytes;
-  loaded_kernel *loaded; /* one for each device */
 } plan_kernel;
 
 typedef struct {

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from ...dialects.dims import Dim, bindings
 from ...dialects.types import Element, TensorType, stored_shape
 from ...runtime.elements import STORAGE
-from ...runtime.native import Parameter, variant_code
+from ...runtime.native import ENTRY_REVISION, Parameter, variant_code
 from ..plan import Buffer, Launch, Plan, Probe, View
 from ..size_class import SIZE_CLASSES
 from ..targets import TARGETS
@@ -87,6 +87,7 @@ class _Tables:
         plan, count = self._plan, len(self._arguments)
         parameters = [dataclasses.asdict(self._parameter(index)) for index in range(self._tensor_count)]
         description = {
+            "entry": ENTRY_REVISION,
             "name": plan.name,
             "arch": plan.arch,
             "capability": TARGETS[plan.arch].runs_on,
@@ -201,13 +202,9 @@ class _Tables:
                 threads=threads,
                 cluster=cluster,
                 shared_bytes=shared_bytes,
-                loaded=f"loaded[{index}]",
             )
             rows.append(f"  {row},\n")
-        return (
-            f"{''.join(embedded)}\nstatic loaded_kernel loaded[{len(rows)}][MAX_DEVICES];\n"
-            f"static const plan_kernel kernels[] = {{\n{''.join(rows)}}};\n"
-        )
+        return f"{''.join(embedded)}\nstatic const plan_kernel kernels[] = {{\n{''.join(rows)}}};\n"
 
     def source(self, kernels: Sequence[KernelCode]) -> str:
         plan = self._plan

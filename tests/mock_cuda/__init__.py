@@ -1,5 +1,6 @@
 """Runs the native entry without a GPU: a mock driver, and NumPy arrays that pass for CUDA tensors."""
 
+import contextlib
 import ctypes
 import functools
 import subprocess
@@ -82,6 +83,28 @@ class Driver:
         self.library.cuCtxGetCurrent(ctypes.byref(current))
         return current.value
 
+    @contextlib.contextmanager
+    def inside(self, context):
+        self.library.cuCtxPushCurrent_v2(ctypes.c_int64(context))
+        try:
+            yield
+        finally:
+            self.library.cuCtxPopCurrent_v2(ctypes.byref(ctypes.c_int64()))
+
+    def reset(self, device=0):
+        """As cudaDeviceReset does, with the allocation after it that brings the primary context back."""
+        self.library.cuDevicePrimaryCtxReset(device)
+        self.library.cuDevicePrimaryCtxRetain(ctypes.byref(ctypes.c_int64()), device)
+
+
+def green(multiprocessors, device=0):
+    """The handle of a context that has some of a device's SMs."""
+    return 1000 * multiprocessors + 100 + device
+
+
+def stream_in(context):
+    return context << 32 | 9
+
 
 _driver, _starting = functools.cache(Driver), threading.Lock()
 _entry = functools.cache(build.build_entry)
@@ -105,6 +128,11 @@ def image(plan, extra=None):
 @functools.cache
 def library(plan):
     return load_library(image(plan, {}))
+
+
+def as_revision_1(library):
+    """The same code, labelled so that it gets the guards of kernels that older releases saved."""
+    return load_library(library.image.replace(b'"entry": 2', b'"entry": 1'))
 
 
 def named(plan, extra=None):

@@ -4,7 +4,7 @@
 #include <string.h>
 
 enum { INVALID_VALUE = 1, NOT_INITIALIZED = 3, INVALID_DEVICE = 101, INVALID_CONTEXT = 201 };
-enum { NOT_SUPPORTED = 801, CAPTURE_UNSUPPORTED = 900 };
+enum { INVALID_HANDLE = 400, CONTEXT_IS_DESTROYED = 709, NOT_SUPPORTED = 801, CAPTURE_UNSUPPORTED = 900 };
 enum { DEVICES = 5, MULTIPROCESSORS = 132, MAX_LAUNCHES = 4096, PARAMETER_WORDS = 128 };
 static const int capabilities[DEVICES] = {90, 90, 80, 120, 75};
 
@@ -23,7 +23,7 @@ typedef struct {
 
 typedef struct {
   char name[32];
-  int64_t context, shared_limit;
+  int64_t context_id, shared_limit;
 } function;
 
 struct {
@@ -32,7 +32,7 @@ struct {
   int64_t words[PARAMETER_WORDS];
 } launches[MAX_LAUNCHES];
 
-int launch_count, module_count, capturing, started, recording = 1;
+int launch_count, module_count, capturing, started, recording = 1, driver_version = 13000;
 static function functions[4096];
 static __thread int64_t contexts[8];
 static __thread int depth, capture_mode;
@@ -45,21 +45,49 @@ int cuGetErrorString(int code, const char **text) {
 int cuDeviceGet(int *device, int ordinal) {
   return *device = ordinal, ordinal < DEVICES ? 0 : INVALID_DEVICE;
 }
-int cuDevicePrimaryCtxRetain(int64_t *context, int device) { return *context = 100 + device, 0; }
+int cuDriverGetVersion(int *version) { return *version = driver_version, 0; }
+
+/* A context's handle is 100 + its device for a primary one, and 1000 * its SMs more for any other. A stream's
+ * is a number under 2^32, plus 2^32 times its context if that is not the first device's primary one. */
+static int64_t resets[DEVICES], inactive[DEVICES];
+static int device_of(int64_t context) { return context % 100; }
+static int64_t id_of(int64_t context) { return context + (resets[device_of(context)] << 32); }
+static int fault_of(int64_t context) {
+  return context < 100 ? INVALID_CONTEXT : inactive[device_of(context)] ? CONTEXT_IS_DESTROYED : 0;
+}
+
+int cuDevicePrimaryCtxRetain(int64_t *context, int device) {
+  return device < DEVICES ? (inactive[device] = 0, *context = 100 + device, 0) : INVALID_DEVICE;
+}
+int cuDevicePrimaryCtxGetState(int device, unsigned *flags, int *active) {
+  return *active = !inactive[device], 0;
+}
+int cuDevicePrimaryCtxReset(int device) { return resets[device]++, inactive[device] = 1, 0; }
 int cuCtxGetCurrent(int64_t *context) { return *context = contexts[depth], 0; }
 int cuCtxPushCurrent_v2(int64_t context) { return contexts[++depth] = context, 0; }
 int cuCtxPopCurrent_v2(int64_t *context) { return *context = contexts[depth--], 0; }
 
 int cuCtxGetDevice(int *device) {
-  return *device = contexts[depth] - 100, contexts[depth] ? 0 : INVALID_CONTEXT;
+  return fault_of(contexts[depth]) ?: (*device = device_of(contexts[depth]), 0);
+}
+int cuCtxGetId(int64_t context, int64_t *id) {
+  context = context ?: contexts[depth];
+  return fault_of(context) ?: (*id = id_of(context), 0);
+}
+int cuCtxGetDevResource(int64_t context, unsigned *resource, int type) {
+  return resource[24] = context / 1000 ?: MULTIPROCESSORS, type == 1 ? 0 : INVALID_VALUE;
+}
+int cuStreamGetCtx(int64_t stream, int64_t *context) {
+  return fault_of(*context = stream <= 2 ? contexts[depth] : stream >> 32 ?: 100);
 }
 int cuStreamIsCapturing(void *stream, int *status) { return *status = capturing, 0; }
 
 /* All memory is on `pointer_device`, apart from one address on the next device and one on the host. */
 int64_t pointer_device, next_device_address, host_address;
-int cuPointerGetAttribute(int *device, int which, int64_t address) {
-  if (which != 9 || address == host_address) return INVALID_VALUE;
-  return *device = pointer_device + (address == next_device_address), 0;
+int cuPointerGetAttribute(void *value, int which, int64_t address) {
+  if (address == host_address) return INVALID_VALUE;
+  if (which == 3) return *(int64_t *)value = address, fault_of(contexts[depth]);
+  return *(int *)value = pointer_device + (address == next_device_address), which == 9 ? 0 : INVALID_VALUE;
 }
 
 int cuDeviceGetAttribute(int *value, int which, int device) {
@@ -75,10 +103,10 @@ int cuThreadExchangeStreamCaptureMode(int *mode) {
 }
 
 int cuModuleLoadData(function **module, const char *image) {
-  if (!contexts[depth]) return INVALID_CONTEXT;
+  if (fault_of(contexts[depth])) return fault_of(contexts[depth]);
   if (capturing && capture_mode != 2) return CAPTURE_UNSUPPORTED;
   *module = &functions[__atomic_fetch_add(&module_count, 1, __ATOMIC_RELAXED)];
-  **module = (function){.context = contexts[depth], .shared_limit = 48 * 1024};
+  **module = (function){.context_id = id_of(contexts[depth]), .shared_limit = 48 * 1024};
   strcpy((*module)->name, image);
   return 0;
 }
@@ -107,6 +135,8 @@ int cuOccupancyMaxActiveBlocksPerMultiprocessor(int *blocks, function *f, int th
   return *blocks = (int64_t)shared > f->shared_limit ? 0 : shared ? 1 : 2048 / threads, 0;
 }
 
+int64_t map_bits; /* set in each map's second word */
+
 /* The map's words are its address, type, rank, swizzle, five sizes, four strides and what a box takes. */
 int cuTensorMapEncodeTiled(uint64_t *map, int type, uint32_t rank, uint64_t address, const uint64_t *shape,
                            const uint64_t *strides, const uint32_t *box, const uint32_t *steps,
@@ -116,7 +146,7 @@ int cuTensorMapEncodeTiled(uint64_t *map, int type, uint32_t rank, uint64_t addr
       promotion != 2)
     return INVALID_VALUE;
   memset(map, 0, 128);
-  map[0] = address, map[1] = type, map[2] = rank, map[3] = swizzle;
+  map[0] = address, map[1] = type | map_bits, map[2] = rank, map[3] = swizzle;
   for (uint32_t d = 0; d < rank; d++) {
     if (!shape[d] || shape[d] > 1ull << 32 || !box[d] || box[d] > 256 || !steps[d] || steps[d] > 8)
       return INVALID_VALUE;
@@ -148,15 +178,16 @@ static int copy(const int64_t *words) {
 }
 
 int cuLaunchKernelEx(const config *c, function *f, void **parameters, void **extra) {
-  if (contexts[depth] != f->context) return INVALID_CONTEXT;
+  int64_t context;
+  if (cuStreamGetCtx((intptr_t)c->stream, &context) || id_of(context) != f->context_id) return INVALID_HANDLE;
   int64_t cluster = attribute_value(c, 4, 1);
   if (extra || !c->grid[0] || c->grid[0] % cluster || c->shared > f->shared_limit) return INVALID_VALUE;
-  if (capabilities[f->context - 100] < 90 && c->count) return NOT_SUPPORTED;
+  if (capabilities[device_of(context)] < 90 && c->count) return NOT_SUPPORTED;
   if (!recording) return 0;
   __typeof__(&launches[0]) l =
       &launches[__atomic_fetch_add(&launch_count, 1, __ATOMIC_RELAXED) % MAX_LAUNCHES];
   strcpy(l->name, f->name);
-  l->context = f->context, l->stream = (intptr_t)c->stream, l->grid = c->grid[0], l->block = c->block[0];
+  l->context = context, l->stream = (intptr_t)c->stream, l->grid = c->grid[0], l->block = c->block[0];
   l->shared = c->shared, l->cluster = cluster, l->serialized = attribute_value(c, 6, 0);
   memcpy(l->words, parameters[0], sizeof l->words); /* past the parameter lies more of the caller's stack */
   return strcmp(f->name, "copy") ? 0 : copy(l->words);

@@ -10,7 +10,9 @@
 
 #define cuLaunchKernelEx checked_launch
 #define cuDeviceGetAttribute basic_attribute
+#define cuPointerGetAttribute basic_pointer_attribute
 #include "libcuda.c"
+#undef cuPointerGetAttribute
 #undef cuLaunchKernelEx
 #undef cuDeviceGetAttribute
 
@@ -27,13 +29,13 @@ static int ruined;
 
 int cuGetProcAddress_v2(const char *name, void **found, int version, uint64_t flags, int *status) {
   char newer[128];
+  if (version >= 12080 && !strcmp(name, "cuEventElapsedTime")) return *found = NULL, 0; /* as before 12.8 */
   snprintf(newer, sizeof newer, "%s_v2", name);
   void *self = dlopen("libcuda.so.1", RTLD_NOW);
   if (!(*found = dlsym(self, newer))) *found = dlsym(self, name);
   return *found ? 0 : NOT_FOUND;
 }
 
-int cuDriverGetVersion(int *version) { return *version = 13000, 0; }
 int cuDeviceGetName(char *name, int size, int device) { return snprintf(name, size, "Mock %d", device), 0; }
 
 int cuDeviceGetAttribute(int *value, int which, int device) {
@@ -41,13 +43,19 @@ int cuDeviceGetAttribute(int *value, int which, int device) {
   return which <= 38 && figures[which] ? (*value = figures[which], 0) : basic_attribute(value, which, device);
 }
 
-static int usable(void) { return !contexts[depth] ? INVALID_CONTEXT : ruined ? ILLEGAL_ADDRESS : 0; }
+static int usable(void) { return fault_of(contexts[depth]) ?: ruined ? ILLEGAL_ADDRESS : 0; }
 static int uncaptured(void) { return captured ? CAPTURE_UNSUPPORTED : usable(); }
 
 int cuMemAlloc(void **memory, size_t size) {
   return size >> 32 || posix_memalign(memory, 512, size) ? OUT_OF_MEMORY : uncaptured();
 }
-int cuMemFree(void *memory) { return free(memory), uncaptured(); }
+int free_count;
+int cuMemFree(void *memory) { return free_count++, free(memory), uncaptured(); }
+
+/* After a reset, every address belongs to some new allocation. */
+int cuPointerGetAttribute(int64_t *value, int which, int64_t address) {
+  return which == 7 ? (*value = address + resets[0], 0) : basic_pointer_attribute(value, which, address);
+}
 int cuMemcpyHtoD(void *to, void *from, size_t size) { return memcpy(to, from, size), uncaptured(); }
 int cuMemcpyDtoH(void *to, void *from, size_t size) { return memcpy(to, from, size), uncaptured(); }
 int cuMemsetD8(void *to, unsigned char byte, size_t size) { return memset(to, byte, size), uncaptured(); }

@@ -1,6 +1,5 @@
 """What reaches the driver: tensor maps, copies, workspace, grids and contexts."""
 
-import ctypes
 import subprocess
 import warnings
 from concurrent.futures import ThreadPoolExecutor
@@ -28,6 +27,7 @@ from mock_cuda import (
     plan,
     tensor,
 )
+from test_c_api import driver_has
 
 pytestmark = pytest.mark.filterwarnings("ignore::fgc.runtime.SlowPathWarning")
 
@@ -207,14 +207,15 @@ def test_padding_is_zeroed_only_when_some_is_left():
     assert (set(whole[::2]), set(whole[1::2])) == ({0}, {255})
 
 
-def test_each_device_uses_its_primary_context_and_the_callers_is_restored():
-    mock = driver().library
-    mock.cuCtxPushCurrent_v2(ctypes.c_int64(7))
-    try:
-        _, (only,) = run(gemm(), *(empty(each.shape, gpu=1) for each in operands()))
-        assert (only.context, driver().context()) == (101, 7)
-    finally:
-        mock.cuCtxPopCurrent_v2(ctypes.byref(ctypes.c_int64()))
+@pytest.mark.parametrize(("rows", "cleared"), [(512, True), (513, False)])
+def test_blackwell_s_maps_of_small_tensors_have_bit_85_clear(rows, cleared):
+    """The mock driver sets that bit if it is asked to. The rows are 256 bytes apart, and 128 long."""
+    for arch, gpu in (("sm_120", 3), ("sm_90a", 0)):
+        x, w, r = empty((rows, 128))[:, :64], empty((8, 64)), empty((rows, 8))
+        x.gpu = w.gpu = r.gpu = gpu
+        with driver_has(map_bits=1 << 21):
+            _, (only,) = run(gemm(arch=arch), x, w, r)
+        assert only.map(0).type == (1 if cleared and arch == "sm_120" else 1 | 1 << 21)
 
 
 def test_the_first_call_may_be_captured():

@@ -18,7 +18,20 @@ from fgc.runtime import Kernel, dlpack, frameworks, load
 from fgc.runtime.elements import STORAGE
 from fgc.runtime.kernel import _distance_to
 from fgc.runtime.native import variant_code, variant_parts
-from mock_cuda import M, counting, driver, empty, gemm, image, launch, library, operands, plan, tensor
+from mock_cuda import (
+    M,
+    as_revision_1,
+    counting,
+    driver,
+    empty,
+    gemm,
+    image,
+    launch,
+    library,
+    operands,
+    plan,
+    tensor,
+)
 
 pytestmark = pytest.mark.filterwarnings("ignore::fgc.runtime.SlowPathWarning")
 
@@ -174,6 +187,13 @@ def test_any_dlpack_tensor(kind, stream, handle):
     assert (only.map(1).address, only.stream, w.streams) == (w.array.address, handle, [handle or 1])
 
 
+def test_numpy_2_0_makes_a_capsule_from_before_dlpack_1(monkeypatch):
+    owner = Producer(empty((4,)))
+    monkeypatch.setattr(np, "__version__", "2.0.2")
+    capsule = owner.__dlpack__(stream=None, max_version=(1, 0))
+    assert (dlpack._name(capsule), dlpack.contents(capsule)[0].data) == (b"dltensor", owner.array.address)
+
+
 def test_a_capsule_keeps_its_owner_alive_and_no_longer():
     owner = Producer(empty((4,)))
     capsule, alive = owner.__dlpack__(stream=None), weakref.ref(owner)
@@ -215,6 +235,80 @@ def test_torch_tensors(torch):
         kernel(x, w._neg_view(), r, out=r)
     with pytest.raises(TypeError, match=r"\(%w\) needs a dense tensor"):
         kernel(x, w.to_sparse(), r, out=r)
+
+
+def shrunk(torch, size):
+    """As FSDP leaves a parameter. The view needs 8320 bytes."""
+    view = torch.zeros(65, 64, dtype=torch.float16)[1:]
+    view.untyped_storage().resize_(size)
+    return view
+
+
+def fake(torch):
+    with torch._subclasses.FakeTensorMode():
+        return torch.zeros(65, 64, dtype=torch.float16)[1:]
+
+
+def wrapper(torch):
+    class Wrapper(torch.Tensor):
+        __torch_dispatch__ = classmethod(lambda *_: NotImplemented)
+
+    return torch.Tensor._make_wrapper_subclass(Wrapper, (64, 64), (64, 1), 64, dtype=torch.float16)
+
+
+NO_MEMORY = {
+    "freed": lambda torch: shrunk(torch, 0),
+    "fake": fake,
+    "wrapper": wrapper,
+    "functional": lambda torch: torch._to_functional_tensor(shrunk(torch, 8320)),
+    "zeros": lambda torch: torch._efficientzerotensor((65, 64), dtype=torch.float16)[1:],
+}
+
+
+@pytest.mark.filterwarnings("ignore:Accessing the data pointer")
+@pytest.mark.parametrize("kind", NO_MEMORY)
+@pytest.mark.parametrize("path", ["exchange", "attributes", "revision 1"])
+def test_a_torch_tensor_with_no_memory_is_refused(torch, kind, path):
+    built = library(gemm())
+    kernel = Kernel([as_revision_1(built) if path == "revision 1" else built])
+    good, bad = shrunk(torch, 8320), NO_MEMORY[kind](torch)
+    first = counting((64, 64)) if path == "attributes" else good
+    driver().take()
+    with pytest.raises(ValueError, match=r"\(%w\) needs memory of its own, got a \w+ with none"):
+        kernel(first, bad, first, out=empty((64, 64)))
+    with pytest.raises(ValueError, match="result 0 needs memory of its own"):
+        kernel(first, first, first, out=bad)
+    assert not driver().take()
+
+
+def test_a_torch_tensor_must_lie_inside_its_storage(torch):
+    kernel, r = Kernel([library(gemm())]), shrunk(torch, 8320)
+    with pytest.raises(ValueError, match=r"\(%x\) needs a storage of 8320 bytes, got one of 8319"):
+        kernel(shrunk(torch, 8319), shrunk(torch, 8320), r, out=r)
+    assert launched(kernel, shrunk(torch, 8320), shrunk(torch, 8320), r, out=r) == ["general0"]
+    repeated = torch.zeros(1, 64, dtype=torch.float16).expand(64, 64)
+    assert launched(kernel, repeated, repeated, r, out=r) == ["general0"]
+    assert launched(kernel, r[:0], repeated, r[:0], out=r[:0]) == []
+
+
+def test_torch_s_storage_is_checked_in_c(torch, monkeypatch):
+    x, r = shrunk(torch, 8320), shrunk(torch, 8320)
+    assert type(frameworks._identify(x)) is frameworks._ExchangingTorch
+    monkeypatch.setattr(frameworks._Torch, "_check_storage", None)
+    assert launched(Kernel([library(gemm())]), x, x, r, out=r) == ["general0"]
+
+
+def test_a_torch_stream_of_any_class(torch, monkeypatch):
+    kernel, stream = Kernel([library(gemm())]), torch.Stream(stream_id=35, device_index=0, device_type=1)
+    monkeypatch.setattr(
+        torch.cuda, "Stream", lambda stream_id, **_: SimpleNamespace(cuda_stream=stream_id + 7)
+    )
+    driver().take()
+    kernel(*operands(), stream=stream)
+    assert [each.stream for each in driver().take()] == [42]
+    for other in (torch.Stream("cpu"), torch.tensor(5), np.float32(5), np.array([5]), "5", -1, True):
+        with pytest.raises(TypeError, match="stream needs a CUDA stream or its handle"):
+            kernel(*operands(), stream=other)
 
 
 @pytest.mark.parametrize("exchange", [True, False])
@@ -289,6 +383,7 @@ def edit_manifest(**fields):
         (lambda d: (d / "variant-1.so").unlink(), FileNotFoundError, "variant-1.so is missing"),
         (lambda d: (d / "variant-1.so").write_bytes(b"\x7fELF"), ValueError, "checksum"),
         (edit_manifest(version=3), ValueError, "version 3, and this fgc reads 1 to 2: upgrade fgc"),
+        (lambda d: (d / "manifest.json").write_text('{"a": 1, "a": 2}'), ValueError, "'a' is given twice"),
         (edit_manifest(format="other"), ValueError, "not the manifest of a saved kernel"),
         (edit_manifest(variants=[{"variant": "../x", "sha256": ""}]), ValueError, "no valid variants"),
     ],
