@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import replace
 
-from ..backends.evt import build as evt
+from ..backends.evt import toolkit
 from ..backends.targets import TARGETS, own_arch
 from ..dialects.diagnostics import CompileError
 from ..runtime import gpus
@@ -34,7 +34,7 @@ def program_on(capability: int, program: Program, backend: str | None) -> Progra
             f"fgc has no kernels for an sm_{capability} GPU; to build for another, name one of {_KNOWN} "
             "with arch= or --arch"
         )
-    chosen = _with_backend(replace(program, arch=arch), backend)
+    chosen = _with_backend(replace(program, arch=arch), backend, runs_here=True)
     if chosen.target.tcgen05 and chosen.backend == "cutedsl":
         return replace(chosen, arch=arch.removesuffix("a"))
     return chosen
@@ -51,12 +51,12 @@ def _checked(arch: Archs) -> list[str]:
         if not isinstance(name, str) or name not in TARGETS:
             several = "; for several, give a list or repeat --arch" * ("," in str(name))
             raise CompileError(f"the architecture {name!r} is not supported; use one of {_KNOWN}{several}")
-        if (other := by_gpu.setdefault(TARGETS[name].runs_on, name)) != name:
+        if (other := by_gpu.setdefault(TARGETS[name].runs_on, str.__str__(name))) != name:
             raise CompileError(f"{other} and {name} are for the same GPUs; name one of them")
     return list(by_gpu.values())
 
 
-def _with_backend(program: Program, backend: str | None) -> Program:
+def _with_backend(program: Program, backend: str | None, runs_here: bool = False) -> Program:
     """Only the EVT backend has tcgen05 kernels, so it comes first where a target allows them."""
     if backend is not None or not program.target.tcgen05:
         return replace(program, backend="cutedsl" if backend is None else backend)
@@ -64,7 +64,10 @@ def _with_backend(program: Program, backend: str | None) -> Program:
     if program.schedule.get("mainloop") == "tcgen05":
         return preferred
     try:
-        evt.fingerprint()
+        toolkit.cutlass()
+        nvcc = toolkit.nvcc_for(program.arch)
+        if runs_here and not nvcc.suits_driver:
+            raise RuntimeError(f"{nvcc}, and the driver runs only CUDA {gpus.cuda_major()}")
         _ = preferred.general
     except CompileError as fault:
         return replace(program, backend="cutedsl", why_not_evt=fault.message)

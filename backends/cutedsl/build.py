@@ -4,40 +4,66 @@ safe between threads."""
 import dataclasses
 import hashlib
 import json
+import os
 import re
 import sys
-import tempfile
 from collections.abc import Sequence
 from functools import cache
 from importlib import metadata
 from pathlib import Path
 
+from ...runtime import gpus
 from ..targets import TARGETS
 from ..tool import run_tool
 
+_CUTEDSL, _PREFIX = "nvidia-cutlass-dsl", "CUTE_DSL_"
 COPY_SOURCE = "from fgc.backends.cutedsl.strided_copy import StridedCopy\n\nkernel = StridedCopy()\n"
+
+
+def _packages() -> list[tuple[str, str]]:
+    """CuTeDSL's installed parts. Of its flavours, such as cu13, it takes the newest that the driver runs."""
+    names = {re.split(r"[^\w-]", each)[0] for each in metadata.requires(_CUTEDSL) or ()}
+    driver = gpus.cuda_major()
+    usable = (
+        name
+        for name in sorted({_CUTEDSL, *names})
+        if not (driver and (flavour := re.search(r"-cu(\d+)$", name)) and int(flavour[1]) > driver)
+    )
+    return [(name, found.version) for name in usable for found in metadata.distributions(name=name)]
+
+
+@cache
+def _settings() -> dict[str, str]:
+    """CuTeDSL's variables, read once so that the key and the build agree. Importing it sets LIBS."""
+    ours = (name for name in sorted(os.environ) if name.startswith(_PREFIX) and name != f"{_PREFIX}LIBS")
+    return {name: os.environ[name] for name in ours}
 
 
 @cache
 def fingerprint() -> str:
     """Changes whenever the same source could give another cubin."""
     here = Path(__file__).parent
-    digest = hashlib.sha256(metadata.version("nvidia-cutlass-dsl-libs-base").encode())
+    digest = hashlib.sha256(ascii((_packages(), _settings())).encode())
     shared = (here.parent / f"{name}.py" for name in ("layout", "schedule", "portable_schedule", "targets"))
     for file in (*sorted(here.glob("*.py")), *shared):
         digest.update(file.read_bytes())
     return digest.hexdigest()
 
 
+def _environment() -> dict[str, str]:
+    """The worker starts in another folder, so it needs absolute places to import from."""
+    kept = {name: value for name, value in os.environ.items() if not name.startswith(_PREFIX)}
+    if places := kept.get("PYTHONPATH"):
+        kept["PYTHONPATH"] = os.pathsep.join(map(os.path.abspath, places.split(os.pathsep)))
+    return kept | _settings()
+
+
 def build_cubins(sources: Sequence[str], arch: str) -> list[bytes]:
-    with tempfile.TemporaryDirectory(prefix="fgc-") as folder:
-        files = [Path(folder, f"kernel{i}.py") for i in range(len(sources))]
-        for file, source in zip(files, sources, strict=True):
-            file.write_text(source, encoding="utf-8")
-        target = json.dumps(dataclasses.asdict(TARGETS[arch]))
-        command = [sys.executable, "-P", "-m", f"{__package__}.worker", target, *map(str, files)]
-        run_tool(command, "CuTeDSL could not build a kernel")
-        return [file.with_suffix(".cubin").read_bytes() for file in files]
+    files = {f"kernel{i}.py": source.encode() for i, source in enumerate(sources)}
+    target = json.dumps(dataclasses.asdict(TARGETS[arch]))
+    command = [sys.executable, "-P", "-m", f"{__package__}.worker", target, *files]
+    cubins = [name.replace(".py", ".cubin") for name in files]
+    return run_tool(command, "CuTeDSL could not build a kernel", files, cubins, _environment())
 
 
 def kernel_name(cubin: bytes) -> str:

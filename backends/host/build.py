@@ -2,7 +2,6 @@
 
 import hashlib
 import platform
-import tempfile
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
@@ -24,15 +23,11 @@ def fingerprint() -> str:
 
 def _gcc(arguments: Sequence[str], files: dict[str, bytes]) -> bytes:
     """Runs gcc in a directory that holds `files`, and returns its output."""
-    with tempfile.TemporaryDirectory(prefix="fgc-") as directory:
-        for name, contents in files.items():
-            Path(directory, name).write_bytes(contents)
-        command = ["gcc", *_FLAGS, *arguments, "-o", "output"]
-        try:
-            run_tool(command, "gcc failed to build the native entry", directory)
-        except FileNotFoundError:
-            raise RuntimeError("building a kernel needs gcc, which is not on the PATH") from None
-        return Path(directory, "output").read_bytes()
+    command = ["gcc", *_FLAGS, *arguments, "-o", "output"]
+    try:
+        return run_tool(command, "gcc failed to build the native entry", files, ["output"])[0]
+    except FileNotFoundError:
+        raise RuntimeError("building a kernel needs gcc, which is not on the PATH") from None
 
 
 def build_entry() -> bytes:

@@ -1,14 +1,16 @@
 """Starts the worker process, calls it, and kills it when it fails or hangs."""
 
+import contextlib
 import subprocess
 import sys
 from multiprocessing import Pipe
 from multiprocessing.connection import Connection
 from typing import Any
 
+from ...backends.tool import how_it_ended
 from .data import Data
 
-_SETUP_SECONDS = 300
+_SETUP_SECONDS, _EXIT_SECONDS = 300, 5
 
 
 class Lost(RuntimeError):
@@ -40,11 +42,18 @@ class Worker:
                 connection.recv() if done else (None, f"it hung, and was ended after {seconds:.0f} s")
             )
         except (EOFError, OSError):
-            result, fault = None, "its process died"
+            result, fault = None, self._death()
         if fault:
             self.close()
             raise Lost(fault)
         return result
+
+    def _death(self) -> str:
+        assert self._running
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            if (returncode := self._running[0].wait(_EXIT_SECONDS)) < 0:
+                return how_it_ended(returncode)
+        return "its process died"
 
     def load(self, data: Data) -> bool:
         """Returns whether the worker lacked the data. No candidate is to blame if that fails."""

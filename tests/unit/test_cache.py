@@ -6,7 +6,9 @@ import sys
 from pathlib import Path
 
 import pytest
+from fgc.backends.cutedsl import build as cutedsl
 from fgc.compiler.cache import Entry, cache_directory
+from fgc.runtime import gpus
 
 PROGRAM = (Path(__file__).parents[2] / "examples" / "bias_gelu.mlir").read_text()
 COMPILE = """
@@ -99,3 +101,33 @@ def test_a_build_killed_as_it_publishes_is_harmless(cache):
         assert killed.wait() == -9
     assert {file.suffix for file in cache.glob("*/*")} == {".partial"}
     assert finish(start()) == COLD
+
+
+@pytest.fixture
+def cutedsl_key(monkeypatch):
+    def key(driver=None):
+        monkeypatch.setattr(gpus, "cuda_major", lambda: driver)
+        monkeypatch.setattr(cutedsl, "_settings", cutedsl._settings.__wrapped__)
+        found = cutedsl.fingerprint.__wrapped__()
+        monkeypatch.setattr(cutedsl, "_settings", settings)
+        return found
+
+    settings = cutedsl._settings
+    return key
+
+
+def test_the_key_has_the_flavour_of_cutedsl_that_would_build(cutedsl_key, tmp_path, monkeypatch):
+    before = {driver: cutedsl_key(driver) for driver in (None, 12, 13)}
+    (folder := tmp_path / "nvidia_cutlass_dsl_libs_cu13-4.9.0.dist-info").mkdir()
+    (folder / "METADATA").write_text("Name: nvidia-cutlass-dsl-libs-cu13\nVersion: 4.9.0\n")
+    monkeypatch.syspath_prepend(tmp_path)
+    assert cutedsl_key(12) == before[12]
+    assert before[13] != cutedsl_key(13) == cutedsl_key(None) != before[None]
+
+
+def test_the_key_has_cutedsl_s_settings(cutedsl_key, monkeypatch):
+    before = cutedsl_key()
+    monkeypatch.setenv("CUTE_DSL_LIBS", "set by importing it")
+    assert cutedsl_key() == before
+    monkeypatch.setenv("CUTE_DSL_LINEINFO", "1")
+    assert cutedsl_key() != before
