@@ -19,6 +19,10 @@ def cache_directory() -> Path:
     return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "fgc"
 
 
+def default_tuning_file() -> Path:
+    return cache_directory() / "tuning.json"
+
+
 class Entry:
     """The place of one build, named by everything that the build depends on."""
 

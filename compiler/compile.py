@@ -7,18 +7,19 @@ from pathlib import Path
 from xdsl.dialects.builtin import ModuleOp
 
 from ..backends.plan import Variant
-from ..backends.targets import own_arch
 from ..dialects.diagnostics import CompileError
 from ..dialects.verify import verify
 from ..runtime import gpus
-from ..runtime.kernel import Kernel
-from ..runtime.native import Library, load_library
-from .cache import cache_directory
-from .choice import program_on, programs_for
+from ..runtime.kernel import Builder, Kernel
+from ..runtime.native import load_library
+from . import options
+from .cache import default_tuning_file
+from .choice import programs_for
 from .parser import parse
-from .program import Program, variant_of
+from .program import Program
+from .recipe import Recipe
 from .sizes import checked_sizes
-from .tuned import Variants, VariantsOn
+from .tuned import Variants
 
 
 def compile(
@@ -49,51 +50,38 @@ def compile(
     """
     base = Program(
         _private_module(program),
-        entry,
-        fast_math=bool(fast_math),
-        schedule=dict(schedule) if schedule else {},
-        batch_invariant=bool(batch_invariant),
+        options.name("entry", entry),
+        fast_math=options.switch("fast_math", fast_math),
+        schedule=options.pins(schedule),
+        batch_invariant=options.switch("batch_invariant", batch_invariant),
     )
-    if isinstance(shapes, Mapping):
-        raise CompileError("shapes needs a list of sizes, such as [{'M': 16, 'N': 4096, 'K': 4096}]")
-    if isinstance(tune, str | os.PathLike):
-        raise CompileError("tune needs True or False; name a tuning file with tuning=")
-    programs, given = programs_for(base, arch, backend), list(shapes or ())
-    path = None if tuning is None else Path(tuning)
+    given, path = options.shapes(shapes), options.path("tuning", tuning)
+    jit, tune = options.switch("jit", jit), options.switch("tune", tune)
+    backend = options.name("backend", backend)
+    programs = programs_for(base, arch, backend)
     if tune:
         given = [checked_sizes(base.function, sizes) for sizes in given]
-        path = (path or cache_directory() / "tuning.json").absolute()
+        path = (path or default_tuning_file()).absolute()
     tunes = tune and programs[0].general.plan.problem is not None
     if tunes and path:
         _tune_now(programs, given, jit, path)
     source = path if not tune or (tunes and given) else None
-    known = {each.target.runs_on: Variants(each, given, source) for each in programs}
-
-    def variants_on(capability: int) -> Variants | None:
-        if capability not in known and arch is None and own_arch(capability):
-            known[capability] = Variants(program_on(capability, base, backend), given, source)
-        return known.get(capability)
-
-    if tunes and path and jit and not batch_invariant:
+    recipe = Recipe(programs, given, source, any_gpu=arch is None, backend=backend)
+    if tunes and path and jit and not base.batch_invariant:
         from .tuning.on_call import TunedOnCall
 
-        return TunedOnCall(list(known.values()), variants_on, path)
-    return kernel_of(list(known.values()), variants_on if jit else None)
+        return TunedOnCall(recipe, None if tuning is None else path)
+    return kernel_of(recipe.targets(), recipe if jit else None)
 
 
-def kernel_of(targets: Sequence[Variants], variants_on: VariantsOn | None = None) -> Kernel:
-    """Builds what each of `targets` wants. With `variants_on`, calls build what else they want."""
-
-    def build(capability: int, code: int) -> Library | None:
-        variants = variants_on(capability) if variants_on else None
-        return load_library(variants.image(variant_of(code))) if variants else None
-
+def kernel_of(targets: Sequence[Variants], build: Builder | None = None) -> Kernel:
+    """Builds what each of `targets` wants. With `build`, calls get what else they want."""
     libraries = [
         load_library(variants.image(variant))
         for variants in targets
         for variant in dict.fromkeys([Variant(), *variants.wanted()])
     ]
-    return Kernel(libraries, build if variants_on else None)
+    return Kernel(libraries, build)
 
 
 def _tune_now(
@@ -118,10 +106,8 @@ def _private_module(program: object) -> ModuleOp:
         case ModuleOp():
             verify(program)
             return program.clone()
-        case str():
+        case str() | os.PathLike():
             return parse(program)
-        case os.PathLike():
-            return parse(Path(program))
         case _:
             raise TypeError(
                 f"compile needs a module, a program's text or a Path, got {type(program).__name__}"

@@ -1,6 +1,8 @@
 """Text to verified IR. Nothing here knows one op from another, but for numbers becoming constants."""
 
 import difflib
+import os
+import re
 from collections import ChainMap
 from collections.abc import Iterable
 from functools import cache
@@ -12,7 +14,7 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Block, SSAValue
 
 from ..dialects.base import BodyOp, Function, PlainOp
-from ..dialects.diagnostics import CompileError, error
+from ..dialects.diagnostics import CompileError, Position, error
 from ..dialects.dims import Dim, Facts
 from ..dialects.epi import ConstantOp, FuncOp
 from ..dialects.registry import DIALECTS
@@ -22,14 +24,20 @@ from .literals import check_size, read_dictionary, read_number, read_type
 from .syntax import MAX_BYTES, Node, Source, TokenError
 
 _MAX_QUOTIENTS = 64
+_LIKE_A_PATH = re.compile(r"(?!\s*//)[^{}\n]*(\.mlir|/[^{}\s]*)|(?!epi\.|tile\.)[\w-]+\.\w+")
 
 _Scope = ChainMap[str, SSAValue]
 
 
-def parse(source: str | Path, name: str = "<input>", first_line: int = 1) -> ModuleOp:
+def parse(source: str | os.PathLike[str], name: str = "<input>", first_line: int = 1) -> ModuleOp:
     """Parses and verifies a file, or text that diagnostics place in `name`. Raises CompileError."""
-    if isinstance(source, Path):
-        source, name = read_source(source), str(source)
+    if isinstance(source, os.PathLike):
+        source, name = read_source(Path(source)), str(Path(source))
+    elif not isinstance(source, str):
+        raise TypeError(f"parse needs a program's text or a Path, got {type(source).__name__}")
+    elif name == "<input>" and _is_path(source):
+        advice = f"a string is taken as a program's text; to read a file, pass Path({source!r})"
+        raise CompileError(advice, Position(name, first_line, 1, source))
     text = Source(source, name, first_line)
     try:
         module = ModuleOp([_FunctionBuilder(text).build(node) for node in text.tree().children])
@@ -37,6 +45,11 @@ def parse(source: str | Path, name: str = "<input>", first_line: int = 1) -> Mod
         raise CompileError(fault.message, text.position(fault.token)) from None
     verify(module)
     return module
+
+
+def _is_path(text: str) -> bool:
+    """No program is. The file system is not asked, because the text may come from anyone."""
+    return len(text) < 4096 and _LIKE_A_PATH.fullmatch(text) is not None
 
 
 def read_source(path: Path) -> str:

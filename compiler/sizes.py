@@ -34,7 +34,7 @@ def checked_sizes(function: Function, given: Mapping[str, int]) -> dict[str, int
         if name not in names:
             known = ", ".join(names) or "none"
             raise CompileError(f"@{function.sym_name} has no size named {name}; it has {known}")
-        if not isinstance(size, numbers.Integral) or not 0 <= size < 2**63:
+        if isinstance(size, bool) or not isinstance(size, numbers.Integral) or not 0 <= size < 2**63:
             raise CompileError(f"the size {name} needs an integer from 0 to 2^63 - 1, got {size!r}")
     given = {name: int(size) for name, size in given.items()}
     from ..dialects.numpy_arguments import check_facts  # brings in NumPy, which `fgc-opt` does without

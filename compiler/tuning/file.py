@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from ...dialects.diagnostics import CompileError
+from ...runtime.saved import without_repeats
 
 FORMAT, VERSION = "fgc-tuning", 1
 
@@ -57,10 +58,14 @@ def _entry(path: Path, number: int, fields: Any) -> Entry:
     return entry
 
 
+def text_of(entries: list[dict[str, Any]]) -> str:
+    return json.dumps({"format": FORMAT, "version": VERSION, "entries": entries})
+
+
 def _contents(path: Path) -> dict[str, Any]:
     try:
         stored = path.read_bytes()
-        contents = json.loads(stored) if stored else {"format": FORMAT, "version": VERSION, "entries": []}
+        contents = json.loads(stored or text_of([]), object_pairs_hook=without_repeats)
     except OSError as fault:
         raise CompileError(f"cannot read the tuning file {path}: {fault.strerror}") from None
     except (ValueError, RecursionError) as fault:
@@ -106,7 +111,7 @@ def add(path: Path, entry: Entry, notes: dict[str, Any]) -> None:
     try:
         fcntl.flock(folder, fcntl.LOCK_EX)
         exists = path.exists()
-        contents = _contents(path) if exists else {"format": FORMAT, "version": VERSION, "entries": []}
+        contents = _contents(path) if exists else json.loads(text_of([]))
         kept = [
             each for i, each in enumerate(contents["entries"]) if not entry.replaces(_entry(path, i, each))
         ]

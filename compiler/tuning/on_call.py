@@ -2,19 +2,21 @@
 
 import ctypes
 import warnings
-from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from ...backends.plan import Variant
+from ...backends.size_class import SIZE_CLASSES
 from ...dialects.diagnostics import CompileError
 from ...dialects.dims import bindings
 from ...dialects.types import Element, type_of
 from ...runtime.frame import Frame
 from ...runtime.kernel import Kernel
-from ...runtime.native import NO_VARIANT, Library, load_library
+from ...runtime.native import NO_VARIANT, Library, load_library, variant_code
+from ..cache import default_tuning_file
 from ..program import Program, aligned, variant_of
-from ..tuned import Variants, VariantsOn
+from ..recipe import Recipe
 from .keeping import tune_missing
 from .lookup import Tuning, gpu_name
 from .search import Request
@@ -24,41 +26,46 @@ _NEAR = 2
 
 
 class TunedOnCall(Kernel):
-    """It reads only the sizes and strides of the caller's tensors."""
+    """It reads only the sizes and strides of the caller's tensors. Pickles name this class."""
 
-    def __init__(self, targets: Sequence[Variants], variants_on: VariantsOn, path: Path) -> None:
-        """Those of `targets`' shapes that the file has are not tuned again."""
+    def __init__(self, recipe: Recipe, path: Path | None) -> None:
+        """Those of the recipe's shapes that the file has are not tuned again. No `path` means the cache's."""
+        targets = recipe.targets()
         libraries = [
             load_library(variants.image(variant))
             for variants in targets
             for variant in dict.fromkeys([Variant(), *variants.shaped()])
         ]
-        super().__init__(libraries, self._general)
-        self._variants_on, self._path = variants_on, path
+        super().__init__(libraries, recipe)
+        self._recipe, self._path = recipe, path
         self._settled = {
-            (variants.program.target.runs_on, variant)
+            (variants.program.target.runs_on, variant_code(SIZE_CLASSES.index(each.size_class), each.flipped))
             for variants in targets
-            for variant in variants.shaped()
-            if variants.schedules(variant)
+            for each in variants.shaped()
+            if variants.schedules(each)
         }
+
+    def __getstate__(self) -> dict[str, Any]:
+        settled = sorted(self._settled)  # first, so that each has its library whatever other threads do
+        return super().__getstate__() | {"settled": settled, "tuning": self._path and str(self._path)}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        self._recipe, self._path = state["build"], state["tuning"] and Path(state["tuning"])
+        self._settled = set(state["settled"])
 
     @staticmethod
     def _untried(library: Library) -> tuple[Library, int]:
         return library, NO_VARIANT  # so that the general variant is asked for, too
 
-    def _general(self, capability: int, _: int) -> Library | None:
-        """What a call on another kind of GPU starts from."""
-        variants = self._variants_on(capability)
-        return load_library(variants.image(Variant())) if variants else None
-
     def _serving(self, frame: Frame, capability: int) -> Library:
         key, wanted = (capability, frame.call.wanted), variant_of(frame.call.wanted)
-        if (capability, wanted) not in self._settled:
+        if key not in self._settled:
             with self._building:
-                if (capability, wanted) not in self._settled and (variants := self._variants_on(capability)):
+                if key not in self._settled and (variants := self._recipe.variants_on(capability)):
                     request = self._request(variants.program, frame)
                     self._libraries[key] = self._tuned(variants.program, request, wanted, frame.call.device)
-                    self._settled.add((capability, wanted))
+                    self._settled.add(key)
         return self._libraries[key]
 
     @staticmethod
@@ -83,9 +90,10 @@ class TunedOnCall(Kernel):
         return Request(replace(wanted, flipped=flipped), [sizes], frozenset(transposed))
 
     def _tuned(self, program: Program, request: Request, wanted: Variant, device: int) -> Library:
+        path = self._path or default_tuning_file().absolute()
         try:
-            tune_missing(program, [request], self._path, device, _NEAR)
-            gemms = Tuning(program, self._path).schedules(wanted, request.shapes, gpu_name(device))
+            tune_missing(program, [request], path, device, _NEAR)
+            gemms = Tuning(program, path).schedules(wanted, request.shapes, gpu_name(device))
         except (CompileError, RuntimeError, OSError) as fault:
             gemms, reason = (), fault.message if isinstance(fault, CompileError) else fault
             where = f"@{program.function.sym_name} runs untuned at {request.shapes[0]}"
