@@ -4,13 +4,11 @@ import argparse
 import re
 import signal
 import sys
-import warnings
 from collections.abc import Sequence
 from pathlib import Path
 
-from ..compiler import CompileError, parse
-from ..compiler.parser import entry_function
-from ..compiler.sizes import checked_sizes
+from .exits import interruptibly
+from .flags import Merged, Once
 
 
 def _assignments(text: str) -> dict[str, str]:
@@ -57,23 +55,24 @@ def _argument_parser() -> argparse.ArgumentParser:
         "tune": "find a program's fastest schedules on this GPU, and keep them in a tuning file",
         "bench": "time a program, and show its TFLOP/s, its bandwidth and how near it is to the roofline",
     }
-    repeated_shapes = {
+    shapes = {
         "build": "add a variant for these sizes; may be repeated; the C library is tuned for the first",
         "tune": "sizes to tune for; may be repeated",
-        "bench": "sizes; may be repeated; those left out get moderate values",
     }
     for name, summary in summaries.items():
-        add = commands.add_parser(name, help=summary, description=summary).add_argument
+        command = commands.add_parser(name, help=summary, description=summary)
+        command.register("action", None, Once)
+        add = command.add_argument
         add("file", type=Path, metavar="FILE", help="the program")
         add("--entry", metavar="NAME", help="the function, if the file has several")
         arch = "a GPU architecture; may be repeated (default: this machine's, or sm_90a with no GPU)"
         add("--arch", action="append", help=arch)
-        add("--schedule", type=parse_schedule, metavar="FIELD=VALUE,...", help="schedule fields to pin")
-        shape = {"type": parse_shape, "metavar": "NAME=SIZE,..."}
-        if name in repeated_shapes:
-            add("--shape", **shape, action="append", default=[], help=repeated_shapes[name])
-        else:
-            add("--shape", **shape, default={}, help="sizes; those left out get moderate values")
+        pins = "schedule fields to pin; may be repeated"
+        add(
+            "--schedule", type=parse_schedule, action=Merged, default={}, metavar="FIELD=VALUE,...", help=pins
+        )
+        shape = shapes.get(name, "sizes; may be repeated; those left out get moderate values")
+        add("--shape", type=parse_shape, action="append", default=[], metavar="NAME=SIZE,...", help=shape)
         backend = "the code generator (default: cutedsl, or evt where that has tcgen05 kernels)"
         add("--backend", choices=("cutedsl", "evt"), help=backend)
         add("--fast-math", action="store_true", help="allow approximate instructions")
@@ -88,62 +87,20 @@ def _argument_parser() -> argparse.ArgumentParser:
     return parser
 
 
-def _execute(options: argparse.Namespace) -> None:
-    module = parse(options.file)
-    common = {name: getattr(options, name) for name in ("entry", "arch", "backend", "fast_math")}
-    common["schedule"] = options.schedule or {}
-    if options.command == "build":
-        from ..compiler.export import export
+def _execute(options: argparse.Namespace) -> int:
+    from .commands import execute
 
-        kernel, files = export(module, options.output, options.shape, **common, tuning=options.tuning)
-        targets = ", ".join(f"{arch} by {backend}" for arch, backend in kernel.targets.items())
-        print(f"saved {kernel} for {targets} in {options.output}, with {', '.join(files)}")
-        return
-    given = options.shape if isinstance(options.shape, list) else [options.shape]
-    shapes = [checked_sizes(entry_function(module, options.entry), sizes) for sizes in given or [{}]]
-    if options.command == "tune":
-        from ..compiler.tuned import variants_of
-        from .tune import tune
-
-        if shapes[0] and not given:
-            raise CompileError(f"tune needs --shape, with sizes for {', '.join(shapes[0])}")
-        path = options.tuning or options.file.with_suffix(".tuning.json")
-        tune(variants_of(module, [], **common).program, shapes, path, options.candidates)
-    elif options.command == "bench":
-        from .bench import bench
-
-        bench(module, shapes, **common, tuning=options.tuning)
-    elif options.command == "run":
-        from .run import run
-
-        run(module, shapes[0], **common, tuning=options.tuning)
-    else:
-        from ..compiler.explain import explain
-
-        print(explain(module, **common, sizes=shapes[0], tuning=options.tuning).rstrip("\n"))
-
-
-def _show_warning(message: Warning | str, *_: object, **__: object) -> None:
-    print(f"warning: {message}", file=sys.stderr)
+    return execute(options)
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    """Without `argv` it is the whole process, and handles that process's signals."""
     options = _argument_parser().parse_args(argv)
-    if argv is None and options.command not in ("tune", "bench"):  # these outlive a worker's broken pipe
+    if argv is not None:
+        return _execute(options)
+    if options.command not in ("tune", "bench"):  # these outlive a worker's broken pipe
         signal.signal(signal.SIGPIPE, signal.SIG_DFL)
-    try:
-        with warnings.catch_warnings():
-            warnings.showwarning = _show_warning
-            _execute(options)
-    except CompileError as fault:
-        print(fault, file=sys.stderr)
-        return 1
-    except (OSError, RuntimeError, ValueError, MemoryError) as fault:
-        print(f"error: {str(fault) or 'out of memory'}", file=sys.stderr)
-        return 1
-    except KeyboardInterrupt:
-        return 130
-    return 0
+    return interruptibly(lambda: _execute(options))
 
 
 if __name__ == "__main__":

@@ -2,24 +2,12 @@
 
 import argparse
 import gc
-import re
 import signal
 import sys
-from collections.abc import Iterator, Sequence
-from dataclasses import fields
-from pathlib import Path
+from collections.abc import Sequence
 
-from xdsl.passes import ModulePass
-
-from .. import compiler
-from ..compiler import CompileError, parse, print_ir, run_pipeline
-from ..compiler.parser import read_source
-from ..compiler.pipeline import parse_pipeline
-from ..compiler.syntax import MAX_BYTES, Source
-from ..passes.registry import PASSES
-from .expectations import mismatches
-
-_SEPARATOR = "// -----"
+from .exits import interruptibly
+from .flags import SEPARATOR, Once
 
 
 def _argument_parser() -> argparse.ArgumentParser:
@@ -28,9 +16,10 @@ def _argument_parser() -> argparse.ArgumentParser:
     )
     add = parser.add_argument
     add("file", nargs="?", default="-", help="the program, or - for standard input (the default)")
-    add("-p", "--pass-pipeline", default="", metavar="PASSES", help="passes to run, as in 'a,b{x=1}'")
-    add("-o", dest="output", default="-", metavar="FILE", help="where to write the result")
-    add("--split-input-file", action="store_true", help=f"treat each part between '{_SEPARATOR}' lines alone")
+    passes = "passes to run, as in 'a,b{x=1}'; may be repeated"
+    add("-p", "--pass-pipeline", action="append", default=[], metavar="PASSES", help=passes)
+    add("-o", dest="output", action=Once, metavar="FILE", help="where to write the result")
+    add("--split-input-file", action="store_true", help=f"treat each part between '{SEPARATOR}' lines alone")
     add(
         "--verify-diagnostics",
         action="store_true",
@@ -41,79 +30,21 @@ def _argument_parser() -> argparse.ArgumentParser:
     return parser
 
 
-def _pass_list() -> Iterator[str]:
-    width = max(map(len, PASSES))
-    for name, cls in PASSES.items():
-        summary = (cls.__doc__ or "").strip().partition("\n")[0]
-        options = ", ".join(field.name.replace("_", "-") for field in fields(cls))
-        yield f"{name:{width}}  {summary}{options and f' Options: {options}.'}\n"
+def _execute(options: argparse.Namespace, whole_process: bool) -> int:
+    from .transform import execute
 
-
-def _parts(text: str, split: bool) -> Iterator[tuple[str, int]]:
-    """Each part of the input, and the number of its first line."""
-    line = 1
-    for part in re.split(rf"(?m)^[ \t]*{_SEPARATOR}[ \t\r]*$", text) if split else [text]:
-        yield part, line
-        line += part.count("\n")
-
-
-def _transform(text: str, name: str, line: int, passes: Sequence[ModulePass], dump: bool) -> str:
-    module = parse(text, name, line)
-
-    def after(done: ModulePass) -> None:
-        print(f"// IR after {done.name}\n{print_ir(module)}", file=sys.stderr)
-
-    run_pipeline(module, passes, after if dump else None)
-    if passes and passes[-1].name.startswith("emit-"):
-        return compiler.emitted_source(module)
-    return print_ir(module)
-
-
-def _write(text: str, output: str) -> None:
-    if output == "-":
-        sys.stdout.write(text)
-        return
-    try:
-        Path(output).write_text(text, encoding="utf-8")
-    except OSError as fault:
-        raise CompileError(f"cannot write {output}: {fault.strerror}") from None
-
-
-def _run(options: argparse.Namespace) -> list[CompileError]:
-    passes = parse_pipeline(options.pass_pipeline)
-    if options.file == "-":
-        name, text = "<stdin>", sys.stdin.buffer.read(MAX_BYTES + 4).decode("utf-8-sig", errors="replace")
-    else:
-        name, text = options.file, read_source(Path(options.file))
-    outputs: list[str] = []
-    faults: list[CompileError] = []
-    for part, line in _parts(Source(text, name).text, options.split_input_file):
-        raised: list[CompileError] = []
-        try:
-            outputs.append(_transform(part, name, line, passes, options.print_ir_after_all))
-        except CompileError as fault:
-            raised.append(fault)
-        faults += mismatches(part, name, line, raised) if options.verify_diagnostics else raised
-    if outputs or not faults:
-        _write(f"\n{_SEPARATOR}\n".join(outputs), options.output)
-    return faults
+    if whole_process:
+        gc.freeze()  # or the collector walks everything imported, at exit too
+    return execute(options)
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    """Without `argv` it is the whole process, and handles that process's signals."""
     options = _argument_parser().parse_args(argv)
-    if argv is None:
-        signal.signal(signal.SIGPIPE, signal.SIG_DFL)
-        gc.freeze()  # or the collector walks everything imported, at exit too
-    if options.list_passes:
-        sys.stdout.writelines(_pass_list())
-        return 0
-    try:
-        faults = _run(options)
-    except CompileError as fault:
-        faults = [fault]
-    for fault in faults:
-        print(fault, file=sys.stderr)
-    return 1 if faults else 0
+    if argv is not None:
+        return _execute(options, whole_process=False)
+    signal.signal(signal.SIGPIPE, signal.SIG_DFL)
+    return interruptibly(lambda: _execute(options, whole_process=True))
 
 
 if __name__ == "__main__":

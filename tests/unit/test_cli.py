@@ -1,6 +1,9 @@
 """`fgc` and `compile`, with real builds."""
 
 import json
+import re
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -12,6 +15,7 @@ from fgc.compiler.storage import from_storage, to_storage
 from fgc.dialects.numpy_types import DTYPES
 from fgc.dialects.types import Element
 from fgc.runtime import device, load
+from fgc.tools import opt
 from fgc.tools.cli import main, parse_schedule
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
@@ -44,6 +48,50 @@ def test_build_saves_a_variant_for_each_size_class(tmp_path):
 def test_explain(capsys):
     assert main(["explain", BIAS_GELU, "--shape", "M=4096", "--schedule", "tile_n=128"]) == 0
     assert "bias_gelu" in capsys.readouterr().out
+
+
+def test_repeated_schedules_add_up(capsys):
+    assert main(["explain", BIAS_GELU, "--schedule", "tile_n=64,stages=3"]) == 0
+    together = capsys.readouterr().out
+    assert main(["explain", BIAS_GELU, "--schedule", "tile_n=64", "--schedule", "stages=3"]) == 0
+    assert capsys.readouterr().out == together
+
+
+@pytest.mark.parametrize("command", ["explain", "run"])
+def test_each_repeated_shape_is_taken(capsys, monkeypatch, command):
+    monkeypatch.setattr(device, "device_count", lambda: 0)
+    assert main([command, BIAS_GELU, "--shape", "M=70,N=8,K=8", "--shape", "M=80,N=8,K=8"]) == 0
+    assert re.findall(r"M = (\d+)", capsys.readouterr().out) == ["70", "80"]
+
+
+@pytest.mark.parametrize(
+    "flags",
+    [
+        "run --schedule tile_n=64 --schedule tile_n=128",
+        "run --entry a --entry b",
+        "run --backend evt --backend cutedsl",
+        "bench --tuning a --tuning b",
+        "build -o a -o b",
+        "tune -o a --tuning b",
+        "tune --candidates 1 --candidates 2",
+    ],
+)
+def test_a_flag_with_one_value_refuses_a_second(capsys, flags):
+    with pytest.raises(SystemExit, match="2"):
+        main([*flags.split(), BIAS_GELU])
+    assert ": needs one " in capsys.readouterr().err
+
+
+def test_fgc_opt_runs_each_repeated_pipeline(capsys):
+    assert opt.main([BIAS_GELU, "-p", "decompose", "-p", "builtin.module(cse)", "--print-ir-after-all"]) == 0
+    assert re.findall(r"IR after (\w+)", capsys.readouterr().err) == ["decompose", "cse"]
+    with pytest.raises(SystemExit, match="2"):
+        opt.main([BIAS_GELU, "-o", "a", "-o", "b"])
+
+
+def test_fgc_opt_runs_without_numpy():
+    script = "import sys, fgc.tools.opt as opt; sys.modules['numpy'] = None; sys.exit(opt.main())"
+    assert b"epi.matmul" in subprocess.check_output([sys.executable, "-c", script, BIAS_GELU, "-p", "cse"])
 
 
 @pytest.mark.parametrize(
