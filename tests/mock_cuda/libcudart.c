@@ -2,7 +2,7 @@
 #include <stdint.h>
 #include <string.h>
 
-enum { INVALID_VALUE = 1, CLUSTER_DIMENSION = 4, PACKED_4_BITS = 13 };
+enum { INVALID_VALUE = 1, CLUSTER_DIMENSION = 4, PACKED_4_BITS = 13, MAP_MARK = 0x70614d };
 
 typedef struct {
   int id;
@@ -21,8 +21,9 @@ typedef struct {
 int64_t maps[64][12], map_count, refused_maps;
 /* The grid, the cluster, the threads, the shared bytes and their limit, the stream, and a count. */
 int64_t launched[11];
-char parameter[2048], symbol[512] __attribute__((aligned(128)));
+char parameter[8192], symbol[512] __attribute__((aligned(128)));
 
+/* The map itself gets the address, a word in which the map's bit 85 is set, and a mark. */
 static int encode(void *map, int type, uint32_t rank, uint64_t address, const uint64_t *shape,
                   const uint64_t *strides, const uint32_t *box) {
   int64_t *record = memset(maps[map_count++ % 64], 0, sizeof *maps);
@@ -34,6 +35,8 @@ static int encode(void *map, int type, uint32_t rank, uint64_t address, const ui
     record[3 + d] = shape[d];
     if (d) record[7 + d] = strides[d - 1], valid &= strides[d - 1] % 16 == 0 && strides[d - 1] < 1ull << 40;
   }
+  memset(map, 0, 128);
+  ((uint64_t *)map)[0] = address, ((uint64_t *)map)[1] = 1 << 21 | 1, ((uint64_t *)map)[2] = MAP_MARK;
   refused_maps += !valid;
   return valid ? 0 : INVALID_VALUE;
 }

@@ -12,6 +12,8 @@ from fgc.runtime.native import load_library
 
 from . import driver
 
+_MAP_MARK = 0x70614D
+
 
 class Map(NamedTuple):
     address: int
@@ -26,6 +28,12 @@ class Started(NamedTuple):
     threads: int
     stream: int
     parameter: bytes
+
+    def bit_85(self):
+        """Of each tensor map that reached the kernel, by its tensor's address."""
+        words = memoryview(self.parameter).cast("Q")
+        starts = [i for i in range(len(words) - 2) if words[i + 2] == _MAP_MARK]
+        return {words[i]: words[i + 1] >> 21 for i in reversed(starts)}  # later ones may be the stack's
 
 
 class Runtime:
@@ -58,5 +66,5 @@ class Runtime:
         maps = [Map(each[0], tuple(each[3 : 3 + each[2]]), tuple(each[8 : 7 + each[2]])) for each in records]
         grid, cluster = tuple(launched[:3]), tuple(launched[3:6])
         return results, Started(
-            maps, grid, cluster, launched[6], launched[9], bytes(self._words("parameter", 256))
+            maps, grid, cluster, launched[6], launched[9], bytes(self._words("parameter", 1024))
         )

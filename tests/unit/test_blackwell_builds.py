@@ -60,6 +60,9 @@ def test_a_dense_product(tmp_path, monkeypatch):
     for word in (b.address, c.address, *struct.unpack("I", struct.pack("f", 0.375))):
         assert struct.pack("Q", word) in started.parameter
 
+    # Only the operands span under 128 KiB.
+    assert started.bit_85() == {x.address: 0, w.address: 0, r.address: 1, y.address: 1, q.address: 1}
+
     # Sizes that CUTLASS itself would refuse go through padded copies.
     _, started = runtime.call(*dense_arguments(1, 1, 77, 45))
     assert {each.shape for each in started.maps} == {(45, 1, 1), (77, 45, 1), (77, 1, 1)}
@@ -98,6 +101,7 @@ def test_a_block_scaled_product(tmp_path, monkeypatch):
         assert (shape[0], shape[3], strides[2]) == (256, 2, batch_stride)
         tiles = set(zip(shape[1:3], strides[:2], strict=True))
         assert tiles == {(corners.shape[0], corners[1, 0]), (corners.shape[1], corners[0, 1])}
+    assert {started.bit_85()[each.address] for each in args} == {0}
     assert (sorted(started.grid), started.cluster) == ([2, 2, 2], (2, 1, 1))
 
     _, started = runtime.call(*arguments(1, 8, 16, 0))

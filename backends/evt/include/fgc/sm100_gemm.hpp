@@ -1,6 +1,8 @@
 // CUTLASS's GEMMs for Blackwell's tensor cores around a graph, and how to start one. It has never run on hardware.
 #pragma once
 
+#include "sm100_maps.hpp"  // before CUTLASS
+
 #include <cutlass/cutlass.h>
 
 #include <cutlass/gemm/collective/collective_builder.hpp>
