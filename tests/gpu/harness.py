@@ -6,6 +6,7 @@ Importing it skips the module that does so, unless there is PyTorch and a GPU th
 import contextlib
 import functools
 import math
+import re
 import warnings
 from pathlib import Path
 
@@ -21,7 +22,6 @@ from fgc.compiler.storage import from_storage, to_storage
 from fgc.dialects.numpy_arguments import shape_of
 from fgc.dialects.numpy_types import DTYPES
 from fgc.dialects.types import type_of
-from fgc.passes.evt_limits import OTHER_BACKEND
 from fgc.runtime import SlowPathWarning
 from under_test import ARCH, BACKEND, GPU, TARGET, arch_of, needs_hopper
 
@@ -38,6 +38,17 @@ COPIES = TARGET.wgmma or BACKEND == "evt"
 NAN = 0xFF
 """A byte that makes NaN in every float type that has one."""
 _GUARD_BYTES = 4096
+_TCGEN05_REFUSALS = (
+    "cannot run a grouped product on Blackwell",
+    "takes only MX and NVFP4 scales",
+    "cannot mix i8 and ui8",
+    "no integer product on sm_103a",
+    "needs fp4 operands whose pairs lie along K",
+    "cannot take a part of a part of an operand",
+    "cannot pin (epilogue_n|input_stages|output_stages|panel|order|warps_m|warps_n|stage_depth);",
+    "(tile_m|tile_n|cluster_m|cluster_n|pingpong|split_k|swap|dynamic|mainloop) must be .* on Blackwell's",
+)
+"""The limits that docs/blackwell.md lists. Any other error fails a test."""
 
 
 def arch_for(backend):
@@ -62,7 +73,7 @@ def skipping_refusals(backend, arch):
     try:
         yield
     except CompileError as fault:
-        refused = OTHER_BACKEND in fault.message or "on Blackwell's tensor cores" in fault.message
+        refused = any(re.search(each, fault.message) for each in _TCGEN05_REFUSALS)
         if backend == "evt" and TARGETS[arch].tcgen05 and refused:
             pytest.skip(fault.message)
         raise

@@ -1,5 +1,7 @@
 """Swapped operands and split K, which serve a small M, under every kind of epilogue and product."""
 
+import re
+
 import numpy as np
 import pytest
 from corners import ENDS
@@ -23,6 +25,8 @@ from test_schedules import addmm, check_many_tiles, describe
 
 pytestmark = [default_backend_only, pytest.mark.filterwarnings("ignore::fgc.runtime.SlowPathWarning")]
 SIZES = [(1, 1, 1), (16, 520, 2056), (131, 77, 45), (17, 72, 0), (5, 30000, 144), (9000, 40, 144)]
+TOO_LARGE_TO_SWAP = r"groups do not fit the tile's (rows|columns)$|tile_n must be a multiple of \d+ where"
+"""The only reasons for which a program may have no swapped schedule."""
 
 
 def swapped(text, seed, **options):
@@ -31,7 +35,9 @@ def swapped(text, seed, **options):
         program = Program(text, schedule={"swap": True, "tile_m": rows}, **options)
         try:
             lower(program.module, schedule=program.options["schedule"])
-        except CompileError:
+        except CompileError as fault:
+            if not re.search(TOO_LARGE_TO_SWAP, fault.message):
+                raise
             continue
         return program
     pytest.skip("no swapped tile holds this program's groups")
