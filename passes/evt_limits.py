@@ -30,6 +30,8 @@ def table_bytes(exchange: Exchange, schedule: Schedule, width: int) -> int:
 
 
 def objection(schedule: Schedule, needs: Needs, b_k_major: bool) -> str | None:
+    if schedule.mainloop == "mma_sync":
+        return f"the evt backend has no mainloop on mma.sync; {OTHER_BACKEND}"
     width, exchanges = schedule.tile_n // needs.accumulators, needs.exchanges_for(schedule)
     if any(exchange.cluster for exchange in exchanges):
         return f"the evt backend cannot reduce rows across a cluster; {OTHER_BACKEND}"

@@ -2,6 +2,7 @@
 // RUN: fgc-opt %s -p 'convert-epi-to-tile,select-schedule{target=sm_80},emit-cutedsl' | filecheck %s --check-prefix WIDENS
 // RUN: fgc-opt %s -p 'convert-epi-to-tile,select-schedule{target=sm_89},emit-cutedsl' | filecheck %s --check-prefix NATIVE
 // RUN: fgc-opt %s -p 'convert-epi-to-tile,select-schedule{flipped=4294967296},emit-cutedsl' | filecheck %s --check-prefix ODD
+// RUN: not fgc-opt %s -p 'convert-epi-to-tile,select-schedule{mainloop=mma_sync},convert-tile-to-evt,emit-evt' 2>&1 | filecheck %s --check-prefix EVT
 
 // CHECK: target = "sm_86"
 // CHECK: tile_m = 64, tile_n = 128, {{.*}} mainloop = "mma_sync", warps_m = 2, warps_n = 2, stage_depth = 64}
@@ -25,3 +26,5 @@ epi.func @f(%x: tensor<M x K x f8E4M3FN>, %w: tensor<K x N x f8E5M2>) {
   %y = epi.cast %acc {to = bf16}
   epi.return %y
 }
+
+// EVT: error: the evt backend has no mainloop on mma.sync; the "cutedsl" backend can
