@@ -89,6 +89,10 @@ class Schedule:
             return 32, 160
         return (24, 240) if self.accumulator_registers > 128 else (40, 232)
 
+    def budget(self, grouped: bool) -> tuple[int, int]:
+        """`registers`, or with groups what remains once the loading warp has enough to search them."""
+        return (40, 232) if grouped and self.warps <= 8 else self.registers
+
     @property
     def promoted_columns(self) -> int:
         """The columns of a piece, 64 rows high, that is multiplied apart and then added."""

@@ -9,7 +9,9 @@ from ..backends.host import build as host
 from ..backends.host.tables import KernelCode
 from ..backends.plan import Plan
 from ..backends.targets import TARGETS
+from ..passes.built_tiles import Footprint
 from .cache import Entry
+from .spills import footprints
 
 
 def entry_object() -> bytes:
@@ -31,6 +33,17 @@ def _evt_object(plan: Plan) -> bytes:
     machine = TARGETS[plan.arch].machine
     entry = Entry("objects", evt.fingerprint(), machine, source)
     return entry.read() or entry.write(evt.build_object(source, machine))
+
+
+def launch_footprints(plan: Plan) -> list[Footprint | None]:
+    """Builds each launch's kernel. The cache then has it for `build_library`."""
+    if plan.backend == "evt":
+        kernels = footprints(_evt_object(plan)).items()
+        namespaces = (f"kernel{number}" for number in range(len(plan.launches)))
+        mangled = (f"{len(name)}{name}9Arguments" for name in namespaces)
+        return [next((each for symbol, each in kernels if name in symbol), None) for name in mangled]
+    _, *cubins = _cubins([device.COPY_SOURCE, *(launch.source for launch in plan.launches)], plan.arch)
+    return [next(iter(footprints(cubin).values()), None) for cubin in cubins]
 
 
 def build_library(plan: Plan, extra: Mapping[str, bytes] | None = None) -> bytes:

@@ -7,6 +7,7 @@ from typing import Any
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Operation, SSAValue
 
+from ..backends.evt import build as evt
 from ..backends.plan import Plan
 from ..backends.portable_schedule import PortableSchedule
 from ..backends.probes import copied_buffers
@@ -21,6 +22,7 @@ from ..passes.select_schedule import schedule_of
 from ..passes.tcgen05_schedule import sms
 from ..passes.views import box_of
 from .parser import entry_function
+from .program import Program
 from .tuned import Variants, each_variants_of
 
 _ROUTES = {
@@ -38,7 +40,8 @@ def explain(module: ModuleOp, *, sizes: Mapping[str, int], **options: Any) -> st
 def _explained(variants: Variants, sizes: Mapping[str, int]) -> str:
     program = variants.program
     variant = program.variant_for(sizes)
-    lowered = variants.lower(variant)
+    unchecked = _lacking_tool(program)
+    lowered = variants.lower(variant, checked=not unchecked)
     function = entry_function(lowered.module, None)
     assert isinstance(function, tile.FuncOp)
     kernels = counted(len(function.kernels), "kernel")
@@ -46,7 +49,18 @@ def _explained(variants: Variants, sizes: Mapping[str, int]) -> str:
     heading += f" ({sizes_text(sizes)})" * bool(sizes) + ", tuned" * bool(variants.schedules(variant))
     chosen = [f"backend: {program.backend}"] * (program.backend != "cutedsl")
     chosen += [f"backend: cutedsl, because {program.why_not_evt}"] * bool(program.why_not_evt)
+    chosen += [f"not checked for spills, because {unchecked}"] * bool(unchecked)
     return "\n".join([heading, *chosen, *_Report(function, sizes).lines(lowered.plan)]) + "\n"
+
+
+def _lacking_tool(program: Program) -> str | None:
+    """Why the kernels cannot be built here, if they cannot."""
+    try:
+        if program.backend == "evt":
+            evt.fingerprint()
+    except RuntimeError as fault:
+        return str(fault)
+    return None
 
 
 def sizes_text(sizes: Mapping[str, int]) -> str:

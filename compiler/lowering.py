@@ -16,6 +16,7 @@ from ..dialects.diagnostics import CompileError, error
 from ..dialects.dims import Dim
 from ..dialects.types import Element, ScalarType, type_of
 from ..dialects.verify import verify
+from ..passes.built_tiles import BuiltTiles
 from ..passes.convert_epi_to_tile import ConvertEpiToTile
 from ..passes.convert_tile_to_evt import ConvertTileToEvt
 from ..passes.emit_cutedsl import EmitCuteDSL
@@ -30,6 +31,8 @@ from .pipeline import run_pipeline
 Schedules = Sequence[Mapping[str, Any]]
 """Fields to pin for each GEMM of a function, in launch order."""
 Shapes = Sequence[Mapping[str, int]]
+Built = Mapping[str, BuiltTiles]
+"""What builds have shown of each GEMM of a function, by the kernel's name."""
 
 
 @dataclass(frozen=True)
@@ -44,6 +47,10 @@ class Lowered:
 class _SelectEach(SelectSchedule):
     gemms: Schedules = ()
     shapes: Shapes = ()
+    built: Built | None = None
+
+    def built_tiles(self, gemm: tile.GemmOp) -> BuiltTiles:
+        return (self.built or {}).get(gemm.sym_name, BuiltTiles())
 
     def likely_sizes(self) -> Shapes:
         return self.shapes
@@ -69,6 +76,7 @@ def selection(
     schedule: Mapping[str, Any] | None,
     gemms: Schedules = (),
     shapes: Shapes = (),
+    built: Built | None = None,
 ) -> SelectSchedule:
     """The `select-schedule` pass for a variant, with pins for all GEMMs and for each, at likely sizes."""
     pinned = {name: value for name, value in (schedule or {}).items() if name != "row_reduce"}
@@ -78,7 +86,7 @@ def selection(
     except ValueError as fault:
         raise CompileError(str(fault)) from None
     options: tuple[Any, ...] = arch, backend, variant.size_class, variant.flipped
-    return _SelectEach(*options, **pinned, gemms=gemms, shapes=shapes)
+    return _SelectEach(*options, **pinned, gemms=gemms, shapes=shapes, built=built)
 
 
 def _widens(op: Operation) -> bool:
@@ -99,13 +107,15 @@ def scheduled(
     backend: str = "cutedsl",
     gemms: Schedules = (),
     shapes: Shapes = (),
+    built: Built | None = None,
 ) -> ModuleOp:
     """A copy of one function, taken as far as `place-reductions`."""
     if backend not in ("cutedsl", "evt"):
         raise CompileError(f"there is no backend {backend!r}; use 'cutedsl' or 'evt'")
     if arch not in TARGETS:
         raise CompileError(f"the architecture {arch!r} is not supported; use one of {', '.join(TARGETS)}")
-    select, function = selection(arch, backend, variant, schedule, gemms, shapes), epi_function(module, entry)
+    select = selection(arch, backend, variant, schedule, gemms, shapes, built)
+    function = epi_function(module, entry)
     clusters = backend == "cutedsl" and not select.only_portable and not any(map(_widens, function.walk()))
     form = (schedule or {}).get("row_reduce", None if clusters else "split")
     if form not in (None, "cluster", "split"):
@@ -135,9 +145,10 @@ def lower(
     schedule: Mapping[str, Any] | None = None,
     gemms: Schedules = (),
     shapes: Shapes = (),
+    built: Built | None = None,
 ) -> Lowered:
     variant = variant or Variant()
-    tiled = scheduled(module, entry, arch, variant, schedule, backend, gemms, shapes)
+    tiled = scheduled(module, entry, arch, variant, schedule, backend, gemms, shapes, built)
     emitted = tiled.clone()
     function, gathers = entry_function(emitted, None), backend == "cutedsl"
     assert isinstance(function, tile.FuncOp)

@@ -17,9 +17,10 @@ from ..backends.targets import TARGETS, Target
 from ..dialects import epi
 from ..runtime.native import flipped_parts, variant_parts
 from .cache import Entry
-from .lowering import Lowered, Schedules, Shapes, lower
+from .lowering import Built, Lowered, Schedules, Shapes, lower
 from .parser import epi_function
 from .printer import print_ir
+from .rebuilding import with_builds
 
 
 @functools.cache
@@ -75,7 +76,9 @@ class Program:
         """The variant whose kernels `variant` gets. Alignment can change with M, and so must not matter."""
         return aligned(Variant(flipped=variant.flipped)) if self.batch_invariant else variant
 
-    def lower(self, variant: Variant, gemms: Schedules = (), shapes: Shapes = ()) -> Lowered:
+    def lower(
+        self, variant: Variant, gemms: Schedules = (), shapes: Shapes = (), built: Built | None = None
+    ) -> Lowered:
         """What `gemms` leaves open is chosen for `shapes`, or else for all of the variant's size class."""
         lowered = lower(
             self.module,
@@ -87,8 +90,19 @@ class Program:
             schedule=self.schedule,
             gemms=gemms,
             shapes=() if self.batch_invariant else shapes,
+            built=built,
         )
         return replace(lowered, plan=replace(lowered.plan, variant=variant))
+
+    def lower_checked(self, variant: Variant, gemms: Schedules = (), shapes: Shapes = ()) -> Lowered:
+        """Builds the cost model's choice, and chooses again while a GEMM spills or has too much code."""
+        lowered = (
+            self.lower(variant, gemms, shapes) if gemms or shapes or variant != Variant() else self.general
+        )
+        built: Built = {}
+        while (shown := with_builds(built, lowered, self.schedule, gemms)) is not None:
+            lowered = self.lower(variant, gemms, shapes, built := shown)
+        return lowered
 
     @functools.cached_property
     def general(self) -> Lowered:
@@ -114,7 +128,4 @@ class Program:
             return image
         from .build import build_library
 
-        lowered = (
-            self.lower(variant, gemms, shapes) if gemms or shapes or variant != Variant() else self.general
-        )
-        return entry.write(build_library(lowered.plan))
+        return entry.write(build_library(self.lower_checked(variant, gemms, shapes).plan))

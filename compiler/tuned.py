@@ -50,8 +50,10 @@ class Variants:
         exact = [sizes for wanted, sizes in shapes if wanted == variant]
         return exact or [sizes for wanted, sizes in shapes if wanted.size_class == variant.size_class]
 
-    def lower(self, variant: Variant) -> Lowered:
-        return self.program.lower(variant, self.schedules(variant), self.served(variant))
+    def lower(self, variant: Variant, checked: bool = True) -> Lowered:
+        """Unless it is `checked`, nothing is built, and the schedules are the cost model's first choice."""
+        lower = self.program.lower_checked if checked else self.program.lower
+        return lower(variant, self.schedules(variant), self.served(variant))
 
     def image(self, variant: Variant) -> bytes:
         return self.program.image(variant, self.schedules(variant), self.served(variant))

@@ -17,6 +17,7 @@ from ..backends.size_class import size_class as class_of
 from ..dialects import epi, evt, factors, tile
 from ..dialects.dims import Dim, Facts
 from ..dialects.types import type_of
+from .built_tiles import BuiltTiles
 from .tiling import group_of
 
 _SMS = 132
@@ -75,6 +76,8 @@ class Problem:
     promotion: Literal["pieces", "whole"] | None  # how much of the accumulator is multiplied apart
     scale_run: int  # the columns of each part that share a scale, or 0 with no scales
     evt: bool
+    grouped: bool
+    built: BuiltTiles = BuiltTiles()  # noqa: RUF009 (it is frozen)
 
 
 def _extents(dim: Dim, typical: Iterable[float], facts: Facts) -> list[int]:
@@ -172,7 +175,14 @@ def problem_of(
         promotion=("whole" if backend == "evt" else "pieces") if matmul.promotes else None,
         scale_run=matmul.attr("block_b")[1] if matmul.scales else 0,
         evt=backend == "evt",
+        grouped=matmul.ends is not None,
     )
+
+
+def epilogue_code_bytes(gemm: tile.GemmOp, schedule: Schedule) -> float:
+    """Roughly. The epilogue is unrolled over a thread's points, and an instruction takes 16 bytes."""
+    points = schedule.accumulator_registers / gemm.accumulators
+    return 16 * points * problem_of(gemm, "general", "cutedsl").issue_slots
 
 
 def _excess_registers(problem: Problem, schedule: Schedule) -> float:
@@ -186,7 +196,7 @@ def _excess_registers(problem: Problem, schedule: Schedule) -> float:
         max(problem.held - problem.accumulators, 0) * share + 12 * bool(problem.held) + 48 * problem.gathers
     )
     extra += _EVT_REGISTERS * problem.streams * problem.evt
-    return schedule.accumulator_registers + extra + _SPARE_REGISTERS - schedule.registers[1]
+    return schedule.accumulator_registers + extra + _SPARE_REGISTERS - schedule.budget(problem.grouped)[1]
 
 
 def _step(problem: Problem, s: Schedule, k_major: tuple[bool, ...]) -> tuple[float, float]:
@@ -263,4 +273,4 @@ def cycles(problem: Problem, s: Schedule, k_major: tuple[bool, ...]) -> float:
             4, _blend(2.9, chain, power), memory, blocks * steps * 32 * loaded / _CACHE_BYTES
         )
 
-    return statistics.geometric_mean(total(*shape) for shape in problem.shapes)
+    return statistics.geometric_mean(total(*shape) for shape in problem.shapes) * problem.built.slowdown(s)

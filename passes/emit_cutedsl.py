@@ -14,12 +14,15 @@ from ..dialects.diagnostics import error
 from ..dialects.dims import Dim
 from ..dialects.types import Element, TensorType
 from . import portable_tiling
+from .cost_model import epilogue_code_bytes
 from .cutedsl_printer import BodyPrinter
 from .launching import GemmLaunch, numbered_kernels, replace_rows
 from .place_reductions import levels
 from .row_shape import THREADS, row_shape
 from .staging import is_vector, shared_memory
 
+_DUPLICATED_BYTES = 48 * 1024
+"""The longest epilogue of which the instruction cache holds two copies, for whole and for ragged tiles."""
 _PTX_TYPES = {
     Element.f32: "tf32",
     Element.f8E4M3FN: "e4m3",
@@ -115,6 +118,8 @@ def _gemm(launch: GemmLaunch, fast_math: bool) -> None:
         printer.groups(first)
     if launch.schedule.dynamic:
         printer.lines.append(f"t.counter = {printer.buffer(_zeroed_counter(kernel))}")
+    if kernel.all(tile.ReduceOp) and epilogue_code_bytes(kernel, launch.schedule) > _DUPLICATED_BYTES:
+        printer.lines.append("t.masks_every_tile = True")
     printer.operand(first, 0, launch.left())
     for op in kernel.body.ops:
         if isinstance(op, tile.MatmulOp):

@@ -103,4 +103,4 @@ def cycles(problem: Problem, loading: Loading, s: PortableSchedule, shared_bytes
         limits = throughput, chain, batch * moved / _MEMORY_BYTES
         return _LAUNCH + sum(limit**6 for limit in limits) ** (1 / 6)
 
-    return statistics.geometric_mean(map(total, problem.shapes))
+    return statistics.geometric_mean(map(total, problem.shapes)) * problem.built.slowdown(s)

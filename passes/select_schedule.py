@@ -18,6 +18,7 @@ from ..dialects import tile
 from ..dialects.attributes import set_attr
 from ..dialects.diagnostics import error
 from . import evt_limits, portable_cost, portable_tiling, tcgen05_schedule
+from .built_tiles import BuiltTiles
 from .cost_model import Problem, cycles, problem_of
 from .probes import Unaligned, expected_k_major, flips_of
 from .staging import EPILOGUE_WIDTHS, MOST_STAGES, Routes, Staging
@@ -124,6 +125,10 @@ class SelectSchedule(ModulePass):
         """The sizes of the calls to expect. With none, the size class and the program's bounds stand in."""
         return ()
 
+    def built_tiles(self, gemm: tile.GemmOp) -> BuiltTiles:
+        """What earlier builds of a GEMM have shown."""
+        return BuiltTiles()
+
     def ranked(self, gemm: tile.GemmOp, flipped: int) -> list[tuple[float, Schedule]]:
         """For tuning: each legal tiling with its cycles, best first."""
         if self.tcgen05:
@@ -195,6 +200,7 @@ class SelectSchedule(ModulePass):
             return tcgen05_schedule.record(gemm, self.ranked(gemm, flipped)[0][1], flipped)
         hopper, portable = self._legal(gemm)
         problem = problem_of(gemm, self.size_class, self.backend, self.likely_sizes())
+        problem = replace(problem, built=self.built_tiles(gemm))
         staging = Staging(gemm, needs_of(gemm), self.pinned)
         options = [*self._on_hopper(staging, problem, hopper, flipped)] if hopper else []
         options += self._on_portable(staging, problem, portable, flipped)

@@ -12,7 +12,7 @@ from ..compiler.roofline import Work
 from ..compiler.spills import local_bytes, spill_report
 from ..compiler.tuned import variants_of
 from ..compiler.tuning.search import FINAL_ROUNDS
-from ..compiler.tuning.space import resolved
+from ..compiler.tuning.space import as_built
 from ..compiler.tuning.trials import Bench, Trial
 from ..dialects.base import counted
 from ..runtime.native import load_library
@@ -28,7 +28,7 @@ def bench(module: ModuleOp, shapes: Sequence[Mapping[str, int]], **options: Any)
         for sizes, variant in zip(shapes, wanted, strict=True):
             tuned = variants.schedules(variant)
             trial = Trial(
-                resolved(program, variant, tuned, variants.served(variant)), image=variants.image(variant)
+                as_built(program, variant, tuned, variants.served(variant)), image=variants.image(variant)
             )
             runner.check_exactly([trial], sizes, frozenset())
             runner.time([trial], [sizes], frozenset(), FINAL_ROUNDS)

@@ -5,6 +5,7 @@ Device code is plain Python that runs once, while CuTeDSL traces it. A `Value` s
 """
 
 # pyright: reportAttributeAccessIssue=false, reportMissingImports=false, reportMissingModuleSource=false
+# pyright: reportFunctionMemberAccess=false
 
 from __future__ import annotations
 

@@ -154,7 +154,7 @@ class Epilogue(Evaluator):
         if self.vectors:
             self._stage_vectors()
         masked = {name for node in self.reductions for name in node.masked}
-        if masked:  # only ragged tiles pay for the masks
+        if masked and not self.program.masks_every_tile:  # only ragged tiles pay for the masks
             either(tile.is_whole(masked), lambda: self._evaluate(set()), lambda: self._evaluate(masked))
         else:
             self._evaluate(masked)

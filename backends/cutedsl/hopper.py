@@ -94,8 +94,7 @@ class _Mainloop:
         )
         self.relay = Relay(self.team, memory, walk.rank_k) if s.split_k > 1 else None
         self.turns = DynamicTurns(walk, self.team, memory.turns) if s.dynamic else Turns(walk)
-        # Searching the groups takes more than the fewest registers.
-        self.registers = s.registers if walk.uniform or s.warps > 8 else (40, 232)
+        self.registers = s.budget(grouped=not walk.uniform)
 
     def run(self) -> None:
         s = self.schedule

@@ -150,6 +150,7 @@ class Program:
     scales: dict[str, list[Scales]] = field(default_factory=dict)
     ends: tuple[Tensor, Value | int] | None = None
     counter: Tensor | None = None  # of the tiles that a dynamic schedule has handed out
+    masks_every_tile: bool = False  # or whole tiles get a copy of the epilogue with no masks
 
     def _add(self, node: Node) -> Node:
         self.nodes.append(node)

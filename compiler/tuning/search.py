@@ -14,7 +14,7 @@ from ..lowering import Schedules
 from ..program import Program, aligned
 from ..spills import local_bytes
 from .progress import progress
-from .space import Space, resolved
+from .space import Space, as_built, resolved
 from .trials import Bench, Trial, sound
 
 CANDIDATES = {"cutedsl": 32, "evt": 12}
@@ -149,7 +149,7 @@ class Tuner:
             raise CompileError("tuning needs sizes of at least 1")
         count = candidates or CANDIDATES[program.backend]
         tried: dict[str, Trial] = {}
-        untuned = self._new(request, [resolved(program, request.variant, shapes=shapes)], 1, tried)[0]
+        untuned = self._new(request, [as_built(program, request.variant, shapes=shapes)], 1, tried)[0]
         screenings = []
         leaders: list[Trial] = []
 

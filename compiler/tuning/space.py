@@ -10,7 +10,7 @@ from ...dialects.diagnostics import CompileError
 from ...passes import portable_tiling
 from ...passes.probes import flips_of
 from ...passes.select_schedule import field_values
-from ..lowering import Schedules, Shapes, gemms_of, pinnable, selection
+from ..lowering import Lowered, Schedules, Shapes, gemms_of, pinnable, selection
 from ..program import Program
 
 _LIKENESS = 0.03
@@ -30,7 +30,16 @@ def _fields(backend: str, mainloop: str) -> list[str]:
 
 def resolved(program: Program, variant: Variant, gemms: Schedules = (), shapes: Shapes = ()) -> Schedules:
     """Every GEMM's whole schedule, given some of its fields. Raises CompileError if there is none."""
-    schedules = (gemm.attr("schedule") for gemm in gemms_of(program.lower(variant, gemms, shapes).module))
+    return _schedules(program, program.lower(variant, gemms, shapes))
+
+
+def as_built(program: Program, variant: Variant, gemms: Schedules = (), shapes: Shapes = ()) -> Schedules:
+    """The same as `compile` gets them, once it has turned down tiles that spill."""
+    return _schedules(program, program.lower_checked(variant, gemms, shapes))
+
+
+def _schedules(program: Program, lowered: Lowered) -> Schedules:
+    schedules = (gemm.attr("schedule") for gemm in gemms_of(lowered.module))
     return [{name: each[name] for name in _fields(program.backend, each["mainloop"])} for each in schedules]
 
 

@@ -20,10 +20,24 @@ def _driver():
     return directory
 
 
+def _elf(name, stack):
+    """A cubin with one kernel of one instruction."""
+    sections = {
+        b".text." + name: bytes(16),
+        b".symtab": bytes(24),
+        b".nv.info": struct.pack("<BBHII", 4, 0x12, 8, 0, stack),
+    }
+    sections[b".shstrtab"] = names = b"\0".join([*sections, b".shstrtab\0"])
+    body, table = b"", b""
+    for title, contents in sections.items():
+        table += struct.pack("<I20xQQ24x", names.index(title), 64 + len(body), len(contents))
+        body += contents
+    return struct.pack("<4s14xH20xQ10xHHH", b"\x7fELF", 190, 64 + len(body), 64, 4, 3) + body + table
+
+
 def cubin(behaviour="works", microseconds=100, stack=0):
     name = f"kernel_{behaviour}_{microseconds}".encode()
-    records = b"".join(struct.pack("<BBHII", 4, kind, 8, 7, stack) for kind in (0x11, 0x12))
-    return b"%s\0.text.%s\0%s" % (name, name, records)
+    return name + b"\0" + _elf(name, stack)
 
 
 def install(monkeypatch, cache, kernel_for):
