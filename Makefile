@@ -1,10 +1,11 @@
 PYTHON ?= python3
 BIN := .venv/bin
+INSTALLED := .venv/.installed
 READY := .venv/.ready
 
 .PHONY: run test lint
 
-run: $(READY)
+run: $(INSTALLED)
 	$(BIN)/fgc run examples/bias_gelu.mlir
 
 test: lint
@@ -16,7 +17,15 @@ lint: $(READY)
 	$(BIN)/ruff format --check
 	$(BIN)/pyright
 
-$(READY): pyproject.toml
-	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet --editable '.[evt,nvcc,test]'
+$(BIN)/pip:
+	$(PYTHON) -m venv .venv
+
+# fgc and its dependencies alone.
+$(INSTALLED): pyproject.toml | $(BIN)/pip
+	$(BIN)/pip install --quiet --editable .
 	touch $@
+
+# Those, and what the linters and tests need.
+$(READY): pyproject.toml | $(BIN)/pip
+	$(BIN)/pip install --quiet --editable '.[evt,nvcc,test]'
+	touch $@ $(INSTALLED)
