@@ -220,7 +220,7 @@ def stale_tensors():
     cuda("cuDevicePrimaryCtxReset", contexts.handle_of(0))
     for name in ("straight after a reset", "once the context is back"):
         with step(name):
-            with pytest.raises((RuntimeError, ValueError), match="reset|destroyed") as refusal:
+            with pytest.raises((RuntimeError, ValueError), match=r"reset|destroyed") as refusal:
                 kernel(x, w, out=results)
             print(refusal.value)
         contexts.primary(0)

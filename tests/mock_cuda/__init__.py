@@ -142,6 +142,13 @@ def named(plan, extra=None):
     return image(replace(plan, launches=launches), extra)
 
 
+def builds_named(monkeypatch):
+    """Whatever fgc builds goes through `named`, with no cubins to judge its tiles by."""
+    for module in ("build", "export"):
+        monkeypatch.setattr(f"fgc.compiler.{module}.build_library", named)
+    monkeypatch.setattr("fgc.compiler.build.launch_footprints", lambda plan: [None] * len(plan.launches))
+
+
 class Fake(np.ndarray):
     """Host memory that claims to be on a GPU."""
 

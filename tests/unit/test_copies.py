@@ -103,8 +103,8 @@ import pickle, sys
 fixed = pickle.load(sys.stdin.buffer)
 assert not {"xdsl", "fgc.compiler"} & set(sys.modules)
 building = pickle.load(sys.stdin.buffer)
-import fgc.compiler.build, mock_cuda
-fgc.compiler.build.build_library = mock_cuda.named
+import mock_cuda, pytest
+mock_cuda.builds_named(pytest.MonkeyPatch())
 building(mock_cuda.empty((16, 64), "bfloat16"), mock_cuda.empty((1024, 64), "bfloat16"))
 print(fixed.launches, mock_cuda.driver().take()[0].name.decode())
 """

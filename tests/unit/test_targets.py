@@ -46,8 +46,7 @@ def machine(monkeypatch, tmp_path):
         monkeypatch.setattr(gpus, "current", lambda: current)
 
     monkeypatch.setenv("FGC_CACHE_DIR", str(tmp_path / "cache"))
-    for module in ("build", "export"):
-        monkeypatch.setattr(f"fgc.compiler.{module}.build_library", mock_cuda.named)
+    mock_cuda.builds_named(monkeypatch)
     driver().take()
     return has
 

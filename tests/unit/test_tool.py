@@ -13,7 +13,7 @@ import pytest
 from fgc.backends import tool
 from fgc.backends.cutedsl import build as cutedsl
 from fgc.backends.evt import build as evt
-from mock_cuda import gemm, library
+from mock_cuda import driver, gemm, library
 
 PLAIN = Path(__file__).parents[2] / "examples" / "plain.mlir"
 
@@ -42,6 +42,7 @@ def odd(tmp_path):
 
 
 def test_every_compiler_takes_an_odd_temporary_folder(odd, monkeypatch):
+    driver()  # the mock outlives this test, so it must not be built there
     monkeypatch.setenv("TMPDIR", str(odd))
     monkeypatch.setattr(tempfile, "tempdir", None)
     assert cutedsl.build_cubins([cutedsl.COPY_SOURCE], "sm_90a")[0].startswith(b"\x7fELF")

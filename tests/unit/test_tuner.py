@@ -22,7 +22,7 @@ from fgc.dialects.numpy_types import DTYPES
 from fgc.dialects.types import Element
 from fgc.runtime import device
 from fgc.tools.cli import main
-from mock_cuda import driver, empty, named, timing
+from mock_cuda import builds_named, driver, empty, timing
 from mock_cuda.timing import cubin
 
 if device.device_count():
@@ -301,7 +301,7 @@ def test_each_gpu_s_first_call_tunes_for_its_own_architecture(kernels, monkeypat
         path.write_text("")
 
     kernels(None)
-    monkeypatch.setattr("fgc.compiler.build.build_library", named)
+    builds_named(monkeypatch)
     monkeypatch.setattr("fgc.compiler.tuning.on_call.tune_missing", tune_missing)
     kernel = compile(PLAIN, tune=True)
     driver().take()
