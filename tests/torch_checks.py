@@ -1,5 +1,6 @@
 """What the PyTorch tests share. The same checks run on a GPU, and on the CPU in the interpreter."""
 
+import contextlib
 import copy
 
 import pytest
@@ -9,6 +10,23 @@ import transformers
 from fgc.frontends.torch import flex_gemm, report
 
 VOCABULARY = 256
+WHOLE_CONFIG = {
+    "tile_m": 128,
+    "tile_n": 192,
+    "tile_k": None,
+    "num_warps": None,
+    "pingpong": True,
+    "is_dynamic_persistent": True,
+    "cluster_m": 2,
+    "cluster_n": 1,
+    "cluster_k": 1,
+    "split_k": 1,
+    "swap_ab": False,
+    "max_swizzle_size": 8,
+    "device_capacity": 9,
+    "use_tma_gather": False,
+}
+"""Every field that a `config` has in PyTorch's own `flex_gemm`."""
 
 
 def normal(*shape, device="cpu", scale=1.0, dtype=torch.bfloat16):
@@ -160,6 +178,7 @@ def flex_cases(device, m=48, n=64, k=32):
         "bmm": (torch.bmm, batch, {}, (new(3, 1, n),), lambda acc, gain: acc.sigmoid() * gain),
         "baddbmm": (torch.baddbmm, (new(3, m, n), *batch), {"beta": 0.5}, (), torch.sin),
         "loss": (torch.mm, (a, w.T), {}, (target,), lambda acc, t: F.cross_entropy(acc.float(), t)),
+        "moved": (torch.mm, (a, w.T), {}, (), lambda acc: F.pad(acc.tanh().flip(1), (3, 5, 1, 0), value=2)),
         "grouped": (F.grouped_mm, (a, new(3, n, k, scale=k**-0.5).mT), {"offs": ends}, (), _swiglu),
     }
 
@@ -210,6 +229,44 @@ def check_flex(case, options, wrap=lambda fn: fn):
         assert error(got, reference) < 2**-6
 
 
+def check_left_over_gradients(device, options, cuts_k, epilogue, wrap=lambda fn: fn):
+    """What is in no group, or belongs to an empty one, has a zero gradient, whatever memory held before."""
+    ends, spans = torch.tensor([16, 16, 40], device=device).int(), [slice(16), slice(0), slice(16, 40)]
+    shapes = ((32, 64), (64, 48), (48,)) if cuts_k else ((64, 32), (3, 32, 48), (48,))
+    leaves = [normal(*each, device=device, scale=0.4).requires_grad_() for each in shapes]
+    a, b, gain = exact = [each.detach().float().requires_grad_() for each in leaves]
+
+    def ours(a, b, gain):
+        return flex_gemm(
+            F.grouped_mm,
+            (a, b),
+            lambda acc: epilogue(acc + gain),
+            gemm_kwargs={"offs": ends},
+            kernel_options=options,
+        )
+
+    if cuts_k:
+        product = torch.stack([a[:, each] @ b[each] for each in spans])
+    else:
+        product = F.pad(torch.cat([a[each] @ b[i] for i, each in enumerate(spans)]), (0, 0, 0, 24))
+    wanted = torch.autograd.grad(epilogue(product + gain).sum(), exact)
+    with _nan_where_unwritten():
+        got = torch.autograd.grad(wrap(ours)(*leaves).sum(), leaves)
+    for own, reference in zip(got, wanted, strict=True):
+        assert_close(own, reference, 2**-4)
+        assert not own[reference == 0].any()
+
+
+@contextlib.contextmanager
+def _nan_where_unwritten():
+    """In this mode `torch.empty` fills with NaN."""
+    torch.use_deterministic_algorithms(True, warn_only=True)
+    try:
+        yield
+    finally:
+        torch.use_deterministic_algorithms(False)
+
+
 def scaled_cases(device, m=128, n=256, k=512):
     """By name: the product, its arguments, its keywords, and its result in float32."""
     torch.manual_seed(0)
@@ -230,7 +287,7 @@ def scaled_cases(device, m=128, n=256, k=512):
 
     one, other, rows, columns = scales(1, 1), scales(1, 1), scales(m, 1), scales(1, n)
     strips, squares, column_strips = scales(k // 128, m).T, scales(n // 128, k // 128).T, scales(k // 128, n)
-    by_expert = scales(2, n)
+    by_expert, is_left_over = scales(2, n), torch.arange(m, device=device) >= m - 16
     grouped = torch.cat(
         [
             product(rows, by_expert[i : i + 1], experts[i].T)[part]
@@ -256,6 +313,22 @@ def scaled_cases(device, m=128, n=256, k=512):
             (a, experts.mT, rows[:, 0], kinds.RowWise, by_expert, kinds.RowWise),
             {"offs": ends},
             grouped,
+        ),
+        "scales together": (
+            F.scaled_mm,
+            (a, w.T, rows, columns),
+            {"scale_recipe_a": kinds.RowWise, "scale_recipe_b": kinds.RowWise},
+            product(rows, columns),
+        ),
+        "grouped scales together": (
+            F.scaled_grouped_mm,
+            (a, experts.mT, rows[:, 0].masked_fill(is_left_over, torch.nan), by_expert),
+            {
+                "scale_recipe_a": kinds.RowWise,
+                "scale_recipe_b": kinds.RowWise,
+                "offs": ends.clamp(max=m - 16),
+            },
+            grouped.masked_fill(is_left_over[:, None], 0),
         ),
         "recipe rows": (*second(rows, kinds.RowWise, columns, kinds.RowWise), product(rows, columns)),
         "recipe blocks": (
@@ -310,8 +383,9 @@ def microscaled_case(name, device, m=144, n=272, k=160, shaped=torch.flatten):
         recipe = kinds.BlockWise1x32
         return F.scaled_mm, (a, w.T, scale_a, recipe, scale_w, recipe), swizzles, product
     recipe, (one, other) = [kinds.BlockWise1x16, kinds.TensorWise], torch.rand(2, 1, device=device) + 0.5
-    args = a, w.T, [scale_a, one], recipe, [scale_w, other], recipe
-    return F.scaled_mm, args, swizzles, product * one * other
+    keywords = {name: [each, F.SwizzleType.NO_SWIZZLE] for name, each in swizzles.items()}
+    keywords |= {"scale_recipe_a": recipe, "scale_recipe_b": recipe}
+    return F.scaled_mm, (a, w.T, [scale_a, one], [scale_w, other]), keywords, product * one * other
 
 
 def check_scaled(case, options):

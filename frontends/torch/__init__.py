@@ -1,6 +1,12 @@
 """PyTorch to `epi`: `to_epi`, `flex_gemm`, and the `torch.compile` backend."""
 
-from . import aten_pointwise, aten_products, aten_reductions, aten_shapes  # noqa: F401 (they fill RULES)
+from . import (  # noqa: F401 (they fill RULES)
+    aten_indexing,
+    aten_pointwise,
+    aten_products,
+    aten_reductions,
+    aten_shapes,
+)
 from .dynamo import backend
 from .flex import flex_gemm
 from .reporting import Decision, Report, report

@@ -2,62 +2,32 @@
 
 import math
 from collections.abc import Callable
-from typing import Any
 
 import torch
-from torch.fx import Node
 from xdsl.ir import SSAValue
 
-from ...dialects.numpy_types import DTYPES
 from ...dialects.types import Element
-from . import private
-from .call import Call, Kind, element_for, rule
-from .graphs import Unsupported, arguments, is_tensor, name_of, val
-from .writer import Operand, Writer, element_of
+from . import idioms, private
+from .call import Call, Kind, rule
+from .conversions import DTYPES, as_in_eager, conformed, converted, element_for, rounded, saturated
+from .graphs import Unsupported, is_tensor, val
+from .overflow import is_watched
+from .writer import Writer
 
-_SAME_NAME = "neg abs relu sqrt rsqrt exp exp2 expm1 log log2 log1p sin cos tanh erf sigmoid silu mul"
+_SAME_NAME = "neg abs relu sqrt rsqrt exp exp2 expm1 log log2 log1p sin cos tanh erf erfc sigmoid silu mul"
 _RENAMED = {
     "maximum": "max",
     "minimum": "min",
     "clamp_min": "max",
     "clamp_max": "min",
-    "fmod": "rem",
     "true_divide": "div",
     "bitwise_not": "not",
     "bitwise_and": "and",
     "bitwise_or": "or",
     "bitwise_xor": "xor",
-    "bitwise_left_shift": "shl",
-    "bitwise_right_shift": "shr",
-    "__lshift__": "shl",
-    "__rshift__": "shr",
 }
 _LARGEST_MULTIPLIED_POWER = 16
-
-
-def conformed(w: Writer, value: SSAValue, to: Element) -> SSAValue:
-    """A value as PyTorch converts it to a type, except that a float is not narrowed."""
-    held = element_of(value)
-    if held is to or (to.is_float and held.is_float):
-        return value
-    if to is Element.i1:
-        return w("cmp", value, 0, pred="ne")
-    if to.is_float:
-        return w.cast(value, Element.f32)
-    if held.is_float:
-        value = w.cast(w("trunc", value), Element.i64 if to is Element.i64 else Element.i32)
-    if to is Element.ui8 and held is not Element.i1:
-        value = w("and", value, 0xFF)
-    elif to is not Element.i64 and (held is Element.i64 or to is Element.i8):
-        spare = max(element_of(value).bits, 32) - to.bits
-        value = w("shr", w("shl", value, spare), spare)
-    return w.cast(value, to)
-
-
-def rounded(w: Writer, value: SSAValue, to: Element) -> SSAValue:
-    if to is Element.f8E8M0FNU and element_of(value) is not to:
-        raise Unsupported("fgc does not round to the nearest float8_e8m0fnu; view a uint8 exponent as one")
-    return w.cast(conformed(w, value, to), to)
+_BEYOND_ANY_WIDTH = 64
 
 
 def _pointwise(names: str) -> Callable[[Callable[..., SSAValue]], object]:
@@ -75,12 +45,26 @@ def _direct(c: Call) -> SSAValue:
     return c.w(_RENAMED.get(c.name, c.name), *map(c.promoted, c.args))
 
 
+@rule(Kind.POINTWISE, "bitwise_left_shift bitwise_right_shift __lshift__ __rshift__")
+def _shift(c: Call) -> SSAValue:
+    """In PyTorch a negative count shifts every bit out, where in `epi` it shifts none."""
+    w, (value, count) = c.w, map(c.promoted, c.args)
+    if not isinstance(c.args[1], int) or converted(c.args[1], c.element) < 0:
+        count = w("select", w("cmp", count, 0, pred="lt"), _BEYOND_ANY_WIDTH, count)
+    return w("shl" if c.name in ("bitwise_left_shift", "__lshift__") else "shr", value, count)
+
+
 @rule(Kind.POINTWISE, "add sub rsub")
 def _sum(c: Call) -> SSAValue:
     first, second = c.args[:2][:: -1 if c.name == "rsub" else 1]
+    if c["alpha"] == 1:
+        orders = [(first, second), (second, first)] if c.name == "add" else [(first, second)]
+        for one, term in orders:
+            if one == 1 and (better := idioms.one_plus(c, term, 1 if c.name == "add" else -1)):
+                return better
     scaled = c.promoted(second)
     if c["alpha"] != 1:
-        scaled = c.w("mul", scaled, c.promoted(c["alpha"]))
+        scaled = c.w("mul", scaled, (c.promoted if c.element.is_float else c.stored)(c["alpha"]))
     return c.w("add" if c.name == "add" else "sub", c.promoted(first), scaled)
 
 
@@ -91,33 +75,26 @@ def _floor_remainder(w: Writer, a: SSAValue, b: SSAValue) -> tuple[SSAValue, SSA
     return rest, w("and", opposed, w("cmp", rest, 0, pred="ne"))
 
 
-@_pointwise("remainder")
-def _remainder(w: Writer, a: SSAValue, b: SSAValue) -> SSAValue:
+@rule(Kind.POINTWISE, "remainder fmod")
+def _remainder(c: Call) -> SSAValue:
+    """A number is first rounded to the tensor's type, which many periods make visible."""
+    w, (a, b) = c.w, (c.promoted(each) if is_tensor(each) else c.stored(each) for each in c.args)
+    if c.name == "fmod":
+        return w("rem", a, b)
     rest, opposed = _floor_remainder(w, a, b)
     return w("select", opposed, w("add", rest, b), rest)
 
 
-def _sigmoid(c: Call, divisor: Any) -> SSAValue | None:
-    """The reciprocal of `1 + exp(-x)`. Inductor writes SiLU and its gradient so, and a sigmoid is cheaper."""
-    for name, others in (("add", [1, 1]), ("exp", []), ("neg", [])):
-        if not (isinstance(divisor, Node) and c.is_computed(divisor) and name_of(divisor) == name):
-            return None
-        divisor, *rest = arguments(divisor).values()
-        if rest != others:
-            return None
-    return c.w("sigmoid", c.value(divisor)) if val(divisor).is_floating_point() else None
-
-
 @rule(Kind.POINTWISE, "reciprocal")
 def _reciprocal(c: Call) -> SSAValue:
-    return _sigmoid(c, c.args[0]) or c.w("recip", c.value(c.args[0]))
+    return idioms.reciprocal(c, c.args[0]) or c.w("recip", c.value(c.args[0]))
 
 
 @rule(Kind.POINTWISE, "div floor_divide")
 def _quotient(c: Call) -> SSAValue:
     w, mode = c.w, "floor" if c.name == "floor_divide" else c["rounding_mode"]
-    a = c.promoted(c.args[0])
-    if mode is None and (sigmoid := _sigmoid(c, c.args[1])):
+    a = (c.stored if mode and not is_tensor(c.args[0]) else c.promoted)(c.args[0])
+    if mode is None and (sigmoid := idioms.reciprocal(c, c.args[1])):
         return w("mul", a, sigmoid)
     b = c.promoted(c.args[1])
     if mode != "floor":
@@ -214,12 +191,16 @@ def _clamp(c: Call) -> SSAValue:
 
 @rule(Kind.POINTWISE, "eq ne lt le gt ge")
 def _compare(c: Call) -> SSAValue:
-    """A number is first rounded to a narrow tensor's type, so that `x == 0.1` can hold."""
-    given = [val(each) if is_tensor(each) else 1 for each in c.args]
-    common, values = torch.result_type(*given), [c.value(each) for each in c.args]
-    for i, each in enumerate(given):
-        if common in (torch.bfloat16, torch.float16) and getattr(each, "dtype", None) != common:
-            values[i] = rounded(c.w, values[i], element_for(common))
+    """An operand of another type is first converted, so that `x == 0.1` and `u8 == -1` can hold."""
+    kinds = {torch.SymInt: 1, torch.SymFloat: 1.0, int: 1, float: 1.0}
+    given = [kinds.get(type(val(each)), val(each)) for each in c.args]
+    common = torch.result_type(*given)
+    values = (
+        c.stored(each, element_for(common))
+        if getattr(like, "dtype", None) != common and common in DTYPES.values()
+        else c.value(each)
+        for each, like in zip(c.args, given, strict=True)
+    )
     return c.w("cmp", *values, pred=c.name)
 
 
@@ -249,7 +230,8 @@ def _cast(c: Call) -> SSAValue:
         return c.value(source)
     if c.element in (Element.bf16, Element.f16) and not private.is_written_cast(c.node):
         return c.value(source)
-    return rounded(c.w, c.value(source), c.element)
+    convert = as_in_eager if is_watched(c.node, val(c.node).dtype) else saturated
+    return convert(c.w, c.value(source), c.element)
 
 
 def bitcast(c: Call) -> SSAValue:
@@ -263,10 +245,7 @@ def bitcast(c: Call) -> SSAValue:
     Kind.POINTWISE, "full full_like new_full fill scalar_tensor empty empty_like empty_permuted empty_strided"
 )
 def _fill(c: Call) -> SSAValue:
-    number: Operand = next((c[name] for name in ("fill_value", "value", "s") if c[name] is not None), 0)
-    if isinstance(number, int | float) and c.element in (Element.bf16, Element.f16):
-        return c.w.constant(float(DTYPES[c.element].type(float(number))))
-    return c.promoted(number)
+    return c.stored(next((c[name] for name in ("fill_value", "value", "s") if c[name] is not None), 0))
 
 
 @rule(Kind.POINTWISE, "arange iota")

@@ -11,8 +11,8 @@ from ...dialects import epi, tile
 from ...dialects.dims import Dim
 from ...dialects.epi_shape import blocked_size
 from ...dialects.types import Element, TensorType
-from .aten_pointwise import rounded
-from .call import DTYPES, PACKED, Call, Kind, element_for, rule
+from .call import PACKED, Call, Kind, rule
+from .conversions import DTYPES, element_for, rounded, saturated
 from .graphs import Unsupported, arguments, examples, name_of, val
 from .writer import ONE, element_of, shape_of
 
@@ -62,7 +62,9 @@ def _precision(a: SSAValue) -> str | None:
 
 
 def _with_bias(c: Call, value: SSAValue) -> SSAValue:
-    return value if c["bias"] is None else c.w("add", value, c.value(c["bias"]))
+    """A result in fp8 saturates, as cuBLAS's does."""
+    value = value if c["bias"] is None else c.w("add", value, c.value(c["bias"]))
+    return saturated(c.w, value, c.element) if c.element.bits == 8 else value
 
 
 @rule(Kind.PRODUCT, "mm bmm addmm baddbmm _int_mm")
@@ -197,6 +199,9 @@ def _grouped(c: Call) -> SSAValue:
     if ranks == (2, 3):
         group = w.op(epi.GroupIndexOp, *ends, type=TensorType.of(Element.i32, [rows]))
         scale_b = w.op(epi.GatherOp, scale_b, group)
+        # A row in no group has a zero product, whatever its scale holds.
+        is_in_group = w("cmp", w.ramp([rows], 0), w.op(epi.GatherOp, *ends, group), pred="lt")
+        scale_a = w("select", is_in_group, w.reshape(scale_a, [rows]), 0.0)
     else:
         scale_b = w.reshape(scale_b, [*groups, ONE, columns])
     return w("mul", w("mul", value, w.reshape(scale_a, [*groups, rows, ONE])), scale_b)

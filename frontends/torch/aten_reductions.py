@@ -4,8 +4,8 @@ import math
 
 from xdsl.ir import SSAValue
 
-from .aten_pointwise import conformed
 from .call import Call, Kind, rule
+from .conversions import conformed
 from .graphs import val
 
 _KINDS = {"amax": "max", "amin": "min"}

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
+from functools import cached_property
 from typing import Any
 
 import torch
@@ -11,23 +12,14 @@ from xdsl.ir import SSAValue
 
 from ...dialects.dims import Dim
 from ...dialects.types import Element
-from ...runtime.elements import STORAGE
-from .graphs import Unsupported, arguments, is_tensor, name_of, tensors, val
+from . import private
+from .conversions import conformed, converted, element_for, rounded
+from .graphs import arguments, is_tensor, name_of, tensors, val
 from .sizes import Sizes
-from .writer import Writer, element_of
+from .writer import Writer
 
-DTYPES = {
-    Element(name): getattr(torch, storage.dtype) for name, storage in STORAGE.items() if name != "f4E2M1FN"
-}
-_ELEMENTS = {dtype: element for element, dtype in DTYPES.items()}
 PACKED = torch.float4_e2m1fn_x2
 """Two `f4E2M1FN` along the contiguous axis. Only a product's operands may have it."""
-
-
-def element_for(dtype: torch.dtype) -> Element:
-    if dtype not in _ELEMENTS:
-        raise Unsupported(f"fgc has no {dtype}")
-    return _ELEMENTS[dtype]
 
 
 class Kind(Enum):
@@ -47,11 +39,23 @@ class Call:
     sizes: Sizes
     value: Callable[[Any], SSAValue]
     """That of a node, a size or a number."""
-    is_computed: Callable[[Node], bool]
-    """Whether a node is among those translated, and not an argument."""
+    may_skip: Callable[[Node], bool]
+    """Whether a rule may look past a node to its operands: it is no argument, and need not be rounded."""
+    is_required: bool
+    """Whether PyTorch cannot compute the node instead, so that even a pass through memory is worth it."""
+
+    @cached_property
+    def _arguments(self) -> dict[str, Any]:
+        """A number that was symbolic, and is no longer, is given as a plain one."""
+
+        def settled(node: Node) -> Any:
+            number = private.settled(val(node))
+            return number if isinstance(number, int | float) else node
+
+        return {name: torch.fx.map_arg(each, settled) for name, each in arguments(self.node).items()}
 
     def __getitem__(self, name: str) -> Any:
-        return arguments(self.node).get(name)
+        return self._arguments.get(name)
 
     @property
     def name(self) -> str:
@@ -59,7 +63,7 @@ class Call:
 
     @property
     def args(self) -> list[Any]:
-        return list(arguments(self.node).values())
+        return list(self._arguments.values())
 
     @property
     def element(self) -> Element:
@@ -74,14 +78,23 @@ class Call:
         """A node's value, with all its axes."""
         return self.w.broadcast(self.value(node), self.shape(node))
 
+    def stored(self, argument: Any, element: Element | None = None) -> SSAValue:
+        """An operand as a tensor of the result's type, or of another, would hold it."""
+        element = element or self.element
+        if not isinstance(number := private.settled(val(argument)), int | float):
+            return rounded(self.w, self.value(argument), element)
+        constant = self.w.constant(converted(number, element))
+        return self.w.cast(constant, element) if element is Element.i64 else constant
+
     def promoted(self, argument: Any) -> SSAValue:
-        """An operand that is at least as wide as the result."""
-        if self.element.is_float and isinstance(argument, int):
+        """An operand of arithmetic in the result's type. An integer wraps into it, and a float stays wide."""
+        if self.element is Element.i1:
+            return self.value(argument)
+        if not self.element.is_float:
+            return self.stored(argument)
+        if isinstance(argument, int):
             return self.w.constant(float(argument))
-        value = self.value(argument)
-        if self.element.is_float and not element_of(value).is_float:
-            return self.w.cast(value, Element.f32)
-        return self.w.cast(value, Element.i64) if self.element is Element.i64 else value
+        return conformed(self.w, self.value(argument), self.element)
 
     def axis(self, axis: int, of: Node) -> int:
         return axis % max(val(of).dim(), 1)

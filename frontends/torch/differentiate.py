@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import torch
+import torch.nn.functional as F
 from torch.autograd.function import once_differentiable
 from torch.fx import GraphModule, Interpreter, Node
 
@@ -17,6 +18,7 @@ from .devices import HOPPER, capability_of, why_no_kernels
 from .graphs import (
     Unsupported,
     ancestors,
+    aten,
     count,
     descendants,
     extract,
@@ -27,6 +29,7 @@ from .graphs import (
     val,
 )
 from .regions import comparisons_with, viewed
+from .specialising import specialised
 from .tracing import decomposed, functional, inputs_of, outputs_of
 from .translate import as_region
 
@@ -37,7 +40,9 @@ def _products(nodes: Iterable[Node]) -> list[Node]:
     return sorted(each for each in nodes if kind_of(each) is Kind.PRODUCT)
 
 
-def _fused(graph: GraphModule, products: list[Node], options: ops.Options, wholly: bool) -> GraphModule:
+def _fused(
+    graph: GraphModule, products: list[Node], options: ops.Options, wholly: bool, is_traced: bool
+) -> GraphModule:
     """Makes one program of these products and what follows from them: all of it, or as much as can be.
 
     PyTorch keeps what prepares an operand, and what fgc cannot compute that does not follow from them.
@@ -53,7 +58,8 @@ def _fused(graph: GraphModule, products: list[Node], options: ops.Options, wholl
         needed = ancestors(outputs, lambda each: each in left or not tensors(each)) - left
         nodes = [each for each in computed if each in needed]
         try:
-            translation = as_region(nodes, sorted(outputs))
+            required = follows if wholly else ()
+            translation = as_region(nodes, sorted(outputs), required=required, floats_on_device=is_traced)
             break
         except Unsupported as fault:
             if fault.node is None or fault.node in products or (wholly and fault.node in follows):
@@ -71,14 +77,14 @@ def _fused(graph: GraphModule, products: list[Node], options: ops.Options, wholl
     return graph
 
 
-def _forward(graph: GraphModule, options: ops.Options) -> GraphModule:
+def _forward(graph: GraphModule, options: ops.Options, is_traced: bool) -> GraphModule:
     graph = decomposed(graph)
     products = _products(graph.graph.nodes)
     if not products:
         raise Unsupported("no result of the epilogue depends on a matrix product")
     if not options.interpreter and (objection := why_no_kernels(val(products[0]).device)):
         raise Unsupported(f"{objection}; the kernel option 'interpreter' runs without one", products[0])
-    return _fused(graph, products, options, wholly=True)
+    return _fused(graph, products, options, wholly=True, is_traced=is_traced)
 
 
 def _needed(gradients: list[Node], is_saved: Callable[[Node], bool]) -> list[Node]:
@@ -119,26 +125,59 @@ def _is_small(node: Node, products: list[Node]) -> bool:
     return count(node) * 8 < count(products[0])
 
 
-class Fused:
-    """Runs a graph from Dynamo. `wanted` has the positions of the inputs that need gradients."""
+def _grouped_mm(a: torch.Tensor, b: torch.Tensor, offs: Any = None, *rest: Any, **named: Any) -> torch.Tensor:
+    """PyTorch's grouped GEMM, with zeros where no group covers the result: it leaves that uninitialised."""
+    result = aten._grouped_mm.default(a, b, offs, *rest, **named)
+    if offs is None:
+        return result
+    if a.dim() == b.dim():  # groups of K, of which some may be empty
+        return result.masked_fill_((offs <= F.pad(offs[:-1], (1, 0)))[:, None, None], 0)
+    axis = int(a.dim() > b.dim())
+    beyond = torch.arange(result.shape[axis], device=offs.device) >= offs[-1:]
+    return result.masked_fill_(beyond.unsqueeze(1 - axis), 0)
 
-    def __init__(self, body: GraphModule, wanted: Sequence[int], options: ops.Options) -> None:
+
+class _WithFloats(Interpreter):
+    """Runs a graph from Dynamo on Python floats, in place of the tensors that it wraps them in."""
+
+    def call_method(self, target: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        is_number = target == "item" and isinstance(args[0], float | torch.SymFloat)
+        return args[0] if is_number else super().call_method(target, args, kwargs)
+
+
+class Fused:
+    """Runs a graph from Dynamo. `wanted` has the positions of the inputs that need gradients.
+
+    `is_traced` says that the calls will become part of a graph of `torch.compile`.
+    """
+
+    def __init__(
+        self, body: GraphModule, wanted: Sequence[int], options: ops.Options, is_traced: bool = False
+    ) -> None:
         """Raises Unsupported."""
-        self.wanted, self.differentiable = wanted, list[int]()
-        fakes = [private.example_value(each) for each in inputs_of(body)]
+        self.wanted, self.differentiable, self.is_traced = wanted, list[int](), is_traced
+        floats = [private.python_float(each) for each in inputs_of(body)]
+        self.floats = {i for i, each in enumerate(floats) if each is not None}
+        examples = [
+            floats[i] if i in self.floats else private.example_value(each)
+            for i, each in enumerate(inputs_of(body))
+        ]
+        specialised(lambda given: self._build(body, given, options), examples)
+
+    def _build(self, body: GraphModule, examples: list[Any], options: ops.Options) -> None:
         fakes = [
-            each.detach().requires_grad_(i in wanted) if isinstance(each, torch.Tensor) else each
-            for i, each in enumerate(fakes)
+            each.detach().requires_grad_(i in self.wanted) if isinstance(each, torch.Tensor) else each
+            for i, each in enumerate(examples)
         ]
 
         def run(*inputs: Any) -> tuple[Any, ...]:
-            results = tuple(Interpreter(body).run(*inputs))
+            results = tuple(_WithFloats(body).run(*inputs))
             self.differentiable = [
                 i for i, each in enumerate(results) if getattr(each, "requires_grad", False)
             ]
             return results
 
-        with torch.set_grad_enabled(bool(wanted)):
+        with torch.set_grad_enabled(bool(self.wanted)):
             forward = functional(run, fakes)
         self.result_count = len(outputs_of(forward))
         self.backward: GraphModule | str = ""
@@ -147,7 +186,7 @@ class Fused:
                 forward, self.backward = self._split(forward, run, fakes, options)
             except NotImplementedError as fault:
                 self.backward = str(fault)
-        self.forward = _forward(forward, options)
+        self.forward = _forward(forward, options, self.is_traced)
 
     def _split(
         self, forward: GraphModule, run: Callable[..., Any], fakes: list[Any], options: ops.Options
@@ -181,10 +220,15 @@ class Fused:
             product.meta[_FORWARD] = True
         backward = extract(joint, [*inputs[: len(fakes)], *saved, *inputs[len(fakes) :]], gradients)
         if again := [each for each in backward.graph.nodes if each.meta.get(_FORWARD)]:
-            backward = _fused(backward, again, options, wholly=False)
+            backward = _fused(backward, again, options, wholly=False, is_traced=self.is_traced)
+        for node in backward.graph.find_nodes(op="call_function", target=aten._grouped_mm.default):
+            node.target = _grouped_mm
+        backward.recompile()
         return extract(joint, inputs[: len(fakes)], [*results, *saved]), backward
 
     def __call__(self, *inputs: Any) -> tuple[Any, ...]:
+        if self.floats:
+            inputs = tuple(each.item() if i in self.floats else each for i, each in enumerate(inputs))
         return _Differentiable.apply(self, *inputs) if self.differentiable else self.forward(*inputs)
 
 

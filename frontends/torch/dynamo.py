@@ -22,12 +22,13 @@ class Backend:
         inputs: Sequence[Any],
         mode: str | None = None,
         options: Mapping[str, Any] | None = None,
+        name: str | None = None,
     ) -> Any:
         others = dict(options or {})
         own = {each.name: others.pop(each.name) for each in fields(Settings) if each.name in others}
-        for name, value in own.items():
+        for option, value in own.items():
             if not isinstance(value, bool):
-                raise TypeError(f"the option {name} needs True or False, got {value!r}")
+                raise TypeError(f"the option {option} needs True or False, got {value!r}")
         settings = Settings(**{"tune": "max-autotune" in (mode or ""), **own})
         return private.inductor(
             graph,
@@ -35,6 +36,7 @@ class Backend:
             private.inductor_settings(mode, others),
             prepare,
             lambda part, label: fuse(part, label, settings),
+            name,
         )
 
     def reset(self) -> None:

@@ -42,7 +42,7 @@ from .translate import Translation, as_region
 class Settings:
     """The backend's options."""
 
-    fast_math: bool | None = None
+    fast_math: bool = False
     tune: bool = False
     interpreter: bool = False
     any_size: bool = False
@@ -199,9 +199,8 @@ def _fuse_graph(graph: Graph, label: str, settings: Settings) -> Iterator[ops.Wa
     for product in (each for each in products if each not in taken):
         try:
             gain, region, translation = _choose(product, settings)
-            rounds_coarsely = val(product).dtype == torch.bfloat16
-            fast_math = rounds_coarsely if settings.fast_math is None else settings.fast_math
-            encoded = ops.encode(translation, ops.Options(fast_math, settings.tune, {}, settings.interpreter))
+            options = ops.Options(settings.fast_math, settings.tune, {}, settings.interpreter)
+            encoded = ops.encode(translation, options)
             decision = _decision(label, product, f"{_listed(region.epilogue)}; it should save {gain:.0f} us")
             ops.replace(region.nodes, region.outputs, translation, encoded)
         except (_Left, Unsupported) as left:

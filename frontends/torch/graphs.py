@@ -1,5 +1,6 @@
 """Reading and editing FX graphs of ATen operators."""
 
+import contextlib
 import linecache
 import math
 import operator
@@ -151,7 +152,8 @@ def add_call(before: Node, target: Callable[..., Any], *args: Any, **kwargs: Any
     with before.graph.inserting_before(before):
         node = before.graph.call_function(target, args, kwargs)
     fake_args, fake_kwargs = torch.fx.map_arg((args, kwargs), val)
-    node.meta["val"] = target(*fake_args, **fake_kwargs)  # pyright: ignore[reportCallIssue]
+    with private.fake_mode(tensors(before)) if tensors(before) else contextlib.nullcontext():
+        node.meta["val"] = target(*fake_args, **fake_kwargs)  # pyright: ignore[reportCallIssue]
     node.meta["stack_trace"] = before.meta.get("stack_trace")
     return node
 
@@ -181,8 +183,8 @@ def size_before(before: Node, size: torch.SymInt) -> Node:
                     and private.expression(each) == expr
                 ):
                     return add_call(before, aten.sym_size.int, node, axis)
-        combine = operator.add if expr.is_Add else operator.mul if expr.is_Mul else operator.floordiv
-        if combine is operator.floordiv and not private.floor_division(expr):
+        combine = private.integer_operator(expr)
+        if combine is None:
             raise Unsupported(f"the size {expr} is not known before the product")
         return reduce(lambda a, b: add_call(before, combine, a, b), map(find, expr.args))
 

@@ -3,20 +3,23 @@
 import torch
 from torch.fx import Graph
 
-from . import private
+from . import overflow, private
 from .call import Kind, kind_of
 from .graphs import add_call, ancestors, aten, name_of, val
 from .regions import COMPARED, comparisons_with, is_light
 
 
-def _keep_written_casts(graph: Graph) -> None:
-    """Inductor merges a cast with the next. A multiplication by 1 between them keeps a user's rounding."""
+def _keep_casts(graph: Graph) -> None:
+    """Inductor merges a cast with the next. A multiplication by 1 between them keeps a rounding."""
     follows = {each for each in graph.nodes if kind_of(each) is Kind.PRODUCT}
     for node in graph.nodes:
         if is_light(node) and not follows.isdisjoint(node.all_input_nodes):
             follows.add(node)
-            is_cast = name_of(node) == "convert_element_type" and private.is_written_cast(node)
-            if is_cast and val(node).dtype in (torch.bfloat16, torch.float16):
+            is_cast = name_of(node) == "convert_element_type"
+            is_kept = is_cast and (
+                private.is_written_cast(node) or overflow.is_watched(node, val(node).dtype)
+            )
+            if is_kept and val(node).dtype in (torch.bfloat16, torch.float16):
                 for user in [each for each in node.users if each.target is node.target]:
                     user.replace_input_with(node, add_call(user, aten.mul.Tensor, node, 1))
                     follows.update(user.all_input_nodes)
@@ -29,6 +32,18 @@ def _mark_compared(graph: Graph) -> None:
         node.meta[COMPARED] = kind_of(node) is not Kind.VIEW
 
 
+def _keep_overflows(graph: Graph) -> None:
+    """A guard may end up on either side of a kernel's edge, so Inductor must round what it watches too."""
+    overflow.mark(graph)
+    for node in filter(overflow.rounds, graph.nodes):
+        private.round_in_inductor(node)
+    for node in graph.find_nodes(op="call_function", target=aten.mul.Tensor):
+        x, factor = node.args
+        if factor == 0 and overflow.is_watched(node, torch.float16) and val(x).dtype == val(node).dtype:
+            node.target, node.args = aten.sub.Tensor, (x, x)  # Inductor takes `inf * 0` to be 0
+
+
 def prepare(graph: Graph) -> None:
-    _keep_written_casts(graph)
+    _keep_overflows(graph)
+    _keep_casts(graph)
     _mark_compared(graph)

@@ -25,10 +25,11 @@ from ...dialects.dims import Dim, bindings
 from ...dialects.types import Element, stored_shape, type_of
 from ...runtime import Kernel
 from . import private
-from .call import DTYPES, PACKED, Kind, element_for, kind_of
+from .call import PACKED, Kind, kind_of
+from .conversions import DTYPES, element_for
 from .devices import made_current
 from .graphs import add_call, aten, hoist, inverse, memory_order, size_before, val
-from .translate import Translation
+from .translate import Translation, scalar_dtype
 
 _VERSION = 1
 _SHAPES_KEPT = 1024
@@ -164,6 +165,21 @@ def _permuted(before: Node, node: Node, order: Sequence[int]) -> Node:
     return node if list(order) == sorted(order) else add_call(before, aten.permute.default, node, list(order))
 
 
+def _as_argument(product: Node, node: Node) -> Node:
+    """A tensor in the order of memory. A scalar gets to the device by a `mul`, as a copy would wait."""
+    value, device = val(node), val(product).device
+    if isinstance(value, torch.Tensor) and value.dim():
+        return _permuted(product, node, memory_order(value))
+    dtype = scalar_dtype(value)
+    if isinstance(value, torch.Tensor):
+        if value.dtype != dtype:
+            node = add_call(product, torch.ops.prims.convert_element_type.default, node, dtype)
+        if value.device == device:
+            return node
+    one = add_call(product, aten.full.default, [], 1, dtype=dtype, device=device)
+    return add_call(product, aten.mul.Tensor, one, node)
+
+
 def replace(nodes: Sequence[Node], outputs: Sequence[Node], translation: Translation, encoded: str) -> None:
     """Puts one call in place of `nodes`, of which those with other users stay. Raises Unsupported."""
     anchor = next(each for each in nodes if kind_of(each) is Kind.PRODUCT)
@@ -172,7 +188,7 @@ def replace(nodes: Sequence[Node], outputs: Sequence[Node], translation: Transla
     integers = [
         each if isinstance(each, Node) else size_before(anchor, each) for each in translation.integers
     ]
-    tensors = [_permuted(anchor, each, memory_order(val(each))) for each in translation.tensors]
+    tensors = [_as_argument(anchor, each) for each in translation.tensors]
     if sizes:
         like = {"dtype": torch.int8, "device": val(anchor).device}
         tensors.append(add_call(anchor, aten.empty.memory_format, [*sizes, 0], **like))

@@ -1,6 +1,8 @@
 """Every use of PyTorch's private interfaces. Each works in 2.11 and in 2.13."""
 
 import contextlib
+import operator
+import sys
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from typing import Any
 
@@ -9,26 +11,40 @@ import torch
 import torch._dynamo
 import torch.fx.traceback
 from torch._dispatch.python import enable_python_dispatcher
+from torch._dynamo.comptime import comptime
 from torch._dynamo.exc import BackendCompilerFailed
 from torch._dynamo.utils import _disable_saved_tensors_hooks_during_tracing
+from torch._dynamo.variables.tensor import SymNodeVariable
 from torch._higher_order_ops.wrap import dynamo_bypassing_wrapper
 from torch._subclasses.fake_tensor import DataDependentOutputException, FakeTensor, FakeTensorMode
 from torch.fx import Graph, GraphModule, Node
 from torch.fx.experimental.proxy_tensor import make_fx
-from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode, ShapeEnv
+from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode, ShapeEnv, free_unbacked_symbols
 from torch.utils._python_dispatch import _disable_current_modes
-from torch.utils._sympy.functions import FloorDiv, Mod
+from torch.utils._sympy.functions import FloorDiv, Max, Min, Mod, PythonMod
 
 Size = int | torch.SymInt
 
 NEEDS_DATA = (DataDependentOutputException, GuardOnDataDependentSymNode)
 """What tracing raises where Python asks for a tensor's values."""
 
-_RECOMPILATIONS = 256
+_AS_IF_EAGER = {
+    "recompile_limit": sys.maxsize,
+    "accumulated_recompile_limit": sys.maxsize,
+    "skip_guards_on_constant_func_defaults": False,
+    "skip_nnmodule_hook_guards": False,
+    "skip_no_tensor_aliasing_guards_on_parameters": False,
+    "skip_tensor_guards_with_matching_dict_tags": False,
+    "use_recursive_dict_tags_for_guards": False,
+    "assume_dunder_attributes_remain_unchanged": False,
+}
+"""Dynamo's settings with which it assumes nothing about the next call, and never gives up."""
 _WRITTEN_CASTS = ("aten::_to_copy", "aten::copy", "prims::convert_element_type")
 
 # Dynamo in 2.11 does not know the operator behind `F.scaled_mm`.
 torch.compiler.allow_in_graph(torch._scaled_mm_v2)  # pyright: ignore[reportPrivateImportUsage]
+# 2.11 would keep the first `s` of `lambda acc, s=s: ...` under `torch.compile`. This is 2.13's default.
+torch._dynamo.config.skip_guards_on_constant_func_defaults = False
 
 
 def scaled_grouped_mm(
@@ -73,6 +89,19 @@ def floor_division(expr: Any) -> tuple[Any, Any] | None:
     return (expr.args[0], expr.args[1]) if isinstance(expr, FloorDiv) else None
 
 
+def integer_operator(expr: Any) -> Callable[[Any, Any], Any] | None:
+    """The function that combines an expression's operands, two at a time."""
+    operators = {
+        sympy.Add: operator.add,
+        sympy.Mul: operator.mul,
+        FloorDiv: operator.floordiv,
+        (Mod, PythonMod): operator.mod,
+        Max: torch.sym_max,
+        Min: torch.sym_min,
+    }
+    return next((each for kind, each in operators.items() if isinstance(expr, kind)), None)
+
+
 def example(size: Size | torch.SymFloat) -> int | None:
     """A size in the call that is being compiled, or None if it depends on data."""
     return size if isinstance(size, int) else size.node.hint
@@ -94,10 +123,29 @@ def equal(a: Any, b: Any, known: torch.SymInt) -> bool:
     return _holds(sympy.Eq(a, b), known)
 
 
-def fix(size: torch.SymInt | torch.SymFloat) -> None:
-    """Replaces each symbol in a size by its value in this call."""
-    for symbol in size.node.expr.free_symbols:
+def symbols(value: Any) -> set[Any]:
+    """Those in a symbolic number that have a value in this call. Anything else has none."""
+    if not isinstance(value, torch.SymInt | torch.SymFloat):
+        return set()
+    return value.node.expr.free_symbols - set(free_unbacked_symbols(value))
+
+
+def fix(size: torch.SymInt | torch.SymFloat, only: Any = None) -> None:
+    """Replaces each symbol in a size, or only one, by its value in this call."""
+    for symbol in symbols(size) if only is None else [only]:
         size.node.shape_env.evaluate_expr(symbol)
+
+
+def follows_from_sizes(number: torch.SymFloat) -> bool:
+    return all(each.is_integer for each in number.node.expr.free_symbols)
+
+
+def python_float(placeholder: Node) -> torch.SymFloat | None:
+    """Dynamo passes a Python float that has changed as a tensor, and reads it with `item`."""
+    number = getattr(example_value(placeholder), "item_memo", None)
+    is_only_read = all(each.target == "item" for each in placeholder.users)
+    is_known = isinstance(number, torch.SymFloat) and not free_unbacked_symbols(number)
+    return number if is_known and is_only_read else None
 
 
 def schema(node: Node) -> Any:
@@ -123,6 +171,11 @@ def example_value(node: Node) -> Any:
 def keep_input_strides(call: Node) -> None:
     """Makes Inductor give a custom op its inputs with the strides that the graph shows."""
     call.meta["eager_input_vals"] = torch.fx.map_arg((call.args, call.kwargs), lambda node: node.meta["val"])
+
+
+def round_in_inductor(node: Node) -> None:
+    """Makes Inductor round a pointwise node's operands and result to f16 or bf16, if they have that type."""
+    node.meta["low_precision_pointwise_barrier"] = True
 
 
 def call_directly(op: Any, implementation: Callable[..., Any]) -> None:
@@ -204,19 +257,49 @@ def captures(graph: GraphModule) -> Iterator[tuple[Node, Any, GraphModule]]:
         yield node, inner.meta[key], inner
 
 
+while_tracing = comptime
+"""`while_tracing(fn)` makes Dynamo call `fn(context)` as it passes, and leaves nothing in the graph."""
+
+
+def _output_graph(context: Any) -> Any:
+    return context._i_will_not_complain_if_bc_breaks_InstructionTranslator().output
+
+
+def share_floats(context: Any) -> None:
+    """Lets what follows a `capture` use the Python floats that were first read inside it.
+
+    Before 2.16, Dynamo would refer to the `item` node in the captured graph, and fail.
+    """
+    output = _output_graph(context)
+    for source, variable in output.variable_tracker_cache.items():
+        if type(variable) is SymNodeVariable and variable.proxy.tracer is not output.root_tracer:
+            tensor = output.unspec_variable_map.get(source.name)
+            if tensor is not None and variable.proxy.node.target == "item":
+                variable.proxy = output.root_tracer.create_proxy("call_method", "item", (tensor.proxy,), {})
+                variable.proxy.node.meta["example_value"] = variable.sym_num
+
+
+def latest_capture(context: Any) -> tuple[Any, GraphModule]:
+    """The `wrap` and the graph of the call of `capture` that Dynamo has just traced."""
+    output = _output_graph(context)
+    key, body = output.graph.find_nodes(op="call_function", target=capture)[-1].args[:2]
+    inner = output.nn_modules[body.target]
+    return inner.meta[key], inner
+
+
 def compiled(fn: Callable[..., Any], backend: Callable[..., Any]) -> Callable[..., Any]:
-    """`fn` as one graph, with room for many shapes and types, and the backend's errors as they were."""
+    """`fn` as one graph for any number of different calls, with the backend's errors as they were."""
     optimised = torch.compile(fn, backend=backend, fullgraph=True)
+    configure = torch._dynamo.config._make_closure_patcher(**_AS_IF_EAGER)
 
     def call(*args: Any) -> Any:
-        config = torch._dynamo.config
-        limit, config.recompile_limit = config.recompile_limit, _RECOMPILATIONS
+        restore = configure()
         try:
             return optimised(*args)
         except BackendCompilerFailed as failure:
             raise failure.inner_exception from None
         finally:
-            config.recompile_limit = limit
+            restore()
 
     return call
 
@@ -244,6 +327,7 @@ def inductor(
     settings: Mapping[str, Any],
     prepare: Callable[[Graph], None],
     rewrite: Callable[[GraphModule, str], None],
+    name: str | None,
 ) -> Any:
     """Compiles a graph from Dynamo as Inductor does, with two more passes.
 
@@ -265,7 +349,7 @@ def inductor(
                 each(graph)
 
         def uuid(self) -> str:
-            return "fgc"
+            return "fgc 2"  # it changes with the notes that `prepare` leaves for Inductor
 
     def inner(graph: GraphModule, inputs: Sequence[Any], **options: Any) -> Any:
         training = "backward" if options.get("is_backward") else "forward"
@@ -274,4 +358,5 @@ def inductor(
 
     with autograd_config.patch(enable_autograd_cache=False, enable_remote_autograd_cache=False):
         patches = {**settings, "joint_custom_pre_pass": Prepare()}
-        return compile_fx(graph, inputs, inner_compile=inner, config_patches=patches)
+        named: dict[str, Any] = {} if name is None else {"compile_region_name": name}  # 2.11 has no names
+        return compile_fx(graph, inputs, inner_compile=inner, config_patches=patches, **named)

@@ -16,6 +16,11 @@ class Restart(Exception):
     """Something was learnt about a size that dimensions made earlier do not show."""
 
 
+def _expressions(a: Size, b: Size) -> tuple[Any, Any]:
+    first, second = (each if isinstance(each, int) else private.expression(each) for each in (a, b))
+    return first, second
+
+
 class Sizes:
     """With `may_fix`, a size that `epi` cannot keep symbolic becomes the literal of the example."""
 
@@ -24,6 +29,8 @@ class Sizes:
         self._dims: dict[Any, Dim] = {}
         self.named: dict[str, Any] = {}
         """The expression that each name stands for."""
+        self.rows: set[Any] = set()
+        """The symbols in a GEMM's batch and M, which may be new in every call."""
         self._known: torch.SymInt | None = None
 
     def suggest(self, name: str, size: Size) -> None:
@@ -101,6 +108,22 @@ class Sizes:
         self._dims[self.named.pop(str(own))] = dim
         raise Restart
 
+    def are_equal(self, a: Size, b: Size) -> bool:
+        """Whether two sizes are equal in this call. If so, a call in which they differ gets a new graph."""
+        if self.dim(a) == self.dim(b):
+            return True
+        before, known = _expressions(a, b), b if isinstance(a, int) else a
+        if isinstance(known, int) or not private.equal(*before, known):
+            return False
+        if _expressions(a, b) != before:  # PyTorch has replaced a symbol by the other size
+            self._restart()
+        self.equate(a, self.dim(b))
+        self.equate(b, self.dim(a))
+        return False
+
+    def should_stay_symbolic(self, size: Size) -> bool:
+        return not self._may_fix and not self.rows.isdisjoint(private.symbols(size))
+
     def fix(self, sizes: Iterable[Any], reason: str) -> NoReturn:
         """Gives up on keeping these sizes symbolic."""
         symbolic = [
@@ -110,6 +133,9 @@ class Sizes:
             raise Unsupported(reason)
         for size in symbolic:
             private.fix(size)
+        self._restart()
+
+    def _restart(self) -> NoReturn:
         self._dims.clear()
         self.named.clear()
         raise Restart

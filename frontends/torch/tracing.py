@@ -12,7 +12,7 @@ from torch.overrides import TorchFunctionMode
 from xdsl.dialects.builtin import ModuleOp
 
 from ...dialects.diagnostics import CompileError
-from . import private
+from . import overflow, private
 from .call import RULES
 from .graphs import Unsupported, ancestors, aten, is_library, is_tensor, name_of, position_at, tensors, val
 from .translate import as_function, located
@@ -55,7 +55,10 @@ def functional(fn: Callable[..., Sequence[Any]], fakes: Sequence[Any]) -> GraphM
 
 
 def decomposed(graph: GraphModule) -> GraphModule:
-    """A graph in operators that have rules, as far as PyTorch can break the others up."""
+    """A graph in operators that have rules, as far as PyTorch can break the others up.
+
+    Its watched values are marked.
+    """
     fakes = [val(each).detach() if is_tensor(each) else val(each) for each in inputs_of(graph)]
     with torch.no_grad(), private.no_autocast():
         result = private.trace(Interpreter(graph).run, fakes, _decompositions())
@@ -66,6 +69,7 @@ def decomposed(graph: GraphModule) -> GraphModule:
             node.target, node.args = aten.scalar_tensor.default, (number,)
             node.kwargs = {"dtype": val(node).dtype, "device": val(node).device}
     result.graph.eliminate_dead_code()
+    overflow.mark(result.graph)
     return result
 
 

@@ -1,7 +1,7 @@
 """From nodes of an ATen graph to an `epi` module."""
 
 import contextlib
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -15,11 +15,13 @@ from ...dialects.diagnostics import CompileError, Position
 from ...dialects.dims import bindings
 from ...dialects.types import Element, ScalarType, TensorType, ValueType
 from . import private
-from .aten_pointwise import conformed, rounded
 from .aten_products import operands
-from .call import PACKED, RULES, Call, Kind, element_for, kind_of
-from .graphs import Unsupported, examples, inverse, memory_order, name_of, source_of, tensors, val
+from .call import PACKED, RULES, Call, Kind, kind_of
+from .conversions import conformed, element_for, rounded
+from .graphs import Unsupported, examples, inverse, is_tensor, memory_order, name_of, source_of, tensors, val
+from .overflow import is_watched, rounds
 from .sizes import Restart, Sizes
+from .specialising import row_symbols
 from .writer import Writer, shape_of
 
 Locate = Callable[[Node], Position | None]
@@ -31,6 +33,7 @@ class Translation:
 
     Its arguments are `tensors`, then an empty tensor with the axes `unbound` and 0 if there are any,
     then `integers` and `floats`. `sizes` has each name's value in the call that is being compiled.
+    A node in `tensors` may be a scalar that the program takes as a tensor on its device, of `scalar_dtype`.
     """
 
     module: ModuleOp
@@ -41,9 +44,16 @@ class Translation:
     sizes: dict[str, int]
 
 
+def scalar_dtype(scalar: torch.Tensor | torch.SymFloat) -> torch.dtype:
+    dtype = scalar.dtype if isinstance(scalar, torch.Tensor) else torch.float64
+    return torch.float32 if dtype == torch.float64 else dtype
+
+
 class _Translator:
-    def __init__(self, name: str, nodes: Sequence[Node], sizes: Sizes, locate: Locate) -> None:
-        self.nodes, self.sizes, self.locate = nodes, sizes, locate
+    def __init__(
+        self, name: str, nodes: Sequence[Node], sizes: Sizes, locate: Locate, required: Collection[Node]
+    ) -> None:
+        self.nodes, self.sizes, self.locate, self.required = nodes, sizes, locate, required
         self.computed = set(nodes)
         self.values: dict[Any, Any] = {}
         product = next((each for each in nodes if kind_of(each) is Kind.PRODUCT), None)
@@ -51,6 +61,7 @@ class _Translator:
             a, b = (val(each).shape for each in operands(product))
             for label, size in (("M", a[-2]), ("K", a[-1]), ("N", b[-1])):
                 sizes.suggest(label, size)
+            sizes.rows = row_symbols(product)
         position = locate(product or nodes[0]) if nodes else None
         self.w = Writer(name, position and position.location())
 
@@ -92,13 +103,23 @@ class _Translator:
             return self.values[node.args[0]][node.args[1]]
         if name_of(node) not in RULES:
             raise Unsupported(f"fgc cannot compute {getattr(node.target, '__name__', node.target)}")
-        result = RULES[name_of(node)][1](
-            Call(node, self.w, self.sizes, self.value, self.computed.__contains__)
-        )
+
+        def fitted(value: SSAValue, dtype: torch.dtype) -> SSAValue:
+            return (rounded if is_watched(node, dtype) else conformed)(self.w, value, element_for(dtype))
+
+        def operand(given: Any) -> SSAValue:
+            """Inductor's passes replace some watched nodes, such as a GEMM that they pad, by plain ones."""
+            is_rounded = is_tensor(given) and is_watched(node, val(given).dtype)
+            return fitted(self.value(given), val(given).dtype) if is_rounded else self.value(given)
+
+        call = Call(node, self.w, self.sizes, operand, self._may_skip, node in self.required)
+        result = RULES[name_of(node)][1](call)
         results = [result] if isinstance(result, SSAValue) else result
-        elements = (element_for(each.dtype) for each in tensors(node))
-        fitted = [conformed(self.w, each, element) for each, element in zip(results, elements, strict=True)]
-        return fitted[0] if isinstance(result, SSAValue) else fitted
+        values = [fitted(each, like.dtype) for each, like in zip(results, tensors(node), strict=True)]
+        return values[0] if isinstance(result, SSAValue) else values
+
+    def _may_skip(self, node: Node) -> bool:
+        return node in self.computed and not rounds(node)
 
     def run(self, outputs: Sequence[Node]) -> list[SSAValue]:
         for node in self.nodes:
@@ -120,8 +141,16 @@ class _Translator:
 class _Region(_Translator):
     """Whatever the nodes use becomes an argument."""
 
-    def __init__(self, nodes: Sequence[Node], sizes: Sizes, locate: Locate) -> None:
-        super().__init__("fused", nodes, sizes, locate)
+    def __init__(
+        self,
+        nodes: Sequence[Node],
+        sizes: Sizes,
+        locate: Locate,
+        required: Collection[Node],
+        floats_on_device: bool,
+    ) -> None:
+        super().__init__("fused", nodes, sizes, locate, required)
+        self.floats_on_device = floats_on_device
         self.inputs: tuple[list[Any], ...] = [], [], []
         self.device = next((tensors(each)[0].device for each in nodes if kind_of(each) is Kind.PRODUCT), None)
 
@@ -134,8 +163,10 @@ class _Region(_Translator):
         match value := val(given):
             case torch.SymInt():
                 return self._argument(1, given, ScalarType.of(Element.i64))
-            case torch.SymFloat():
+            case torch.SymFloat() if not self.floats_on_device or private.follows_from_sizes(value):
                 return self._argument(2, given, ScalarType.of(Element.f32))
+            case torch.SymFloat() | torch.Tensor(ndim=0):
+                return self._argument(0, given, self.tensor_type([], scalar_dtype(value)))
             case torch.Tensor() if self.device in (None, value.device) and value.layout == torch.strided:
                 order = memory_order(value)
                 shape = [value.shape[axis] for axis in order]
@@ -182,12 +213,23 @@ def _in_order_of_need(nodes: Sequence[Node], outputs: Sequence[Node]) -> list[No
     return ordered
 
 
-def as_region(nodes: Sequence[Node], outputs: Sequence[Node], locate: Locate = source_of) -> Translation:
-    """Raises Unsupported."""
+def as_region(
+    nodes: Sequence[Node],
+    outputs: Sequence[Node],
+    locate: Locate = source_of,
+    required: Collection[Node] = (),
+    floats_on_device: bool = False,
+) -> Translation:
+    """Raises Unsupported.
+
+    The nodes in `required` cannot be left to PyTorch, so they are translated even at the cost of a kernel.
+    `floats_on_device` is for a call that `torch.compile` will trace. That keeps a Python float variable only
+    where it multiplies a tensor or the like, and compiles again for each value that an operator is given.
+    """
     sizes, nodes = Sizes(may_fix=False), _in_order_of_need(nodes, outputs)
     while True:
         with contextlib.suppress(Restart):
-            return _Region(nodes, sizes, locate).translation(outputs)
+            return _Region(nodes, sizes, locate, required, floats_on_device).translation(outputs)
 
 
 class _Function(_Translator):
@@ -221,7 +263,7 @@ def as_function(
     sizes = Sizes(may_fix=True)
     while True:
         with contextlib.suppress(Restart):
-            return _Function(name, nodes, sizes, source_of).module(arguments, outputs)
+            return _Function(name, nodes, sizes, source_of, set(nodes)).module(arguments, outputs)
 
 
 def located(fault: Unsupported) -> CompileError:

@@ -19,6 +19,7 @@ Shape = Sequence[Dim]
 
 ONE = Dim.of(1)
 _LARGEST_F32 = 2.0**128 - 2.0**103
+_E5M2_OVERFLOW = 61440.0
 
 
 def shape_of(value: SSAValue) -> tuple[Dim, ...]:
@@ -67,7 +68,15 @@ class Writer:
         )
 
     def cast(self, value: SSAValue, to: Element) -> SSAValue:
-        return value if element_of(value) is to else self("cast", value, to=to)
+        """Unlike `epi.cast`, this keeps the infinities of f8E5M2, whose bits follow its largest value's."""
+        if element_of(value) is to:
+            return value
+        result = self("cast", value, to=to)
+        if to is not Element.f8E5M2:
+            return result
+        overflows = self("cmp", self("abs", value), _E5M2_OVERFLOW, pred="ge")
+        bits = self("add", self("bitcast", result, to=Element.ui8), overflows)
+        return self("bitcast", self.cast(bits, Element.ui8), to=to)
 
     def reduce(self, value: SSAValue, kind: str, axes: Sequence[int]) -> SSAValue:
         return self.op(epi.ReduceOp, value, kind=kind, axes=list(axes))

@@ -9,8 +9,10 @@ import lm_loss
 from fgc.frontends.torch import flex_gemm, ops, to_epi
 from torch_checks import (
     MICROSCALED,
+    WHOLE_CONFIG,
     assert_close,
     check_flex,
+    check_left_over_gradients,
     check_scaled,
     flex_cases,
     microscaled_case,
@@ -39,14 +41,13 @@ def test_results_and_gradients(name):
 @hopper_only
 @default_backend_only
 def test_under_torch_compile_with_a_pinned_schedule():
-    config = {"tile_m": 128, "tile_n": 128, "cluster_m": 2, "cluster_n": 1, "pingpong": True}
-    options = {"backend": "QUACK", "fast_math": True, "config": config | {"is_dynamic_persistent": True}}
+    options = {"backend": "QUACK", "fast_math": True, "config": WHOLE_CONFIG}
     case = flex_cases(DEVICE, **SIZES)["captures"]
     check_flex(case, OPTIONS | options, lambda fn: torch.compile(fn, fullgraph=True))
 
 
 @pytest.mark.skipif(not TARGET.fp8, reason="the architecture has no fp8")
-@pytest.mark.parametrize("name", ["rows", "recipe blocks", "grouped"])
+@pytest.mark.parametrize("name", ["rows", "recipe blocks", "grouped", "grouped scales together"])
 def test_scaled_products(name):
     check_scaled(scaled_cases(DEVICE)[name], OPTIONS)
 
@@ -56,6 +57,23 @@ def test_scaled_products(name):
 def test_microscaled_products(name):
     for rows in (144, 300):
         check_scaled(microscaled_case(name, DEVICE, rows), OPTIONS)
+
+
+@default_backend_only
+@pytest.mark.parametrize("cuts_k", [False, True], ids=["rows", "k"])
+def test_what_is_in_no_group_has_no_gradient(cuts_k):
+    check_left_over_gradients(DEVICE, OPTIONS, cuts_k, torch.tanh)
+
+
+@pytest.mark.parametrize("wrap", [lambda fn: fn, torch.compile], ids=["eager", "compiled"])
+def test_numbers_that_change_between_calls(wrap):
+    """A default, a float that the kernel takes, and a scalar that lies on the CPU."""
+    a, b = normal(208, 136, device=DEVICE), normal(136, 320, device=DEVICE)
+    call = wrap(lambda epilogue: flex_gemm(torch.mm, (a, b), epilogue, kernel_options=OPTIONS))
+    for scale in (0.5, 2.0, 3.0):
+        shift = torch.tensor(scale + 1)
+        got = call(lambda acc, scale=scale, shift=shift: acc * scale + shift)
+        assert_close(got, a.float() @ b.float() * scale + shift)
 
 
 def test_opcheck(monkeypatch):

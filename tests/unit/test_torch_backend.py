@@ -4,6 +4,7 @@ Inductor is slow to build for the CPU, so most tests run the rest of each graph 
 """
 
 import argparse
+import functools
 import os
 import subprocess
 import sys
@@ -313,12 +314,38 @@ def test_opcheck(calls):
         assert set(results.values()) == {"SUCCESS"}
 
 
-def test_fast_math_is_the_default_only_where_results_are_bf16(calls):
-    for dtype, options in ((torch.bfloat16, {}), (torch.float16, {}), (torch.bfloat16, {"fast_math": False})):
+def test_fast_math_is_off_unless_asked_for(calls):
+    for dtype, options in ((torch.bfloat16, {}), (torch.float16, {}), (torch.bfloat16, {"fast_math": True})):
         compiled(lambda x, w: (x @ w).tanh(), OPTIONS | options)(
             normal(8, 8, dtype=dtype), normal(8, 8, dtype=dtype)
         )
-    assert [program.options.fast_math for program, *_ in calls] == [True, False, False]
+    assert [program.options.fast_math for program, *_ in calls] == [False, False, True]
+
+
+@pytest.mark.skipif(torch.__version__ < "2.13", reason="this PyTorch has no names for compiled regions")
+def test_a_name_goes_to_inductor(monkeypatch):
+    """PyTorch 2.16 hands `torch.compile`'s `name` to any backend, where 2.13 keeps it for Inductor."""
+    seen = []
+
+    def generate(graph, inputs, **options):
+        seen.append(options["compile_region_name"])
+        return make_boxed_func(graph.forward)
+
+    monkeypatch.setattr(private, "generate", generate)
+    backend = functools.partial(dynamo.backend, options=OPTIONS, name="block")
+    check(gated, *gated_leaves(), call=torch.compile(gated, backend=backend))
+    assert seen == ["block"] * 2 and fused("forward")
+
+
+def test_a_flip_of_pairs_is_fused_and_what_must_go_through_memory_is_left():
+    def fn(x, w, other):
+        product = x @ w
+        return product + product.view(16, -1, 2).flip(-1).flatten(1), F.pad((x @ other).flip(1), (3, 5))
+
+    check(fn, normal(16, 32), normal(32, 64), normal(32, 48))
+    pairs, whole = report()
+    assert "rev" in pairs.reason and kernels(pairs) == ["gemm"]
+    assert not whole.fused and "second kernel" in whole.reason
 
 
 def test_modes_and_other_options_go_to_inductor(monkeypatch):

@@ -1,5 +1,7 @@
 """`flex_gemm`, with its programs run by the interpreter."""
 
+import functools
+
 import pytest
 import torch
 import torch.nn.functional as F
@@ -8,8 +10,10 @@ from fgc.frontends.torch import flex_gemm, ops
 from torch.utils.checkpoint import checkpoint
 from torch_checks import (
     MICROSCALED,
+    WHOLE_CONFIG,
     assert_close,
     check_flex,
+    check_left_over_gradients,
     check_scaled,
     error,
     flex_cases,
@@ -90,6 +94,24 @@ def test_groups_of_k():
     got = flex_gemm(F.grouped_mm, (a, b), torch.tanh, gemm_kwargs={"offs": ends}, kernel_options=INTERPRETER)
     parts = [a[:, each].float() @ b[each].float() for each in (slice(16), slice(16, 48))]
     assert_close(got, torch.stack(parts).tanh())
+
+
+@pytest.mark.parametrize("cuts_k", [False, True], ids=["rows", "k"])
+@pytest.mark.parametrize(
+    "epilogue", [torch.tanh, lambda acc: acc.float().tanh().sum()], ids=["kept", "again"]
+)
+def test_what_is_in_no_group_has_no_gradient(cuts_k, epilogue):
+    check_left_over_gradients("cpu", INTERPRETER, cuts_k, epilogue)
+
+
+def test_what_is_in_no_group_has_no_gradient_under_torch_compile():
+    wrap = functools.partial(torch.compile, backend="aot_eager", fullgraph=True)
+    check_left_over_gradients("cpu", INTERPRETER, False, torch.tanh, wrap)
+
+
+def test_a_flip_of_pairs_stays_in_the_kernel(programs):
+    flex(lambda acc: acc.view(8, -1, 2).flip(-1).flatten(1) * acc, normal(8, 16), normal(16, 32))
+    assert "epi.concat" in programs[0].text and "epi.gather" not in programs[0].text
 
 
 def test_beta_zero_never_reads_the_addend(programs):
@@ -212,12 +234,21 @@ def test_options_reach_the_compiler(programs):
         assert programs[-1].options.tune
 
 
+def test_a_whole_config_of_pytorchs(programs):
+    flex(torch.relu, normal(512, 16), normal(16, 256), config=WHOLE_CONFIG)
+    tiling = {"tile_m": 128, "tile_n": 192, "pingpong": True, "cluster_m": 2, "cluster_n": 1, "split_k": 1}
+    assert programs[0].options.schedule == tiling | {"swap": False, "dynamic": True, "panel": 8}
+    flex(torch.relu, normal(512, 16), normal(16, 256), config=WHOLE_CONFIG | {"device_capacity": 10})
+    assert programs[1].options.schedule == tiling | {"swap": False}
+
+
 @pytest.mark.parametrize(
     ("options", "kind", "message"),
     [
         ({"fast": True}, ValueError, "no kernel option 'fast'"),
         ({"fast_math": 1}, TypeError, "fast_math needs True or False"),
         ({"config": 128}, TypeError, "config needs a dict"),
+        ({"config": {"cluster_k": 2}}, ValueError, "only 1 for cluster_k"),
         ({"config": {"tile_q": 1}}, CompileError, "tile_q"),
         ({"config": {"tile_m": 100}}, CompileError, "tile_m"),
         ({"interpreter": False}, CompileError, "need a GPU, and the tensors are on cpu"),

@@ -1,5 +1,7 @@
 """`to_epi`: each rule against PyTorch, in the interpreter and through the lowering."""
 
+import itertools
+
 import numpy as np
 import pytest
 import torch
@@ -56,13 +58,14 @@ FLOATS = {
     ),
     "functions": lambda x, y: (
         x.exp(), x.exp2(), x.expm1(), x.log(), x.log2(), x.log10(), x.log1p(), x.sin(), x.cos(), x.tan(),
-        x.tanh(), x.erf(), x.sqrt(), x.rsqrt(),
+        x.tanh(), x.erf(), x.erfc(), x.sqrt(), x.rsqrt(),
     ),
     "activations": lambda x, y: (
         F.relu(x), F.gelu(x), F.gelu(x, approximate="tanh"), F.silu(x), x.sigmoid(), F.softplus(x, 2, 3),
         F.elu(x), F.selu(x), F.mish(x), F.leaky_relu(x, 0.2), F.hardswish(x), F.relu6(x), F.logsigmoid(x),
         F.glu(x),
         y / (1 + (-x).exp()), (1 + (-x).exp()).reciprocal(),
+        1 + x.erf(), 1 - x.erf(), x.tanh() + 1, 1 - x.tanh(), 1 - (t := x.tanh()) * t, 1 + t * t, t - 1,
     ),
     "choices": lambda x, y: (
         x.maximum(y), torch.min(x, y), x.clamp(-1, 0.5), x.clamp(min=y), torch.where(x > y, x, 0),
@@ -92,6 +95,15 @@ FLOATS = {
         torch.cat([x, y], 1), torch.cat([x, y[:2]]), torch.stack([x, y], -1), x.repeat_interleave(2, 1),
         x.slice_scatter(y[:, :4], 1, 4), x.slice_scatter(y[:, :4], 1, 1, None, 2),
         x.select_scatter(y[0], 0, 2),
+    ),
+    "flips and pads": lambda x, y: (
+        x.flip(1), x.flip(0, 1), x.flatten().flip(0), x.view(2, 12, 2).flip(1), F.pad(x, (1, 2)),
+        F.pad(x, (-1, 3, 2, -2), value=-torch.inf), F.pad(x > 0, (0, 0, 1, 0), value=True), x.roll(3, 1),
+    ),
+    "irregular parts": lambda x, y: (
+        x[:, 1:7:2] + 1, x[1::4] + 1, (wide := torch.cat([x, y] * 9 + [x[:, :1]], 1)), wide[:, 3:100] + 1,
+        wide[:, -2] + 1, *(each + 1 for each in wide.split(60, 1)), wide.slice_scatter(y, 1, 5, 29, 3),
+        wide.select_scatter(y[:, 0], 1, 77),
     ),
     "constants": lambda x, y: (
         torch.ones_like(x), x + torch.arange(x.shape[1]), x * torch.arange(2, 20, 3)[:, None],
@@ -151,6 +163,52 @@ def test_a_comparison_rounds_a_number_to_the_tensors_type(dtype):
     check(fn, x, torch.tensor(0.1), torch.tensor([0, 1, 2049]))
 
 
+@pytest.mark.parametrize("dtype", [torch.int8, torch.uint8, torch.int32, torch.int64])
+def test_a_number_wraps_into_an_integer_tensors_type(dtype):
+    def fn(x, wide):
+        wrapped = (
+            (x == s, x < s, x // s, x % s, x.fmod(s), s // (x | 1), x + s, x & s)
+            for s in (-2, 300, 2**32 - 1)
+        )
+        limited = x.clamp(min=-1), x.masked_fill(x > 9, -1) > 9, x == wide, x // wide, x.maximum(wide)
+        return *itertools.chain(*wrapped), *limited, x / -2, x < 2.5
+
+    check(fn, torch.tensor([0, 2, -1, -2, 44, 127, -126, 254]).to(dtype), torch.tensor(-2))
+
+
+@pytest.mark.parametrize("dtype", [torch.int8, torch.uint8, torch.int32, torch.int64])
+def test_a_shift_count_out_of_range_shifts_every_bit_out(dtype):
+    def fn(x, counts):
+        return x << counts, x >> counts, 5 << counts, *(f for s in (-1, 70, 257) for f in (x << s, x >> s))
+
+    check(fn, torch.tensor([[3], [-100]]).to(dtype), torch.tensor([-128, -1, 0, 7, 8, 32, 64]).to(dtype))
+
+
+@pytest.mark.parametrize(
+    ("dtype", "numbers"),
+    [
+        (torch.int64, (2.7, -2.7, 2**40 + 1, 2.0**24 + 1)),
+        (torch.uint8, (2.7, -1)),
+        (torch.bool, (0.5, 0, -2)),
+        (torch.float16, (0.3, 65504, -torch.inf)),
+        (torch.float8_e4m3fn, (0.3, 440.0, torch.nan)),
+        (torch.float8_e5m2, (0.3, 5e4, -torch.inf)),
+    ],
+)
+def test_a_fill_holds_what_its_type_can(dtype, numbers):
+    def fn(x, mask):
+        fills = [torch.full_like(x, each) for each in numbers]
+        chosen = [torch.where(mask, x, each) for each in fills]
+        stored = [each.view(torch.uint8) for each in fills + chosen if dtype == torch.float8_e5m2]
+        return [*(each.float() for each in fills + chosen), *stored]
+
+    check(fn, torch.ones(4).to(dtype), torch.arange(4) < 2)
+
+
+def test_a_number_is_rounded_before_a_narrow_tensor_is_divided_by_it_with_a_remainder():
+    check(lambda x: (x % 0.1, x.fmod(0.1), 2.7 // x), torch.tensor([1, 0.3, 700], dtype=torch.half))
+
+
 def test_one_argument_is_written_into_another():
     def fn(x, row, rows):
         return x.select_scatter(row, 0, 1), x.slice_scatter(rows, 0, 2)
@@ -169,6 +227,7 @@ def test_indexing():
         gathers = table[rows - 3], F.embedding(rows, table), table.index_select(0, rows), x.gather(1, picked)
         return (
             *gathers,
+            x[:, rows % 8 - 3],
             x.scatter(1, picked, -1.0),
             x.scatter_add(1, picked, x[:, :1]),
             F.cross_entropy(x, rows % 8),
@@ -278,7 +337,7 @@ CAPTURED = torch.randn(8)
         (lambda x: x + CAPTURED, "not an argument"),
         (lambda x: x.relu_(), "in place"),
         (lambda x: x @ x.T, "TF32"),
-        (lambda x: x[:, 1:7:2] + 1, "step"),
+        (lambda x: x[:, :0] + 1, "empty slices"),
         (lambda x: x * 2 if x.sum() > 0 else x, "cannot branch on a tensor's values"),
     ],
 )
