@@ -1,4 +1,8 @@
-"""Where the elements of an accumulator tile live: which warp, lane and register holds each."""
+"""Where the elements of an accumulator tile live: which warp, lane and register holds each.
+
+This is what CuTe calls a thread-value layout, seen from the tile. A row or column is written as mixed-radix
+digits. Each digit is a mode of that layout, and belongs to the warp, the lane or the register.
+"""
 
 import math
 from dataclasses import dataclass
@@ -174,14 +178,14 @@ class AccumulatorLayout:
         return row, column
 
     def swapped(self) -> "AccumulatorLayout":
-        """The layout when the tensor cores compute the transposed product."""
+        """The layout when the tensor cores compute the transposed tile."""
         return AccumulatorLayout(self.columns, self.rows)
 
     def groupings(self, group: tuple[int, int]) -> tuple[Grouping, Grouping]:
         return self.rows.grouping(group[0]), self.columns.grouping(group[1])
 
     def level(self, group: tuple[int, int]) -> Literal["thread", "warp", "block"]:
-        """The cheapest level that holds groups of this many rows and columns."""
+        """The cheapest level that holds groups of this many rows and columns. "block" is the CTA."""
         rows, columns = self.groupings(group)
         if rows.cells * columns.cells > 1:
             return "block"
@@ -205,10 +209,10 @@ def _share(extent: int, unit: int) -> int:
 
 @cache
 def wgmma(tile_m: int, tile_n: int, warpgroups: int) -> AccumulatorLayout:
-    """Warpgroups that each take consecutive blocks of 64 rows, across the whole tile."""
-    blocks = Digit("register", _share(tile_m, 64 * warpgroups), tile_n // 2)
+    """Warpgroups that each take consecutive 64-row MMAs, across the whole tile."""
+    mmas = Digit("register", _share(tile_m, 64 * warpgroups), tile_n // 2)
     return AccumulatorLayout(
-        Axis((*_FRAGMENT_ROWS, Digit("warp", 4, 1), blocks, Digit("warp", warpgroups, 4))),
+        Axis((*_FRAGMENT_ROWS, Digit("warp", 4, 1), mmas, Digit("warp", warpgroups, 4))),
         Axis((*_FRAGMENT_COLUMNS, Digit("register", _share(tile_n, 8), 4))),
     )
 

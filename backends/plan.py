@@ -17,8 +17,9 @@ view's address, five sizes and five strides in bytes.
 from dataclasses import dataclass
 from typing import Literal
 
-from ..dialects.dims import Dim, Facts
-from ..dialects.types import Element
+from ..dialects.core.dims import Dim, Facts
+from ..dialects.core.types import Element
+from .variant import LayoutFlag, Variant
 
 Role = Literal["argument", "result", "workspace"]
 
@@ -62,22 +63,22 @@ class View:
 
 
 @dataclass(frozen=True)
-class Probe:
-    """A view that the host only measures, to set bits of `Variant.flipped`. All variants have the same.
+class LayoutCheck:
+    """A view that the host only measures, to find a call's `Variant.layouts`. All variants have the same.
 
-    `flip` is set if the second dimension is the better one to take as contiguous. `unaligned` is set
-    if TMA cannot take the view where it lies: flipped, too, if it `turns`.
+    The flag `transposed` is set if the second dimension is the better one to take as contiguous. The flag
+    `unaligned` is set if TMA cannot take the view as it lies, nor transposed if the kernel `transposes`.
     """
 
     view: View
-    flip: int | None = None
-    turns: bool = True
-    unaligned: int | None = None
+    transposed: LayoutFlag | None = None
+    transposes: bool = True
+    unaligned: LayoutFlag | None = None
 
 
 @dataclass(frozen=True)
 class Launch:
-    """One GPU kernel. Its grid is one-dimensional, and each block loops until the work is done.
+    """One GPU kernel. Its grid is one-dimensional, and each CTA loops until the work is done.
 
     The grid has `work * max(spread, 1)` clusters, or as many as the device holds at once if that is
     fewer. With no `work`, nothing is launched.
@@ -104,17 +105,6 @@ class Padding:
 
 
 @dataclass(frozen=True)
-class Variant:
-    """Which calls a build is tuned for. Every variant gives the right result for every call.
-
-    `flipped` has the bits that the plan's probes set.
-    """
-
-    size_class: str = "general"
-    flipped: int = 0
-
-
-@dataclass(frozen=True)
 class Plan:
     """A whole program. `buffers` lists the arguments, then the results, then the temporaries."""
 
@@ -129,4 +119,4 @@ class Plan:
     paddings: tuple[Padding, ...]
     launches: tuple[Launch, ...]
     backend: str = "cutedsl"  # with "evt", launch i is started by its source's `fgc_start_i`
-    probes: tuple[Probe, ...] = ()
+    layout_checks: tuple[LayoutCheck, ...] = ()

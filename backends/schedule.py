@@ -1,4 +1,4 @@
-"""The schedule of a Hopper GEMM, and the shared memory that it takes."""
+"""The schedule of an SM90 GEMM, and the shared memory that it takes."""
 
 import math
 from dataclasses import dataclass
@@ -7,12 +7,16 @@ from .layout import AccumulatorLayout, mma_sync, wgmma
 
 SHARED_BYTES = 227 * 1024
 K_BYTES = 128
-"""The depth of a pipeline stage along K: one swizzled row."""
+"""The bytes of K in a k-tile, which is what a stage of the operand pipeline holds: one swizzled row."""
 BOX_ROWS = 16
 """The rows that one warp holds together, and moves with one TMA instruction."""
-TURN_SLOTS = 2
-"""How many tiles a dynamic schedule hands out ahead."""
-_GATHERED_BYTES = 32 * 1024
+TILE_QUEUE_STAGES = 2
+"""How many tiles the dynamic tile scheduler hands out ahead."""
+MBARRIER_BYTES = 8
+TILE_QUEUE_STAGE_BYTES = 8 + 2 * MBARRIER_BYTES
+"""Two 32-bit work indices, then the stage's full and empty barriers."""
+_FAN_IN_BYTES = 32 * 1024
+"""The most shared memory that a CTA spends on taking all the other split-K partial sums at once."""
 
 
 @dataclass(frozen=True)
@@ -32,71 +36,73 @@ class Schedule:
     epilogue_n: int = 16
     input_stages: int = 1
     output_stages: int = 1
-    panel: int = 8
+    raster_swizzle: int = 8
     split_k: int = 1
     swap: bool = False
-    order: str = "rows"
+    raster_order: str = "rows"
     dynamic: bool = False
     mainloop: str = "wgmma"
 
     @property
-    def teams(self) -> int:
-        """How many tiles a block works on at once. The warpgroups of a team share a tile."""
+    def consumer_groups(self) -> int:
+        """How many tiles a CTA works on at once. The consumer warpgroups of a group share a tile."""
         return 2 if self.pingpong else 1
 
     @property
-    def team_warpgroups(self) -> int:
+    def tile_warpgroups(self) -> int:
+        """The warpgroups in a consumer group."""
         return 1 if self.pingpong or self.swap else {64: 1, 192: 3}.get(self.tile_m, 2)
 
     @property
     def warps(self) -> int:
-        """The warps that compute."""
-        return 4 * self.teams * self.team_warpgroups
+        """The consumer warps. The producer warpgroup comes on top of them."""
+        return 4 * self.consumer_groups * self.tile_warpgroups
 
     @property
     def threads(self) -> int:
         return 32 * self.warps + 128
 
     @property
-    def sharers(self) -> int:
-        """The blocks that load operands for each other."""
+    def multicast_ctas(self) -> int:
+        """The CTAs that load operands for each other."""
         return self.cluster_m * self.cluster_n
 
     @property
     def cluster(self) -> int:
-        return self.sharers * self.split_k
+        """The CTAs in a cluster."""
+        return self.multicast_ctas * self.split_k
 
     @property
     def fan_in(self) -> int:
-        """How many blocks send their shares of K to one. Large tiles pass along a chain, to save room."""
+        """How many CTAs send their split-K partial sums to one. Large tiles form a chain, to save room."""
         others = self.split_k - 1
-        gathered = others * self.teams * self.tile_m * self.tile_n * 4
-        return others if self.swap and gathered <= _GATHERED_BYTES else 1
+        received = others * self.consumer_groups * self.tile_m * self.tile_n * 4
+        return others if self.swap and received <= _FAN_IN_BYTES else 1
 
     @property
-    def product(self) -> tuple[int, int]:
+    def mma_shape(self) -> tuple[int, int]:
         """The rows and columns that the tensor cores see."""
         return (self.tile_n, self.tile_m) if self.swap else (self.tile_m, self.tile_n)
 
     @property
     def accumulator_registers(self) -> int:
-        return self.tile_m * self.tile_n // (128 * self.team_warpgroups)
+        return self.tile_m * self.tile_n // (128 * self.tile_warpgroups)
 
     @property
     def registers(self) -> tuple[int, int]:
-        """The registers of a loading thread and of a computing one."""
+        """The registers of a producer thread and of a consumer thread."""
         if self.warps == 12:
             return 32, 160
         return (24, 240) if self.accumulator_registers > 128 else (40, 232)
 
     def budget(self, grouped: bool) -> tuple[int, int]:
-        """`registers`, or with groups what remains once the loading warp has enough to search them."""
+        """`registers`, or with groups what remains once the producer warp has enough to search them."""
         return (40, 232) if grouped and self.warps <= 8 else self.registers
 
     @property
     def promoted_columns(self) -> int:
-        """The columns of a piece, 64 rows high, that is multiplied apart and then added."""
-        spare, whole = self.registers[1] - self.accumulator_registers - 40, self.product[1]
+        """With fp8 promotion, the columns of each 64-row MMA whose result is added to the accumulators."""
+        spare, whole = self.registers[1] - self.accumulator_registers - 40, self.mma_shape[1]
         return max(w for w in range(16, whole + 1, 8) if whole % w == 0 and w <= max(2 * spare, 32))
 
     @property
@@ -109,9 +115,9 @@ class Schedule:
         return max(4 * BOX_ROWS // self.tile_m, 1)
 
     @property
-    def product_layout(self) -> AccumulatorLayout:
+    def mma_layout(self) -> AccumulatorLayout:
         """Where the tensor cores leave the whole tile."""
-        layout = wgmma(*self.product, self.team_warpgroups)
+        layout = wgmma(*self.mma_shape, self.tile_warpgroups)
         return layout.swapped() if self.swap else layout
 
     def layout(self, accumulators: int = 1) -> AccumulatorLayout:
@@ -119,7 +125,7 @@ class Schedule:
         width = self.tile_n // accumulators
         if self.warps_across > 1:
             return mma_sync(self.tile_m, width, 4 // self.warps_across, self.warps_across)
-        return wgmma(self.tile_m, width, self.team_warpgroups)
+        return wgmma(self.tile_m, width, self.tile_warpgroups)
 
     @property
     def transposed_pitch(self) -> int:
@@ -129,7 +135,7 @@ class Schedule:
 
 @dataclass(frozen=True)
 class Box:
-    """A full-size input or output that moves through shared memory, `bits` to a column."""
+    """A full-size input or output that moves through an epilogue pipeline, `bits` to a column."""
 
     bits: int
     written: bool
@@ -141,25 +147,30 @@ class Box:
         """The bytes in a row of one TMA box. A wider row takes several boxes."""
         return math.gcd(self.row_bytes(schedule), 128)
 
-    def slots(self, schedule: Schedule) -> int:
+    def stages(self, schedule: Schedule) -> int:
         return schedule.output_stages if self.written else schedule.input_stages
 
     def warp_bytes(self, schedule: Schedule) -> int:
-        return self.slots(schedule) * BOX_ROWS * self.row_bytes(schedule)
+        """The size of one warp's epilogue pipeline."""
+        return self.stages(schedule) * BOX_ROWS * self.row_bytes(schedule)
 
 
 @dataclass(frozen=True)
 class Exchange:
-    """A reduction, by what decides the shared memory through which its threads meet."""
+    """A reduction, by what decides the shared memory through which its threads meet.
+
+    With `shared`, they meet there even if registers and shuffles would do.
+    """
 
     group: tuple[int, int]
     value_bytes: int
     cluster: bool = False
+    shared: bool = False
 
-    def team_bytes(self, schedule: Schedule, layout: AccumulatorLayout) -> int:
+    def tile_bytes(self, schedule: Schedule, layout: AccumulatorLayout) -> int:
         if self.cluster:
             return 2 * schedule.cluster_n * schedule.tile_m * self.value_bytes
-        if layout.level(self.group) != "block":
+        if not self.shared and layout.level(self.group) != "block":
             return 0
         return math.prod(layout.cells(self.group)) * self.value_bytes
 
@@ -176,20 +187,24 @@ class SharedMemory:
         exchanges: list[Exchange],
     ) -> None:
         self.size = 0
-        warps, teams = schedule.warps, schedule.teams
+        warps, groups = schedule.warps, schedule.consumer_groups
         self.stages = self._take(schedule.stages * schedule.stage_bytes, 1024)
         self.boxes = [self._take(warps * box.warp_bytes(schedule), 1024) for box in boxes]
-        self.vectors = [self._take(teams * layout.columns.extent * 4) for _ in range(vectors)]
-        self.exchanges = [self._take(teams * each.team_bytes(schedule, layout)) for each in exchanges]
-        self.full = self._take(8 * schedule.stages)
-        self.empty = self._take(8 * schedule.stages)
-        self.box_barriers = [self._take(0 if b.written else 8 * warps * b.slots(schedule)) for b in boxes]
-        self.exchange_barriers = [self._take(16 * warps if each.cluster else 0) for each in exchanges]
-        relayed = warps * (schedule.split_k > 1)
-        self.relay = self._take(relayed * schedule.fan_in * 128 * schedule.accumulator_registers)
-        self.relay_barriers = self._take(16 * relayed)
-        self.transposed = self._take(schedule.swap * teams * schedule.tile_m * schedule.transposed_pitch)
-        self.turns = self._take(schedule.dynamic * TURN_SLOTS * 24)
+        self.vectors = [self._take(groups * layout.columns.extent * 4) for _ in range(vectors)]
+        self.exchanges = [self._take(groups * each.tile_bytes(schedule, layout)) for each in exchanges]
+        self.full = self._take(MBARRIER_BYTES * schedule.stages)
+        self.empty = self._take(MBARRIER_BYTES * schedule.stages)
+        self.box_barriers = [
+            self._take(0 if box.written else MBARRIER_BYTES * warps * box.stages(schedule)) for box in boxes
+        ]
+        self.exchange_barriers = [
+            self._take(2 * MBARRIER_BYTES * warps if each.cluster else 0) for each in exchanges
+        ]
+        receivers = warps * (schedule.split_k > 1)
+        self.split_k = self._take(receivers * schedule.fan_in * 128 * schedule.accumulator_registers)
+        self.split_k_barriers = self._take(2 * MBARRIER_BYTES * receivers)
+        self.transposed = self._take(schedule.swap * groups * schedule.tile_m * schedule.transposed_pitch)
+        self.tile_queue = self._take(schedule.dynamic * TILE_QUEUE_STAGES * TILE_QUEUE_STAGE_BYTES)
 
     def _take(self, size: int, alignment: int = 16) -> int:
         start = -(-self.size // alignment) * alignment

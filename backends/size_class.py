@@ -24,7 +24,7 @@ RULES = (
     Rule("vast", (1, 128, 192, 2048), least=4000),
     Rule("deep", (None, None, None, 1), least=2048),
 )
-"""As M alone grows, a product meets at most five classes: it skips tiny or short, and deep or general."""
+"""As M alone grows, a GEMM meets at most five classes: it skips tiny or short, and deep or general."""
 
 
 def size_class(batch: int, m: int, n: int, k: int) -> str:

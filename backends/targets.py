@@ -12,7 +12,7 @@ class Target:
 
     machine: str
     capability: int
-    shared_bytes: int  # for one block
+    shared_bytes: int  # for one CTA
     multiprocessors: int  # of a typical card, for estimates
 
     @property
@@ -51,6 +51,10 @@ TARGETS = {
     for machine in machines
 }
 """A name that ends in "a" may use the tensor-core instructions that only its own generation has."""
+
+
+DEFAULT_ARCH = "sm_90a"
+"""The target where nothing names one, and no GPU suggests one."""
 
 
 def own_arch(capability: int) -> str | None:

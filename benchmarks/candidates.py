@@ -13,7 +13,7 @@ from pathlib import Path
 import quack_peer
 import torch
 from fgc.compiler import parse
-from fgc.compiler.tuned import Variants, variants_of
+from fgc.compiler.driver.variants import Variants, variants_of
 from fgc.runtime import Kernel
 from fgc.runtime.native import load_library
 from workloads import BF16, F32, FP8, Call, Results, Row

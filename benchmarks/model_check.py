@@ -15,8 +15,8 @@ from pathlib import Path
 from typing import Any
 
 from fgc.compiler import CompileError, parse
-from fgc.compiler.program import Program
-from fgc.compiler.sizes import checked_sizes
+from fgc.compiler.driver.program import Program
+from fgc.compiler.driver.shapes import checked_sizes
 from fgc.compiler.tuning.search import Outcome, Request, Tuner
 from fgc.compiler.tuning.space import resolved
 from fgc.compiler.tuning.trials import Trial

@@ -22,7 +22,7 @@ import quack_peer
 import torch
 from candidates import PEERS, Binder, Fgc, Peer, candidates
 from fgc.compiler import CompileError, parse
-from fgc.compiler.program import Program
+from fgc.compiler.driver.program import Program
 from fgc.compiler.tuning import keeping
 from fgc.compiler.tuning.search import Request
 from fgc.tools.cli import parse_schedule

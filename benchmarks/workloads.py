@@ -19,14 +19,14 @@ Call = Callable[[], Results]
 
 @dataclass(frozen=True)
 class Workload:
-    """`epilogue` takes the product and the arguments after the two operands, in one wide type."""
+    """`epilogue` takes the GEMM's result and the arguments after the two operands, in one wide type."""
 
     epilogue: Callable[..., Results]
     results: tuple[torch.dtype, ...] = (BF16,)
     extras: Callable[[int, int], list[tuple[tuple[int, ...], torch.dtype]]] = lambda m, n: []
     majors: str = "KK"  # the contiguous axis of each operand
     in_place: bool = False  # the result is written over the last argument
-    tolerance: float = 2**-5  # wide enough for a peer that rounds the product to bf16
+    tolerance: float = 2**-5  # wide enough for a peer that rounds the accumulator to bf16
     element: torch.dtype = BF16  # of the operands
     transposed: frozenset[int] = frozenset()  # the arguments that are transposed views
 
@@ -45,15 +45,15 @@ class Workload:
         return [a.to(self.element), (b * k**-0.5).to(self.element), *extras]
 
     def bare(self, *args: Tensor) -> Tensor:
-        """The product as PyTorch makes it."""
+        """The GEMM as PyTorch runs it."""
         return torch.mm(*self.operands(args))
 
     def reference(self, args: Results) -> Results:
         a, b = self.operands(args)
         return self.epilogue(a.double() @ b.double(), *(arg.double() for arg in args[2:]))
 
-    def finish(self, product: Tensor, *args: Tensor) -> Results:
-        values = self.epilogue(product.float(), *(arg.float() for arg in args[2:]))
+    def finish(self, matrix: Tensor, *args: Tensor) -> Results:
+        values = self.epilogue(matrix.float(), *(arg.float() for arg in args[2:]))
         return [value.to(dtype) for value, dtype in zip(values, self.results, strict=True)]
 
     def eager(self, *args: Tensor) -> Results:

@@ -9,13 +9,13 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import SSAValue
 
 from ..dialects import epi
-from ..dialects.dims import Dim, bindings
-from ..dialects.numpy_arguments import check_facts, shape_of
-from ..dialects.numpy_types import Array, cast
-from ..dialects.types import Element, ScalarType, type_of
-from .parser import epi_function
+from ..dialects.core.dims import Dim, bindings
+from ..dialects.core.types import Element, ScalarType, type_of
+from ..dialects.reference.arguments import check_facts, shape_of
+from ..dialects.reference.types import Array, cast
+from .syntax.parser import epi_function
 
-_PASSES_ROLE_ON = ("transpose", "reshape", "split", "concat", "to_blocked", "cast")
+_PASSES_ROLE_ON = ("transpose", "reshape", "split", "concat", "to_blocked", "cast", "broadcast")
 
 
 @dataclass(frozen=True)
@@ -100,7 +100,13 @@ def _integers(
 def _roles(function: epi.FuncOp) -> dict[SSAValue, _Role]:
     """The role of each value that has one, found backwards from its uses."""
     roles: dict[SSAValue, _Role] = {}
-    for op in reversed(function.body.ops):
+    for op in function.walk(reverse=True):
+        if isinstance(op, epi.KernelOp):
+            roles.update(
+                (value, roles[each])
+                for value, each in zip(op.yielded, op.results, strict=True)
+                if each in roles
+            )
         if isinstance(op, epi.EpiOp):
             roles.update(_operand_roles(op))
             if op.mnemonic in _PASSES_ROLE_ON:
@@ -114,11 +120,12 @@ def _operand_roles(op: epi.EpiOp) -> Iterator[tuple[SSAValue, _Role]]:
     operands = tuple(op.operands)
     shapes = [type_of(operand).shape for operand in operands]
     match op:
-        case epi.ProductOp():
-            yield operands[1], _Role("weights", shapes[0][-1])
-            yield from ((scale, _Role("scale")) for scale in op.scales)
-            if op.ends:
-                yield op.ends, _Role("ends", shapes[0][0 if op.cut == "m" else 1])
+        case epi.MatmulLikeOp():
+            for matmul in op.matmuls:
+                yield matmul.operands[1], _Role("weights", shapes[0][-1])
+                yield from ((scale, _Role("scale")) for scale in matmul.scales)
+                if matmul.ends:
+                    yield matmul.ends, _Role("ends", shapes[0][0 if matmul.grouped_axis == "m" else 1])
         case epi.GroupIndexOp():
             yield operands[0], _Role("ends", type_of(op.result).shape[0])
         case epi.GatherOp():

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from ..dialects.numpy_types import DTYPES, Array
-from ..dialects.types import Element
+from ..dialects.core.types import Element
+from ..dialects.reference.types import DTYPES, Array
 
 _F4 = DTYPES[Element.f4E2M1FN]
 

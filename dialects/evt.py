@@ -1,18 +1,19 @@
 """The `evt` dialect: a kernel as the nodes of a CUTLASS epilogue visitor graph.
 
 Each op in a body is one node, with no implicit conversions, and means what its `tile` namesake does.
-A GEMM's nodes are in passes over the accumulator, and a reduction's result comes a pass after its operand.
+A GEMM's nodes are in sweeps over the accumulator, and a reduction's result comes a sweep after its operand.
 """
 
 from collections.abc import Sequence
 
 from xdsl.ir import Dialect, Operation
 
-from . import factors, tile
-from .base import Signature
-from .diagnostics import CompileError, error
+from . import tile
+from .core import factors
+from .core.diagnostics import CompileError, error
+from .core.ops import OpInputs
+from .core.types import Element, ScalarType, ValueType, type_of
 from .epi import PointwiseOp
-from .types import Element, ScalarType, ValueType, type_of
 
 
 def operand_elements(op: PointwiseOp) -> list[Element]:
@@ -26,6 +27,8 @@ def _check_nodes(kernel: tile.KernelOp) -> None:
     for op in kernel.body.ops:
         if type(op) in NODES:
             raise error(op, f"{op.name} cannot be inside {kernel.name}; use {NODES[type(op)].name}")
+        if "sweep" in op.attributes:
+            raise error(op, f"inside {kernel.name}, evt.next_sweep separates the sweeps; remove 'sweep'")
         if isinstance(op, PointwiseOp) and operand_elements(op) != [type_of(v).element for v in op.operands]:
             raise error(op, f"the operands of {op.name} must be cast to {op.compute_element} first")
         if not isinstance(op, ScalarOp):
@@ -38,22 +41,22 @@ class GemmOp(tile.GemmOp):
     name = "evt.gemm"
 
     @property
-    def passes(self) -> list[list[Operation]]:
-        passes: list[list[Operation]] = [[]]
+    def sweeps(self) -> list[list[Operation]]:
+        sweeps: list[list[Operation]] = [[]]
         for op in self.body.ops:
-            if isinstance(op, NextPassOp):
-                passes.append([])
+            if isinstance(op, NextSweepOp):
+                sweeps.append([])
             else:
-                passes[-1].append(op)
-        return passes
+                sweeps[-1].append(op)
+        return sweeps
 
     def check(self) -> None:
         super().check()
         _check_nodes(self)
-        for ops in self.passes:
+        for ops in self.sweeps:
             for op in ops:
                 if isinstance(op, ReduceOp) and op.operands[0].owner in ops:
-                    raise error(op, "evt.reduce needs an evt.next_pass after its operand")
+                    raise error(op, "evt.reduce needs an evt.next_sweep after its operand")
         if len(self.all(OutputOp)) > 1:
             raise CompileError("evt.gemm has at most one evt.output")
 
@@ -90,6 +93,8 @@ def fits_output(op: tile.StoreOp) -> bool:
         isinstance(kernel, tile.GemmOp)
         and kernel.accumulators == 1
         and not kernel.all(tile.ReduceOp)
+        and not kernel.all(NextSweepOp)
+        and not any(store.attr("sweep") for store in kernel.all(tile.StoreOp))
         and op.attr("via") == "tma"
         and factors.flat(op.index) == whole
         and type_of(op.tensor).element in (Element.f32, Element.f16, Element.bf16)
@@ -112,7 +117,8 @@ class OutputOp(StoreOp):
         super().check()
         if not fits_output(self):
             raise CompileError(
-                'evt.output stores f32, f16 or bf16 at [b, m, n] via "tma", with no reduce or parts'
+                'evt.output stores f32, f16 or bf16 at [b, m, n] via "tma", '
+                "with one sweep and one accumulator"
             )
 
 
@@ -123,7 +129,7 @@ class ScalarOp(tile.PointOp):
     arity = 1
 
     @classmethod
-    def infer(cls, given: Signature) -> Sequence[ValueType]:
+    def infer(cls, given: OpInputs) -> Sequence[ValueType]:
         return given.operands
 
     def check(self) -> None:
@@ -131,8 +137,8 @@ class ScalarOp(tile.PointOp):
             raise CompileError("evt.scalar takes a host scalar")
 
 
-class NextPassOp(tile.PointOp):
-    name = "evt.next_pass"
+class NextSweepOp(tile.PointOp):
+    name = "evt.next_sweep"
 
 
 NODES: dict[type[Operation], type[tile.PointOp]] = {
@@ -143,4 +149,4 @@ NODES: dict[type[Operation], type[tile.PointOp]] = {
 }
 """The node for each `tile` op that has one of its own."""
 
-EVT = Dialect("evt", [GemmOp, RowsOp, *NODES.values(), OutputOp, ScalarOp, NextPassOp])
+EVT = Dialect("evt", [GemmOp, RowsOp, *NODES.values(), OutputOp, ScalarOp, NextSweepOp])

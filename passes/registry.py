@@ -2,23 +2,26 @@
 
 from xdsl.passes import ModulePass
 
-from .analyze_broadcast import AnalyzeBroadcast
-from .canonicalize import Canonicalize
-from .contract_outputs import ContractOutputs
-from .convert_epi_to_tile import ConvertEpiToTile
-from .convert_tile_to_evt import ConvertTileToEvt
-from .cse import CommonSubexpressions
-from .decompose import Decompose
-from .emit_cutedsl import EmitCuteDSL
-from .emit_evt import EmitEvt
-from .group_local_reduce import GroupLocalReduce
-from .partition_kernels import PartitionKernels
-from .place_reductions import PlaceReductions
-from .select_schedule import SelectSchedule
+from .emit.cutedsl.emit_cutedsl import EmitCuteDSL
+from .emit.evt.convert_tile_to_evt import ConvertTileToEvt
+from .emit.evt.emit_evt import EmitEvt
+from .fusion.analyze_broadcast import AnalyzeBroadcast
+from .fusion.contract_outputs import ContractOutputs
+from .fusion.group_local_reduce import GroupLocalReduce
+from .fusion.partition_kernels import PartitionKernels
+from .schedule.assign_sweeps import AssignSweeps
+from .schedule.place_reductions import PlaceReductions
+from .schedule.select_schedule import SelectSchedule
+from .set_target import SetTarget
+from .simplify.canonicalize import Canonicalize
+from .simplify.cse import CommonSubexpressions
+from .simplify.decompose import Decompose
+from .to_tile.convert_epi_to_tile import ConvertEpiToTile
 
 PASSES: dict[str, type[ModulePass]] = {
     each.name: each
     for each in (
+        SetTarget,
         Decompose,
         Canonicalize,
         CommonSubexpressions,
@@ -27,6 +30,7 @@ PASSES: dict[str, type[ModulePass]] = {
         ContractOutputs,
         PartitionKernels,
         ConvertEpiToTile,
+        AssignSweeps,
         SelectSchedule,
         PlaceReductions,
         EmitCuteDSL,

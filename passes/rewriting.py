@@ -1,22 +1,34 @@
-"""Replacing `epi` ops in one forward sweep, with their locations kept."""
+"""Rewrite patterns for `epi`, which keep each op's location and the names of its results."""
 
-from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from abc import abstractmethod
+from collections.abc import Iterator, Sequence
+from typing import Any, TypeVar
 
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Operation, OpResult, SSAValue
+from xdsl.pattern_rewriter import PatternRewriter, PatternRewriteWalker, RewritePattern
+from xdsl.rewriter import InsertPoint
 
-from ..dialects.base import PlainOp
-from ..dialects.epi import POINTWISE, ConstantOp, EpiOp, FuncOp
-from ..dialects.types import ValueType
+from ..dialects.core.dims import Dim
+from ..dialects.core.ops import PlainOp
+from ..dialects.core.types import TensorType, ValueType, type_of
+from ..dialects.epi import POINTWISE, ConstantOp, EpiOp, FuncOp, ReshapeOp
+
+_Op = TypeVar("_Op", bound=PlainOp)
+Replacement = SSAValue | Sequence[SSAValue] | None
 
 
 class Builder:
-    """Inserts ops before the one being replaced, at its location."""
+    """Inserts ops before another, at its location."""
 
-    def __init__(self, before: Operation) -> None:
-        self._before = before
+    def __init__(self, before: Operation, rewriter: PatternRewriter | None = None) -> None:
+        self._before, self._rewriter = before, rewriter or PatternRewriter(before)
         self.built: list[Operation] = []
+
+    def insert(self, op: _Op) -> _Op:
+        self._rewriter.insert(op, InsertPoint.before(self._before))
+        self.built.append(op)
+        return op
 
     def op(
         self,
@@ -29,37 +41,53 @@ class Builder:
         values = [
             each if isinstance(each, SSAValue) else self.op(ConstantOp, [], value=each) for each in operands
         ]
-        op = cls.build(values, attrs, None if result is None else [result], location=self._before.location)
-        assert self._before.parent is not None
-        self._before.parent.insert_op_before(op, self._before)
-        self.built.append(op)
-        return op.result
+        types = None if result is None else [result]
+        return self.insert(cls.build(values, attrs, types, location=self._before.location)).result
 
     def __call__(self, mnemonic: str, *operands: SSAValue | int | float) -> OpResult:
         """A pointwise op."""
         return self.op(POINTWISE[mnemonic], operands)
 
+    def reshape(self, value: SSAValue, shape: Sequence[Dim]) -> SSAValue:
+        held = type_of(value)
+        return (
+            value
+            if held.shape == tuple(shape)
+            else self.op(ReshapeOp, [value], TensorType.of(held.element, shape))
+        )
 
-Rule = Callable[[EpiOp, Builder], SSAValue | Sequence[SSAValue] | None]
-"""Gives the values that replace an op's results, or None to leave the op."""
+    def replace(self, op: Operation, values: Sequence[SSAValue]) -> None:
+        """Erases an op. Values that this builder made take the names of its results."""
+        for old, new in zip(op.results, values, strict=True):
+            if new.owner in self.built:
+                new.name_hint = old.name_hint
+            self._rewriter.replace_all_uses_with(old, new)
+        self._rewriter.erase(op)
+
+
+class EpiPattern(RewritePattern):
+    """Replaces an op's results with other values."""
+
+    @abstractmethod
+    def replacement(self, op: EpiOp, b: Builder) -> Replacement:
+        """The new values, or None to leave the op as it is."""
+
+    def match_and_rewrite(self, op: Operation, rewriter: PatternRewriter, /) -> None:
+        if isinstance(op, EpiOp) and (values := self.replacement(op, b := Builder(op, rewriter))) is not None:
+            b.replace(op, [values] if isinstance(values, SSAValue) else values)
 
 
 def epi_functions(module: ModuleOp) -> Iterator[FuncOp]:
     return (op for op in module.ops if isinstance(op, FuncOp))
 
 
-def rewrite(function: FuncOp, rule: Rule) -> None:
-    """Applies `rule` to each op in order, and then to the ops that it builds."""
-    pending = list(reversed(function.body.ops))
-    while pending:
-        op = pending.pop()
-        builder = Builder(op)
-        values = rule(op, builder) if isinstance(op, EpiOp) else None
-        if values is None:
-            continue
-        for old, new in zip(op.results, [values] if isinstance(values, SSAValue) else values, strict=True):
-            old.replace_all_uses_with(new)
-            if new.owner in builder.built:
-                new.name_hint = old.name_hint
-        function.body.erase_op(op)
-        pending += reversed(builder.built)
+def apply_pattern(function: FuncOp, pattern: RewritePattern) -> None:
+    """To each op, those in kernels too, until it changes nothing."""
+    PatternRewriteWalker(pattern).rewrite_region(function.regions[0])
+
+
+def erase_unused(function: FuncOp) -> None:
+    for op in list(function.walk(reverse=True)):
+        if isinstance(op, EpiOp) and not any(result.uses for result in op.results):
+            op.detach()
+            op.erase()

@@ -21,7 +21,7 @@ from .native import (
     TYPE_ERROR,
     VALUE_ERROR,
     Library,
-    flipped_parts,
+    layout_parts,
     load_library,
     variant_parts,
 )
@@ -226,12 +226,12 @@ def _distance_to(wanted: int) -> Callable[[int], tuple[int, ...]]:
     """Prefers a variant that takes no aligned tensor for unaligned, then the wanted or the general size
     class, then the fewest transposing copies, then the wanted class, and then the fewest aligning copies.
     """
-    size_class, flipped = variant_parts(wanted)
-    transposed, unaligned = flipped_parts(flipped)
+    size_class, layouts = variant_parts(wanted)
+    transposed, unaligned = layout_parts(layouts)
 
     def distance(variant: int) -> tuple[int, ...]:
-        its_class, its_flipped = variant_parts(variant)
-        its_transposed, its_unaligned = flipped_parts(its_flipped)
+        its_class, its_layouts = variant_parts(variant)
+        its_transposed, its_unaligned = layout_parts(its_layouts)
         return (
             (its_unaligned & ~unaligned).bit_count(),
             its_class not in (size_class, 0),

@@ -75,20 +75,20 @@ class Exchange(ctypes.Structure):
     )
 
 
-def variant_code(size_class: int, flipped: int) -> int:
+def variant_code(size_class: int, layouts: int) -> int:
     """A variant as the entry reports it. The general size class is 0."""
-    return size_class | flipped << 8
+    return size_class | layouts << 8
 
 
 def variant_parts(code: int) -> tuple[int, int]:
-    flipped, size_class = divmod(code, 256)
-    return size_class, flipped
+    layouts, size_class = divmod(code, 256)
+    return size_class, layouts
 
 
-def flipped_parts(flipped: int) -> tuple[int, int]:
+def layout_parts(layouts: int) -> tuple[int, int]:
     """The bits for transposed operands, and those for tensors that are not aligned for TMA."""
-    transposed = flipped % (1 << UNALIGNED_SHIFT)
-    return transposed, flipped - transposed
+    transposed = layouts % (1 << UNALIGNED_SHIFT)
+    return transposed, layouts - transposed
 
 
 @dataclass(frozen=True)

@@ -2,11 +2,11 @@
 
 import ml_dtypes
 import numpy as np
+from fgc.dialects.core.types import Element
 from fgc.dialects.epi import POINTWISE
-from fgc.dialects.epi_pointwise import Family
-from fgc.dialects.epi_shape import REDUCE_KINDS
-from fgc.dialects.numpy_types import DTYPES
-from fgc.dialects.types import Element
+from fgc.dialects.epi.pointwise import Family
+from fgc.dialects.epi.reduce import REDUCE_KINDS
+from fgc.dialects.reference.types import DTYPES
 
 _SIZES = [0, 1e-45, 2**-127, 1.5 * 2**-127, 2**-10, 0.25, 0.2500001, 0.5, 0.75, 1, 1.25, 1.5, 1.75, 2.5, 3.5]
 _SIZES += [5, 7, 20, 88, 127.5, 255.5, 448, 465, 57344, 65520, 2**31, 2**63, 3e38, np.inf]

@@ -3,11 +3,11 @@
 import math
 from dataclasses import dataclass
 
-from fgc.compiler.printer import attribute_text
-from fgc.dialects.base import Signature
-from fgc.dialects.dims import Facts
+from fgc.compiler.syntax.printer import attribute_text
+from fgc.dialects.core.dims import Facts
+from fgc.dialects.core.ops import OpInputs
+from fgc.dialects.core.types import Element, ScalarType, TensorType, ValueType
 from fgc.dialects.epi import EPI
-from fgc.dialects.types import Element, ScalarType, TensorType, ValueType
 
 _OPS = {op.name: op for op in EPI.operations}
 _GREATEST_MULTIPLE = 512
@@ -67,7 +67,7 @@ class Writer:
         attrs = {name: value for name, value in attrs.items() if value is not None}
         types = tuple(operand.type for operand in operands)
         inferred = cls.infer(
-            Signature(types, cls.checked_attrs(attrs), written and (written,), count, Facts())
+            OpInputs(types, cls.checked_attrs(attrs), written and (written,), count, Facts())
         )
         results = [Value(f"%v{self._count + index}", each) for index, each in enumerate(inferred)]
         self._count += count

@@ -3,9 +3,9 @@
 import random
 from typing import NamedTuple
 
-from fgc.dialects.dims import Dim
-from fgc.dialects.epi_shape import REDUCE_KINDS
-from fgc.dialects.types import Element, TensorType
+from fgc.dialects.core.dims import Dim
+from fgc.dialects.core.types import Element, TensorType
+from fgc.dialects.epi.reduce import REDUCE_KINDS
 from program_writer import Writer
 
 FEATURES = ("pointwise", "reduce", "contract", "cut")

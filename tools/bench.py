@@ -7,14 +7,14 @@ from typing import Any
 
 from xdsl.dialects.builtin import ModuleOp
 
-from ..compiler.explain import sizes_text
-from ..compiler.roofline import Work
-from ..compiler.spills import local_bytes, spill_report
-from ..compiler.tuned import variants_of
+from ..compiler.driver.cubins import local_bytes, spill_report
+from ..compiler.driver.explain import sizes_text
+from ..compiler.driver.roofline import Work
+from ..compiler.driver.variants import variants_of
 from ..compiler.tuning.search import FINAL_ROUNDS
 from ..compiler.tuning.space import as_built
 from ..compiler.tuning.trials import Bench, Trial
-from ..dialects.base import counted
+from ..dialects.core.ops import counted
 from ..runtime.native import load_library
 from .tune import schedules_text
 
@@ -37,7 +37,7 @@ def bench(module: ModuleOp, shapes: Sequence[Mapping[str, int]], **options: Any)
                 raise RuntimeError(f"{where} {trial.fault}")
             for warning in runner.warnings:
                 print(f"warning: {warning}", file=sys.stderr)
-            work, seconds = Work.of(program.function, sizes), trial.mean_seconds
+            work, seconds = Work.of(program.epi_function, sizes), trial.mean_seconds
             least, bound = work.least_seconds(runner.gpu)
             kernels = counted(load_library(trial.image).launches, "kernel")
             lines = {

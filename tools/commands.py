@@ -5,8 +5,8 @@ import sys
 import warnings
 
 from ..compiler import CompileError, parse
-from ..compiler.parser import entry_function
-from ..compiler.sizes import checked_sizes
+from ..compiler.driver.shapes import checked_sizes
+from ..compiler.syntax.parser import entry_function
 from .exits import is_interrupted
 
 
@@ -34,7 +34,7 @@ def _dispatch(options: argparse.Namespace) -> None:
     module = parse(options.file)
     common = {name: getattr(options, name) for name in ("entry", "arch", "backend", "fast_math", "schedule")}
     if options.command == "build":
-        from ..compiler.export import export
+        from ..compiler.driver.export import export
 
         kernel, files = export(module, options.output, options.shape, **common, tuning=options.tuning)
         targets = ", ".join(f"{arch} by {backend}" for arch, backend in kernel.targets.items())
@@ -43,7 +43,7 @@ def _dispatch(options: argparse.Namespace) -> None:
     given = options.shape
     shapes = [checked_sizes(entry_function(module, options.entry), sizes) for sizes in given or [{}]]
     if options.command == "tune":
-        from ..compiler.tuned import variants_of
+        from ..compiler.driver.variants import variants_of
         from .tune import tune
 
         if shapes[0] and not given:
@@ -60,7 +60,7 @@ def _dispatch(options: argparse.Namespace) -> None:
         for sizes in shapes:
             run(module, sizes, **common, tuning=options.tuning)
     else:
-        from ..compiler.explain import explain
+        from ..compiler.driver.explain import explain
 
         reports = [explain(module, **common, sizes=sizes, tuning=options.tuning) for sizes in shapes]
         print("\n\n".join(report.rstrip("\n") for report in reports))

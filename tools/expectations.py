@@ -7,7 +7,7 @@ mean the nearest line that holds no such comment.
 import re
 from collections.abc import Iterator, Sequence
 
-from ..dialects.diagnostics import CompileError, Position
+from ..dialects.core.diagnostics import CompileError, Position
 
 _MARK = re.compile(r"//\s*expected-error\b")
 _EXPECTATION = re.compile(r"\s*(?:@([-+][0-9]{1,9}|above|below)\s*)?\{\{(.*)\}\}\s*")

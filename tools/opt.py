@@ -26,6 +26,7 @@ def _argument_parser() -> argparse.ArgumentParser:
         help="require exactly the errors of 'expected-error' comments",
     )
     add("--print-ir-after-all", action="store_true", help="print the IR to standard error after each pass")
+    add("--print-op-generic", action="store_true", help="print the IR in MLIR's generic form")
     add("--list-passes", action="store_true", help="list the passes and their options")
     return parser
 

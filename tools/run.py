@@ -12,22 +12,23 @@ from xdsl.dialects.builtin import ModuleOp
 
 from ..compiler import CompileError, interpret
 from ..compiler.check import Mismatch, check
-from ..compiler.explain import sizes_text
+from ..compiler.driver.cubins import local_bytes, spill_report
+from ..compiler.driver.explain import sizes_text
+from ..compiler.driver.program import Program
+from ..compiler.driver.roofline import Work
+from ..compiler.driver.shapes import largest_tensor
+from ..compiler.driver.variants import variants_of
 from ..compiler.inputs import random_inputs
-from ..compiler.program import Program
-from ..compiler.sizes import largest_tensor
-from ..compiler.spills import local_bytes, spill_report
 from ..compiler.storage import from_storage, to_storage
-from ..compiler.tuned import variants_of
 from ..dialects import epi
-from ..dialects.base import counted
-from ..dialects.types import type_of
+from ..dialects.core.ops import counted
+from ..dialects.core.types import type_of
 from ..runtime import DeviceArray, Kernel, device
 from ..runtime.native import load_library
 
 _CHECKER_BYTES = 128
 """Roughly what the checker holds for each element of the largest tensor."""
-_MOST_PRODUCTS = 2**42
+_MOST_MULTIPLICATIONS = 2**42
 _MOST_INTERPRETED_ELEMENTS = 2**26
 _ROUNDS, _CALLS = 9, 10
 
@@ -36,7 +37,7 @@ def run(module: ModuleOp, sizes: Mapping[str, int], **options: Any) -> None:
     """`options` are those of `variants_of`."""
     variants = variants_of(module, [sizes], **options)
     program = variants.program
-    function, entry, arch, fast_math = program.function, program.entry, program.arch, program.fast_math
+    function, entry, arch, fast_math = program.epi_function, program.entry, program.arch, program.fast_math
     obstacle = _obstacle(program)
     _refuse_absurd(function, sizes, interpreted=obstacle is not None)
     shown, variant = sizes_text(sizes), program.variant_for(sizes)
@@ -100,17 +101,11 @@ def _refuse_absurd(function: epi.FuncOp, sizes: Mapping[str, int], interpreted: 
             f"these sizes are too large to check here: a tensor has {elements:,} elements, "
             f"and the limit is {limit:,}"
         )
-    products = sum(
-        math.prod(
-            dim.evaluate(sizes) for dim in (*type_of(op.result).shape, type_of(op.operands[0]).shape[-1])
-        )
-        for op in function.body.ops
-        if isinstance(op, epi.ProductOp)
-    )
-    if products > _MOST_PRODUCTS:
+    multiplications = Work.of(function, sizes).operations // 2
+    if multiplications > _MOST_MULTIPLICATIONS:
         raise CompileError(
-            f"these sizes are too large to check here: they take {products:,} multiplications, "
-            f"and the limit is {_MOST_PRODUCTS:,}"
+            f"these sizes are too large to check here: they take {multiplications:,} multiplications, "
+            f"and the limit is {_MOST_MULTIPLICATIONS:,}"
         )
 
 

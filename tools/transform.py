@@ -11,17 +11,18 @@ from xdsl.passes import ModulePass
 
 from .. import compiler
 from ..compiler import CompileError, parse, print_ir, run_pipeline
-from ..compiler.parser import read_source
-from ..compiler.pipeline import parse_pipeline
-from ..compiler.syntax import MAX_BYTES, Source
-from ..passes.registry import PASSES
+from ..compiler.driver.pipeline import CompoundPass, parse_pipeline, registered_passes
+from ..compiler.syntax.generic import print_generic
+from ..compiler.syntax.parser import read_source
+from ..compiler.syntax.source import MAX_BYTES, Source
 from .expectations import mismatches
 from .flags import SEPARATOR
 
 
 def _pass_list() -> Iterator[str]:
-    width = max(map(len, PASSES))
-    for name, cls in PASSES.items():
+    passes = registered_passes()
+    width = max(map(len, passes))
+    for name, cls in passes.items():
         summary = (cls.__doc__ or "").strip().partition("\n")[0]
         options = ", ".join(field.name.replace("_", "-") for field in fields(cls))
         yield f"{name:{width}}  {summary}{options and f' Options: {options}.'}\n"
@@ -35,16 +36,18 @@ def _parts(text: str, split: bool) -> Iterator[tuple[str, int]]:
         line += part.count("\n")
 
 
-def _transform(text: str, name: str, line: int, passes: Sequence[ModulePass], dump: bool) -> str:
-    module = parse(text, name, line)
+def _transform(
+    text: str, name: str, line: int, passes: Sequence[ModulePass], options: argparse.Namespace
+) -> str:
+    module, printed = parse(text, name, line), print_generic if options.print_op_generic else print_ir
 
     def after(done: ModulePass) -> None:
-        print(f"// IR after {done.name}\n{print_ir(module)}", file=sys.stderr)
+        print(f"// IR after {done.name}\n{printed(module)}", file=sys.stderr)
 
-    run_pipeline(module, passes, after if dump else None)
-    if passes and passes[-1].name.startswith("emit-"):
+    run_pipeline(module, passes, after if options.print_ir_after_all else None)
+    if passes and (isinstance(passes[-1], CompoundPass) or passes[-1].name.startswith("emit-")):
         return compiler.emitted_source(module)
-    return print_ir(module)
+    return printed(module)
 
 
 def _write(text: str, output: str | None) -> None:
@@ -68,7 +71,7 @@ def _run(options: argparse.Namespace) -> list[CompileError]:
     for part, line in _parts(Source(text, name).text, options.split_input_file):
         raised: list[CompileError] = []
         try:
-            outputs.append(_transform(part, name, line, passes, options.print_ir_after_all))
+            outputs.append(_transform(part, name, line, passes, options))
         except CompileError as fault:
             raised.append(fault)
         faults += mismatches(part, name, line, raised) if options.verify_diagnostics else raised

@@ -5,15 +5,15 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from ..compiler.explain import sizes_text
-from ..compiler.lowering import Schedules
-from ..compiler.program import Program
-from ..compiler.spills import spill_report
+from ..compiler.driver.cubins import spill_report
+from ..compiler.driver.explain import sizes_text
+from ..compiler.driver.lowering import Schedules
+from ..compiler.driver.program import Program
 from ..compiler.tuning import keeping
 from ..compiler.tuning.lookup import Tuning
 from ..compiler.tuning.search import Outcome
 from ..compiler.tuning.trials import Trial
-from ..dialects.base import counted
+from ..dialects.core.ops import counted
 
 
 def tune(program: Program, shapes: Sequence[Mapping[str, int]], path: Path, candidates: int | None) -> None:
@@ -24,7 +24,7 @@ def tune(program: Program, shapes: Sequence[Mapping[str, int]], path: Path, cand
         print(f"@{program.function.sym_name} {where}, for {program.arch} by {program.backend}")
         print("\n".join(_report(outcome)), flush=True)
         serving = Tuning(program, path).serving(request.variant)
-        entries = [entry for entry in serving if entry.flipped == request.variant.flipped]
+        entries = [entry for entry in serving if entry.layouts == request.variant.layouts]
         if others := [sizes for entry in entries for sizes in entry.shapes if sizes not in request.shapes]:
             print(
                 f"note: the file also has {sizes_text(others[-1])} in this class, and a kernel has one "

@@ -17,7 +17,7 @@ from ..targets import TARGETS
 from ..tool import run_tool
 
 _CUTEDSL, _PREFIX = "nvidia-cutlass-dsl", "CUTE_DSL_"
-COPY_SOURCE = "from fgc.backends.cutedsl.strided_copy import StridedCopy\n\nkernel = StridedCopy()\n"
+COPY_SOURCE = "from fgc.backends.cutedsl.prelude import StridedCopy\n\nkernel = StridedCopy()\n"
 
 
 def _packages() -> list[tuple[str, str]]:
@@ -44,8 +44,8 @@ def fingerprint() -> str:
     """Changes whenever the same source could give another cubin."""
     here = Path(__file__).parent
     digest = hashlib.sha256(ascii((_packages(), _settings())).encode())
-    shared = (here.parent / f"{name}.py" for name in ("layout", "schedule", "portable_schedule", "targets"))
-    for file in (*sorted(here.glob("*.py")), *shared):
+    shared = (here.parent / f"{name}.py" for name in ("layout", "schedule", "sm80_schedule", "targets"))
+    for file in (*sorted(here.rglob("*.py")), *shared):
         digest.update(file.read_bytes())
     return digest.hexdigest()
 

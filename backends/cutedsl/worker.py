@@ -9,7 +9,7 @@ import sys
 from pathlib import Path
 
 from ..targets import Target
-from .dsl import build_cubin
+from .core.dsl import build_cubin
 
 
 def main(fields: str, *files: str) -> None:

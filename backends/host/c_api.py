@@ -9,8 +9,8 @@ import re
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from ...dialects.dims import bindings
-from ...dialects.types import Element, TensorType
+from ...dialects.core.dims import bindings
+from ...dialects.core.types import Element, TensorType
 from ..plan import Buffer, Plan
 from .tables import _string
 

@@ -3,7 +3,7 @@
 
 #include "host.h"
 
-enum { COPY_RANK = 12, ELEMENTS_PER_BLOCK = 1024, BLOCKS_PER_MULTIPROCESSOR = 8 };
+enum { COPY_RANK = 12, ELEMENTS_PER_CTA = 1024, CTAS_PER_SM = 8 };
 
 typedef struct {
   _Alignas(64) uint64_t source;
@@ -59,7 +59,7 @@ fgc_status launch_copy(const state *s, uint64_t source, uint64_t destination, in
   for (int i = 0; i < COPY_RANK; i++) p.dims[i] = i < rank ? dims[i] : (copy_dim){1, 0, 0};
   widen(&p);
   for (int i = 0; i < rank; i++) p.count *= p.dims[i].size;
-  int64_t blocks = size_ceildiv(p.count, ELEMENTS_PER_BLOCK);
-  int64_t most = BLOCKS_PER_MULTIPROCESSOR * s->context->multiprocessors;
-  return launch_kernel(s, &plan.kernels[0], smaller(blocks, most), &p);
+  int64_t ctas = size_ceildiv(p.count, ELEMENTS_PER_CTA);
+  int64_t most = CTAS_PER_SM * s->context->multiprocessors;
+  return launch_kernel(s, &plan.kernels[0], smaller(ctas, most), &p);
 }

@@ -54,15 +54,15 @@ static fgc_status load_kernel(const state *s, const plan_kernel *kernel, void **
 /* The driver's count of clusters knows how SMs are grouped, but is documented for the whole device. */
 static fgc_status count_resident(const state *s, const plan_kernel *kernel, int multiprocessors,
                                  loaded_kernel *loaded) {
-  int blocks, clusters = INT32_MAX;
-  CUDA(cuOccupancyMaxActiveBlocksPerMultiprocessor, &blocks, loaded->function, kernel->threads,
+  int ctas_per_sm, clusters = INT32_MAX;
+  CUDA(cuOccupancyMaxActiveBlocksPerMultiprocessor, &ctas_per_sm, loaded->function, kernel->threads,
        kernel->shared_bytes);
   if (kernel->cluster > 1) {
     launch_attribute attribute;
     launch_config config = configure(kernel, multiprocessors, &attribute);
     CUDA(cuOccupancyMaxActiveClusters, &clusters, loaded->function, &config);
   }
-  loaded->resident = smaller(clusters, blocks * multiprocessors / kernel->cluster);
+  loaded->resident = smaller(clusters, ctas_per_sm * multiprocessors / kernel->cluster);
   if (loaded->resident > 0) return FGC_OK;
   return fail(s, FGC_DRIVER_ERROR,
               "the %d SMs that this context has of device %d cannot hold a cluster of %d x %d threads with %d "

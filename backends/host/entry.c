@@ -151,7 +151,7 @@ fgc_status fgc_run(fgc_call *call) {
   if (!busy) return FGC_OK;
 
   s.buffer_bytes = lay_out_buffers(&s);
-  call->wanted = plan_size_class(sizes) | probe_layouts(&s) << 8;
+  call->wanted = plan_size_class(sizes) | check_layouts(&s) << 8;
   if (call->variant != FGC_ANY_VARIANT && call->variant != call->wanted) return FGC_OTHER_VARIANT;
   place_views(&s);
   TRY(check_workspace(&s));

@@ -41,7 +41,7 @@ typedef struct {
   uint8_t *copied;        /* set to 1 for each tensor that goes through a temporary */
   int64_t copies;
   int64_t workspace_needed;
-  int64_t wanted; /* the size class in the low byte, and the flipped bits above it */
+  int64_t wanted; /* the size class in the low byte, and the bits of the operand layouts above it */
   int64_t device;
   char message[1024];
 } fgc_call;

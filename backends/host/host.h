@@ -85,7 +85,7 @@ fgc_status check_conditions(const state *s, const plan_condition *conditions, in
 fgc_status check_overlap(const state *s);
 
 /* views.c */
-int64_t probe_layouts(const state *s);
+int64_t check_layouts(const state *s);
 void place_views(const state *s);
 fgc_status copy_view(const state *s, const plan_view *view, const placement *place, uint64_t temporary);
 

@@ -46,8 +46,9 @@ typedef struct {
 
 typedef struct {
   plan_view view;
-  int flip, turns, unaligned; /* the bits are -1 for none */
-} plan_probe;
+  int transposed_bit, unaligned_bit; /* in the variant's layouts, or -1 for none */
+  int transposes;                    /* whether a variant can take the view with its other axis contiguous */
+} plan_layout_check;
 
 /* A kernel is a cubin, or host code that starts it on a stream and returns null or why it could not. */
 typedef struct {
@@ -81,7 +82,8 @@ typedef struct {
   const char *name, *arch, *driver;
   int capability; /* 10 * major + minor */
   int argument_count, tensor_count, buffer_count, total_rank, size_count, view_count;
-  int binding_count, condition_count, in_place_count, padding_count, launch_count, kernel_count, probe_count;
+  int binding_count, condition_count, in_place_count, padding_count, launch_count, kernel_count;
+  int layout_check_count;
   const plan_buffer *buffers;
   const char *const *size_texts;
   const plan_binding *bindings;
@@ -89,7 +91,7 @@ typedef struct {
   const plan_alias *in_place;
   const plan_padding *paddings;
   const plan_launch *launches;
-  const plan_probe *probes;
+  const plan_layout_check *layout_checks;
   const plan_kernel *kernels; /* the copy kernel comes first */
 } plan_tables;
 

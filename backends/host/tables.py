@@ -5,14 +5,13 @@ import json
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from ...dialects.dims import Dim, bindings
-from ...dialects.types import Element, TensorType, stored_shape
+from ...dialects.core.dims import Dim, bindings
+from ...dialects.core.types import Element, TensorType, stored_shape
 from ...runtime.elements import STORAGE
-from ...runtime.native import ENTRY_REVISION, Parameter, variant_code
-from ..plan import Buffer, Launch, Plan, Probe, View
-from ..size_class import SIZE_CLASSES
+from ...runtime.native import ENTRY_REVISION, Parameter
+from ..plan import Buffer, Launch, LayoutCheck, Plan, View
 from ..targets import TARGETS
-from .sizes import Sizes
+from .size_expressions import Sizes
 
 DRIVER = "libcuda.so.1"
 EXTENT_LIMIT = 2**31 - 2**16 - 1
@@ -92,7 +91,7 @@ class _Tables:
             "arch": plan.arch,
             "capability": TARGETS[plan.arch].runs_on,
             "backend": plan.backend,
-            "variant": variant_code(SIZE_CLASSES.index(plan.variant.size_class), plan.variant.flipped),
+            "variant": plan.variant.code,
             "launches": len(plan.launches),
             "arguments": parameters[:count],
             "results": parameters[count:],
@@ -161,9 +160,12 @@ class _Tables:
             pieces=_array("plan_piece", pieces),
         )
 
-    def _probe(self, probe: Probe) -> str:
-        flip, unaligned = (-1 if bit is None else bit for bit in (probe.flip, probe.unaligned))
-        return _struct(view=self._view(probe.view), flip=flip, turns=probe.turns, unaligned=unaligned)
+    def _layout_check(self, check: LayoutCheck) -> str:
+        transposed, unaligned = (flag.bit if flag else -1 for flag in (check.transposed, check.unaligned))
+        view = self._view(check.view)
+        return _struct(
+            view=view, transposed_bit=transposed, unaligned_bit=unaligned, transposes=check.transposes
+        )
 
     def _launch(self, index: int, launch: Launch) -> str:
         buffer_words = sum(1 + len(self._plan.buffers[buffer].shape or ()) for buffer in launch.buffers)
@@ -235,8 +237,8 @@ class _Tables:
             "paddings": _table("plan_padding", paddings),
             "launches": _table("plan_launch", (self._launch(*each) for each in enumerate(plan.launches))),
             "kernels": "kernels",
-            "probe_count": len(plan.probes),
-            "probes": _table("plan_probe", map(self._probe, plan.probes)),
+            "layout_check_count": len(plan.layout_checks),
+            "layout_checks": _table("plan_layout_check", map(self._layout_check, plan.layout_checks)),
         }
         functions, texts = self._sizes.finish()
         fields |= {"size_count": len(texts), "size_texts": _array("char *const", map(_string, texts))}

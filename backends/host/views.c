@@ -43,7 +43,7 @@ static bool is_empty(const plan_view *view, const run *runs) {
 static bool fits_tma(const state *s, const plan_view *view, uint64_t address, const run *runs, int inner) {
   int element_bytes = s->buffers[view->buffer].element_bytes;
   if (address % TMA_ALIGNMENT) return false;
-  /* A store moves whole 16-byte units, so a row that ends inside one would spill past its end. */
+  /* A store moves whole 16-byte units, so a row that ends inside one would run past its end. */
   if (view->written && runs[inner].size * element_bytes % TMA_ALIGNMENT) return false;
   for (int d = 0; d < view->rank; d++) {
     run r = runs[d];
@@ -87,31 +87,32 @@ void place_views(const state *s) {
   }
 }
 
-/* The bits of the variant that the call's layouts want. The probes that share a flip vote on it. */
-int64_t probe_layouts(const state *s) {
+/* The bits of the variant that the call's layouts want. The checks that share a bit vote on it. */
+int64_t check_layouts(const state *s) {
   int votes[64] = {0};
-  bool fits[plan.probe_count + 1][2];
+  bool fits[plan.layout_check_count + 1][2];
   int64_t bits = 0;
-  for (int i = 0; i < plan.probe_count; i++) {
-    const plan_probe *probe = &plan.probes[i];
+  for (int i = 0; i < plan.layout_check_count; i++) {
+    const plan_layout_check *check = &plan.layout_checks[i];
     run runs[MAX_VIEW_RANK];
-    uint64_t address = measure(s, &probe->view, runs);
-    fits[i][0] = fits[i][1] = is_empty(&probe->view, runs);
+    uint64_t address = measure(s, &check->view, runs);
+    fits[i][0] = fits[i][1] = is_empty(&check->view, runs);
     if (fits[i][0]) continue;
     int merits[2];
     for (int d = 0; d < 2; d++) {
-      fits[i][d] = (d == 0 || probe->turns) && fits_tma(s, &probe->view, address, runs, d);
-      bool contiguous = runs[d].size == 1 || runs[d].stride == s->buffers[probe->view.buffer].element_bytes;
+      fits[i][d] = (d == 0 || check->transposes) && fits_tma(s, &check->view, address, runs, d);
+      bool contiguous = runs[d].size == 1 || runs[d].stride == s->buffers[check->view.buffer].element_bytes;
       merits[d] = 2 * fits[i][d] + contiguous;
     }
-    if (probe->flip < 0) continue;
-    votes[probe->flip] += merits[1] - merits[0];
-    bits = (bits & ~((int64_t)1 << probe->flip)) | (int64_t)(votes[probe->flip] > 0) << probe->flip;
+    int bit = check->transposed_bit;
+    if (bit < 0) continue;
+    votes[bit] += merits[1] - merits[0];
+    bits = (bits & ~((int64_t)1 << bit)) | (int64_t)(votes[bit] > 0) << bit;
   }
-  for (int i = 0; i < plan.probe_count; i++) {
-    const plan_probe *probe = &plan.probes[i];
-    bool turned = probe->turns && probe->flip >= 0 && votes[probe->flip] > 0;
-    if (probe->unaligned >= 0 && !fits[i][turned]) bits |= (int64_t)1 << probe->unaligned;
+  for (int i = 0; i < plan.layout_check_count; i++) {
+    const plan_layout_check *check = &plan.layout_checks[i];
+    bool transposed = check->transposes && check->transposed_bit >= 0 && votes[check->transposed_bit] > 0;
+    if (check->unaligned_bit >= 0 && !fits[i][transposed]) bits |= (int64_t)1 << check->unaligned_bit;
   }
   return bits;
 }

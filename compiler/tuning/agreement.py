@@ -5,8 +5,8 @@ from concurrent.futures import ThreadPoolExecutor
 import ml_dtypes
 import numpy as np
 
-from ...dialects.numpy_types import DTYPES, Array
-from ...dialects.types import Element
+from ...dialects.core.types import Element
+from ...dialects.reference.types import DTYPES, Array
 from ..storage import from_storage
 
 _CHUNK = 2**20

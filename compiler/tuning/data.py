@@ -4,8 +4,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from ...dialects import epi
-from ...dialects.numpy_arguments import shape_of
-from ...dialects.types import Element, type_of
+from ...dialects.core.types import Element, type_of
+from ...dialects.reference.arguments import shape_of
 from ..inputs import Recipe, recipes
 
 CALLS = 5

@@ -6,11 +6,14 @@ import json
 import os
 import shutil
 import uuid
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from ...dialects.diagnostics import CompileError
+from ...backends.variant import Layouts, unpack_layouts
+from ...dialects.core.diagnostics import CompileError
+from ...dialects.tile.attributes import SCHEDULE_ALIASES, canonical_fields
 from ...runtime.saved import without_repeats
 
 FORMAT, VERSION = "fgc-tuning", 1
@@ -31,6 +34,15 @@ class Entry:
     shapes: list[dict[str, int]]
     schedules: list[dict[str, Any]]
     program: str
+
+    @property
+    def layouts(self) -> Layouts:
+        return unpack_layouts(self.flipped)
+
+    def with_fields(self, rename: Callable[[Mapping[str, Any]], dict[str, Any]]) -> "Entry":
+        return dataclasses.replace(
+            self, pinned=rename(self.pinned), schedules=list(map(rename, self.schedules))
+        )
 
     def replaces(self, other: "Entry") -> bool:
         """Whether it was tuned for the same things, and for all of the other's shapes."""
@@ -55,7 +67,13 @@ def _entry(path: Path, number: int, fields: Any) -> Entry:
         raise damaged("has a size that is not a positive integer")
     if not 0 <= entry.flipped < 2**55:
         raise damaged("has no valid 'flipped'")
-    return entry
+    return entry.with_fields(canonical_fields)
+
+
+def _as_stored(fields: Mapping[str, Any]) -> dict[str, Any]:
+    """Version 1 of the format has the other names of these fields."""
+    stored = {name: alias for alias, name in SCHEDULE_ALIASES.items()}
+    return {stored.get(name, name): value for name, value in fields.items()}
 
 
 def text_of(entries: list[dict[str, Any]]) -> str:
@@ -115,7 +133,7 @@ def add(path: Path, entry: Entry, notes: dict[str, Any]) -> None:
         kept = [
             each for i, each in enumerate(contents["entries"]) if not entry.replaces(_entry(path, i, each))
         ]
-        contents["entries"] = [*kept, dataclasses.asdict(entry) | notes]
+        contents["entries"] = [*kept, dataclasses.asdict(entry.with_fields(_as_stored)) | notes]
         partial.write_text(json.dumps(contents, indent=2) + "\n")
         if exists:
             shutil.copymode(path, partial)

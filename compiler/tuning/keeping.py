@@ -5,8 +5,8 @@ import math
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
-from ...backends.plan import Variant
-from ..program import Program
+from ...backends.variant import Variant, pack_layouts
+from ..driver.program import Program
 from . import file
 from .lookup import Tuning, distance, gpu_name
 from .search import Outcome, Request, Tuner
@@ -36,7 +36,7 @@ def tune(
                 fast_math=program.fast_math,
                 batch_invariant=program.batch_invariant,
                 pinned=dict(program.schedule),
-                flipped=request.variant.flipped,
+                flipped=pack_layouts(request.variant.layouts),
                 gpu=outcome.gpu,
                 shapes=[dict(sizes) for sizes in request.shapes],
                 schedules=[dict(schedule) for schedule in outcome.winner.gemms],

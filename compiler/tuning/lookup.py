@@ -6,17 +6,18 @@ import warnings
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from ...backends.plan import Variant
-from ...backends.portable_schedule import PortableSchedule
-from ...dialects.diagnostics import CompileError
+from ...backends.variant import Variant
+from ...dialects.core.diagnostics import CompileError
+from ...dialects.tile.attributes import SCHEDULE_CHOICES
 from ...runtime import device
-from ..lowering import Schedules, gemms_of, pinnable
-from ..parser import entry_function, parse
-from ..printer import print_ir
-from ..program import Program, aligned
-from ..sizes import checked_sizes
+from ..driver.lowering import Schedules, gemms_of
+from ..driver.program import Program
+from ..driver.shapes import checked_sizes
+from ..syntax.parser import entry_function, parse
+from ..syntax.printer import print_ir
 from . import file
 from .file import Entry
+from .space import tuned_fields
 
 
 def gpu_name(index: int = 0) -> str | None:
@@ -67,18 +68,18 @@ class Tuning:
 
     def _whole(self, entry: Entry) -> Schedules:
         """A field that an entry lacks came later than it. The default is how kernels worked until then."""
-        fields = pinnable(self._program.backend)
+        fields = tuned_fields(self._program.backend)
         defaults = {field.name: field.default for field in fields if field.default is not dataclasses.MISSING}
         return [defaults | schedule for schedule in entry.schedules]
 
     def _usable(self, entry: Entry) -> bool:
-        program, known = self._program, {field.name for field in dataclasses.fields(PortableSchedule)}
+        program, known = self._program, SCHEDULE_CHOICES.keys()
         try:
             if unknown := sorted({name for each in entry.schedules for name in each} - known):
                 raise CompileError(f"this fgc has no schedule field {unknown[0]!r}")
             if any(checked_sizes(program.function, sizes) != sizes for sizes in entry.shapes):
                 raise CompileError("a shape lacks a size")
-            lowered = program.lower(Variant(flipped=entry.flipped), self._whole(entry))
+            lowered = program.lower(Variant(layouts=entry.layouts), self._whole(entry))
             if len(gemms_of(lowered.module)) != len(entry.schedules):
                 raise CompileError("it has not one schedule for each GEMM")
         except CompileError as fault:
@@ -87,7 +88,7 @@ class Tuning:
         return True
 
     def _variants_of(self, entry: Entry) -> list[Variant]:
-        return [self._program.variant_for(sizes, entry.flipped) for sizes in entry.shapes]
+        return [self._program.variant_for(sizes, entry.layouts) for sizes in entry.shapes]
 
     def variants(self) -> list[Variant]:
         """Those that have an entry."""
@@ -100,8 +101,8 @@ class Tuning:
         return [
             entry
             for entry in self.entries
-            if not entry.flipped & ~variant.flipped
-            and aligned(variant) in map(aligned, self._variants_of(entry))
+            if entry.layouts <= variant.layouts
+            and any(each.aligned == variant.aligned for each in self._variants_of(entry))
         ]
 
     def schedules(
@@ -124,12 +125,12 @@ class Tuning:
         by_layout = not program.batch_invariant
 
         def preference(entry: Entry) -> tuple[bool, bool, int, float]:
-            unlike = min((each.flipped ^ variant.flipped).bit_count() for each in self._variants_of(entry))
+            unlike = min(len(each.layouts ^ variant.layouts) for each in self._variants_of(entry))
             away = sum(distance(entry, sizes) for sizes in shapes)
             return entry.gpu != gpu, entry.pinned != program.schedule, unlike * by_layout, away
 
         best = min(reversed(entries), key=preference)
-        return self._whole(best) if best.flipped == variant.flipped or self._lowers(best, variant) else ()
+        return self._whole(best) if best.layouts == variant.layouts or self._lowers(best, variant) else ()
 
     def _lowers(self, entry: Entry, variant: Variant) -> bool:
         try:

@@ -6,17 +6,16 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from ...backends.plan import Variant
-from ...backends.size_class import SIZE_CLASSES
-from ...dialects.diagnostics import CompileError
-from ...dialects.dims import bindings
-from ...dialects.types import Element, type_of
+from ...backends.variant import Variant
+from ...dialects.core.diagnostics import CompileError
+from ...dialects.core.dims import bindings
+from ...dialects.core.types import Element, type_of
 from ...runtime.frame import Frame
 from ...runtime.kernel import Kernel
-from ...runtime.native import NO_VARIANT, Library, load_library, variant_code
-from ..cache import default_tuning_file
-from ..program import Program, aligned, variant_of
-from ..recipe import Recipe
+from ...runtime.native import NO_VARIANT, Library, load_library
+from ..driver.cache import default_tuning_file
+from ..driver.program import Program
+from ..driver.recipe import Recipe
 from .keeping import tune_missing
 from .lookup import Tuning, gpu_name
 from .search import Request
@@ -39,7 +38,7 @@ class TunedOnCall(Kernel):
         super().__init__(libraries, recipe)
         self._recipe, self._path = recipe, path
         self._settled = {
-            (variants.program.target.runs_on, variant_code(SIZE_CLASSES.index(each.size_class), each.flipped))
+            (variants.program.target.runs_on, each.code)
             for variants in targets
             for each in variants.shaped()
             if variants.schedules(each)
@@ -59,7 +58,7 @@ class TunedOnCall(Kernel):
         return library, NO_VARIANT  # so that the general variant is asked for, too
 
     def _serving(self, frame: Frame, capability: int) -> Library:
-        key, wanted = (capability, frame.call.wanted), variant_of(frame.call.wanted)
+        key, wanted = (capability, frame.call.wanted), Variant.from_code(frame.call.wanted)
         if key not in self._settled:
             with self._building:
                 if key not in self._settled and (variants := self._recipe.variants_on(capability)):
@@ -85,9 +84,9 @@ class TunedOnCall(Kernel):
         bound = bindings([each.shape for each in types])
         sizes = {name: int(shapes[at.argument][at.axis] / at.scale) for name, at in bound.items()}
         # The tuner's own tensors are unaligned only where their sizes make them so.
-        wanted = variant_of(frame.call.wanted)
-        flipped = wanted.flipped & program.variant_for(sizes, aligned(wanted).flipped).flipped
-        return Request(replace(wanted, flipped=flipped), [sizes], frozenset(transposed))
+        wanted = Variant.from_code(frame.call.wanted)
+        layouts = wanted.layouts & program.variant_for(sizes, wanted.aligned.layouts).layouts
+        return Request(replace(wanted, layouts=layouts), [sizes], frozenset(transposed))
 
     def _tuned(self, program: Program, request: Request, wanted: Variant, device: int) -> Library:
         path = self._path or default_tuning_file().absolute()
@@ -98,5 +97,5 @@ class TunedOnCall(Kernel):
             gemms, reason = (), fault.message if isinstance(fault, CompileError) else fault
             where = f"@{program.function.sym_name} runs untuned at {request.shapes[0]}"
             warnings.warn(f"{where}: {reason}", stacklevel=5)
-        shapes = () if wanted == aligned(wanted) else request.shapes  # they decide the tensors' routes
+        shapes = () if wanted == wanted.aligned else request.shapes  # they decide the tensors' routes
         return load_library(program.image(wanted, gemms, shapes))

@@ -7,12 +7,12 @@ from collections.abc import Iterable, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, as_completed
 from dataclasses import dataclass, replace
 
-from ...backends.plan import Variant
-from ...dialects.diagnostics import CompileError
-from ..build import build_library, entry_object
-from ..lowering import Schedules
-from ..program import Program, aligned
-from ..spills import local_bytes
+from ...backends.variant import Variant
+from ...dialects.core.diagnostics import CompileError
+from ..driver.build import build_library, entry_object
+from ..driver.cubins import local_bytes
+from ..driver.lowering import Schedules
+from ..driver.program import Program
 from .progress import progress
 from .space import Space, as_built, resolved
 from .trials import Bench, Trial, sound
@@ -71,7 +71,7 @@ class Tuner:
     ) -> None:
         self._program, self._shown = program, shown
         if not program.general.plan.problem:
-            raise CompileError(f"@{program.function.sym_name} has no product, so there is nothing to tune")
+            raise CompileError(f"@{program.function.sym_name} has no matmul, so there is nothing to tune")
         self._pool = ThreadPoolExecutor(jobs or min(len(os.sched_getaffinity(0)), _MOST_JOBS))
         self._builds: dict[tuple[Variant, str], Future[bytes]] = {}
         self._entry = self._pool.submit(entry_object)
@@ -84,8 +84,8 @@ class Tuner:
     def _start(self, request: Request, gemms: Schedules) -> Future[bytes]:
         """Whole schedules leave the sizes only the routes of unaligned tensors, so others share a build."""
         variant, shapes = request.variant, request.shapes
-        if variant == aligned(variant):
-            variant, shapes = Variant(flipped=variant.flipped), ()
+        if variant == variant.aligned:
+            variant, shapes = Variant(layouts=variant.layouts), ()
 
         def build() -> bytes:
             plan = self._program.lower(variant, gemms, shapes).plan

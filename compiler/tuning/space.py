@@ -2,16 +2,17 @@
 
 import math
 from collections.abc import Iterator, Mapping
+from dataclasses import Field, asdict, fields
 from typing import Any
 
-from ...backends.plan import Variant
 from ...backends.schedule import Schedule
-from ...dialects.diagnostics import CompileError
-from ...passes import portable_tiling
-from ...passes.probes import flips_of
-from ...passes.select_schedule import field_values
-from ..lowering import Lowered, Schedules, Shapes, gemms_of, pinnable, selection
-from ..program import Program
+from ...backends.variant import Variant
+from ...dialects.core.diagnostics import CompileError
+from ...dialects.tile.attributes import SCHEDULE_CHOICES
+from ...passes.schedule.mainloops import MAINLOOPS, schedule_of
+from ...passes.schedule.select_schedule import ranked
+from ..driver.lowering import Lowered, Schedules, Shapes, gemms_of, selection
+from ..driver.program import Program
 
 _LIKENESS = 0.03
 """How much slower a tiling is taken to be for each chosen one that differs from it in a single field."""
@@ -23,9 +24,21 @@ Tiling = tuple[tuple[str, Any], ...]
 """Some fields of a schedule, with their values."""
 
 
+def tuned_fields(backend: str) -> list[Field[Any]]:
+    """The fields that all of a backend's schedules have, and that it leaves to fgc."""
+    fixed = {name for each in MAINLOOPS if each.backend == backend for name in each.fixed_fields}
+    fixed |= {"mainloop"} if backend == "evt" else set()  # it has one for each target
+    return [each for each in fields(Schedule) if each.name not in fixed]
+
+
 def _fields(backend: str, mainloop: str) -> list[str]:
-    own = portable_tiling.CHOICES if mainloop == "mma_sync" else ()
-    return [*(field.name for field in pinnable(backend)), *own]
+    own = (
+        name
+        for each in MAINLOOPS
+        if (each.name, each.backend) == (mainloop, backend)
+        for name in each.own_fields
+    )
+    return [*(field.name for field in tuned_fields(backend)), *own]
 
 
 def resolved(program: Program, variant: Variant, gemms: Schedules = (), shapes: Shapes = ()) -> Schedules:
@@ -39,7 +52,7 @@ def as_built(program: Program, variant: Variant, gemms: Schedules = (), shapes: 
 
 
 def _schedules(program: Program, lowered: Lowered) -> Schedules:
-    schedules = (gemm.attr("schedule") for gemm in gemms_of(lowered.module))
+    schedules = (asdict(schedule_of(gemm, "tune")) for gemm in gemms_of(lowered.module))
     return [{name: each[name] for name in _fields(program.backend, each["mainloop"])} for each in schedules]
 
 
@@ -57,9 +70,9 @@ class Space:
         self._program, self._variant, self._base, self._number = program, variant, base, number
         select = selection(program.arch, program.backend, variant, program.schedule, shapes=shapes)
         gemm = gemms_of(program.general.module)[number]
-        ranked = select.ranked(gemm, flips_of(variant.flipped, number))
+        estimates = ranked(select.request(gemm, number))
         by_mainloop: dict[str, list[Schedule]] = {}
-        for _, tiling in ranked:
+        for _, tiling in estimates:
             by_mainloop.setdefault(tiling.mainloop, []).append(tiling)
         # The model ranks by the fields that vary among its tilings, and derives the others from them.
         self._ranked_by = {
@@ -70,7 +83,7 @@ class Space:
             ]
             for mainloop, tilings in by_mainloop.items()
         }
-        self._cycles = {self._tiling(vars(tiling)): cycles for cycles, tiling in ranked}
+        self._cycles = {self._tiling(vars(tiling)): cycles for cycles, tiling in estimates}
 
     def _tiling(self, schedule: Mapping[str, Any]) -> Tiling:
         mainloop = schedule.get("mainloop") or next(iter(self._ranked_by))  # EVT has one on each target
@@ -80,9 +93,9 @@ class Space:
         """The model's estimate for a candidate's tiling, at these sizes."""
         return self._cycles.get(self._tiling(gemms[self._number]))
 
-    def completed(self, fields: Mapping[str, Any]) -> Iterator[Schedules]:
+    def completed(self, given: Mapping[str, Any]) -> Iterator[Schedules]:
         """The candidate with these fields, if there is one."""
-        gemms = [fields if i == self._number else each for i, each in enumerate(self._base)]
+        gemms = [given if i == self._number else each for i, each in enumerate(self._base)]
         try:
             whole = resolved(self._program, self._variant, gemms)
         except CompileError:
@@ -108,7 +121,7 @@ class Space:
             ((name in tiling, turn), {name: value})
             for name in schedule
             if name != "mainloop" and name not in self._program.schedule
-            for turn, value in enumerate(_next_to(schedule[name], field_values(name)))
+            for turn, value in enumerate(_next_to(schedule[name], list(SCHEDULE_CHOICES[name])))
         ]
         for _, change in sorted(changes, key=lambda pair: pair[0]):
             yield from self.completed(tiling | change)

@@ -8,13 +8,13 @@ from typing import Any
 import numpy as np
 from xdsl.ir import SSAValue
 
-from ...dialects.types import type_of
+from ...dialects.core.types import type_of
 from ..check import Mismatch, _compare, allowed_ranges
-from ..check_ranges import Range
-from ..lowering import Schedules
-from ..program import Program
-from ..roofline import Gpu, Work
-from ..sizes import shrunk
+from ..check.ranges import Range
+from ..driver.lowering import Schedules
+from ..driver.program import Program
+from ..driver.roofline import Gpu, Work
+from ..driver.shapes import shrunk
 from ..storage import from_storage
 from .data import CALLS, Data
 from .process import Lost, Worker
@@ -80,7 +80,7 @@ class Bench:
         self._worker.close()
 
     def _patience(self, sizes: Mapping[str, int], calls: int, comparisons: int = 0) -> float:
-        work = Work.of(self.program.function, sizes)
+        work = Work.of(self.program.epi_function, sizes)
         call = work.operations / _SLOWEST_OPERATIONS + work.bytes / _SLOWEST_BYTES + 1e-3
         return PATIENCE + calls * call + comparisons * work.bytes / _SLOWEST_COMPARISON
 
@@ -102,9 +102,9 @@ class Bench:
         self, trials: Sequence[Trial], sizes: Mapping[str, int], transposed: frozenset[int]
     ) -> None:
         """At smaller sizes than these. A program whose literal sizes are large has none, and passes."""
-        if (small := shrunk(self.program.function, sizes, _SMALL_SIDE, _SMALL_ELEMENTS)) is None:
+        if (small := shrunk(self.program.epi_function, sizes, _SMALL_SIDE, _SMALL_ELEMENTS)) is None:
             return
-        function = self.program.function
+        function = self.program.epi_function
         data = Data.of(function, small, transposed, dyadic=True)
         unchecked = [trial for trial in trials if (data, trial.image) not in self._passed]
         for trial in progress("checking, small", unchecked, len(unchecked), self._shown):
@@ -126,7 +126,10 @@ class Bench:
         self, trials: Sequence[Trial], sizes: Mapping[str, int], transposed: frozenset[int]
     ) -> dict[Trial, str]:
         """Those whose results differ from the first that runs."""
-        data, patience = Data.of(self.program.function, sizes, transposed, True), self._patience(sizes, 1, 1)
+        data, patience = (
+            Data.of(self.program.epi_function, sizes, transposed, True),
+            self._patience(sizes, 1, 1),
+        )
         reference, differing = None, {}
         for trial in progress("checking, full size", trials, len(trials), self._shown):
             if self._worker.load(data) and reference:
@@ -152,7 +155,7 @@ class Bench:
         for trial in trials:
             trial.seconds = []
         for sizes in progress(f"timing {len(sound(trials))} kernels", shapes, len(shapes), self._shown):
-            data = Data.of(self.program.function, sizes, transposed, dyadic=False)
+            data = Data.of(self.program.epi_function, sizes, transposed, dyadic=False)
             while left := sound(trials):
                 try:
                     for trial, seconds in zip(left, self._replay(left, data, sizes, rounds), strict=True):

@@ -18,15 +18,15 @@ from typing import Any
 
 import numpy as np
 
-from ...dialects.numpy_types import Array, cast
-from ...dialects.types import Element
+from ...dialects.core.types import Element
+from ...dialects.reference.types import Array, cast
 from ...runtime import DeviceArray, Kernel, device
 from ...runtime.elements import STORAGE, numpy_dtype
 from ...runtime.frame import Frame
 from ...runtime.frameworks import FRAMEWORKS, Framework
 from ...runtime.native import load_library
+from ..driver.roofline import Gpu
 from ..inputs import Recipe
-from ..roofline import Gpu
 from ..storage import to_storage
 from .agreement import disagreements
 from .data import CALLS, Data

@@ -2,8 +2,8 @@
 
 from . import (  # noqa: F401 (they fill RULES)
     aten_indexing,
+    aten_matmuls,
     aten_pointwise,
-    aten_products,
     aten_reductions,
     aten_shapes,
 )

@@ -7,8 +7,8 @@ from torch.fx import Node
 from xdsl.ir import SSAValue
 
 from ...dialects import epi
-from ...dialects.dims import Dim, product
-from ...dialects.types import Element
+from ...dialects.core.dims import Dim, product
+from ...dialects.core.types import Element
 from .call import Call, Kind, rule
 from .graphs import Unsupported, arguments, is_tensor, name_of, val
 from .writer import ONE, shape_of

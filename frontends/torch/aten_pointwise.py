@@ -6,7 +6,7 @@ from collections.abc import Callable
 import torch
 from xdsl.ir import SSAValue
 
-from ...dialects.types import Element
+from ...dialects.core.types import Element
 from . import idioms, private
 from .call import Call, Kind, rule
 from .conversions import DTYPES, as_in_eager, conformed, converted, element_for, rounded, saturated

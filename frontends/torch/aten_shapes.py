@@ -9,7 +9,7 @@ from typing import Any
 from torch.fx import Node
 from xdsl.ir import SSAValue
 
-from ...dialects.dims import Dim, product
+from ...dialects.core.dims import Dim, product
 from .aten_indexing import placed, positions, taken
 from .aten_pointwise import bitcast
 from .call import Call, Kind, rule

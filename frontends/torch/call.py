@@ -10,20 +10,20 @@ import torch
 from torch.fx import Node
 from xdsl.ir import SSAValue
 
-from ...dialects.dims import Dim
-from ...dialects.types import Element
+from ...dialects.core.dims import Dim
+from ...dialects.core.types import Element
 from . import private
 from .conversions import conformed, converted, element_for, rounded
 from .graphs import arguments, is_tensor, name_of, tensors, val
-from .sizes import Sizes
+from .symbolic_sizes import Sizes
 from .writer import Writer
 
 PACKED = torch.float4_e2m1fn_x2
-"""Two `f4E2M1FN` along the contiguous axis. Only a product's operands may have it."""
+"""Two `f4E2M1FN` along the contiguous axis. Only a matmul's operands may have it."""
 
 
 class Kind(Enum):
-    PRODUCT = auto()
+    MATMUL = auto()
     VIEW = auto()  # moves no data
     POINTWISE = auto()
     MOVE = auto()  # joins, scatters or gathers

@@ -5,7 +5,7 @@ import functools
 import torch
 from xdsl.ir import SSAValue
 
-from ...dialects.types import Element
+from ...dialects.core.types import Element
 from ...runtime.elements import STORAGE
 from . import private
 from .graphs import Unsupported

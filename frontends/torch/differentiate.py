@@ -1,4 +1,4 @@
-"""A function with a product in it, as a program for its results and a graph for its gradients."""
+"""A function with a matmul in it, as a program for its results and a graph for its gradients."""
 
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
@@ -8,11 +8,11 @@ import torch.nn.functional as F
 from torch.autograd.function import once_differentiable
 from torch.fx import GraphModule, Interpreter, Node
 
-from ...backends.plan import Variant
-from ...compiler.choice import program_on
-from ...compiler.program import Program
+from ...backends.variant import Variant
+from ...compiler.driver.choice import program_on
+from ...compiler.driver.program import Program
 from . import ops, private
-from .aten_products import operands
+from .aten_matmuls import operands
 from .call import Kind, kind_of
 from .devices import HOPPER, capability_of, why_no_kernels
 from .graphs import (
@@ -33,25 +33,25 @@ from .specialising import specialised
 from .tracing import decomposed, functional, inputs_of, outputs_of
 from .translate import as_region
 
-_FORWARD = "fgc_forward_product"
+_FORWARD = "fgc_forward_matmul"
 
 
-def _products(nodes: Iterable[Node]) -> list[Node]:
-    return sorted(each for each in nodes if kind_of(each) is Kind.PRODUCT)
+def _matmuls(nodes: Iterable[Node]) -> list[Node]:
+    return sorted(each for each in nodes if kind_of(each) is Kind.MATMUL)
 
 
 def _fused(
-    graph: GraphModule, products: list[Node], options: ops.Options, wholly: bool, is_traced: bool
+    graph: GraphModule, matmuls: list[Node], options: ops.Options, wholly: bool, is_traced: bool
 ) -> GraphModule:
-    """Makes one program of these products and what follows from them: all of it, or as much as can be.
+    """Makes one program of these matmuls and what follows from them: all of it, or as much as can be.
 
     PyTorch keeps what prepares an operand, and what fgc cannot compute that does not follow from them.
     """
     take_sizes_from_inputs(graph.graph)
     computed = [each for each in graph.graph.nodes if each.op == "call_function" and tensors(each)]
-    follows = descendants(products).intersection(computed)
-    left = {each for product in products for each in operands(product)} - follows
-    left |= set(_products(computed)) - set(products)
+    follows = descendants(matmuls).intersection(computed)
+    left = {each for matmul in matmuls for each in operands(matmul)} - follows
+    left |= set(_matmuls(computed)) - set(matmuls)
     while True:
         chain = follows - descendants(left & follows)
         outputs = {viewed(each) for each in chain if not chain.issuperset(each.users)}
@@ -62,10 +62,10 @@ def _fused(
             translation = as_region(nodes, sorted(outputs), required=required, floats_on_device=is_traced)
             break
         except Unsupported as fault:
-            if fault.node is None or fault.node in products or (wholly and fault.node in follows):
+            if fault.node is None or fault.node in matmuls or (wholly and fault.node in follows):
                 raise
             left.add(fault.node)
-    device = val(products[0]).device
+    device = val(matmuls[0]).device
     if options.schedule or not options.interpreter:  # here, an error still points at the Python source
         capability = HOPPER if options.interpreter else capability_of(device)
         program_on(capability, Program(translation.module, schedule=options.schedule), None).lower(Variant())
@@ -79,12 +79,12 @@ def _fused(
 
 def _forward(graph: GraphModule, options: ops.Options, is_traced: bool) -> GraphModule:
     graph = decomposed(graph)
-    products = _products(graph.graph.nodes)
-    if not products:
-        raise Unsupported("no result of the epilogue depends on a matrix product")
-    if not options.interpreter and (objection := why_no_kernels(val(products[0]).device)):
-        raise Unsupported(f"{objection}; the kernel option 'interpreter' runs without one", products[0])
-    return _fused(graph, products, options, wholly=True, is_traced=is_traced)
+    matmuls = _matmuls(graph.graph.nodes)
+    if not matmuls:
+        raise Unsupported("no result of the epilogue depends on a matmul")
+    if not options.interpreter and (objection := why_no_kernels(val(matmuls[0]).device)):
+        raise Unsupported(f"{objection}; the kernel option 'interpreter' runs without one", matmuls[0])
+    return _fused(graph, matmuls, options, wholly=True, is_traced=is_traced)
 
 
 def _needed(gradients: list[Node], is_saved: Callable[[Node], bool]) -> list[Node]:
@@ -104,8 +104,8 @@ def _needed(gradients: list[Node], is_saved: Callable[[Node], bool]) -> list[Nod
 def _saved(results: list[Node], gradients: list[Node], recompute: bool) -> list[Node]:
     """The values that the forward pass keeps for the backward pass."""
     forward = ancestors(results)
-    products = _products(forward)
-    epilogue = descendants(products) & forward
+    matmuls = _matmuls(forward)
+    epilogue = descendants(matmuls) & forward
     drawn = {
         each for each in forward if torch.Tag.nondeterministic_seeded in getattr(each.target, "tags", ())
     }
@@ -113,16 +113,16 @@ def _saved(results: list[Node], gradients: list[Node], recompute: bool) -> list[
     free = drawn | {viewed(each) for each in results}
     if recompute:
         return _needed(
-            gradients, lambda each: each in free or (each in epilogue and _is_small(each, products))
+            gradients, lambda each: each in free or (each in epilogue and _is_small(each, matmuls))
         )
     as_autograd = _needed(gradients, lambda each: each in free or each in epilogue)
-    if sum(nbytes(each) for each in as_autograd if each not in free) <= 1.25 * sum(map(nbytes, products)):
+    if sum(nbytes(each) for each in as_autograd if each not in free) <= 1.25 * sum(map(nbytes, matmuls)):
         return as_autograd
-    return _needed(gradients, lambda each: each in free or each in products)
+    return _needed(gradients, lambda each: each in free or each in matmuls)
 
 
-def _is_small(node: Node, products: list[Node]) -> bool:
-    return count(node) * 8 < count(products[0])
+def _is_small(node: Node, matmuls: list[Node]) -> bool:
+    return count(node) * 8 < count(matmuls[0])
 
 
 def _grouped_mm(a: torch.Tensor, b: torch.Tensor, offs: Any = None, *rest: Any, **named: Any) -> torch.Tensor:
@@ -204,9 +204,9 @@ class Fused:
         given = [val(outputs_of(forward)[i]) for i in self.differentiable]
         with torch.enable_grad():
             joint = functional(both, [*fakes, *(each.detach().new_empty(each.shape) for each in given)])
-        products = _products(forward.graph.nodes)
-        recompute = bool(products) and all(
-            _is_small(each, products) for each in outputs_of(forward) if is_tensor(each)
+        matmuls = _matmuls(forward.graph.nodes)
+        recompute = bool(matmuls) and all(
+            _is_small(each, matmuls) for each in outputs_of(forward) if is_tensor(each)
         )
         joint = decomposed(joint) if recompute else joint
         take_sizes_from_inputs(joint.graph)
@@ -216,8 +216,8 @@ class Fused:
             [n for n in each if isinstance(n, Node)] for each in (results, gradients)
         )
         saved = [each for each in _saved(result_nodes, gradient_nodes, recompute) if each not in inputs]
-        for product in _products(ancestors(result_nodes)):
-            product.meta[_FORWARD] = True
+        for matmul in _matmuls(ancestors(result_nodes)):
+            matmul.meta[_FORWARD] = True
         backward = extract(joint, [*inputs[: len(fakes)], *saved, *inputs[len(fakes) :]], gradients)
         if again := [each for each in backward.graph.nodes if each.meta.get(_FORWARD)]:
             backward = _fused(backward, again, options, wholly=False, is_traced=self.is_traced)

@@ -1,4 +1,4 @@
-"""`flex_gemm`: a product and an epilogue that is written in PyTorch.
+"""`flex_gemm`: a matmul and an epilogue that is written in PyTorch.
 
 Dynamo finds the tensors that the epilogue captures, both under `torch.compile` and in an eager call.
 """

@@ -14,7 +14,11 @@ Settings = tuple[bool, bool, bool, tuple[tuple[str, Any], ...]]
 _FLAGS = ("fast_math", "tuned", "autotune", "interpreter")
 
 # The fields of QuACK's `GemmConfig`, which PyTorch's `config` holds, where they are not a schedule's too.
-_RENAMED_FIELDS = {"is_dynamic_persistent": "dynamic", "swap_ab": "swap", "max_swizzle_size": "panel"}
+_RENAMED_FIELDS = {
+    "is_dynamic_persistent": "dynamic",
+    "swap_ab": "swap",
+    "max_swizzle_size": "raster_swizzle",
+}
 _FIXED_FIELDS = {"tile_k": None, "num_warps": None, "cluster_k": 1, "use_tma_gather": False}
 _TILE_SCHEDULER_FIELDS = ("is_dynamic_persistent", "max_swizzle_size")
 _TCGEN05_GENERATIONS = (10, 11)
@@ -58,7 +62,7 @@ def gemm_call(
     stands between them in the function's signature.
     """
     if not isinstance(args, (tuple, list)):
-        raise TypeError(f"gemm_args needs a tuple of the product's arguments, got {type(args).__name__}")
+        raise TypeError(f"gemm_args needs a tuple of the matmul's arguments, got {type(args).__name__}")
     is_grouped = op is F.scaled_grouped_mm  # pyright: ignore[reportAttributeAccessIssue]
     has_recipes = is_grouped or op is F.scaled_mm  # pyright: ignore[reportAttributeAccessIssue]
     if has_recipes and len(args) == 4 and "scale_b" not in kwargs:

@@ -1,4 +1,4 @@
-"""Choosing the region of each product in a graph, and putting a kernel in its place."""
+"""Choosing the region of each matmul in a graph, and putting a kernel in its place."""
 
 import functools
 import os
@@ -9,18 +9,17 @@ from typing import Any
 import torch
 from torch.fx import Graph, GraphModule, Node
 
-from ...backends.plan import Variant
 from ...compiler import CompileError, parse, print_ir
-from ...compiler.lowering import scheduled
-from ...compiler.parser import entry_function, epi_function
-from ...dialects import epi, factors, tile
-from ...dialects.diagnostics import Position, position_of
-from ...dialects.dims import Dim
-from ...dialects.dims import product as product_of
-from ...dialects.types import type_of
-from ...passes.propagation import analyse
+from ...compiler.driver.lowering import scheduled
+from ...compiler.syntax.parser import epi_function
+from ...dialects import tile
+from ...dialects.core import factors
+from ...dialects.core.diagnostics import Position, position_of
+from ...dialects.core.dims import Dim, product
+from ...dialects.core.types import type_of
+from ...passes.fusion.partition_kernels import first_boundary
 from . import ops, private, profit
-from .aten_products import operands
+from .aten_matmuls import operands
 from .call import Kind, kind_of
 from .devices import why_no_estimates
 from .graphs import (
@@ -49,11 +48,11 @@ class Settings:
 
 
 class _Left(Exception):
-    """Why a product stays with Inductor."""
+    """Why a matmul stays with Inductor."""
 
 
 def _share_operands(graph: Graph) -> None:
-    """Gives products one first operand where theirs are the same views and casts of one value."""
+    """Gives matmuls one first operand where theirs are the same views and casts of one value."""
     first: dict[Any, Node] = {}
 
     def shared(node: Node) -> Node:
@@ -67,20 +66,20 @@ def _share_operands(graph: Graph) -> None:
     for node in graph.nodes:
         if private.mutates(node):
             first.clear()
-        elif kind_of(node) is Kind.PRODUCT:
+        elif kind_of(node) is Kind.MATMUL:
             node.replace_input_with(operands(node)[0], shared(operands(node)[0]))
 
 
-def _trimmed(search: Search, products: list[Node], reach: Reach, settings: Settings) -> tuple[float, Region]:
+def _trimmed(search: Search, matmuls: list[Node], reach: Reach, settings: Settings) -> tuple[float, Region]:
     """The longest chain, less each end whose removal gains more."""
 
     def valued(chain: frozenset[Node]) -> tuple[float, Region]:
-        region = search.region(products, chain)
+        region = search.region(matmuls, chain)
         copies = not settings.any_size and profit.has_copied_tensor(region)
         return -float("inf") if copies else profit.gain(region, not settings.any_size), region
 
-    best = valued(search.chain(products, reach))
-    for node in sorted(best[1].chain - set(products), reverse=True):
+    best = valued(search.chain(matmuls, reach))
+    for node in sorted(best[1].chain - set(matmuls), reverse=True):
         if node in best[1].chain and name_of(node) != "getitem":
             shorter = valued(without(best[1].chain, node))
             if shorter[1].epilogue and shorter[0] > best[0]:
@@ -92,19 +91,18 @@ def _trimmed(search: Search, products: list[Node], reach: Reach, settings: Setti
 def _lowering_objection(
     text: str, sizes: tuple[tuple[str, int], ...], size: int, any_route: bool
 ) -> str | None:
-    """Why the kernels of a program would be slow, when its product has `size` elements."""
+    """Why the kernels of a program would be slow, when its matmul has `size` elements."""
     try:
-        function = entry_function(scheduled(parse(text), None, "sm_90a", Variant(), None), None)
+        function = scheduled(parse(text))
     except CompileError as fault:
         return fault.message
-    assert isinstance(function, tile.FuncOp)
     known = dict(sizes)
     known |= {name: Dim.of(each).evaluate(known) for name, each in function.attr("derived").items()}
     for kernel in function.kernels:
         for access in kernel.all(tile.AccessOp):
-            large = product_of(type_of(access.tensor).shape).evaluate(known) * 4 >= size
+            large = product(type_of(access.tensor).shape).evaluate(known) * 4 >= size
             if large and isinstance(kernel, tile.RowsOp):
-                return "a second kernel would have to read the whole product"
+                return "a second kernel would have to read the matmul's whole result"
             reads_tile = isinstance(access, tile.LoadOp) and {"m", "n"} <= set(factors.sources(access.index))
             slow = access.attr("via") != "tma" and isinstance(kernel, tile.GemmOp) and not kernel.grouped_rows
             if slow and (large or reads_tile) and not any_route:
@@ -118,17 +116,14 @@ def _translated(region: Region, settings: Settings) -> Translation:
     numbers = {node: number for number, node in enumerate(nodes)}
     translation = as_region(nodes, region.outputs, lambda node: Position("", numbers[node], 1))
     try:
-        fusion = analyse(epi_function(translation.module, None))
+        boundary = first_boundary(epi_function(translation.module, None))
     except CompileError as fault:
         raise Unsupported(fault.message) from None
-    for op, (_, reason) in fusion.cuts.items():
-        reduction = fusion.reductions.get(op) if isinstance(op, epi.ReduceOp) else None
-        if not (reduction and reduction.group and reduction.group.partial):
-            position = position_of(op.location)
-            raise Unsupported(
-                f"it would need a second kernel, as {reason}", position and nodes[position.line]
-            )
-    size = count(region.products[0])
+    if boundary:
+        op, reason = boundary
+        position = position_of(op.location)
+        raise Unsupported(f"it would need a second kernel, as {reason}", position and nodes[position.line])
+    size = count(region.matmuls[0])
     if reason := _lowering_objection(
         print_ir(translation.module), tuple(translation.sizes.items()), size, settings.any_size
     ):
@@ -143,24 +138,24 @@ def _listed(nodes: list[Node]) -> str:
     return ", ".join(name.replace("convert_element_type", "cast") for name in names)
 
 
-def _choose(product: Node, settings: Settings) -> tuple[float, Region, Translation]:
+def _choose(matmul: Node, settings: Settings) -> tuple[float, Region, Translation]:
     """Raises _Left."""
-    if not settings.interpreter and (objection := why_no_estimates(val(product).device)):
+    if not settings.interpreter and (objection := why_no_estimates(val(matmul).device)):
         raise _Left(objection)
-    if any(private.example(size) is None for each in operands(product) for size in val(each).shape):
+    if any(private.example(size) is None for each in operands(matmul) for size in val(each).shape):
         raise _Left("its sizes depend on data")
-    if not settings.any_size and profit.is_too_small(product):
+    if not settings.any_size and profit.is_too_small(matmul):
         raise _Left("it is too small to gain")
-    if not settings.any_size and profit.has_copied_operand(product):
+    if not settings.any_size and profit.has_copied_operand(matmul):
         raise _Left("an operand is not laid out for TMA, and would be copied")
     banned: set[Node] = set()
     reaches, obstacle = list(Reach), None
     while reaches:
-        search = Search(product, banned)
-        products = [product, *search.partners()]
-        chains = {search.chain(products, reach): reach for reach in reversed(reaches)}
-        options = [(*_trimmed(search, products, reach, settings), reach) for reach in sorted(chains.values())]
-        options = [each for each in options if each[1].chain - set(products) and each[1].outputs]
+        search = Search(matmul, banned)
+        matmuls = [matmul, *search.partners()]
+        chains = {search.chain(matmuls, reach): reach for reach in reversed(reaches)}
+        options = [(*_trimmed(search, matmuls, reach, settings), reach) for reach in sorted(chains.values())]
+        options = [each for each in options if each[1].chain - set(matmuls) and each[1].outputs]
         if not options:
             break
         gain, region, reach = max(options, key=lambda each: each[0])
@@ -174,41 +169,41 @@ def _choose(product: Node, settings: Settings) -> tuple[float, Region, Translati
             blamed = fault.node
             if blamed and name_of(blamed) == "getitem":
                 blamed = blamed.all_input_nodes[0]
-            obstacle = f"at {_listed([blamed])}, {fault}" if blamed and blamed is not product else str(fault)
-            if blamed is product:
+            obstacle = f"at {_listed([blamed])}, {fault}" if blamed and blamed is not matmul else str(fault)
+            if blamed is matmul:
                 break
             if blamed is None or blamed in banned:
                 reaches = [each for each in reaches if each < reach]
             else:
                 banned.add(blamed)
-    raise _Left(obstacle or Search(product, ()).why_nothing_follows())
+    raise _Left(obstacle or Search(matmul, ()).why_nothing_follows())
 
 
-def _decision(label: str, product: Node, reason: str) -> Decision:
-    position, (batch, *shape) = source_of(product), profit.problem(product)
-    source = f"{os.path.basename(position.file)}:{position.line}" if position else product.name
-    return Decision(label, module_of(product), source, (*[batch] * (batch != 1), *shape), reason)
+def _decision(label: str, matmul: Node, reason: str) -> Decision:
+    position, (batch, *shape) = source_of(matmul), profit.problem(matmul)
+    source = f"{os.path.basename(position.file)}:{position.line}" if position else matmul.name
+    return Decision(label, module_of(matmul), source, (*[batch] * (batch != 1), *shape), reason)
 
 
 def _fuse_graph(graph: Graph, label: str, settings: Settings) -> Iterator[ops.Wanted]:
-    products = [each for each in graph.nodes if kind_of(each) is Kind.PRODUCT]
-    if products:
+    matmuls = [each for each in graph.nodes if kind_of(each) is Kind.MATMUL]
+    if matmuls:
         take_sizes_from_inputs(graph)
         _share_operands(graph)
     taken: set[Node] = set()
-    for product in (each for each in products if each not in taken):
+    for matmul in (each for each in matmuls if each not in taken):
         try:
-            gain, region, translation = _choose(product, settings)
+            gain, region, translation = _choose(matmul, settings)
             options = ops.Options(settings.fast_math, settings.tune, {}, settings.interpreter)
             encoded = ops.encode(translation, options)
-            decision = _decision(label, product, f"{_listed(region.epilogue)}; it should save {gain:.0f} us")
+            decision = _decision(label, matmul, f"{_listed(region.epilogue)}; it should save {gain:.0f} us")
             ops.replace(region.nodes, region.outputs, translation, encoded)
         except (_Left, Unsupported) as left:
-            record(_decision(label, product, str(left)))
+            record(_decision(label, matmul, str(left)))
             continue
-        record(replace(decision, products=len(region.products), program=print_ir(translation.module)))
-        taken.update(region.products)
-        yield encoded, translation.sizes, val(product).device
+        record(replace(decision, products=len(region.matmuls), program=print_ir(translation.module)))
+        taken.update(region.matmuls)
+        yield encoded, translation.sizes, val(matmul).device
 
 
 def fuse(module: GraphModule, label: str, settings: Settings) -> None:

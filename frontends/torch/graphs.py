@@ -13,7 +13,7 @@ from typing import Any
 import torch
 from torch.fx import Graph, GraphModule, Node
 
-from ...dialects.diagnostics import Position
+from ...dialects.core.diagnostics import Position
 from ...passes.graph import reachable
 from . import private
 
@@ -185,7 +185,7 @@ def size_before(before: Node, size: torch.SymInt) -> Node:
                     return add_call(before, aten.sym_size.int, node, axis)
         combine = private.integer_operator(expr)
         if combine is None:
-            raise Unsupported(f"the size {expr} is not known before the product")
+            raise Unsupported(f"the size {expr} is not known before the matmul")
         return reduce(lambda a, b: add_call(before, combine, a, b), map(find, expr.args))
 
     return find(private.expression(size))

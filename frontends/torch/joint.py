@@ -11,7 +11,7 @@ from .regions import COMPARED, comparisons_with, is_light
 
 def _keep_casts(graph: Graph) -> None:
     """Inductor merges a cast with the next. A multiplication by 1 between them keeps a rounding."""
-    follows = {each for each in graph.nodes if kind_of(each) is Kind.PRODUCT}
+    follows = {each for each in graph.nodes if kind_of(each) is Kind.MATMUL}
     for node in graph.nodes:
         if is_light(node) and not follows.isdisjoint(node.all_input_nodes):
             follows.add(node)

@@ -18,11 +18,11 @@ import torch
 from torch.fx import Node
 
 from ...compiler import compile, interpret, parse, print_ir
-from ...compiler.parser import epi_function
 from ...compiler.storage import from_storage
-from ...dialects import numpy_types
-from ...dialects.dims import Dim, bindings
-from ...dialects.types import Element, stored_shape, type_of
+from ...compiler.syntax.parser import epi_function
+from ...dialects.core.dims import Dim, bindings
+from ...dialects.core.types import Element, stored_shape, type_of
+from ...dialects.reference import types as numpy_types
 from ...runtime import Kernel
 from . import private
 from .call import PACKED, Kind, kind_of
@@ -62,7 +62,7 @@ def to_numpy(tensor: torch.Tensor) -> Any:
     return raw.numpy().view(numpy_types.DTYPES[element_for(tensor.dtype)]).reshape(tuple(tensor.shape))
 
 
-class Program:
+class FusedProgram:
     def __init__(self, encoded: str) -> None:
         fields = json.loads(encoded)
         if fields["version"] != _VERSION:
@@ -125,7 +125,7 @@ class Program:
         return results
 
 
-program = functools.cache(Program)
+program = functools.cache(FusedProgram)
 
 
 def _run(encoded: str, tensors: list[Any], integers: list[int], floats: list[float]) -> list[torch.Tensor]:
@@ -165,24 +165,24 @@ def _permuted(before: Node, node: Node, order: Sequence[int]) -> Node:
     return node if list(order) == sorted(order) else add_call(before, aten.permute.default, node, list(order))
 
 
-def _as_argument(product: Node, node: Node) -> Node:
+def _as_argument(matmul: Node, node: Node) -> Node:
     """A tensor in the order of memory. A scalar gets to the device by a `mul`, as a copy would wait."""
-    value, device = val(node), val(product).device
+    value, device = val(node), val(matmul).device
     if isinstance(value, torch.Tensor) and value.dim():
-        return _permuted(product, node, memory_order(value))
+        return _permuted(matmul, node, memory_order(value))
     dtype = scalar_dtype(value)
     if isinstance(value, torch.Tensor):
         if value.dtype != dtype:
-            node = add_call(product, torch.ops.prims.convert_element_type.default, node, dtype)
+            node = add_call(matmul, torch.ops.prims.convert_element_type.default, node, dtype)
         if value.device == device:
             return node
-    one = add_call(product, aten.full.default, [], 1, dtype=dtype, device=device)
-    return add_call(product, aten.mul.Tensor, one, node)
+    one = add_call(matmul, aten.full.default, [], 1, dtype=dtype, device=device)
+    return add_call(matmul, aten.mul.Tensor, one, node)
 
 
 def replace(nodes: Sequence[Node], outputs: Sequence[Node], translation: Translation, encoded: str) -> None:
     """Puts one call in place of `nodes`, of which those with other users stay. Raises Unsupported."""
-    anchor = next(each for each in nodes if kind_of(each) is Kind.PRODUCT)
+    anchor = next(each for each in nodes if kind_of(each) is Kind.MATMUL)
     graph, previous = anchor.graph, anchor.prev
     sizes = [size_before(anchor, each) for each in translation.unbound]
     integers = [

@@ -49,7 +49,7 @@ def _magnitude(operand: Any) -> float | None:
     return abs(operand) if isinstance(operand, int | float) else None
 
 
-def _limit(node: Node, from_products: Collection[Node]) -> float:
+def _limit(node: Node, from_matmuls: Collection[Node]) -> float:
     """The largest magnitude that a node may test for. It is 0 for one that tests nothing."""
     name = name_of(node)
     if not name or not any(
@@ -59,7 +59,7 @@ def _limit(node: Node, from_products: Collection[Node]) -> float:
     if name in _WITH_LIMITS and kind_of(node) is not Kind.REDUCTION:
         given = [each for each in arguments(node).values() if each is not None]
         unknown = [each for each in given if _magnitude(each) is None]
-        if len(unknown) > 1 and not all(each in from_products for each in unknown):
+        if len(unknown) > 1 and not all(each in from_matmuls for each in unknown):
             return math.inf  # a limit that is passed in may be anything
         return max((_magnitude(each) or 0 for each in given), default=0)
     # Any other test, such as `isnan(h)`, `h != h` or `(h - h).any()`, may be for an infinity or a NaN.
@@ -73,9 +73,9 @@ def mark(graph: Graph) -> None:
     An overflow of f16 or fp8 is followed through the whole graph. bf16 has all but the last 0.2% of f32's
     range, so its values are watched only from the nearest GEMM, or other value in memory, to the guard.
     """
-    from_products = descendants(each for each in graph.nodes if kind_of(each) is Kind.PRODUCT)
+    from_matmuls = descendants(each for each in graph.nodes if kind_of(each) is Kind.MATMUL)
     searches = {each for node in graph.nodes for each in comparisons_with(node)}
-    limits = {node: _limit(node, from_products) for node in graph.nodes if node not in searches}
+    limits = {node: _limit(node, from_matmuls) for node in graph.nodes if node not in searches}
     for widest, dtypes, stop in (
         (torch.float16, _SHORT_RANGE, lambda node: not tensors(node)),
         (torch.bfloat16, {torch.bfloat16}, lambda node: not (tensors(node) and is_light(node))),

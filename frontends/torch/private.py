@@ -62,7 +62,7 @@ def scaled_grouped_mm(
     """What Hopper has of `F.scaled_grouped_mm`, whose own operator cannot be traced."""
     by_row = torch.nn.functional.ScalingType.RowWise.value
     if scale_recipe_a.value != by_row or scale_recipe_b.value != by_row:
-        raise ValueError("fgc's grouped products take ScalingType.RowWise")
+        raise ValueError("fgc's grouped matmuls take ScalingType.RowWise")
     return torch.ops.aten._scaled_grouped_mm(
         mat_a, mat_b, scale_a, scale_b, offs, out_dtype=output_dtype, use_fast_accum=use_fast_accum
     )

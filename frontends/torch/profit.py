@@ -1,14 +1,14 @@
 """Estimates of what fusing a region gains over Inductor, in microseconds of an H100.
 
-The constants are rounded from the rows of docs/benchmarks.md, towards leaving a product alone.
+The constants are rounded from the rows of docs/benchmarks.md, towards leaving a matmul alone.
 """
 
 import math
 
 from torch.fx import Node
 
-from ...passes.cost_model import ISSUE_SLOTS
-from .aten_products import operands
+from ...passes.schedule.problem import ISSUE_SLOTS
+from .aten_matmuls import operands
 from .call import Kind, kind_of
 from .graphs import arguments, count, examples, is_aligned, is_tensor, name_of, nbytes, val
 from .regions import Region, is_light, is_stored, readers, viewed
@@ -22,7 +22,7 @@ _EXPOSED = 0.5  # the share of an epilogue's traffic that the mainloop does not 
 _MAINLOOP_DOUBT = 0.03
 _SECOND_KERNEL = 3.0
 _ROW_PENALTIES = ((1024, 0.22), (256, 0.10))  # a cluster's cost, for rows longer than this that feed back
-_SHORTEST_PRODUCT, _FEWEST_ROWS, _FEWEST_TILES, _TILE = 25.0, 512, 132, 128
+_SHORTEST_MATMUL, _FEWEST_ROWS, _FEWEST_TILES, _TILE = 25.0, 512, 132, 128
 _PLAIN_SLOTS = 0.8
 _FREE = ("convert_element_type", "clone", "cat", "full")
 _COSTS_AS = {
@@ -36,27 +36,27 @@ _COSTS_AS = {
 """The `epi` op that takes most of an operator's time, where the names differ."""
 
 
-def problem(product: Node) -> tuple[int, int, int, int]:
+def problem(matmul: Node) -> tuple[int, int, int, int]:
     """The batch, M, N and K."""
-    a, b = (examples(val(each).shape) for each in operands(product))
+    a, b = (examples(val(each).shape) for each in operands(matmul))
     return math.prod(a[:-2]), a[-2], b[-1], a[-1]
 
 
-def _tensor_core_time(product: Node) -> float:
-    return 2 * math.prod(problem(product)) * val(operands(product)[0]).element_size() / _FLOPS
+def _tensor_core_time(matmul: Node) -> float:
+    return 2 * math.prod(problem(matmul)) * val(operands(matmul)[0]).element_size() / _FLOPS
 
 
-def is_too_small(product: Node) -> bool:
-    """Such a product leaves SMs idle or waits for the host, and cuBLAS has kernels made for it."""
-    batch, m, n, _ = problem(product)
-    time = max(_tensor_core_time(product), nbytes(product) / _EPILOGUE_BYTES)
+def is_too_small(matmul: Node) -> bool:
+    """Such a matmul leaves SMs idle or waits for the host, and cuBLAS has kernels made for it."""
+    batch, m, n, _ = problem(matmul)
+    time = max(_tensor_core_time(matmul), nbytes(matmul) / _EPILOGUE_BYTES)
     tiles = batch * math.ceil(m / _TILE) * math.ceil(n / _TILE)
-    return batch * m < _FEWEST_ROWS or tiles < _FEWEST_TILES or time < _SHORTEST_PRODUCT
+    return batch * m < _FEWEST_ROWS or tiles < _FEWEST_TILES or time < _SHORTEST_MATMUL
 
 
-def has_copied_operand(product: Node) -> bool:
-    a, b = map(val, operands(product))
-    needs_k_major = [a] * ("grouped" in name_of(product) and b.dim() > a.dim()) + [a, b.mT] * (
+def has_copied_operand(matmul: Node) -> bool:
+    a, b = map(val, operands(matmul))
+    needs_k_major = [a] * ("grouped" in name_of(matmul) and b.dim() > a.dim()) + [a, b.mT] * (
         a.element_size() != 2
     )
     return any(examples(each.stride())[-1] != 1 for each in needs_k_major) or not all(
@@ -65,7 +65,7 @@ def has_copied_operand(product: Node) -> bool:
 
 
 def has_copied_tensor(region: Region) -> bool:
-    size = count(region.products[0])
+    size = count(region.matmuls[0])
     return any(
         count(node) * 8 >= size and not is_aligned(val(node), node in region.chain)
         for node in (*region.inputs, *region.outputs)
@@ -101,9 +101,9 @@ def _feeds_back(node: Node, region: Region) -> bool:
 
 
 def _is_still_read(node: Node, region: Region) -> bool:
-    """Whether Inductor's kernel for what remains after the product would read an input too."""
+    """Whether Inductor's kernel for what remains after the matmul would read an input too."""
     return any(
-        _is_still_read(each, region) if each in region.sides else is_light(each) and region.products[0] < each
+        _is_still_read(each, region) if each in region.sides else is_light(each) and region.matmuls[0] < each
         for each in readers(node)
         if each not in region.chain
     )
@@ -111,8 +111,8 @@ def _is_still_read(node: Node, region: Region) -> bool:
 
 def gain(region: Region, with_fixed_costs: bool = True) -> float:
     """The time of Inductor's kernels that would go, less what the GEMM and the others would take on."""
-    products = sum(map(nbytes, region.products))
-    spared, added, moved = products, 0, -products
+    matmuls = sum(map(nbytes, region.matmuls))
+    spared, added, moved = matmuls, 0, -matmuls
     for node in region.inputs:
         moved += nbytes(node)
         if not is_stored(viewed(node)):
@@ -122,10 +122,10 @@ def gain(region: Region, with_fixed_costs: bool = True) -> float:
     for node in region.outputs:
         lights = [is_light(each) for each in region.outside_readers(node)]
         moved += nbytes(node)
-        spared += nbytes(node) * (not all(lights) and node not in region.products)
+        spared += nbytes(node) * (not all(lights) and node not in region.matmuls)
         added += nbytes(node) * any(lights)
 
-    mainloop = sum(map(_tensor_core_time, region.products))
+    mainloop = sum(map(_tensor_core_time, region.matmuls))
     fixed, penalty = _MAINLOOP_DOUBT * mainloop, 0.0
     for node in (each for each in region.epilogue if kind_of(each) is Kind.REDUCTION):
         source = node.all_input_nodes[0]
@@ -138,7 +138,7 @@ def gain(region: Region, with_fixed_costs: bool = True) -> float:
 
     arithmetic = sum(map(_slots, region.epilogue)) / _SLOT_RATE
     traffic = max(moved, 0) / _EPILOGUE_BYTES
-    # The blocks of a cluster wait for each other, so little of such an epilogue is hidden.
+    # The CTAs of a cluster wait for each other, so little of such an epilogue is hidden.
     epilogue = traffic + arithmetic if penalty else max(_EXPOSED * traffic, 0.8 * arithmetic)
     if with_fixed_costs:
         epilogue = max(epilogue, max(traffic, 2 * arithmetic) - 0.5 * mainloop) + fixed

@@ -14,7 +14,7 @@ from torch.fx import Node
 
 from ...passes.graph import reachable
 from . import private
-from .aten_products import operands
+from .aten_matmuls import operands
 from .call import Kind, kind_of
 from .graphs import count, is_aligned, is_tensor, name_of, nbytes, tensors, val
 
@@ -55,7 +55,7 @@ def is_light(node: Node) -> bool:
     if private.mutates(node) or torch.Tag.nondeterministic_seeded in tags:
         return name_of(node) in _FUSED_BY_INDUCTOR
     return (
-        kind_of(node) not in (None, Kind.PRODUCT)
+        kind_of(node) not in (None, Kind.MATMUL)
         or torch.Tag.pointwise in tags
         or name_of(node) in _FUSED_BY_INDUCTOR
     )
@@ -87,9 +87,9 @@ def viewed(node: Node) -> Node:
 
 @dataclass(frozen=True)
 class Region:
-    """`chain` has the products and what follows from them. `sides` only feed it, and are computed again."""
+    """`chain` has the matmuls and what follows from them. `sides` only feed it, and are computed again."""
 
-    products: tuple[Node, ...]
+    matmuls: tuple[Node, ...]
     chain: frozenset[Node]
     sides: frozenset[Node]
     inputs: frozenset[Node]
@@ -109,22 +109,22 @@ class Region:
 
     @cached_property
     def epilogue(self) -> list[Node]:
-        """The nodes that do work, apart from the products."""
-        idle = (Kind.VIEW, Kind.PRODUCT)
+        """The nodes that do work, apart from the matmuls."""
+        idle = (Kind.VIEW, Kind.MATMUL)
         return [each for each in self.nodes if kind_of(each) not in idle and name_of(each) != "getitem"]
 
 
 class Search:
-    """Grows regions from one product. `banned` nodes stay outside."""
+    """Grows regions from one matmul. `banned` nodes stay outside."""
 
-    def __init__(self, product: Node, banned: Collection[Node]) -> None:
-        self.product, self.banned, self.size = product, banned, count(product)
+    def __init__(self, matmul: Node, banned: Collection[Node]) -> None:
+        self.matmul, self.banned, self.size = matmul, banned, count(matmul)
         self._ready: dict[Node, bool] = {}
         self._sides: dict[Node, tuple[frozenset[Node], frozenset[Node]]] = {}
         self._barrier = next(filter(private.mutates, self._later()), None)
 
     def _later(self) -> Iterator[Node]:
-        node = self.product.next
+        node = self.matmul.next
         while node.op != "output":
             yield node
             node = node.next
@@ -136,23 +136,23 @@ class Search:
         return count(node) * 8 >= self.size
 
     def _is_ready(self, node: Node) -> bool:
-        """Whether a value can be had before the product with no heavy node moved."""
+        """Whether a value can be had before the matmul with no heavy node moved."""
         if node not in self._ready:
             movable = node.op == "get_attr" or (is_light(node) and self._before_barrier(node))
-            self._ready[node] = node < self.product or (
+            self._ready[node] = node < self.matmul or (
                 movable and all(map(self._is_ready, node.all_input_nodes))
             )
         return self._ready[node]
 
     def why_nothing_follows(self) -> str:
-        for node in sorted(filter(is_light, readers(self.product))):
+        for node in sorted(filter(is_light, readers(self.matmul))):
             name = name_of(node) or node.name
             if kind_of(node) is None:
                 return f"fgc cannot compute {name}"
             if node.meta.get(COMPARED):
                 return "what follows is compared with its own maximum or minimum, which needs equal bits"
             if count(node) > self.size:
-                return f"the {name} that follows is larger than the product"
+                return f"the {name} that follows is larger than the matmul"
             return f"the {name} that follows needs a later result"
         return "nothing that could be fused follows it"
 
@@ -160,25 +160,25 @@ class Search:
         return self._barrier is None or node < self._barrier
 
     def partners(self) -> list[Node]:
-        """The later products of the same first operand whose epilogues meet this one's."""
-        first, second = operands(self.product)
+        """The later matmuls of the same first operand whose epilogues meet this one's."""
+        first, second = operands(self.matmul)
         found: list[Node] = []
         for other in sorted(first.users):
-            alike = other.target is self.product.target and self.product < other and other not in self.banned
+            alike = other.target is self.matmul.target and self.matmul < other and other not in self.banned
             if not (alike and operands(other)[0] is first and self._before_barrier(other)):
                 continue
             same_shape = str(val(operands(other)[1]).shape) == str(val(second).shape)
             if same_shape and all(map(self._is_ready, other.all_input_nodes)):
-                alone = self.chain([self.product, *found], Reach.POINTWISE)
-                together = self.chain([self.product, *found, other], Reach.POINTWISE)
+                alone = self.chain([self.matmul, *found], Reach.POINTWISE)
+                together = self.chain([self.matmul, *found, other], Reach.POINTWISE)
                 if together - alone - self.chain([other], Reach.POINTWISE):
                     found.append(other)
         return found
 
-    def chain(self, products: Collection[Node], reach: Reach) -> frozenset[Node]:
-        """All that can follow these products."""
-        groups = dict.fromkeys(products, 1)  # for each node, how many elements a reduction made into one
-        waiting = {user for each in products for user in each.users}
+    def chain(self, matmuls: Collection[Node], reach: Reach) -> frozenset[Node]:
+        """All that can follow these matmuls."""
+        groups = dict.fromkeys(matmuls, 1)  # for each node, how many elements a reduction made into one
+        waiting = {user for each in matmuls for user in each.users}
         while waiting:
             waiting.remove(node := min(waiting))
             if (group := self._group(node, groups, reach)) is not None:
@@ -191,7 +191,7 @@ class Search:
         kind, own = kind_of(node), [each for each in node.all_input_nodes if each in groups]
         if (
             node in groups
-            or kind in (None, Kind.PRODUCT)
+            or kind in (None, Kind.MATMUL)
             or self._is_banned(node)
             or not self._before_barrier(node)
         ):
@@ -235,7 +235,7 @@ class Search:
             return False
         return self.is_large(node) or (name_of(node) in _CASTS and not is_light(viewed(sources[0])))
 
-    def region(self, products: Collection[Node], chain: Collection[Node]) -> Region:
+    def region(self, matmuls: Collection[Node], chain: Collection[Node]) -> Region:
         """Views at the end of the chain are dropped."""
         kept = set(chain)
         for node in sorted(chain, reverse=True):
@@ -244,10 +244,10 @@ class Search:
         needed = {
             each for node in kept for each in node.all_input_nodes if each not in kept and tensors(each)
         }
-        matrices = {each for product in products for each in operands(product)}
+        matrices = {each for matmul in matmuls for each in operands(matmul)}
         parts = [self._side(each) for each in needed - matrices]
         sides, inputs = (frozenset[Node]().union(*(part[i] for part in parts)) for i in (0, 1))
-        return Region(tuple(products), frozenset(kept), sides - matrices, inputs)
+        return Region(tuple(matmuls), frozenset(kept), sides - matrices, inputs)
 
 
 def without(chain: Collection[Node], node: Node) -> frozenset[Node]:

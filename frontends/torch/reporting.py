@@ -1,4 +1,4 @@
-"""What the backend did with each matrix product."""
+"""What the backend did with each matmul."""
 
 import logging
 import re
@@ -10,7 +10,7 @@ _LOG = logging.getLogger("fgc")
 
 @dataclass(frozen=True)
 class Decision:
-    """About one product, or several that share a kernel. `program` is None if Inductor keeps it."""
+    """About one matmul, or several that share a kernel. `program` is None if Inductor keeps it."""
 
     graph: str
     module: str
@@ -18,6 +18,7 @@ class Decision:
     shape: tuple[int, ...]
     reason: str
     products: int = 1
+    """How many matmuls share the kernel."""
     program: str | None = None
 
     @property
@@ -26,7 +27,7 @@ class Decision:
 
     def __str__(self) -> str:
         shape = " x ".join(map(str, self.shape))
-        shared = f"{self.products} products of " * (self.products > 1)
+        shared = f"{self.products} matmuls of " * (self.products > 1)
         where = self.module or self.source
         return f"{self.graph}: {'fused' if self.fused else 'left'} {shared}{shape} in {where}: {self.reason}"
 
@@ -38,7 +39,7 @@ class Report(tuple[Decision, ...]):
         fused, total = (sum(each.products for each in self if each.fused or every) for every in (False, True))
         texts = Counter(str(replace(each, module=re.sub(r"\b\d+\b", "*", each.module))) for each in self)
         lines = (f"{text}{f' [{n} times]' * (n > 1)}" for text, n in texts.items())
-        return "\n".join([f"fgc fused {fused} of {total} matrix products", *lines])
+        return "\n".join([f"fgc fused {fused} of {total} matmuls", *lines])
 
 
 _decisions: list[Decision] = []

@@ -12,13 +12,13 @@ import torch
 from torch.fx import Node
 
 from . import private
-from .aten_products import operands
+from .aten_matmuls import operands
 from .call import Kind, kind_of
 from .graphs import Unsupported, tensors, val
 
 
-def row_symbols(product: Node) -> set[Any]:
-    return {each for size in val(operands(product)[0]).shape[:-1] for each in private.symbols(size)}
+def row_symbols(matmul: Node) -> set[Any]:
+    return {each for size in val(operands(matmul)[0]).shape[:-1] for each in private.symbols(size)}
 
 
 def _symbols(values: Iterable[Any]) -> dict[Any, Any]:
@@ -37,7 +37,7 @@ def _fix_one(inputs: Sequence[Any], culprit: Node | None) -> bool:
     if culprit is not None:
         nodes = culprit, *culprit.all_input_nodes
         near = _symbols(value for each in nodes for value in tensors(each) or [val(each)])
-        rows = rows.union(*(row_symbols(n) for n in culprit.graph.nodes if kind_of(n) is Kind.PRODUCT))
+        rows = rows.union(*(row_symbols(n) for n in culprit.graph.nodes if kind_of(n) is Kind.MATMUL))
     holders, sizes = _symbols(inputs), _symbols(each for each in inputs if isinstance(each, torch.Tensor))
     for symbol in sorted(
         holders, key=lambda each: (each not in near, each in rows, each in sizes, str(each))

@@ -11,7 +11,7 @@ from torch.fx import GraphModule, Interpreter, Node
 from torch.overrides import TorchFunctionMode
 from xdsl.dialects.builtin import ModuleOp
 
-from ...dialects.diagnostics import CompileError
+from ...dialects.core.diagnostics import CompileError
 from . import overflow, private
 from .call import RULES
 from .graphs import Unsupported, ancestors, aten, is_library, is_tensor, name_of, position_at, tensors, val

@@ -10,18 +10,18 @@ from torch.fx import Node
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import SSAValue
 
-from ...compiler.pipeline import run_pipeline
-from ...dialects.diagnostics import CompileError, Position
-from ...dialects.dims import bindings
-from ...dialects.types import Element, ScalarType, TensorType, ValueType
+from ...compiler.driver.pipeline import run_pipeline
+from ...dialects.core.diagnostics import CompileError, Position
+from ...dialects.core.dims import bindings
+from ...dialects.core.types import Element, ScalarType, TensorType, ValueType
 from . import private
-from .aten_products import operands
+from .aten_matmuls import operands
 from .call import PACKED, RULES, Call, Kind, kind_of
 from .conversions import conformed, element_for, rounded
 from .graphs import Unsupported, examples, inverse, is_tensor, memory_order, name_of, source_of, tensors, val
 from .overflow import is_watched, rounds
-from .sizes import Restart, Sizes
 from .specialising import row_symbols
+from .symbolic_sizes import Restart, Sizes
 from .writer import Writer, shape_of
 
 Locate = Callable[[Node], Position | None]
@@ -56,13 +56,13 @@ class _Translator:
         self.nodes, self.sizes, self.locate, self.required = nodes, sizes, locate, required
         self.computed = set(nodes)
         self.values: dict[Any, Any] = {}
-        product = next((each for each in nodes if kind_of(each) is Kind.PRODUCT), None)
-        if product is not None:
-            a, b = (val(each).shape for each in operands(product))
+        matmul = next((each for each in nodes if kind_of(each) is Kind.MATMUL), None)
+        if matmul is not None:
+            a, b = (val(each).shape for each in operands(matmul))
             for label, size in (("M", a[-2]), ("K", a[-1]), ("N", b[-1])):
                 sizes.suggest(label, size)
-            sizes.rows = row_symbols(product)
-        position = locate(product or nodes[0]) if nodes else None
+            sizes.rows = row_symbols(matmul)
+        position = locate(matmul or nodes[0]) if nodes else None
         self.w = Writer(name, position and position.location())
 
     def outside(self, given: Node | torch.SymInt) -> SSAValue:
@@ -152,7 +152,7 @@ class _Region(_Translator):
         super().__init__("fused", nodes, sizes, locate, required)
         self.floats_on_device = floats_on_device
         self.inputs: tuple[list[Any], ...] = [], [], []
-        self.device = next((tensors(each)[0].device for each in nodes if kind_of(each) is Kind.PRODUCT), None)
+        self.device = next((tensors(each)[0].device for each in nodes if kind_of(each) is Kind.MATMUL), None)
 
     def _argument(self, group: int, given: Any, held: ValueType) -> SSAValue:
         position = sum(map(len, self.inputs[: group + 1]))
@@ -201,7 +201,7 @@ class _Region(_Translator):
 def _in_order_of_need(nodes: Sequence[Node], outputs: Sequence[Node]) -> list[Node]:
     """An order that does not depend on the rest of the graph, so that equal layers give equal programs."""
     unseen, ordered = set(nodes), list[Node]()
-    starts = [*(each for each in nodes if kind_of(each) is Kind.PRODUCT), *outputs]
+    starts = [*(each for each in nodes if kind_of(each) is Kind.MATMUL), *outputs]
     work = [(each, False) for each in reversed(starts)]
     while work:
         node, is_ready = work.pop()

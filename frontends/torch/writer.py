@@ -8,11 +8,11 @@ from xdsl.dialects.builtin import LocationAttr, ModuleOp
 from xdsl.ir import SSAValue
 
 from ...dialects import epi
-from ...dialects.attributes import to_attribute
-from ...dialects.base import PlainOp
-from ...dialects.dims import Dim, Facts, bindings, product
-from ...dialects.epi_base import widened
-from ...dialects.types import Element, TensorType, ValueType, type_of
+from ...dialects.core.attributes import to_attribute
+from ...dialects.core.dims import Dim, Facts, bindings, product
+from ...dialects.core.ops import PlainOp
+from ...dialects.core.types import Element, TensorType, ValueType, type_of
+from ...dialects.epi.base import widened
 
 Operand = SSAValue | bool | int | float
 Shape = Sequence[Dim]

@@ -1,10 +1,22 @@
 import os
 import sys
+import zlib
 
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 if "PYTEST_XDIST_WORKER" in os.environ:
     for name in ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"):
         os.environ.setdefault(name, "1")
+
+
+_SLOW = ("evt", "contexts", "cpp_example", "large", "torch_", "tuning", "every_batch_size", "blackwell")
+_ONE_IN = 7
+
+
+def pytest_collection_modifyitems(config, items):
+    """With FGC_TEST_SAMPLE set, keeps a fixed share of the quick tests: about three minutes on 16 cores."""
+    if os.environ.get("FGC_TEST_SAMPLE"):
+        quick = (item for item in items if not any(word in item.nodeid for word in _SLOW))
+        items[:] = [item for item in quick if zlib.crc32(item.nodeid.encode()) % _ONE_IN == 0]
 
 
 def pytest_report_header():

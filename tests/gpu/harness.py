@@ -17,11 +17,11 @@ from fgc.backends.targets import TARGETS, own_arch
 from fgc.compiler import CompileError, parse
 from fgc.compiler.check import check
 from fgc.compiler.inputs import random_inputs
-from fgc.compiler.parser import epi_function
 from fgc.compiler.storage import from_storage, to_storage
-from fgc.dialects.numpy_arguments import shape_of
-from fgc.dialects.numpy_types import DTYPES
-from fgc.dialects.types import type_of
+from fgc.compiler.syntax.parser import epi_function
+from fgc.dialects.core.types import type_of
+from fgc.dialects.reference.arguments import shape_of
+from fgc.dialects.reference.types import DTYPES
 from fgc.runtime import SlowPathWarning
 from under_test import ARCH, BACKEND, GPU, TARGET, arch_of, needs_hopper
 
@@ -39,13 +39,14 @@ NAN = 0xFF
 """A byte that makes NaN in every float type that has one."""
 _GUARD_BYTES = 4096
 _TCGEN05_REFUSALS = (
-    "cannot run a grouped product on Blackwell",
+    "cannot run a grouped GEMM on Blackwell",
     "takes only MX and NVFP4 scales",
     "cannot mix i8 and ui8",
-    "no integer product on sm_103a",
+    "no integer GEMM on sm_103a",
     "needs fp4 operands whose pairs lie along K",
     "cannot take a part of a part of an operand",
-    "cannot pin (epilogue_n|input_stages|output_stages|panel|order|warps_m|warps_n|stage_depth);",
+    "cannot pin (epilogue_n|input_stages|output_stages|raster_swizzle|raster_order)",
+    "mainloop=tcgen05 has no field|has no mma_sync mainloop",
     "(tile_m|tile_n|cluster_m|cluster_n|pingpong|split_k|swap|dynamic|mainloop) must be .* on Blackwell's",
 )
 """The limits that docs/blackwell.md lists. Any other error fails a test."""

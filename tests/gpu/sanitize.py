@@ -16,7 +16,7 @@ from fgc.backends.targets import TARGETS
 from fgc.compiler import compile, parse
 from fgc.compiler.check import check
 from fgc.compiler.inputs import random_inputs
-from fgc.compiler.parser import epi_function
+from fgc.compiler.syntax.parser import epi_function
 from fgc.runtime import SlowPathWarning
 from fgc.tools.run import download, upload
 from under_test import arch_of, needs_hopper

@@ -1,7 +1,7 @@
 """The examples, their launches and their workspace."""
 
 import pytest
-from fgc.compiler.sizes import checked_sizes
+from fgc.compiler.driver.shapes import checked_sizes
 from harness import DEVICE, EXAMPLES, TARGET, Program, default_backend_only, extra_bytes, mnk, torch
 
 NOT_ON_EVT = ["moe_wgrad"] + ["mxfp8_linear", "mxfp4_linear", "nvfp4_linear"] * (not TARGET.tcgen05)

@@ -3,10 +3,10 @@
 import os
 
 import pytest
-from fgc.backends.plan import Variant
 from fgc.backends.size_class import SIZE_CLASSES
-from fgc.compiler.build import build_library
-from fgc.compiler.lowering import lower
+from fgc.backends.variant import Variant
+from fgc.compiler.driver.build import build_library
+from fgc.compiler.driver.lowering import lower
 from fgc.runtime import Kernel
 from fgc.runtime.native import load_library
 from harness import BACKEND, Program, arch_for, default_backend_only, skipping_refusals

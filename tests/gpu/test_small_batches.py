@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from corners import ENDS
 from fgc.compiler import CompileError
-from fgc.compiler.lowering import lower
+from fgc.compiler.driver.lowering import lower
 from geometries import CASES
 from harness import (
     DEVICE,

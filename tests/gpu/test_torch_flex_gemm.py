@@ -77,8 +77,8 @@ def test_numbers_that_change_between_calls(wrap):
 
 
 def test_opcheck(monkeypatch):
-    calls, call = [], ops.Program.__call__
-    monkeypatch.setattr(ops.Program, "__call__", lambda *args: calls.append(args) or call(*args))
+    calls, call = [], ops.FusedProgram.__call__
+    monkeypatch.setattr(ops.FusedProgram, "__call__", lambda *args: calls.append(args) or call(*args))
     a, b = normal(208, 136, device=DEVICE), normal(136, 320, device=DEVICE)
     flex_gemm(torch.mm, (a, b), lambda acc: (acc.relu(), acc.float().amax(1)), kernel_options=OPTIONS)
     program, tensors, _ = calls[0]

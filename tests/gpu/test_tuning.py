@@ -6,17 +6,17 @@ import re
 from dataclasses import replace
 
 import pytest
-from fgc.backends.plan import Variant
-from fgc.compiler.build import build_library
-from fgc.compiler.program import Program as Options
+from fgc.backends.variant import Variant
+from fgc.compiler.driver.build import build_library
+from fgc.compiler.driver.program import Program as Options
 from fgc.compiler.tuning import search, trials
 from fgc.compiler.tuning.trials import Bench, Trial
 from fgc.tools.cli import main
 from harness import ARCH, BACKEND, EXAMPLES, FUSED, GPU, Program, default_backend_only, flags, mnk, torch
 
 _BROKEN = """
-from fgc.backends.cutedsl import ptx
-from fgc.backends.cutedsl.dsl import asm, constant, loop
+from fgc.backends.cutedsl.core import ptx
+from fgc.backends.cutedsl.core.dsl import asm, constant, loop
 
 class Broken:
     threads, parameter_bytes = kernel.threads, kernel.parameter_bytes

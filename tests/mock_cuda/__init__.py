@@ -11,9 +11,10 @@ from pathlib import Path
 
 import numpy as np
 from fgc.backends.host import build, tables
-from fgc.backends.plan import Buffer, Launch, Piece, Plan, Probe, Variant, View
-from fgc.dialects.dims import Dim, Facts
-from fgc.dialects.types import Element
+from fgc.backends.plan import Buffer, Launch, LayoutCheck, Piece, Plan, View
+from fgc.backends.variant import LayoutFlag, Variant, unpack_layouts
+from fgc.dialects.core.dims import Dim, Facts
+from fgc.dialects.core.types import Element
 from fgc.runtime import frameworks
 from fgc.runtime.elements import numpy_dtype
 from fgc.runtime.native import load_library
@@ -142,11 +143,16 @@ def named(plan, extra=None):
     return image(replace(plan, launches=launches), extra)
 
 
-def builds_named(monkeypatch):
+def builds_named(monkeypatch, record=lambda plan: None):
     """Whatever fgc builds goes through `named`, with no cubins to judge its tiles by."""
     for module in ("build", "export"):
-        monkeypatch.setattr(f"fgc.compiler.{module}.build_library", named)
-    monkeypatch.setattr("fgc.compiler.build.launch_footprints", lambda plan: [None] * len(plan.launches))
+        monkeypatch.setattr(
+            f"fgc.compiler.driver.{module}.build_library",
+            lambda plan, *extra: record(plan) or named(plan, *extra),
+        )
+    monkeypatch.setattr(
+        "fgc.compiler.driver.build.launch_footprints", lambda plan: [None] * len(plan.launches)
+    )
 
 
 class Fake(np.ndarray):
@@ -239,10 +245,13 @@ def gemm(size_class="general", flipped=0, **fields):
         limited=(M, N, K),
     )
     defaults = {
-        "variant": Variant(size_class, flipped),
+        "variant": Variant(size_class, unpack_layouts(flipped)),
         "problem": (ONE, M, N, K),
         "in_place": frozenset({(3, 2)}),
-        "probes": (Probe(matrix_view(0, M, K), 0), Probe(matrix_view(1, N, K), 1)),
+        "layout_checks": (
+            LayoutCheck(matrix_view(0, M, K), LayoutFlag(0, "a_transposed")),
+            LayoutCheck(matrix_view(1, N, K), LayoutFlag(0, "b_transposed")),
+        ),
     }
     return plan(buffers, only, **defaults | fields)
 

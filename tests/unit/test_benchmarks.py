@@ -10,7 +10,7 @@ torch = pytest.importorskip("torch")
 
 from candidates import PEERS, candidates  # noqa: E402
 from fgc.compiler import interpret, parse  # noqa: E402
-from fgc.dialects.numpy_types import DTYPES  # noqa: E402
+from fgc.dialects.reference.types import DTYPES  # noqa: E402
 from model_check import random_shapes  # noqa: E402
 from report import suite_tables  # noqa: E402
 from workloads import ROWS  # noqa: E402

@@ -6,8 +6,8 @@ import pytest
 from blackwell import EVERY_NODE, NVFP4_SUMS
 from fgc.backends.evt import build
 from fgc.compiler import compile, parse
-from fgc.compiler.lowering import lower
-from fgc.dialects.numpy_matmul import blocked_offsets
+from fgc.compiler.driver.lowering import lower
+from fgc.dialects.reference.matmul import blocked_offsets
 from mock_cuda import empty
 from mock_cuda.runtime import Map, Runtime
 

@@ -7,13 +7,13 @@ import microscaled
 import numpy as np
 import pytest
 from blackwell import DENSE, EVERY_NODE, MANY_TENSORS, product
-from fgc.backends.plan import Variant
 from fgc.backends.size_class import SIZE_CLASSES
+from fgc.backends.variant import Variant
 from fgc.compiler import CompileError, interpret, parse, print_ir, run_pipeline
 from fgc.compiler.check import check
-from fgc.compiler.explain import explain
+from fgc.compiler.driver.explain import explain
+from fgc.compiler.driver.lowering import gemms_of, lower
 from fgc.compiler.inputs import random_inputs
-from fgc.compiler.lowering import gemms_of, lower
 from fgc.dialects import tile
 from geometries import case
 from hypothesis import given, settings
@@ -124,7 +124,7 @@ def test_a_long_chain_of_ops_is_one_visitor():
         (product("ui8", "i8"), {}, "cannot mix i8 and ui8"),
         (DENSE["bytes"], {"arch": "sm_103a"}, "no integer product on sm_103a"),
         (PLAIN, {"arch": "sm_120"}, "cannot build for sm_120"),
-        (PLAIN, {"schedule": {"panel": 4}}, "cannot pin panel"),
+        (PLAIN, {"schedule": {"panel": 4}}, "cannot pin raster_swizzle"),
         (summing(70), {}, "64 visitors in an epilogue"),
         (summing(60), {}, "this many inputs"),
     ],

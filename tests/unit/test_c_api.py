@@ -21,8 +21,8 @@ from c_callers import (
 )
 from fgc.backends.host.c_api import CApi, library_file
 from fgc.backends.plan import Buffer
-from fgc.dialects.dims import Facts
-from fgc.dialects.types import Element
+from fgc.dialects.core.dims import Facts
+from fgc.dialects.core.types import Element
 from fgc.runtime import load
 from fgc.tools.cli import main
 from mock_cuda import M, N, counting, driver, empty, gemm, launch, operands, plan, tensor

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 from fgc.backends.cutedsl import build as cutedsl
-from fgc.compiler.cache import Entry, cache_directory
+from fgc.compiler.driver.cache import Entry, cache_directory
 from fgc.runtime import gpus
 
 PROGRAM = (Path(__file__).parents[2] / "examples" / "bias_gelu.mlir").read_text()
@@ -21,7 +21,7 @@ def build_cubins(sources, arch):
     return [b".text.kernel_%s\\0" % hashlib.sha256(each.encode()).hexdigest().encode() for each in sources]
 
 build.build_cubins = build_cubins
-driver = sys.modules["fgc.compiler.program"]
+driver = sys.modules["fgc.compiler.driver.program"]
 driver.lower = lambda *args, lower=driver.lower, **options: print("lowered") or lower(*args, **options)
 if "KILL" in os.environ:
     pathlib.Path.replace = lambda *_: os.kill(os.getpid(), signal.SIGKILL)

@@ -7,15 +7,15 @@ import numpy as np
 import pytest
 from fgc.compiler import interpret, parse
 from fgc.compiler.check import Mismatch, check
-from fgc.compiler.check_pointwise import pointwise_range
-from fgc.compiler.check_ranges import Range
-from fgc.compiler.check_sums import reduction_range
+from fgc.compiler.check.pointwise import pointwise_range
+from fgc.compiler.check.ranges import Range
+from fgc.compiler.check.sums import reduction_range
 from fgc.compiler.inputs import random_inputs
+from fgc.dialects.core.types import Element
 from fgc.dialects.epi import POINTWISE
-from fgc.dialects.epi_pointwise import Family
-from fgc.dialects.epi_shape import REDUCE_KINDS
-from fgc.dialects.numpy_epi import evaluate, evaluate_all
-from fgc.dialects.types import Element
+from fgc.dialects.epi.pointwise import Family
+from fgc.dialects.epi.reduce import REDUCE_KINDS
+from fgc.dialects.reference.functions import evaluate, evaluate_all
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 SIZES = {"B": 2, "G": 3, "P": 9, "M": 128, "N": 256, "K": 200}
@@ -184,7 +184,9 @@ def test_a_range_holds_the_reduction_of_its_members(kind, element):
     operand = ranges.map(lambda array: array[pick])
     with np.errstate(all="ignore"):
         assert_inside(
-            reduction_range(op, operand, False), evaluate_all(op, [values[pick]], {"N": 20_000})[0], [operand]
+            reduction_range(op, operand, {"N": 20_000}, False),
+            evaluate_all(op, [values[pick]], {"N": 20_000})[0],
+            [operand],
         )
 
 

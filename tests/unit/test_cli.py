@@ -9,11 +9,11 @@ from pathlib import Path
 import numpy as np
 import pytest
 from fgc.compiler import CompileError, compile, interpret, parse
-from fgc.compiler.parser import entry_function
-from fgc.compiler.sizes import checked_sizes, largest_tensor
+from fgc.compiler.driver.shapes import checked_sizes, largest_tensor
 from fgc.compiler.storage import from_storage, to_storage
-from fgc.dialects.numpy_types import DTYPES
-from fgc.dialects.types import Element
+from fgc.compiler.syntax.parser import entry_function
+from fgc.dialects.core.types import Element
+from fgc.dialects.reference.types import DTYPES
 from fgc.runtime import device, load
 from fgc.tools import opt
 from fgc.tools.cli import main, parse_schedule

@@ -10,7 +10,7 @@ from pathlib import Path
 import mock_cuda
 import pytest
 from fgc.compiler import compile
-from fgc.compiler.program import Program
+from fgc.compiler.driver.program import Program
 from fgc.compiler.tuning import file, on_call
 from fgc.runtime import Kernel, load
 from mock_cuda import driver, empty, gemm, library
@@ -119,7 +119,7 @@ def test_another_process_needs_the_compiler_only_for_a_kernel_that_builds():
 
 def test_a_pickle_of_a_later_version_is_refused(monkeypatch):
     kernels = {"fgc.runtime.kernel._PICKLE_VERSION": Kernel([library(gemm())])}
-    for name, kernel in (kernels | {"fgc.compiler.recipe._VERSION": compile(PLAIN)}).items():
+    for name, kernel in (kernels | {"fgc.compiler.driver.recipe._VERSION": compile(PLAIN)}).items():
         with monkeypatch.context() as later:
             later.setattr(name, 2)
             stored = pickle.dumps(kernel)

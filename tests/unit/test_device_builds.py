@@ -6,7 +6,7 @@ import pytest
 from corners import PROGRAMS
 from fgc.backends.cutedsl.build import build_cubins, kernel_name
 from fgc.compiler import parse
-from fgc.compiler.lowering import lower
+from fgc.compiler.driver.lowering import lower
 from geometries import CASES
 
 EXAMPLES = Path(__file__).parents[2] / "examples"

@@ -1,7 +1,7 @@
 from fractions import Fraction
 
 import pytest
-from fgc.dialects.dims import Binding, Dim, Facts, bindings, product
+from fgc.dialects.core.dims import Binding, Dim, Facts, bindings, product
 
 M, N, E = map(Dim.of, "MNE")
 

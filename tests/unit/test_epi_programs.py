@@ -8,9 +8,9 @@ import pytest
 from fgc.compiler import interpret, parse, print_ir, run_pipeline
 from fgc.compiler.check import allowed_ranges, check
 from fgc.compiler.inputs import random_inputs
-from fgc.compiler.parser import entry_function
+from fgc.compiler.syntax.parser import entry_function
 from fgc.dialects.epi import POINTWISE
-from fgc.dialects.epi_shape import REDUCE_KINDS
+from fgc.dialects.epi.reduce import REDUCE_KINDS
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from programs import FEATURES, random_program

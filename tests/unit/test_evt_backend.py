@@ -8,8 +8,8 @@ import pytest
 from fgc.backends.evt import build
 from fgc.compiler import CompileError, compile, emitted_source, interpret, parse, print_ir, run_pipeline
 from fgc.compiler.check import check
+from fgc.compiler.driver.lowering import lower
 from fgc.compiler.inputs import random_inputs
-from fgc.compiler.lowering import lower
 from geometries import CASES, case
 from hypothesis import given, settings
 from hypothesis import strategies as st

@@ -2,8 +2,8 @@
 
 import pytest
 from fgc.compiler import CompileError, parse
-from fgc.compiler.explain import explain
-from fgc.passes import point_builder
+from fgc.compiler.driver.explain import explain
+from fgc.passes.to_tile import point_builder
 
 SIZES = {"M": 1000, "N": 2000, "K": 500}
 PINNED = {"tile_m": 128, "tile_n": 128, "pingpong": True, "cluster_m": 1, "stages": 3}

@@ -1,12 +1,13 @@
 import pytest
-from fgc.dialects import factors
-from fgc.dialects.dims import Dim, Facts
-from fgc.dialects.factors import PART, Factor
+from fgc.dialects.core import factors
+from fgc.dialects.core.dims import Dim, Facts
+from fgc.dialects.core.factors import PART, Factor
+from fgc.dialects.core.index import IndexAttr
 
 M, N = Dim.of("M"), Dim.of("N")
 DOMAIN = {"m": M, "n": N}
 FACTS = Facts().with_exact([N / 256])
-MATRIX = factors.decode(("m", "n"), DOMAIN)
+MATRIX = ((Factor("m", Dim.of(1), M),), (Factor("n", Dim.of(1), N),))
 
 
 def dims(*sizes):
@@ -15,9 +16,9 @@ def dims(*sizes):
 
 def test_reshape_splits_and_joins_factors():
     heads = factors.reshaped(MATRIX, dims(M, N / 128, 1, 128), FACTS)
-    assert factors.encode(heads, DOMAIN) == ("m", (("n", Dim.of(128), N / 128),), (), (("n", *dims(1, 128)),))
+    assert str(IndexAttr.of(heads, DOMAIN)) == "#fgc.index<m, n floordiv 128, (), n mod 128>"
     assert factors.reshaped(heads, dims(M, N), FACTS) == MATRIX
-    assert factors.encode(factors.reshaped(MATRIX, [M * N], FACTS), DOMAIN) == (("m", "n"),)
+    assert str(IndexAttr.of(factors.reshaped(MATRIX, [M * N], FACTS), DOMAIN)) == "#fgc.index<(m, n)>"
 
 
 @pytest.mark.parametrize("shape", [(N, M), (M, N / 3, 3), (M * N / 512, 512)])

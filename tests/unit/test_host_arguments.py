@@ -5,8 +5,8 @@ import struct
 import numpy as np
 import pytest
 from fgc.backends.plan import Buffer
-from fgc.dialects.dims import Facts
-from fgc.dialects.types import Element
+from fgc.dialects.core.dims import Facts
+from fgc.dialects.core.types import Element
 from fgc.runtime import Kernel
 from mock_cuda import K, M, N, counting, driver, empty, gemm, launch, library, operands, plan, tensor
 from numpy.lib.stride_tricks import as_strided

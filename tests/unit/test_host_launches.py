@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 from fgc.backends.plan import Padding, Piece, View
-from fgc.dialects.dims import Dim
+from fgc.dialects.core.dims import Dim
 from fgc.runtime import Kernel, SlowPathWarning
 from mock_cuda import (
     ONE,

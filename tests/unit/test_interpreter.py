@@ -1,12 +1,9 @@
-import subprocess
-import sys
-
 import numpy as np
 import pytest
 from fgc.compiler import interpret, parse
 from fgc.compiler.check import check
-from fgc.dialects.numpy_types import DTYPES
-from fgc.dialects.types import Element
+from fgc.dialects.core.types import Element
+from fgc.dialects.reference.types import DTYPES
 
 inf, nan = np.inf, np.nan
 I32_MIN, I32_MAX = -(2**31), 2**31 - 1
@@ -164,8 +161,3 @@ def test_results_are_arrays_of_their_own():
 def test_wrong_arguments(args, message):
     with pytest.raises((TypeError, ValueError), match=message):
         interpret(BOUND, *args)
-
-
-def test_fgc_opt_does_not_import_numpy():
-    script = "import sys, fgc.tools.opt; print(sorted({'numpy', 'ml_dtypes'} & sys.modules.keys()))"
-    assert subprocess.check_output([sys.executable, "-c", script], text=True) == "[]\n"

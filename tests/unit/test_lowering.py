@@ -8,8 +8,8 @@ from corners import ENDS, PROGRAMS
 from fgc.backends.size_class import SIZE_CLASSES
 from fgc.compiler import CompileError, interpret, parse, print_ir, run_pipeline
 from fgc.compiler.check import check
+from fgc.compiler.driver.lowering import gemms_of, lower
 from fgc.compiler.inputs import random_inputs
-from fgc.compiler.lowering import gemms_of, lower
 from fgc.dialects import tile
 from geometries import CASES, case
 from hypothesis import given, settings

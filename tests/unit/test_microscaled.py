@@ -3,8 +3,8 @@
 import numpy as np
 import pytest
 from fgc.compiler import CompileError, interpret, parse, print_ir, run_pipeline
+from fgc.compiler.driver.lowering import lower
 from fgc.compiler.inputs import random_inputs
-from fgc.compiler.lowering import lower
 from fgc.dialects import tile
 from microscaled import PROGRAMS, linear, sizes
 

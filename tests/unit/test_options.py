@@ -6,7 +6,8 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from fgc.compiler import CompileError, compile, options, parse, print_ir
+from fgc.compiler import CompileError, compile, parse, print_ir
+from fgc.compiler.driver import options
 from test_targets import PLAIN, machine  # noqa: F401
 
 

@@ -3,12 +3,13 @@ from pathlib import Path
 from typing import ClassVar
 
 import pytest
-from fgc.compiler import CompileError, parse, parser, print_ir, run_pipeline
-from fgc.compiler.parser import entry_function
-from fgc.dialects.attributes import get_attr, set_attr
-from fgc.dialects.base import STRING, BodyOp, Function, PlainOp
-from fgc.dialects.dims import Dim
-from fgc.dialects.types import Element
+from fgc.compiler import CompileError, parse, print_ir, run_pipeline
+from fgc.compiler.syntax import parser
+from fgc.compiler.syntax.parser import entry_function
+from fgc.dialects.core.attributes import get_attr, set_attr
+from fgc.dialects.core.dims import Dim
+from fgc.dialects.core.ops import STRING, BodyOp, Function, PlainOp
+from fgc.dialects.core.types import Element
 
 EXAMPLE = (Path(__file__).parents[2] / "examples" / "swiglu_quant.mlir").read_text()
 

@@ -3,8 +3,8 @@ from typing import Literal
 
 import pytest
 from fgc.compiler import CompileError, parse, print_ir, run_pipeline
-from fgc.compiler.pipeline import parse_pipeline
-from fgc.dialects.diagnostics import position_of
+from fgc.compiler.driver.pipeline import parse_pipeline
+from fgc.dialects.core.diagnostics import position_of
 from fgc.dialects.epi import POINTWISE
 from fgc.passes.registry import PASSES
 from fgc.tools.opt import main

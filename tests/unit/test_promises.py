@@ -8,11 +8,12 @@ from pathlib import Path
 import pytest
 from fgc.compiler import emitted_source, interpret, parse, print_ir, run_pipeline
 from fgc.compiler.check import check
+from fgc.compiler.driver.lowering import gemms_of
+from fgc.compiler.driver.shapes import checked_sizes
+from fgc.compiler.driver.variants import variants_of
 from fgc.compiler.inputs import random_inputs
-from fgc.compiler.lowering import gemms_of
-from fgc.compiler.parser import epi_function
-from fgc.compiler.sizes import checked_sizes
-from fgc.compiler.tuned import variants_of
+from fgc.compiler.syntax.parser import epi_function
+from fgc.dialects.tile.attributes import canonical_fields
 from fgc.runtime import load
 from fgc.tools.cli import main
 
@@ -70,7 +71,7 @@ def test_each_entry_of_a_tuning_file_gives_its_schedule(entry):
     options = {"tuning": RELEASED / "tuning.json", "arch": entry["arch"], "backend": entry["backend"]}
     variants = variants_of(parse(entry["program"]), entry["shapes"], **options)
     (gemm,) = gemms_of(variants.lower(variants.program.variant_for(entry["shapes"][0])).module)
-    assert entry["schedules"][0].items() <= gemm.attr("schedule").items()
+    assert canonical_fields(entry["schedules"][0]).items() <= gemm.attr("schedule").given.items()
 
 
 def test_a_payload_of_the_custom_op_runs():

@@ -5,10 +5,10 @@ import re
 from pathlib import Path
 
 import pytest
-from fgc.backends.plan import Variant
+from fgc.backends.variant import Variant
 from fgc.compiler import compile, parse
-from fgc.compiler.program import Program
-from fgc.compiler.spills import footprints, local_bytes
+from fgc.compiler.driver.cubins import footprints, local_bytes
+from fgc.compiler.driver.program import Program
 from fgc.tools.cli import main
 from mock_cuda import timing
 

@@ -5,11 +5,11 @@ import subprocess
 
 import pytest
 from c_callers import EXAMPLES, build_example
-from fgc.backends.plan import Variant
 from fgc.backends.targets import TARGETS
+from fgc.backends.variant import Variant
 from fgc.compiler import parse
-from fgc.compiler.program import Program
-from fgc.compiler.spills import local_bytes
+from fgc.compiler.driver.cubins import local_bytes
+from fgc.compiler.driver.program import Program
 from fgc.runtime.native import load_library
 
 _CUBIN = re.compile(rb"(?s)\x7fELF.{14}\xbe\x00.{28}(..)")

@@ -15,14 +15,14 @@ import pytest
 from c_callers import DRIVER_ERROR, WORKSPACE_TOO_SMALL, CLibrary, succeed
 from fgc.backends.evt import build as evt
 from fgc.backends.host import tables
-from fgc.backends.plan import Variant
 from fgc.backends.targets import TARGETS, own_arch
+from fgc.backends.variant import Variant
 from fgc.compiler import CompileError, compile, parse
-from fgc.compiler.choice import programs_for
-from fgc.compiler.export import c_files
+from fgc.compiler.driver.choice import programs_for
+from fgc.compiler.driver.export import c_files
+from fgc.compiler.driver.program import Program
+from fgc.compiler.driver.shapes import checked_sizes
 from fgc.compiler.inputs import random_inputs
-from fgc.compiler.program import Program, variant_of
-from fgc.compiler.sizes import checked_sizes
 from fgc.runtime import Kernel, device, gpus, load
 from fgc.runtime.native import UNALIGNED_SHIFT, load_library
 from fgc.tools.cli import main
@@ -314,23 +314,27 @@ def test_contiguous_tensors_want_the_variant_that_their_sizes_predict(name):
         kernel(
             *(empty(each.shape, each.dtype.name) if isinstance(each, np.ndarray) else each for each in arrays)
         )
-        found.add(wanted := variant_of(kernel._last[1]))
+        found.add(wanted := Variant.from_code(kernel._last[1]))
         assert wanted == program.variant_for(sizes), sizes
-    assert len({variant.flipped for variant in found}) > 2
+    assert len({variant.layouts for variant in found}) > 2
 
 
 @pytest.mark.filterwarnings("ignore::fgc.runtime.SlowPathWarning")
 def test_an_odd_shape_builds_its_class_for_aligned_calls_too():
     kernel = compile(PLAIN, shapes=[{"M": 16, "N": 1024, "K": 1953}], jit=False)
     thin, unaligned = Variant("thin"), Variant("thin", 3 << UNALIGNED_SHIFT)
-    assert {variant_of(each.variant) for each in kernel._libraries.values()} == {Variant(), thin, unaligned}
+    assert {Variant.from_code(each.variant) for each in kernel._libraries.values()} == {
+        Variant(),
+        thin,
+        unaligned,
+    }
     for k, serving in [(1953, unaligned), (64, thin)]:
         kernel(empty((16, k), "bfloat16"), empty((1024, k), "bfloat16"))
-        assert variant_of(kernel._last[0].variant) == serving
+        assert Variant.from_code(kernel._last[0].variant) == serving
 
 
 def test_alignment_changes_no_batch_invariant_kernel():
     program = Program(parse(PLAIN), batch_invariant=True)
     variant = program.variant_for({"M": 16, "N": 50257, "K": 1953})
-    assert variant.flipped
+    assert variant.layouts
     assert program.lower(variant).plan.launches == program.general.plan.launches

@@ -6,8 +6,8 @@ from pathlib import Path
 import pytest
 from fgc.backends.evt import build, toolkit
 from fgc.compiler import parse
-from fgc.compiler.choice import program_on
-from fgc.compiler.program import Program
+from fgc.compiler.driver.choice import program_on
+from fgc.compiler.driver.program import Program
 from fgc.runtime import gpus
 
 PLAIN = Path(__file__).parents[2] / "examples" / "plain.mlir"

@@ -17,9 +17,9 @@ import model_steps
 import pytest
 import torch
 import torch.nn.functional as F
-from fgc.backends.plan import Variant
+from fgc.backends.variant import Variant
 from fgc.compiler import parse
-from fgc.compiler.lowering import lower, scheduled
+from fgc.compiler.driver.lowering import lower, scheduled
 from fgc.dialects import tile
 from fgc.frontends.torch import dynamo, flex_gemm, fusing, ops, private, report
 from fgc.runtime import Kernel, frameworks
@@ -39,8 +39,8 @@ def calls(monkeypatch):
     torch.manual_seed(0)
     report(clear=True)
     monkeypatch.setattr(private, "generate", lambda graph, inputs, **options: make_boxed_func(graph.forward))
-    ran, call = [], ops.Program.__call__
-    monkeypatch.setattr(ops.Program, "__call__", lambda *args: ran.append(args) or call(*args))
+    ran, call = [], ops.FusedProgram.__call__
+    monkeypatch.setattr(ops.FusedProgram, "__call__", lambda *args: ran.append(args) or call(*args))
     return ran
 
 

@@ -31,8 +31,10 @@ def programs(monkeypatch):
     """The programs that ran, in order."""
     torch.compiler.reset()
     torch.manual_seed(0)
-    ran, call = [], ops.Program.__call__
-    monkeypatch.setattr(ops.Program, "__call__", lambda self, *args: ran.append(self) or call(self, *args))
+    ran, call = [], ops.FusedProgram.__call__
+    monkeypatch.setattr(
+        ops.FusedProgram, "__call__", lambda self, *args: ran.append(self) or call(self, *args)
+    )
     return ran
 
 
@@ -237,7 +239,7 @@ def test_options_reach_the_compiler(programs):
 def test_a_whole_config_of_pytorchs(programs):
     flex(torch.relu, normal(512, 16), normal(16, 256), config=WHOLE_CONFIG)
     tiling = {"tile_m": 128, "tile_n": 192, "pingpong": True, "cluster_m": 2, "cluster_n": 1, "split_k": 1}
-    assert programs[0].options.schedule == tiling | {"swap": False, "dynamic": True, "panel": 8}
+    assert programs[0].options.schedule == tiling | {"swap": False, "dynamic": True, "raster_swizzle": 8}
     flex(torch.relu, normal(512, 16), normal(16, 256), config=WHOLE_CONFIG | {"device_capacity": 10})
     assert programs[1].options.schedule == tiling | {"swap": False}
 

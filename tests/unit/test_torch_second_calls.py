@@ -17,8 +17,10 @@ def programs(monkeypatch):
     """The programs that ran, in order."""
     torch.compiler.reset()
     torch.manual_seed(0)
-    ran, call = [], ops.Program.__call__
-    monkeypatch.setattr(ops.Program, "__call__", lambda self, *args: ran.append(self) or call(self, *args))
+    ran, call = [], ops.FusedProgram.__call__
+    monkeypatch.setattr(
+        ops.FusedProgram, "__call__", lambda self, *args: ran.append(self) or call(self, *args)
+    )
     return ran
 
 

@@ -6,11 +6,11 @@ import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
-from fgc.backends.plan import Variant
+from fgc.backends.variant import Variant
 from fgc.compiler import CompileError, interpret, parse, print_ir
-from fgc.compiler.lowering import scheduled
+from fgc.compiler.driver.lowering import scheduled
 from fgc.dialects import epi, tile
-from fgc.dialects.diagnostics import position_of
+from fgc.dialects.core.diagnostics import position_of
 from fgc.frontends.torch import to_epi
 from fgc.frontends.torch.ops import to_numpy
 from hypothesis import given, settings

@@ -8,18 +8,18 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from fgc.backends.plan import Variant
+from fgc.backends.variant import Variant, parse_layouts
 from fgc.compiler import CompileError, compile, parse
-from fgc.compiler.program import Program
-from fgc.compiler.roofline import Gpu, Work
-from fgc.compiler.sizes import shrunk
-from fgc.compiler.spills import local_bytes
+from fgc.compiler.driver.cubins import local_bytes
+from fgc.compiler.driver.program import Program
+from fgc.compiler.driver.roofline import Gpu, Work
+from fgc.compiler.driver.shapes import shrunk
 from fgc.compiler.tuning import trials
 from fgc.compiler.tuning.agreement import disagreements
 from fgc.compiler.tuning.search import Request, Tuner
 from fgc.compiler.tuning.space import Space, resolved
-from fgc.dialects.numpy_types import DTYPES
-from fgc.dialects.types import Element
+from fgc.dialects.core.types import Element
+from fgc.dialects.reference.types import DTYPES
 from fgc.runtime import device
 from fgc.tools.cli import main
 from mock_cuda import builds_named, driver, empty, timing
@@ -50,16 +50,16 @@ def kernels(monkeypatch, tmp_path):
     return lambda kernel_for: timing.install(monkeypatch, tmp_path / "cache", kernel_for)
 
 
-def search(kernels, by_panel, sizes=SIZES):
-    """The untuned schedule is the key None. Each other candidate differs from it in `panel`."""
-    kernels(lambda schedule: by_panel.get(schedule["panel"], by_panel[None])())
+def search(kernels, by_swizzle, sizes=SIZES):
+    """The untuned schedule is the key None. Each other candidate differs from it in `raster_swizzle`."""
+    kernels(lambda schedule: by_swizzle.get(schedule["raster_swizzle"], by_swizzle[None])())
     program = Program(parse(PLAIN))
     variant = program.variant_for(sizes)
     (untuned,) = resolved(program, variant)
-    also = [[{**untuned, "panel": panel}] for panel in by_panel if panel]
+    also = [[{**untuned, "raster_swizzle": swizzle}] for swizzle in by_swizzle if swizzle]
     with contextlib.closing(Tuner(program)) as tuner:
         outcome = tuner.tune(Request(variant, [sizes]), 1, refine=False, also=also)
-    return outcome, dict(zip(by_panel, outcome.trials, strict=True))
+    return outcome, dict(zip(by_swizzle, outcome.trials, strict=True))
 
 
 def unbuildable():
@@ -102,7 +102,7 @@ def test_nothing_is_kept_if_nothing_works(kernels, tmp_path, capsys):
 
 
 def test_tune_then_bench(kernels, tmp_path, capsys):
-    kernels(lambda schedule: cubin("works", 100 + schedule["panel"], stack=16))
+    kernels(lambda schedule: cubin("works", 100 + schedule["raster_swizzle"], stack=16))
     program = tmp_path / "plain.mlir"
     program.write_text(PLAIN.read_text())
     pins = ["--schedule", "tile_m=128,cluster_m=1,stages=3,epilogue_n=32"]
@@ -195,7 +195,10 @@ def test_a_call_gives_its_sizes_and_layout_to_the_tuner(kernels, monkeypatch):
     with pytest.raises(LookupError) as stopped:
         kernel(x, w)
     sizes = {"M": 16, "K": 64, "N": 512}
-    assert stopped.value.args == ([Request(Variant("thin", flipped=2), [sizes], frozenset({1}))], 1)
+    assert stopped.value.args == (
+        [Request(Variant("thin", parse_layouts("b_transposed")), [sizes], frozenset({1}))],
+        1,
+    )
 
 
 def test_compile_tunes_given_shapes_once(kernels, tmp_path, capsys, monkeypatch):

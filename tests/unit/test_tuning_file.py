@@ -7,15 +7,14 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
-from fgc.backends.plan import Variant
 from fgc.backends.size_class import SIZE_CLASSES
+from fgc.backends.variant import Variant, pack_layouts, parse_layouts
 from fgc.compiler import CompileError, compile, parse
-from fgc.compiler.lowering import gemms_of
-from fgc.compiler.program import Program
-from fgc.compiler.tuned import variants_of
+from fgc.compiler.driver.lowering import gemms_of
+from fgc.compiler.driver.program import Program
+from fgc.compiler.driver.variants import variants_of
 from fgc.compiler.tuning import file, lookup
 from fgc.compiler.tuning.space import resolved
-from fgc.runtime.native import UNALIGNED_SHIFT
 from fgc.tools.cli import main
 from mock_cuda import timing
 
@@ -23,6 +22,7 @@ PLAIN = Path(__file__).parents[2] / "examples" / "plain.mlir"
 MODULE = parse(PLAIN)
 THIN, WIDE, DEEP = ({"M": m, "K": 4096, "N": n} for m, n in ((16, 4096), (16, 6144), (4096, 4096)))
 FEW_ROWS, MANY_ROWS = map(Program(MODULE).variant_for, (THIN, DEEP))
+B_TRANSPOSED = parse_layouts("b_transposed")
 FIRST_RELEASE = """{"format": "fgc-tuning", "version": 1, "entries": [{
   "name": "plain", "backend": "cutedsl", "arch": "sm_90a", "fast_math": false, "batch_invariant": false,
   "pinned": {}, "flipped": 0, "gpu": "NVIDIA H100 80GB HBM3", "shapes": [{"M": 16, "K": 4096, "N": 4096}],
@@ -52,14 +52,14 @@ def write(path, *entries):
 def panel(path, variant, *shapes, **options):
     """The `panel` that the variant is built with. Every entry here has its own."""
     lowered = variants_of(MODULE, shapes, tuning=path, **options).lower(variant)
-    return gemms_of(lowered.module)[0].attr("schedule")["panel"]
+    return gemms_of(lowered.module)[0].attr("schedule")["raster_swizzle"]
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
 def test_the_first_format_opens_and_later_fields_take_their_defaults(path, encoding):
     path.write_text(FIRST_RELEASE, encoding=encoding, newline="\r\n")
     (gemm,) = gemms_of(variants_of(MODULE, [], tuning=path).lower(FEW_ROWS).module)
-    fields = lookup.pinnable("cutedsl")
+    fields = lookup.tuned_fields("cutedsl")
     assert gemm.attr("schedule") == {field.name: field.default for field in fields} | SCHEDULE
 
 
@@ -68,17 +68,19 @@ def test_of_two_shapes_in_a_class_the_nearest_serves_or_else_the_newest(path):
     assert panel(path, FEW_ROWS) == 5
     assert panel(path, FEW_ROWS, DEEP, THIN | {"N": 4352}) == 3
     assert panel(path, MANY_ROWS, THIN) == 7
-    assert {panel(path, Variant()), panel(path, Variant(FEW_ROWS.size_class, 2))}.isdisjoint({3, 5, 7})
+    assert {panel(path, Variant()), panel(path, Variant(FEW_ROWS.size_class, B_TRANSPOSED))}.isdisjoint(
+        {3, 5, 7}
+    )
 
 
 def test_an_entry_for_aligned_tensors_serves_unaligned_ones_but_not_the_reverse(path):
     odd = THIN | {"K": 4095}
     unaligned = Program(MODULE).variant_for(odd)
     portable = resolved(Program(MODULE, schedule={"mainloop": "mma_sync"}), unaligned)[0]
-    write(path, entry(5, odd, schedule=portable, flipped=unaligned.flipped))
+    write(path, entry(5, odd, schedule=portable, flipped=pack_layouts(unaligned.layouts)))
     assert (panel(path, unaligned), panel(path, FEW_ROWS) != 5) == (5, True)
     write(path, entry(3, THIN))
-    other = dataclasses.replace(unaligned, flipped=1 << UNALIGNED_SHIFT)
+    other = dataclasses.replace(unaligned, layouts=parse_layouts("a_unaligned"))
     assert [panel(path, each) for each in (unaligned, FEW_ROWS, other)] == [5, 3, 3]
 
 
@@ -106,7 +108,7 @@ def test_pins_win_over_the_file(path):
 
 def test_batch_invariant_variants_share_one_entry(path):
     write(path, entry(3, THIN, batch_invariant=True), entry(5, DEEP, batch_invariant=True), entry(7, THIN))
-    variants = (Variant(), FEW_ROWS, MANY_ROWS, Variant("vast", flipped=2))
+    variants = (Variant(), FEW_ROWS, MANY_ROWS, Variant("vast", B_TRANSPOSED))
     assert {panel(path, variant, THIN, batch_invariant=True) for variant in variants} == {3}
 
 
@@ -183,7 +185,9 @@ def test_concurrent_writers_lose_nothing(path):
 
 
 def test_the_commands_take_a_file(path, tmp_path, monkeypatch, capsys):
-    timing.install(monkeypatch, tmp_path / "cache", lambda schedule: timing.cubin("panel", schedule["panel"]))
+    timing.install(
+        monkeypatch, tmp_path / "cache", lambda schedule: timing.cubin("panel", schedule["raster_swizzle"])
+    )
     monkeypatch.setattr("fgc.runtime.device.device_count", lambda: 0)
     path.write_text(FIRST_RELEASE)
     given = [str(PLAIN), "--tuning", str(path)]

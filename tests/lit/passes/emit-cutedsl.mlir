@@ -3,14 +3,14 @@
 // RUN: fgc-opt %s --split-input-file -p 'convert-epi-to-tile,select-schedule{tile_m=128, tile_n=128, pingpong=true, cluster_m=1},emit-cutedsl{fast_math=true}' | filecheck %s --check-prefix FAST
 // RUN: fgc-opt %s --split-input-file -p 'convert-epi-to-tile,select-schedule{tile_m=128, tile_n=128, pingpong=true, cluster_m=1},emit-cutedsl,cse' | filecheck %s --check-prefix IR
 
-// CHECK: from fgc.backends.cutedsl.hopper import HopperGemm
+// CHECK: from fgc.backends.cutedsl.hopper import Sm90Gemm
 // CHECK: def program(t):
 // CHECK: [[ACC:acc_[0-9]+]] = t.accumulator(0)
 // CHECK: [[BIAS:b_[0-9]+]] = t.load({{.*}} staged=True)
 // CHECK: [[Z:z_[0-9]+]] = t(scalar.add, [[ACC]], [[BIAS]])
 // CHECK: t(scalar.exp, [[Z]])
 // CHECK: t.store_tile(views[2], "f32", lambda at: [at['n'], at['m']],
-// CHECK: kernel = HopperGemm(
+// CHECK: kernel = Sm90Gemm(
 // CHECK: schedule=Schedule(tile_m=128, tile_n=128, pingpong=True,
 // CHECK: k_major=(True, False),
 // FAST: t(scalar.add,
@@ -52,7 +52,7 @@ epi.func @bounded_rows(%x: tensor<M x K x bf16>, %w: tensor<K x N x bf16>) attri
 
 // -----
 
-// CHECK: kernel = HopperGemm(
+// CHECK: kernel = Sm90Gemm(
 // CHECK: from fgc.backends.cutedsl.rows import RowKernel
 // CHECK: kernel = RowKernel(
 // CHECK: down=True,

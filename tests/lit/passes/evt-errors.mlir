@@ -61,7 +61,7 @@ tile.func @f(%x: tensor<M x K x bf16>, %w: tensor<K x N x bf16>, %s: f32) {
   %out = tile.buffer : tensor<M x N x f32>
   evt.gemm @k() attributes {domain = {m = M, n = N, k = K}} {
     %acc = evt.accumulator %x, %w {a = ["m", "k"], b = ["k", "j"]}
-    %y = evt.reduce %acc {kind = "sum", group = [1, 8]} // expected-error {{needs an evt.next_pass}}
+    %y = evt.reduce %acc {kind = "sum", group = [1, 8]} // expected-error {{needs an evt.next_sweep}}
   }
   tile.return %out
 }

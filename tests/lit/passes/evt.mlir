@@ -51,13 +51,13 @@ epi.func @table(%x: tensor<M x K x bf16>, %w: tensor<N x K x bf16>, %shared: ten
 // A value waits for the pass that needs it. Groups of 32 rows are 8 cells of 16 rows by 128 columns of f32.
 // NODES-LABEL: @fed_back
 // NODES:      evt.accumulator
-// NODES-NEXT: evt.next_pass
+// NODES-NEXT: evt.next_sweep
 // NODES-NEXT: %top = evt.reduce %acc {kind = "max", group = [32, 1]}
 // NODES:      evt.load %g
 // NODES:      evt.store
 // CXX:      using [[TOP:top_[0-9]+]] = Node<1, Reduce<f32, ops::max_, Group<32, 1, false>, Group<1>, 0>>;
-// CXX:      = Pass<[[ACC:acc_[0-9]+]], Gather<[[TOP]], [[ACC]]>>;
-// CXX-NEXT: = Closing<Gather<[[TOP]], [[ACC]]>>;
+// CXX:      = Pass<[[ACC:acc_[0-9]+]], Feed<[[TOP]], [[ACC]]>>;
+// CXX-NEXT: = Closing<Feed<[[TOP]], [[ACC]]>>;
 // CXX:      using Tree = Graph<Shape, Arguments, void, 6, 4096,
 epi.func @fed_back(%x: tensor<M x K x bf16>, %w: tensor<K x N x bf16>, %g: tensor<N x f32>) {
   %acc = epi.matmul %x, %w

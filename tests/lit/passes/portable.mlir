@@ -10,7 +10,7 @@
 
 // Before sm_89, fp8 becomes bf16, whose sums need no promotion.
 // WIDENS: t.operand('a', t.view(x_1, [0, 0], [(1, 1, K_0_size)], [(0, 1, M_1_size)])
-// WIDENS: PortableGemm(
+// WIDENS: Sm80Gemm(
 // WIDENS: elements=('bf16', 'bf16')
 // WIDENS: promotes=False
 // WIDENS: widens=True
@@ -20,7 +20,7 @@
 // Bit 32 says that TMA cannot take the output. It still loads the operands.
 // ODD: t.operand('a', views[0]
 // ODD: t.store_tile(t.view(
-// ODD: HopperGemm(
+// ODD: Sm90Gemm(
 epi.func @f(%x: tensor<M x K x f8E4M3FN>, %w: tensor<K x N x f8E5M2>) {
   %acc = epi.matmul %x, %w
   %y = epi.cast %acc {to = bf16}

@@ -16,11 +16,11 @@
 
 namespace fgc {
 
-// The operands' types. With `FastAccum`, the sums of fp8 products stay in the tensor cores.
+// The operands' types. With `FastAccum`, fp8 accumulators stay in the tensor cores, with no promotion.
 template <class ElementA, class ElementB = ElementA, bool FastAccum = false> struct Operands {
   using A = ElementA;
   using B = ElementB;
-  using Sum = std::conditional_t<std::is_integral_v<A>, i32, f32>;
+  using ElementAccumulator = std::conditional_t<std::is_integral_v<A>, i32, f32>;
   static constexpr bool fp8 = is<A, cutlass::float_e4m3_t, cutlass::float_e5m2_t>, promotes = fp8 && !FastAccum;
   // `Mainloop` promotes by itself, so CUTLASS never has to.
   using Pingpong = std::conditional_t<fp8, cutlass::gemm::KernelTmaWarpSpecializedPingpongFP8FastAccum,
@@ -35,15 +35,16 @@ template <class Epilogue> struct NoSource : Epilogue {
   template <class Pipeline, class State, class... Any> FGC_FN State load(Pipeline, State state, Any const&...) { return state; }
 };
 
-// CUTLASS's scheduler sweeps panels that are `1 << log_swizzle` clusters wide, and computes the last one whole.
-struct Sweep {
+// A raster order and swizzle for CUTLASS's tile scheduler. It takes bands that are `1 << log_swizzle` clusters
+// wide, and computes the last one whole.
+struct Raster {
   using Params = cutlass::gemm::kernel::detail::PersistentTileSchedulerSm90Params;
   bool along_n;
   int log_swizzle;
   uint64_t clusters;
 
-  // The widest panels that add under 2% to a matrix of `down` by `across` clusters, or else those asked for.
-  static Sweep over(uint64_t down, uint64_t across, bool along_n, i64 asked) {
+  // The widest bands that add under 2% to a matrix of `down` by `across` clusters, or else those asked for.
+  static Raster over(uint64_t down, uint64_t across, bool along_n, i64 asked) {
     for (int log = 3;; log--) {
       if (asked > 0 && asked < 1 << log) continue;
       for (bool way : {along_n, !along_n}) {
@@ -62,7 +63,7 @@ struct Gemm {
   using D = typename Tree::ElementD;
   using Shape = typename Tree::Shape;
   using Element = typename Types::A;
-  using Sum = typename Types::Sum;
+  using ElementAccumulator = typename Types::ElementAccumulator;
   using Problem = cute::Shape<int, int, int, int>;
   using TileShape = cute::Shape<cute::Int<Shape::m>, cute::Int<Shape::n>, cute::Int<128 / sizeof(Element)>>;
   using ClusterShape = cute::Shape<cute::Int<ClusterM>, cute::Int<ClusterN>, cute::_1>;
@@ -73,8 +74,8 @@ struct Gemm {
 
   using StockEpilogue = typename cutlass::epilogue::collective::CollectiveBuilder<
       cutlass::arch::Sm90, cutlass::arch::OpClassTensorOp, TileShape, ClusterShape,
-      cute::Shape<cute::Int<Shape::block_rows>, cute::Int<std::gcd(Shape::n, 32)>>, Sum, float,
-      void, Rows, output_alignment, D, Rows, output_alignment,
+      cute::Shape<cute::Int<Shape::mma_rows>, cute::Int<std::gcd(Shape::n, 32)>>,
+      ElementAccumulator, float, void, Rows, output_alignment, D, Rows, output_alignment,
       std::conditional_t<Pingpong, cutlass::epilogue::TmaWarpSpecialized, cutlass::epilogue::TmaWarpSpecializedCooperative>,
       Tree>::CollectiveOp;
   using Epilogue = std::conditional_t<std::is_void_v<D>, WholeTile<StockEpilogue>, NoSource<StockEpilogue>>;
@@ -82,13 +83,14 @@ struct Gemm {
   using StockMainloop = typename cutlass::gemm::collective::CollectiveBuilder<
       cutlass::arch::Sm90, cutlass::arch::OpClassTensorOp,
       Element, std::conditional_t<KMajorA, Rows, Columns>, alignment,
-      typename Types::B, std::conditional_t<KMajorB, Columns, Rows>, alignment, Sum, TileShape, ClusterShape,
+      typename Types::B, std::conditional_t<KMajorB, Columns, Rows>, alignment,
+      ElementAccumulator, TileShape, ClusterShape,
       cutlass::gemm::collective::StageCountAutoCarveout<int(sizeof(typename Epilogue::SharedStorage)) + 1024>,
       std::conditional_t<Pingpong, typename Types::Pingpong, typename Types::Cooperative>>::CollectiveOp;
   using Loop = Mainloop<StockMainloop, Tree, Types::promotes, KMajorA, KMajorB, Segments...>;
   using Kernel = cutlass::gemm::kernel::GemmUniversal<Problem, Loop, Epilogue>;
 
-  // An empty axis still has a tile, and a step.
+  // An empty axis still has a tile, and a k-tile.
   static Problem problem(Arguments const& graph) {
     Point extent = Arguments::extent(graph);
     auto some = [](uint32_t size) { return int(size ? size : 1); };
@@ -123,22 +125,22 @@ struct Gemm {
 
   // Queues the GEMM, and returns null or why it could not. `output` is the view of D, if there is one.
   static char const* start(Arguments const& graph, View const* output, int multiprocessors, cudaStream_t stream) {
-    static_assert(!Loop::scaled, "a scaled product needs the kernel in walking.hpp");
+    static_assert(!Loop::scaled, "a scaled GEMM needs the kernel in walking.hpp");
     typename Kernel::Arguments arguments{cutlass::gemm::GemmUniversalMode::kGemm, problem(graph)};
     if (char const* fault = describe(graph, output, arguments.mainloop, arguments.epilogue)) return fault;
     arguments.hw_info.sm_count = multiprocessors;
 
-    auto [rows, columns, depth, batches] = arguments.problem_shape;
+    auto [rows, columns, k, batches] = arguments.problem_shape;
     uint64_t down = cute::ceil_div(i64(rows), Shape::m * ClusterM), across = cute::ceil_div(i64(columns), Shape::n * ClusterN);
-    Sweep sweep = Sweep::over(down, across, down * ClusterM >= across * ClusterN, graph.swizzle);
-    using Order = Sweep::Params::RasterOrderOptions;
-    arguments.scheduler.raster_order = sweep.along_n ? Order::AlongN : Order::AlongM;
+    Raster raster = Raster::over(down, across, down * ClusterM >= across * ClusterN, graph.swizzle);
+    using Order = Raster::Params::RasterOrderOptions;
+    arguments.scheduler.raster_order = raster.along_n ? Order::AlongN : Order::AlongM;
     auto params = Kernel::to_underlying_arguments(arguments, nullptr);
     dim3 grid = Kernel::get_grid_shape(params);
-    // Given a swizzle, CUTLASS would pad both axes to whole panels, though they cut only one.
-    params.scheduler.log_swizzle_size_ = sweep.log_swizzle;
-    params.scheduler.divmod_batch_ = cutlass::FastDivmodU64(sweep.clusters * ClusterM * ClusterN);
-    params.scheduler.blocks_per_problem_ = sweep.clusters * ClusterM * ClusterN * batches;
+    // Given a swizzle, CUTLASS would pad both axes to whole bands, though they cut only one.
+    params.scheduler.log_swizzle_size_ = raster.log_swizzle;
+    params.scheduler.divmod_batch_ = cutlass::FastDivmodU64(raster.clusters * ClusterM * ClusterN);
+    params.scheduler.blocks_per_problem_ = raster.clusters * ClusterM * ClusterN * batches;
     return launch<Kernel>(params, grid, stream);
   }
 };

@@ -9,21 +9,21 @@
 
 namespace fgc {
 
-// `Width` is the columns of one accumulator. `Warpgroups` share a tile, 64 rows at a time.
+// `Width` is the columns of one accumulator. `Warpgroups` share a tile, and each takes 64 of every `mma_rows` rows.
 template <int TileM, int TileN, int Width, int Warpgroups> struct Tile {
   static constexpr int m = TileM, n = TileN, width = Width, threads = 128 * Warpgroups;
-  static constexpr int block_rows = 64 * Warpgroups, elements = TileM * Width / threads;
+  static constexpr int mma_rows = 64 * Warpgroups, elements = TileM * Width / threads;
 };
 
 // Element number `element` of one thread. `first` is the element that the arrays begin with.
 // Only a `Ragged` tile may pass the problem's edge.
-template <class TileShape, class Arguments, class Sum, int Nodes, bool Ragged> struct TileSite {
+template <class TileShape, class Arguments, class ElementAccumulator, int Nodes, bool Ragged> struct TileSite {
   static constexpr bool ragged = Ragged;
   static constexpr int width = TileShape::width;
   Arguments const& arguments;
   char* shared;
   Values<Nodes>* const* held;
-  Sum const* registers;
+  ElementAccumulator const* registers;
   uint32_t* outputs;
   int first, thread;
   Point tile, at;
@@ -31,7 +31,7 @@ template <class TileShape, class Arguments, class Sum, int Nodes, bool Ragged> s
 
   __device__ __forceinline__ void move_to(int next) {
     element = next;
-    row = next / (width / 2) * TileShape::block_rows + next % 4 / 2 * 8;
+    row = next / (width / 2) * TileShape::mma_rows + next % 4 / 2 * 8;
     column = next % (width / 2) / 4 * 8 + next % 2;
     at = {tile.b, tile.m + tile_row(), tile.n + tile_column(), 0, tile.tm, tile.tn, tile.g};
   }
@@ -41,8 +41,8 @@ template <class TileShape, class Arguments, class Sum, int Nodes, bool Ragged> s
   __device__ __forceinline__ Values<Nodes>& values(int later = 0) { return *held[element + later - first]; }
   __device__ __forceinline__ void output(uint32_t bits) { outputs[element - first] = bits; }
 
-  // The register with this row and the given column of the product, in whichever lane has that column.
-  __device__ __forceinline__ Sum accumulator(int source) const {
+  // The register with this row and the given column of the GEMM, in whichever lane has that column.
+  __device__ __forceinline__ ElementAccumulator accumulator(int source) const {
     return registers[element / (width / 2) * (TileShape::n / 2) + source / 8 * 4 + (element & 2) + source % 2 - first];
   }
 
@@ -63,7 +63,7 @@ template <class TileShape, class Arguments, class Sum, int Nodes, bool Ragged> s
   // Whether any thread's element here is the first of its run. It is a constant.
   __device__ __forceinline__ bool may_write(int m, int n) const {
     m = m ? m : TileShape::m, n = n ? n : width;
-    return (m - row % m) % m < TileShape::block_rows && (m % 16 || row % 16 == 0) &&
+    return (m - row % m) % m < TileShape::mma_rows && (m % 16 || row % 16 == 0) &&
            (n - column % n) % n < 8 && (n % 2 || column % 2 == 0);
   }
 
@@ -72,20 +72,20 @@ template <class TileShape, class Arguments, class Sum, int Nodes, bool Ragged> s
   }
 };
 
-// The reductions that a pass feeds.
-template <class... Gathers> struct Closing {
-  static constexpr bool shared = (false || ... || Gathers::shared);
+// The reductions that a sweep feeds.
+template <class... Feeds> struct Closing {
+  static constexpr bool shared = (false || ... || Feeds::shared);
   static constexpr int bits = 0;
   template <class Site> FGC_FN void fetch(Site&) {}
-  template <class Site> FGC_FN void compute(Site& site) { (Gathers::close(site), ...); }
+  template <class Site> FGC_FN void compute(Site& site) { (Feeds::close(site), ...); }
 };
 
 template <class Step> inline constexpr bool meets_in_shared_memory = false;
-template <class... Gathers> inline constexpr bool meets_in_shared_memory<Closing<Gathers...>> = Closing<Gathers...>::shared;
+template <class... Feeds> inline constexpr bool meets_in_shared_memory<Closing<Feeds...>> = Closing<Feeds...>::shared;
 
-// `Steps` are `Pass`es with a `Closing` between each two. `D` is the type of the `Output` node, or void.
+// `Steps` are sweeps (`Pass`), with a `Closing` between each two. `D` is the type of the `Output` node, or void.
 //
-// With one pass and one accumulator, each fragment is visited once, and the graph serves CUTLASS's own
+// With one sweep and one accumulator, each fragment is visited once, and the graph serves CUTLASS's own
 // epilogue as it is. Otherwise that epilogue must be wrapped in `WholeTile`, and there is no D.
 template <class TileShape, class GraphArguments, class D, int Nodes, int SharedBytes, class... Steps> struct Graph {
   static constexpr bool whole_tile = sizeof...(Steps) > 1 || TileShape::width < TileShape::n;
@@ -118,11 +118,12 @@ template <class TileShape, class GraphArguments, class D, int Nodes, int SharedB
     return {uint32_t(cute::get<3>(tile)), down * TileShape::m, across * TileShape::width, 0, down, across};
   }
 
+  // Every thread of the consumer warpgroups that share the tile arrives and waits.
   FGC_FN void sync() {
     cutlass::arch::NamedBarrier::sync(TileShape::threads, cutlass::arch::ReservedNamedBarriers::EpilogueBarrier);
   }
 
-  // Asks L2 for a share of the tile's full-size inputs. The mainloop's loader calls it.
+  // Asks L2 for a share of the tile's full-size inputs. The producer warp calls it.
   FGC_FN void prefetch(Params const& params, Point tile, int share, int shares) {
     (Prefetch<TileShape, Steps>::of(params, tile, share, shares), ...);
   }
@@ -138,7 +139,7 @@ template <class TileShape, class GraphArguments, class D, int Nodes, int SharedB
 #pragma unroll
       for (int i = 0; i < batch; i++) site.move_to(site.first + start + i), Step::compute(site);
     }
-    if constexpr (meets_in_shared_memory<Step>) sync();
+    if constexpr (meets_in_shared_memory<Step>) sync();  // every warp has written its cells
   }
 
   template <class Site, class... Held> FGC_FN void take_all(Site site, Held&&... each) {
@@ -153,11 +154,12 @@ template <class TileShape, class GraphArguments, class D, int Nodes, int SharedB
   }
 
   // Takes `Count` elements from number `first` through every step, and gives the bits of D.
-  template <int Count, class Sum>
-  FGC_FN void run(Params const& params, char* shared, Point tile, int thread, int first, Sum const* registers, uint32_t* outputs) {
+  template <int Count, class ElementAccumulator>
+  FGC_FN void run(Params const& params, char* shared, Point tile, int thread, int first,
+                  ElementAccumulator const* registers, uint32_t* outputs) {
     Params const arguments = params;  // or each store would have them read again
     auto start = [&](auto ragged) __attribute__((always_inline)) {
-      using Site = TileSite<TileShape, Arguments, Sum, Nodes, ragged>;
+      using Site = TileSite<TileShape, Arguments, ElementAccumulator, Nodes, ragged>;
       visit(Site{arguments, shared, nullptr, registers, outputs, first, thread, tile}, std::make_integer_sequence<int, Count>{});
     };
     // Tiles inside the problem get code with no masks, where that adds little to the build.
@@ -171,12 +173,12 @@ template <class TileShape, class GraphArguments, class D, int Nodes, int SharedB
   // Takes a thread's whole accumulator through every step.
   template <class Accumulators>
   FGC_FN void run_tile(Params const& params, SharedStorage& shared, Point tile, int thread, Accumulators const& accumulators) {
-    // CUTLASS may cover the tile's width with several narrower instructions. The graph wants each block whole.
-    constexpr int atom = decltype(cute::size<0>(accumulators))::value, per_block = TileShape::n / 2;
+    // CUTLASS may cover the tile's width with several narrower instructions. The graph wants each 64 rows whole.
+    constexpr int atom = decltype(cute::size<0>(accumulators))::value, per_mma = TileShape::n / 2;
     typename Accumulators::value_type registers[decltype(cute::size(accumulators))::value];
 #pragma unroll
     for (int i = 0; i < sizeof registers / sizeof *registers; i++)
-      registers[i] = accumulators(i % atom, i / per_block, i % per_block / atom);
+      registers[i] = accumulators(i % atom, i / per_mma, i % per_mma / atom);
     run<TileShape::elements>(params, shared.tables, tile, thread, 0, registers, nullptr);
   }
 
@@ -185,7 +187,8 @@ template <class TileShape, class GraphArguments, class D, int Nodes, int SharedB
     Point tile;
     int thread, subtile_columns;
 
-    template <class Sum, int Size> CUTLASS_DEVICE auto visit(cutlass::Array<Sum, Size> const& fragment, int v, int down, int across) {
+    template <class ElementAccumulator, int Size>
+    CUTLASS_DEVICE auto visit(cutlass::Array<ElementAccumulator, Size> const& fragment, int v, int down, int across) {
       uint32_t bits[Size] = {};
       int first = (down * TileShape::n + across * subtile_columns) / 2 + v * Size;
       run<Size>(*params, nullptr, tile, thread, first, fragment.data(), bits);

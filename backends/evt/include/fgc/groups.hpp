@@ -54,7 +54,7 @@ template <class GroupEnds, int M, int N> struct GroupOf {
   }
 };
 
-// The row's group among those that cut the kernel's product, which its tile knows.
+// The row's group among those of the kernel's grouped GEMM, which its tile knows.
 struct OwnGroup {
   using Type = i32;
   template <int, class Site> FGC_FN i32 visit(Site& site) { return site.at.g; }

@@ -52,7 +52,8 @@ using Node = Vertex<Id, Op, Edge<Inputs::id, typename Inputs::Type>...>;
 // The bits that a node reads from memory at each point, if it needs no other node first.
 template <class N> inline constexpr int fetched_bits = 0;
 
-// Nodes that are visited together, in order. To overlap loads, `fetch` several points and then `compute` them.
+// One sweep: nodes that are visited together, in order.
+// To overlap loads, `fetch` several points and then `compute` them.
 template <class... Nodes> struct Pass {
   static constexpr int bits = (0 + ... + fetched_bits<Nodes>);
   template <class Site> FGC_FN void visit(Site& site) { (Nodes::visit(site), ...); }

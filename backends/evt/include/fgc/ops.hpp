@@ -80,7 +80,7 @@ FGC_UNARY(round_, rintf(x));
 FGC_UNARY(trunc, truncf(x));
 FGC_UNARY(softplus, extreme<true>(x, 0.f) + log1pf(expf(-fabsf(x))));
 
-// These two follow backends/cutedsl/scalar.py, which says how they keep subnormal results.
+// These two follow backends/cutedsl/core/scalar.py, which says how they keep subnormal results.
 struct sigmoid {
   FGC_FN f32 of(f32 x) {
     f32 root = fast_exp2::of(x * -0.7213475204f), scale = 0x1p-32f;

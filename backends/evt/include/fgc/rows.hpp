@@ -31,7 +31,7 @@ template <class Arguments, int Nodes, int Lanes, bool Down> struct RowSite {
   __device__ __forceinline__ bool writes(int, int) const { return within && (looping || (lane() == 0 && share == 0)); }
 
   // Calls `body` at this thread's positions of one of `parts` shares of a loop.
-  template <class Extent, class Body> __device__ __forceinline__ void sweep(int part, int parts, Body body) {
+  template <class Extent, class Body> __device__ __forceinline__ void loop_along(int part, int parts, Body body) {
     int64_t extent = Extent::of(arguments, at).along[0];
     RowSite site = *this;
     site.looping = true;
@@ -43,7 +43,7 @@ template <class Arguments, int Nodes, int Lanes, bool Down> struct RowSite {
 // Visits nodes, which end with stores, along a loop.
 template <class Extent, class... Nodes> struct Along {
   template <class Site> FGC_FN void visit(Site& row) {
-    row.template sweep<Extent>(row.share, row.shares, [](Site& site) { Pass<Nodes...>::visit(site); });
+    row.template loop_along<Extent>(row.share, row.shares, [](Site& site) { Pass<Nodes...>::visit(site); });
   }
 };
 
@@ -53,7 +53,7 @@ template <class Combine, class Extent, class Input, class Body> struct ReduceRow
 
   template <int, class Site> FGC_FN Type visit(Site& row) {
     Type total = ops::identity<Combine, Type>();
-    row.template sweep<Extent>(0, 1, [&](Site& site) {
+    row.template loop_along<Extent>(0, 1, [&](Site& site) {
       Body::visit(site);
       total = Combine::of(total, site.values().template get<Type>(Input::id));
     });
@@ -64,12 +64,12 @@ template <class Combine, class Extent, class Input, class Body> struct ReduceRow
     if constexpr (rest < span) {
       __shared__ Type table[row_threads];
       table[threadIdx.x] = total;
-      __syncthreads();
+      __syncthreads();  // every thread of the CTA has written its total
       Type const* first = table + threadIdx.x / span * span + threadIdx.x % rest;
       total = *first;
 #pragma unroll
       for (int i = rest; i < span; i += rest) total = Combine::of(total, first[i]);
-      __syncthreads();
+      __syncthreads();  // every thread has read the table, which is free for the next reduction
     }
     return total;
   }
@@ -79,7 +79,7 @@ template <class Arguments, int Nodes, int Lanes, bool Down, class Steps>
 __global__ __launch_bounds__(row_threads) void row_kernel(__grid_constant__ Arguments const arguments) {
   constexpr int height = row_threads / Lanes;
   int64_t rows = Arguments::rows(arguments), bands = (rows + height - 1) / height;
-  // With few rows, several blocks repeat a band's reductions and share its stores.
+  // With few rows, several CTAs repeat a band's reductions and share its stores.
   int shares = gridDim.x > bands ? gridDim.x / bands : 1;
   for (int64_t work = blockIdx.x; work < bands * shares; work += gridDim.x) {
     int64_t row = work / shares * height + (Down ? threadIdx.x % height : threadIdx.x / Lanes);
@@ -90,8 +90,8 @@ __global__ __launch_bounds__(row_threads) void row_kernel(__grid_constant__ Argu
 
 template <class Arguments, int Nodes, int Lanes, bool Down, class Steps> struct Rows {
   // Queues the kernel, and returns null or why it could not.
-  static char const* start(Arguments const& arguments, int64_t blocks, cudaStream_t stream) {
-    row_kernel<Arguments, Nodes, Lanes, Down, Steps><<<blocks, row_threads, 0, stream>>>(arguments);
+  static char const* start(Arguments const& arguments, int64_t ctas, cudaStream_t stream) {
+    row_kernel<Arguments, Nodes, Lanes, Down, Steps><<<ctas, row_threads, 0, stream>>>(arguments);
     cudaError_t error = cudaGetLastError();
     return error == cudaSuccess ? nullptr : cudaGetErrorString(error);
   }

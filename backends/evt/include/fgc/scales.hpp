@@ -1,4 +1,4 @@
-// Adds each stage's fp8 product to f32 sums, times its blocks' scales if it has them.
+// fp8 promotion: adds each k-tile's partial result to f32 accumulators, times any block scales.
 #pragma once
 
 #include <cute/tensor.hpp>
@@ -7,10 +7,10 @@
 
 namespace fgc {
 
-// A segment's scales: one for each `Block` rows of A or columns of B, by `Depth` along K. `Where` gives its index
+// A segment's scales: one for each `Block` rows of A or columns of B, by `BlockK` along K. `Where` gives its index
 // from the numbers of a block. `Span` gives the segment's first row or column, and how many the operand has.
 // A `Stacked` part may start anywhere in a block.
-template <class T, auto Member, class Where, int Block, int Depth, class Span, bool Stacked = false> struct Scales {
+template <class T, auto Member, class Where, int Block, int BlockK, class Span, bool Stacked = false> struct Scales {
   static constexpr int block = Block;
   static constexpr bool stacked = Stacked;
 
@@ -22,7 +22,7 @@ template <class T, auto Member, class Where, int Block, int Depth, class Span, b
   template <class Arguments> FGC_FN f32 read(Arguments const& arguments, Point tile, uint32_t offset) {
     uint32_t position = first(arguments, tile) + offset, count = Span::of(arguments, tile).along[1];
     Point blocks = tile;
-    blocks.m = blocks.n = position / Block, blocks.k = tile.k / Depth;
+    blocks.m = blocks.n = position / Block, blocks.k = tile.k / BlockK;
     bool exists = position < count && tile.k < Arguments::extent(arguments).k;
     return widen(element_of<T>(arguments.*Member, Where::of(arguments, blocks), exists));
   }
@@ -31,18 +31,18 @@ template <class T, auto Member, class Where, int Block, int Depth, class Span, b
 struct Unscaled {
   FGC_FN void advance() {}
 
-  template <class Sums> FGC_FN void add(Sums& sums, Sums const& product) {
+  template <class Accumulators> FGC_FN void add(Accumulators& accumulators, Accumulators const& partial) {
 #pragma unroll
-    for (int i = 0; i < cute::size(sums); i++) sums(i) += product(i);
+    for (int i = 0; i < cute::size(accumulators); i++) accumulators(i) += partial(i);
   }
 };
 
-// Scales for one thread of one tile. Those of its rows are read a stage early. So are those of the columns
+// Scales for one thread of one tile. Those of its rows are read a k-tile early. So are those of the columns
 // `ByRun`, where runs of them share one. Otherwise each column's is read when it is needed.
-template <class Tree, int Depth, bool ByRun, class A, class... B> struct Scaler {
+template <class Tree, int TileK, bool ByRun, class A, class... B> struct Scaler {
   using Arguments = typename Tree::Arguments;
   using Shape = typename Tree::Shape;
-  static constexpr int width = Shape::n / sizeof...(B), rows = 2 * Shape::m / Shape::block_rows;
+  static constexpr int width = Shape::n / sizeof...(B), rows = 2 * Shape::m / Shape::mma_rows;
   static constexpr int block = (B::Scaling::block | ...), step = (B::step | ...);  // the same in every segment
   static constexpr bool has_runs = block % step == 0 && std::gcd(block / step, width) % 8 == 0;
   static constexpr int run = has_runs ? std::gcd(block / step, width) : width;
@@ -52,15 +52,15 @@ template <class Tree, int Depth, bool ByRun, class A, class... B> struct Scaler 
     return has_runs && ((!B::Scaling::stacked || B::Scaling::first(arguments, tile) % (run * step) < step) && ...);
   }
 
-  struct Stage { f32 down[rows], across[Shape::n / run]; };
+  struct KTileScales { f32 down[rows], across[Shape::n / run]; };
   Arguments const& arguments;
   Point tile;
   uint32_t thread;
-  Stage now, next;
+  KTileScales now, next;
 
   __device__ __forceinline__ Scaler(Arguments const& arguments, Point first, int thread)
       : arguments(arguments), tile(first), thread(thread), next(fetch(first)) {
-    tile.k -= Depth;
+    tile.k -= TileK;
   }
 
   // The scale of the tile's column `column + later`. The first is a constant, and picks the segment.
@@ -71,28 +71,30 @@ template <class Tree, int Depth, bool ByRun, class A, class... B> struct Scaler 
     return scale;
   }
 
-  __device__ __forceinline__ Stage fetch(Point at) const {
-    Stage stage{};
+  __device__ __forceinline__ KTileScales fetch(Point at) const {
+    KTileScales scales{};
 #pragma unroll
     for (int i = 0; i < rows; i++)
-      stage.down[i] = A::Scaling::read(arguments, at, thread / 32 * 16 + thread % 32 / 4 + i / 2 * Shape::block_rows + i % 2 * 8);
+      scales.down[i] =
+          A::Scaling::read(arguments, at, thread / 32 * 16 + thread % 32 / 4 + i / 2 * Shape::mma_rows + i % 2 * 8);
     if constexpr (ByRun) {
 #pragma unroll
-      for (int i = 0; i < Shape::n / run; i++) stage.across[i] = of_column(at, i * run);
+      for (int i = 0; i < Shape::n / run; i++) scales.across[i] = of_column(at, i * run);
     }
-    return stage;
+    return scales;
   }
 
-  // Moves to the stage that is being multiplied.
+  // Moves to the k-tile that is being multiplied.
   __device__ __forceinline__ void advance() {
-    tile.k += Depth;
+    tile.k += TileK;
     Point after = tile;
-    after.k += Depth;
+    after.k += TileK;
     now = next, next = fetch(after);
   }
 
-  template <class Sums> __device__ __forceinline__ void add(Sums& sums, Sums const& product) const {
-    constexpr int atom = decltype(cute::size<0>(sums))::value;
+  template <class Accumulators>
+  __device__ __forceinline__ void add(Accumulators& accumulators, Accumulators const& partial) const {
+    constexpr int atom = decltype(cute::size<0>(accumulators))::value;
 #pragma unroll
     for (int own = 0; own < Shape::n / 4; own++) {
       int column = own / 2 * 8 + own % 2;
@@ -100,8 +102,8 @@ template <class Tree, int Depth, bool ByRun, class A, class... B> struct Scaler 
 #pragma unroll
       for (int row = 0; row < rows; row++) {
         int element = own / 2 * 4 + row % 2 * 2 + own % 2;
-        f32& sum = sums(element % atom, row / 2, element / atom);
-        sum = fmaf(product(element % atom, row / 2, element / atom), now.down[row] * across, sum);
+        f32& accumulator = accumulators(element % atom, row / 2, element / atom);
+        accumulator = fmaf(partial(element % atom, row / 2, element / atom), now.down[row] * across, accumulator);
       }
     }
   }

@@ -49,23 +49,23 @@ template <class A, class T> auto kernel_schedule() {
   else return typename T::template Either<KernelTmaWarpSpecialized1SmNvf4Sm100, KernelTmaWarpSpecialized2SmNvf4Sm100>{};
 }
 
-// Whether CUTLASS reads a tile of scales, each for `Depth` terms, from where `to_blocked` puts them.
-template <int Depth> constexpr bool reads_blocked_scales() {
-  typename cutlass::detail::Sm1xxBlockScaledConfig<Depth>::SfAtom tile;
+// Whether CUTLASS reads a tile of scales, each for `BlockK` elements of K, from where `to_blocked` puts them.
+template <int BlockK> constexpr bool reads_blocked_scales() {
+  typename cutlass::detail::Sm1xxBlockScaledConfig<BlockK>::SfAtom tile;
   for (int row = 0; row < 128; row++)
     for (int column = 0; column < 4; column++)
-      if (tile(row, column * Depth) != 16 * (row % 32) + 4 * (row / 32) + column) return false;
+      if (tile(row, column * BlockK) != 16 * (row % 32) + 4 * (row / 32) + column) return false;
   return true;
 }
 static_assert(reads_blocked_scales<16>() && reads_blocked_scales<32>());
 
-// Stands in for the operands and the scales of a product with no terms.
+// Stands in for the operands and the scales of a GEMM with K = 0.
 static __device__ __align__(128) char zeros[512];
 
 template <class Nodes, class T, class A, class B> struct Gemm {
   using Arguments = typename Nodes::Arguments;
   using D = typename Nodes::D::Element;
-  using Sum = std::conditional_t<std::is_integral_v<typename A::Element>, i32, f32>;
+  using ElementAccumulator = std::conditional_t<std::is_integral_v<typename A::Element>, i32, f32>;
   using Problem = cute::Shape<int, int, int, int>;
   using Columns = cutlass::layout::ColumnMajor;
   using Arch = cutlass::arch::Sm100;
@@ -79,13 +79,14 @@ template <class Nodes, class T, class A, class B> struct Gemm {
       typename T::template Either<cutlass::epilogue::TmaWarpSpecialized1Sm, cutlass::epilogue::TmaWarpSpecialized2Sm>;
   using StrideD = cutlass::detail::TagToStrideC_t<Rows>;
   using Descriptor = cutlass::epilogue::collective::detail::Sm100EpilogueDescriptor<
-      Class, TileShape, SubTile, Sum, void, D, EpilogueSchedule, StrideD, StrideD, false, false>;
+      Class, TileShape, SubTile, ElementAccumulator, void, D, EpilogueSchedule, StrideD, StrideD, false, false>;
   using Epilogue = typename cutlass::epilogue::collective::CollectiveBuilder<
-      Arch, Class, TileShape, typename T::Cluster, SubTile, Sum, Sum, void, Rows, 16 / sizeof(D), D, Rows, 16 / sizeof(D),
+      Arch, Class, TileShape, typename T::Cluster, SubTile, ElementAccumulator, ElementAccumulator,
+      void, Rows, 16 / sizeof(D), D, Rows, 16 / sizeof(D),
       EpilogueSchedule, typename Nodes::template Visitor<Descriptor>>::CollectiveOp;
   using Mainloop = typename cutlass::gemm::collective::CollectiveBuilder<
       Arch, Class, typename A::ForBuilder, std::conditional_t<A::k_major, Rows, Columns>, A::alignment,
-      typename B::ForBuilder, std::conditional_t<B::k_major, Columns, Rows>, B::alignment, Sum, TileShape,
+      typename B::ForBuilder, std::conditional_t<B::k_major, Columns, Rows>, B::alignment, ElementAccumulator, TileShape,
       typename T::Cluster, cutlass::gemm::collective::StageCount<T::stages>, decltype(kernel_schedule<A, T>())>::CollectiveOp;
   // The default scheduler hands out tiles by cluster launch control.
   using Kernel = cutlass::gemm::kernel::GemmUniversal<Problem, Mainloop, Epilogue, void>;
@@ -113,8 +114,8 @@ template <class Nodes, class T, class A, class B> struct Gemm {
   // CUTLASS asks that sizes be multiples of 16 bytes, where TMA needs that only of addresses and strides.
   // The host has seen to those, and has padded the rows of every result that needs it.
   static bool can_implement(typename Kernel::Arguments arguments) {
-    auto [rows, columns, depth, batches] = arguments.problem_shape;
-    arguments.problem_shape = {cute::round_up(rows, 16), cute::round_up(columns, 16), cute::round_up(depth, 32), batches};
+    auto [rows, columns, k, batches] = arguments.problem_shape;
+    arguments.problem_shape = {cute::round_up(rows, 16), cute::round_up(columns, 16), cute::round_up(k, 32), batches};
     return Kernel::can_implement(arguments) && Kernel::get_workspace_size(arguments) == 0;
   }
 
@@ -139,7 +140,7 @@ template <class Nodes, class T, class A, class B> struct Gemm {
         return "the scales of two batches must be under 2^31 bytes apart";
 
     typename Kernel::Params params = Kernel::to_underlying_arguments(arguments, nullptr);
-    if (!extent.k) {  // the accumulator needs one step to clear it, and TMA gives zeros outside a tensor
+    if (!extent.k) {  // the accumulator needs one k-tile to clear it, and TMA gives zeros outside a tensor
       View nothing{nullptr, {}, {0, 16, 16}, {}};
       if (cudaGetSymbolAddress(reinterpret_cast<void**>(&nothing.base), zeros)) return cudaGetErrorString(cudaGetLastError());
       Problem least{1, 1, 2, 1};

@@ -18,7 +18,7 @@ using Rows = cutlass::layout::RowMajor;
 template <class T> using Raw = cute::uint_bit_t<width<T>>;
 
 // The ops of a `Node`, beside those of nodes.hpp. `Member` is a view whose last dimension is any batch.
-template <class T> struct Product { using Type = T; };
+template <class T> struct Accumulator { using Type = T; };
 template <class T, auto Member> struct RowVector { using Type = T; };
 template <class T, auto Member> struct ColumnVector { using Type = T; };
 template <class T, auto Member> struct Matrix { using Type = T; };
@@ -55,7 +55,7 @@ struct Same {
   template <class Word> FGC_FN Word of(Word x) { return x; }
 };
 
-// The bits of node `Root`, given those of the nodes `Leaves`. `Steps` is a pass of the pointwise nodes between them.
+// The bits of node `Root`, given those of the nodes `Leaves`. `Steps` is a `Pass` of the pointwise nodes between them.
 template <class Root, class Steps, class... Leaves> struct Function {
   using Type = typename Root::Type;
   template <int Id> using Call = Node<Id, Function, Leaves...>;
@@ -109,8 +109,8 @@ template <class GraphArguments, class Word, class Op, class... In> struct AtPoin
 
     CUTLASS_DEVICE Callbacks(Params const* params, Coordinates coordinates) : params(params), coordinates(coordinates) {}
 
-    template <class Sum, class... Words, int Size>
-    CUTLASS_DEVICE auto visit(cutlass::Array<Sum, Size> const&, int fragment, int down, int across,
+    template <class ElementAccumulator, class... Words, int Size>
+    CUTLASS_DEVICE auto visit(cutlass::Array<ElementAccumulator, Size> const&, int fragment, int down, int across,
                               cutlass::Array<Words, Size> const&... inputs) {
       auto subtile = coordinates(cute::_, cute::_, cute::_, down, across);
       Point extent = Arguments::extent(*params);
@@ -128,7 +128,7 @@ template <class GraphArguments, class Word, class Op, class... In> struct AtPoin
 
   template <bool ReferenceSrc, class... Any>
   CUTLASS_DEVICE auto get_consumer_store_callbacks(fusion::ConsumerStoreArgs<Any...> const& given) {
-    auto [rows, columns, depth, batches] = given.problem_shape_mnkl;
+    auto [rows, columns, k, batches] = given.problem_shape_mnkl;
     auto coordinates = fusion::sm90_partition_for_epilogue<ReferenceSrc>(
         cute::make_identity_tensor(cute::make_shape(rows, columns, batches)), given.tile_shape_mnk, given.tile_coord_mnkl,
         given.epi_tile, given.tiled_copy, given.thread_idx);
@@ -148,7 +148,7 @@ template <class V> struct NoArguments {
   template <class Arguments> static typename V::Arguments arguments(Arguments const&) { return {}; }
 };
 
-template <class Setting, class T> struct Stock<Setting, Product<T>>
+template <class Setting, class T> struct Stock<Setting, Accumulator<T>>
     : NoArguments<fusion::Sm90EVT<typename Lifted<Bits, typename Setting::Word, T>::Visitor, fusion::Sm90AccFetch>> {};
 
 template <class Setting, class Root, class Steps, class... Leaves, class... In>
@@ -217,7 +217,7 @@ template <class T, auto Member> struct Destination<Result<T, Member>> {
   static constexpr auto view = Member;
 };
 
-// CUTLASS's DAG visitor needs three nodes. Two are the product and the result, which make a tree.
+// CUTLASS's DAG visitor needs three nodes. Two are the accumulator and the result, which make a tree.
 template <class Word, class Edges, class... Visitors> struct Joined {
   using Visitor = fusion::Sm90TopologicalVisitor<Word, Edges, Visitors...>;
 };

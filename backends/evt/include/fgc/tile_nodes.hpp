@@ -1,15 +1,15 @@
 // The nodes that depend on how wgmma lays a tile out in registers: the accumulator, contraction and
 // expansion, and reductions over groups of rows and columns.
 //
-// A thread holds two adjacent columns of every eight, in rows r and r + 8 of each block of rows. Its
-// elements are numbered in that order: column pair, row, eight columns, block.
+// A thread holds two adjacent columns of every eight, in rows r and r + 8 of each 64-row MMA. Its
+// elements are numbered in that order: column pair, row, eight columns, MMA.
 #pragma once
 
 #include "nodes.hpp"
 
 namespace fgc {
 
-// The coordinates of a point: batch, row, column and depth, the numbers of its tile, and its group of rows.
+// The coordinates of a point: batch, row, column and k, the numbers of its tile, and its group of rows.
 struct Point {
   uint32_t b = 0, m = 0, n = 0, k = 0, tm = 0, tn = 0, g = 0, group_end = ~0u;
 
@@ -28,7 +28,7 @@ template <int Parts, int Length, int Part> struct Split {
   }
 };
 
-// The product's columns from `First` on. Where splits put a column in another lane, it is shuffled over.
+// The GEMM's columns from `First` on. Where splits put a column in another lane, it is shuffled over.
 template <class T, int First, class... Splits> struct Accumulator {
   using Type = T;
 
@@ -159,18 +159,18 @@ template <int Size, int Step = 1, bool Masked = false> struct Group {
   static constexpr bool masked = Masked;
 };
 
-// Gives every point its group's result, combined in a fixed order. `Gather` feeds it in the pass before.
+// Gives every point its group's result, combined in a fixed order. `Feed` feeds it in the sweep before.
 //
 // A warp first reduces cells of `rows` by `columns`. If a group has several, they meet in a table that
-// starts `Offset` bytes into the graph's shared memory.
-template <class T, class Combine, class Rows, class Columns, int Offset = 0> struct Reduce {
+// starts `Offset` bytes into the graph's shared memory. With `Shared`, a group of one cell does too.
+template <class T, class Combine, class Rows, class Columns, int Offset = 0, bool Shared = false> struct Reduce {
   using Type = T;
   static constexpr int rows = std::gcd(Rows::size, 16);
   static constexpr int columns = Columns::size % 8 ? std::gcd(Columns::size, 8) : Columns::size;
-  static constexpr bool shared = rows < Rows::size || columns < Columns::size;
+  static constexpr bool shared = Shared || rows < Rows::size || columns < Columns::size;
 
   // How many of the thread's elements before this one its cell begins.
-  template <class Site> FGC_FN int depth(Site const& site) {
+  template <class Site> FGC_FN int into_cell(Site const& site) {
     int pair = columns > 1 ? site.column % 2 : 0, lower = rows == 16 ? site.row % 16 / 4 : 0;
     return pair + lower + (columns >= 8 ? site.column % columns / 8 * 4 : 0);
   }
@@ -179,16 +179,16 @@ template <class T, class Combine, class Rows, class Columns, int Offset = 0> str
     return reinterpret_cast<T*>(site.shared + Offset) + row / rows * (Site::width / columns) + column / columns;
   }
 
-  template <int Id, class Site> FGC_FN void gather(Site& site, T value) {
+  template <int Id, class Site> FGC_FN void accumulate(Site& site, T value) {
     bool counts = site.inside(Rows::masked, Columns::masked) && site.leads(Rows::step, Columns::step);
-    auto& first = site.values(-depth(site));
-    T total = depth(site) ? first.template get<T>(Id) : ops::identity<Combine, T>();
-    T combined = depth(site) ? T(Combine::of(total, value)) : value;
+    auto& first = site.values(-into_cell(site));
+    T total = into_cell(site) ? first.template get<T>(Id) : ops::identity<Combine, T>();
+    T combined = into_cell(site) ? T(Combine::of(total, value)) : value;
     first.set(Id, counts ? combined : total);
   }
 
   template <int Id, class Site> FGC_FN void close(Site& site) {
-    if (depth(site)) return;
+    if (into_cell(site)) return;
     constexpr int lanes = (columns >= 8 ? 3 : columns / 4) | (rows >= 8 ? 7 : rows - 1) << 2;
     T total = site.values().template get<T>(Id);
 #pragma unroll
@@ -199,7 +199,7 @@ template <class T, class Combine, class Rows, class Columns, int Offset = 0> str
   }
 
   template <int Id, class Site> FGC_FN T visit(Site& site) {
-    if (!shared || depth(site)) return site.values(-depth(site)).template get<T>(Id);
+    if (!shared || into_cell(site)) return site.values(-into_cell(site)).template get<T>(Id);
     T const* first = cell(site, site.tile_row() / Rows::size * Rows::size, site.tile_column() / Columns::size * Columns::size);
     T total = *first;
 #pragma unroll
@@ -212,11 +212,11 @@ template <class T, class Combine, class Rows, class Columns, int Offset = 0> str
 };
 
 // Feeds the value of `Input` to the reduction node `Target`.
-template <class Target, class Input> struct Gather {
+template <class Target, class Input> struct Feed {
   static constexpr bool shared = Target::Op::shared;
 
   template <class Site> FGC_FN void visit(Site& site) {
-    Target::Op::template gather<Target::id>(site, site.values().template get<typename Target::Type>(Input::id));
+    Target::Op::template accumulate<Target::id>(site, site.values().template get<typename Target::Type>(Input::id));
   }
 
   template <class Site> FGC_FN void close(Site& site) { Target::Op::template close<Target::id>(site); }

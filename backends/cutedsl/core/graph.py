@@ -1,0 +1,286 @@
+"""The vocabulary of printed code: a graph that says what one point of a kernel's domain computes.
+
+Printed code only builds the graph. Each kernel then evaluates it at the points that its threads hold,
+in an order that suits its registers.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from .dsl import Value, as_value, constant
+from .parameters import Index, Parameters, Tensor
+from .views import Piece, StridedView
+
+Steps = Mapping[str, int]
+"""The coordinates on which a value depends. It is constant on aligned runs of that many positions."""
+
+Coordinates = Mapping[str, Value]
+Locate = Callable[..., Index]
+"""Gives an index from the coordinates, and then from the values of any computed indices."""
+View = Value | StridedView
+"""The address of a tensor map for TMA, or a view that the kernel addresses itself."""
+
+
+@dataclass(eq=False)
+class Node:
+    steps: Steps
+    operands: tuple[Node, ...]
+
+
+@dataclass(eq=False)
+class Apply(Node):
+    function: Callable[..., Value]
+
+
+@dataclass(eq=False)
+class Position(Node):
+    locate: Callable[[Coordinates], Value | int]
+
+
+@dataclass(eq=False)
+class Load(Node):
+    tensor: Tensor
+    locate: Locate
+    limits: Mapping[int, Value | int]
+    staged: bool
+
+    def read(self, at: Coordinates, computed: Sequence[Value], inside: Value | bool) -> Value:
+        index = self.locate(at, *computed)
+        for axis, limit in self.limits.items():
+            inside = as_value(index[axis]).compare("ult", limit) & inside
+        return self.tensor.read(index, inside)
+
+
+@dataclass(eq=False)
+class Accumulator(Node):
+    """One part of the GEMM's columns from `first` on. Each split is (parts, run, part), slowest first."""
+
+    first: int
+    splits: Sequence[tuple[int, int, int]]
+
+    def source(self, column: Any) -> Any:
+        """The accumulator's column for one of the part's, which may be a device value."""
+        for parts, run, part in self.splits:
+            column = (column // run * parts + part) * run + column % run
+        return self.first + column
+
+
+@dataclass(eq=False)
+class Transfer:
+    """A full-size tensor that moves through shared memory. Its `values` are interleaved along a row."""
+
+    view: View
+    element: str
+    locate: Locate
+    written: bool
+    sweep: int
+    values: Sequence[Node] = ()
+
+
+@dataclass(eq=False)
+class Transferred(Node):
+    """One of the values of a `Transfer` from memory."""
+
+
+@dataclass(eq=False)
+class Reduce(Node):
+    """Combines its operand along the coordinates in `over`, taking every `over[name]`th position."""
+
+    kind: str
+    element: str
+    over: Steps
+    masked: tuple[str, ...]
+    level: str | None  # where a GEMM's elements meet; for "grid" or none, at the cheapest level of a tile
+    sweep: int  # in which it takes its operand
+
+    @property
+    def cluster(self) -> bool:
+        return self.level == "cluster"
+
+
+@dataclass(eq=False)
+class Store:
+    """Writes `values` to consecutive elements, from the first position of each run in `steps`.
+
+    A `wide` store puts each aligned run of 16 columns side by side along the last axis.
+    """
+
+    tensor: Tensor
+    locate: Locate
+    steps: Steps
+    values: tuple[Node, ...]
+    computed: tuple[Node, ...]
+    wide: bool = False
+    sweep: int = 0
+
+
+@dataclass(frozen=True)
+class Scales:
+    """The scales of A or of a segment of B: one for each `block` of rows or columns by `block_k` of K.
+
+    The segment's columns are `first`, and then every `step`th. Unless it is `aligned`, `first` may lie
+    anywhere in a block.
+    """
+
+    tensor: Tensor
+    locate: Locate
+    block: int
+    block_k: int
+    columns: Value | int = 0
+    first: Callable[[Coordinates], Value | int] = lambda at: 0
+    step: int = 1
+    aligned: bool = True
+
+
+def _common(nodes: Iterable[Node], steps: Steps) -> Steps:
+    common = dict(steps)
+    for node in nodes:
+        for name, step in node.steps.items():
+            common[name] = math.gcd(common.get(name, 0), step)
+    return common
+
+
+@dataclass
+class KernelGraph:
+    """The `t` of printed code, whose calls record the kernel's operands, nodes and stores."""
+
+    parameters: Parameters
+    extents: dict[str, Value] = field(default_factory=dict)
+    nodes: list[Node] = field(default_factory=list)
+    transfers: list[Transfer] = field(default_factory=list)
+    stores: list[Store] = field(default_factory=list)
+    operands: dict[str, list[tuple[View, Locate, int]]] = field(default_factory=dict)
+    scales: dict[str, list[Scales]] = field(default_factory=dict)
+    ends: tuple[Tensor, Value | int] | None = None
+    counter: Tensor | None = None  # of the tiles that a dynamic tile scheduler has handed out
+    masks_every_tile: bool = False  # or whole tiles get a copy of the epilogue with no masks
+
+    def _add(self, node: Node) -> Node:
+        self.nodes.append(node)
+        return node
+
+    def domain(self, extents: Mapping[str, Value | int]) -> None:
+        self.extents = {name: as_value(extent, "i64") for name, extent in extents.items()}
+
+    def view(self, tensor: Tensor, origin: Index, *dims: Sequence[Any], as_bytes: bool = False) -> View:
+        """Each of `dims` lists the fields of its `Piece`s. `as_bytes` counts 4-bit elements in pairs."""
+        held = replace(tensor, element="ui8") if as_bytes else tensor
+        return StridedView(held, origin, [[Piece(*fields) for fields in dim] for dim in dims])
+
+    def operand(self, side: str, view: View, locate: Locate, step: int = 1) -> None:
+        """Adds every `step`th row of A ("a") or column of B ("b") to each pipeline stage."""
+        self.operands.setdefault(side, []).append((view, locate, step))
+
+    def scale(self, side: str, *fields: Any, **named: Any) -> None:
+        """Gives the `Scales` of the operand that was added last."""
+        self.scales.setdefault(side, []).append(Scales(*fields, **named))
+
+    def groups(self, ends: Tensor, count: Value | int) -> None:
+        self.ends = ends, count
+
+    def accumulator(self, first: int, *splits: tuple[int, int, int]) -> Node:
+        return self._add(Accumulator({"m": 1, "n": 1}, (), first, splits))
+
+    def __call__(self, function: Callable[..., Value], *arguments: Any) -> Node:
+        """Applies a pointwise function to nodes, which come before any other arguments."""
+        nodes = tuple(argument for argument in arguments if isinstance(argument, Node))
+        rest = arguments[len(nodes) :]
+        return self._add(Apply(_common(nodes, {}), nodes, lambda *values: function(*values, *rest)))
+
+    def constant(self, number: float, element: str) -> Node:
+        return self(constant, number, element)
+
+    def scalar(self, buffer: Tensor) -> Node:
+        return self(buffer.scalar)
+
+    def position(self, locate: Callable[[Coordinates], Value | int], steps: Steps) -> Node:
+        return self._add(Position(steps, (), locate))
+
+    def load(
+        self,
+        tensor: Tensor,
+        locate: Locate,
+        steps: Steps,
+        *computed: Node,
+        limits: Mapping[int, Value | int] | None = None,
+        staged: bool = False,
+    ) -> Node:
+        """Reads an element, or zero where an axis in `limits` has an index that is not below its limit.
+
+        A `staged` load depends on the column alone, and a tile reads it once, into shared memory.
+        """
+        return self._add(Load(_common(computed, steps), computed, tensor, locate, limits or {}, staged))
+
+    def load_tile(
+        self, view: View, element: str, locate: Locate, count: int = 1, sweep: int = 0
+    ) -> list[Node]:
+        values = [self._add(Transferred({"m": 1, "n": 1}, ())) for _ in range(count)]
+        self.transfers.append(Transfer(view, element, locate, False, sweep, values))
+        return values
+
+    def reduce(
+        self,
+        value: Node,
+        kind: str,
+        element: str,
+        over: Steps,
+        steps: Steps,
+        masked: tuple[str, ...] = (),
+        level: str | None = None,
+        sweep: int = 0,
+    ) -> Node:
+        """Reduces to one value for each run in `steps`, leaving out what lies past a `masked` extent."""
+        return self._add(Reduce(steps, (value,), kind, element, over, masked, level, sweep))
+
+    def store(
+        self,
+        tensor: Tensor,
+        locate: Locate,
+        steps: Steps,
+        values: Sequence[Node],
+        *computed: Node,
+        wide: bool = False,
+        sweep: int = 0,
+    ) -> None:
+        self.stores.append(Store(tensor, locate, steps, tuple(values), computed, wide, sweep))
+
+    def store_tile(
+        self, view: View, element: str, locate: Locate, values: Sequence[Node], sweep: int = 0
+    ) -> None:
+        self.transfers.append(Transfer(view, element, locate, True, sweep, values))
+
+
+class Evaluator:
+    """Evaluates nodes at points, each once. A kernel says which points are the same to a node."""
+
+    def __init__(self) -> None:
+        self.known: dict[tuple[Node, Any], Value] = {}
+
+    def project(self, node: Node, point: Any) -> Hashable:
+        raise NotImplementedError
+
+    def source(self, node: Node, point: Any, operands: Sequence[Value]) -> Value:
+        """The value of a node that is not an `Apply`."""
+        raise NotImplementedError
+
+    def __call__(self, root: Node, point: Any) -> Value:
+        work = [root]
+        while work:
+            node = work[-1]
+            key = (node, self.project(node, point))
+            if key in self.known:
+                work.pop()
+                continue
+            needed = () if isinstance(node, Reduce) else node.operands
+            keys = [(operand, self.project(operand, point)) for operand in needed]
+            if missing := [each[0] for each in keys if each not in self.known]:
+                work += reversed(missing)
+                continue
+            values = [self.known[each] for each in keys]
+            is_apply = isinstance(node, Apply)
+            self.known[key] = node.function(*values) if is_apply else self.source(node, key[1], values)
+        return self.known[root, self.project(root, point)]

@@ -1,0 +1,1 @@
+"""Evaluates the printed graph on a tile of accumulators, for any mainloop."""

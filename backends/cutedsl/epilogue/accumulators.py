@@ -1,0 +1,64 @@
+"""How the epilogue gets at the tile that a mainloop has accumulated, and at each part of it."""
+
+from collections.abc import Sequence
+
+from ..core import formats, ptx
+from ..core.dsl import Value, as_value
+from ..core.graph import Accumulator
+from ..core.tile import ConsumerGroup, Point, Tile
+
+_REGISTER_BYTES = 4
+
+
+class InRegisters:
+    """The threads that accumulated a tile also run its epilogue, on the same rows."""
+
+    def __init__(self, consumers: ConsumerGroup, accumulators: Sequence[Value]) -> None:
+        self.layout, self.accumulators = consumers.mma_layout, accumulators
+
+    def __call__(self, tile: Tile, node: Accumulator, point: Point) -> Value:
+        """The register that holds a column, or a shuffle where a contraction puts it in another lane."""
+        layout = self.layout
+        lanes = layout.columns.lanes
+        holders = {lane: layout.columns.holder(node.source(lane + point[1])) for lane in lanes}
+        values = {
+            register: self.accumulators[layout.register(point[0], register)]
+            for register, _ in holders.values()
+        }
+
+        def by_lane(choices: dict[int, Value]) -> Value:
+            chosen = choices[0]
+            for lane, choice in choices.items():
+                if choice is not choices[0]:
+                    chosen = tile.lane_offsets[1].equals(lane).select(choice, chosen)
+            return chosen
+
+        if any(lane != holder for lane, (_, holder) in holders.items()):
+            moves = {lane: as_value(lanes[holder] - lanes[lane]) for lane, (_, holder) in holders.items()}
+            source = tile.lane + by_lane(moves)
+            values = {register: ptx.shuffle(value, "idx", source) for register, value in values.items()}
+        return by_lane({lane: values[register] for lane, (register, _) in holders.items()})
+
+
+class InSharedMemory:
+    """A swapped tile has its parts in different warps, so it reaches the epilogue through a table."""
+
+    def __init__(self, consumers: ConsumerGroup, accumulators: Sequence[Value], offset: int) -> None:
+        s, layout = consumers.schedule, consumers.mma_layout
+        self.pitch, self.element = s.transposed_pitch, accumulators[0].element
+        self.table = consumers.shared + offset + consumers.index * (s.tile_m * self.pitch)
+        row, column = (
+            axis.offset("warp", consumers.warp) + axis.offset("lane", consumers.lane) for axis in layout.axes
+        )
+        first = self.table + row * self.pitch + column * _REGISTER_BYTES
+        consumers.sync()  # every warp has read the last tile
+        for register, value in enumerate(accumulators):
+            down, across = layout.position(0, 0, register)
+            formats.write_shared(first + (down * self.pitch + across * _REGISTER_BYTES), value)
+        consumers.sync()  # every warp has written this one
+
+    def __call__(self, tile: Tile, node: Accumulator, point: Point) -> Value:
+        row, column = (offset + within for offset, within in zip(tile.offsets, point, strict=True))
+        return formats.read_shared(
+            self.table + row * self.pitch + node.source(column) * _REGISTER_BYTES, self.element
+        )

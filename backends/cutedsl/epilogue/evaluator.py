@@ -1,0 +1,337 @@
+"""Evaluates a kernel's graph over the registers of an accumulator tile, for any mainloop.
+
+The tile is visited in chunks of columns, each just wide enough to hold the groups of the reductions
+that feed back. A chunk takes each of the graph's sweeps in turn, sub-tile by sub-tile.
+Values are computed when first needed, so accumulator registers come free as it goes.
+"""
+
+import functools
+import itertools
+import math
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import AbstractContextManager
+
+from ...schedule import BOX_ROWS, SharedMemory
+from ..core import formats, ptx
+from ..core.dsl import Value, as_value, either, when
+from ..core.graph import (
+    Accumulator,
+    Coordinates,
+    Evaluator,
+    KernelGraph,
+    Load,
+    Node,
+    Position,
+    Reduce,
+    Steps,
+    Store,
+)
+from ..core.tile import AXES, ConsumerGroup, Point, Tile
+from . import wide_stores
+from .pipelines import InputPipeline, OutputPipeline, box_of
+from .plain_pipelines import CopyGroups, PlainInputPipeline, PlainOutputPipeline
+from .reductions import Reduction, exchange_of
+
+_EARLY_REGISTERS = 8
+"""How many registers may hold inputs through the mainloop, which then hides the time to load them."""
+
+
+class Epilogue(Evaluator):
+    """A kernel calls `initialise` once, `begin` and `finish` around each mainloop, and `drain` last."""
+
+    def __init__(self, graph: KernelGraph, consumers: ConsumerGroup) -> None:
+        super().__init__()
+        self.graph, self.consumers = graph, consumers
+        layout, width = consumers.layout, consumers.schedule.epilogue_n
+        tops = [row for row in layout.rows.registers if row % BOX_ROWS == 0]
+        self.warp_columns = layout.columns.run("register", "lane")
+        self.subtiles = [(top, left) for left in range(0, self.warp_columns, width) for top in tops]
+        self.vectors = [node for node in graph.nodes if isinstance(node, Load) and node.staged]
+        reduces = [node for node in graph.nodes if isinstance(node, Reduce)]
+        boxes = [box_of(transfer) for transfer in graph.transfers]
+        exchanges = [exchange_of(node, layout) for node in reduces]
+        self.memory = memory = SharedMemory(consumers.schedule, layout, boxes, len(self.vectors), exchanges)
+
+        self.inputs: list[InputPipeline | PlainInputPipeline] = []
+        self.outputs: list[OutputPipeline] = []
+        self.by_tma = all(isinstance(transfer.view, Value) for transfer in graph.transfers)
+        copies = CopyGroups()
+        for transfer, offset, barriers in zip(
+            graph.transfers, memory.boxes, memory.box_barriers, strict=True
+        ):
+            if transfer.written:
+                kind = OutputPipeline if self.by_tma else PlainOutputPipeline
+                self.outputs.append(kind(transfer, consumers, self.subtiles, offset))
+            elif self.by_tma:
+                self.inputs.append(InputPipeline(transfer, consumers, self.subtiles, offset, barriers))
+            else:
+                self.inputs.append(PlainInputPipeline(transfer, consumers, self.subtiles, offset, copies))
+        self.tma_inputs = [pipeline for pipeline in self.inputs if isinstance(pipeline, InputPipeline)]
+        places = zip(reduces, memory.exchanges, memory.exchange_barriers, strict=True)
+        self.reductions = {
+            node: Reduction(node, consumers, offset, barriers) for node, offset, barriers in places
+        }
+        self.full_stores = [store for store in graph.stores if self._runs(store.steps) == (1, 1)]
+        sinks = [*(pipeline.transfer for pipeline in self.outputs), *self.full_stores, *reduces]
+        self.sweeps = 1 + max((sink.sweep for sink in sinks), default=0)
+        self.fed_back = self._fed_back()
+        widths = (layout.columns.extent if each.in_shared_memory else each.group[1] for each in self.fed_back)
+        self.chunk = math.lcm(width, *widths)
+
+    def _fed_back(self) -> list[Reduction]:
+        """The reductions whose results a later sweep uses. The others stay open until the tile's end."""
+        used = {node for pipeline in self.outputs for node in pipeline.transfer.values}
+        used.update(node for store in self.full_stores for node in store.values + store.computed)
+        for node in reversed(self.graph.nodes):
+            if node in used or isinstance(node, Reduce):
+                used.update(node.operands)
+        return [reduction for node, reduction in self.reductions.items() if node in used]
+
+    def _runs(self, steps: Steps) -> tuple[int, int]:
+        """The rows and columns of a tile over which something with these steps is constant."""
+        rows, columns = self.consumers.layout.axes
+        return math.gcd(steps.get("m", 0), rows.extent), math.gcd(steps.get("n", 0), columns.extent)
+
+    def initialise(self) -> None:
+        """Sets up the mbarriers. Each consumer warp calls this, for its own."""
+        for part in (*self.tma_inputs, *self.reductions.values()):
+            part.initialise()
+
+    def _as_mover(self) -> AbstractContextManager[None]:
+        """One lane speaks to TMA, and all of them move a plain pipeline."""
+        return when(not self.by_tma or ptx.elect())
+
+    def begin(self, origin: Coordinates, extents: Coordinates, count: Value) -> Tile:
+        """Starts loading a tile's inputs, before its mainloop."""
+        self.tile = tile = Tile(self.consumers, extents, origin, count)
+        if self.inputs:
+            with self._as_mover():
+                for pipeline in self.inputs:
+                    for subtile in range(pipeline.stages):
+                        pipeline.request(tile, subtile)
+        self.fetched: dict[Node, list[Value]] = {}
+        spare = _EARLY_REGISTERS
+        for node in self.graph.nodes:
+            if isinstance(node, Load) and node.staged and spare > 0:
+                self.fetched[node] = self._fetch_vector(node)
+                spare -= len(self.fetched[node])
+            elif isinstance(node, Load) and not node.operands and "n" not in node.steps and spare > 0:
+                spare -= len({self(node, (row, 0)) for row in self.consumers.layout.rows.registers})
+        return tile
+
+    def _fetch_vector(self, node: Load) -> list[Value]:
+        """This thread's share of a vector: every `consumers.threads`th column of the tile."""
+        tile, width = self.tile, self.consumers.layout.columns.extent
+        values = []
+        for first in range(0, width, self.consumers.threads):
+            column = tile.origin["n"] + tile.thread + first
+            inside = (column < tile.extents["n"]) & (tile.thread < width - first)
+            values.append(formats.to_bits(node.read({**tile.origin, "n": column}, (), inside)))
+        return values
+
+    def _vector_address(self, node: Load, column: Value) -> Value:
+        offset = self.memory.vectors[self.vectors.index(node)]
+        consumers = self.consumers
+        table = consumers.shared + offset  # a word for each column of each consumer group's tile
+        return table + (consumers.index * consumers.layout.columns.extent + column) * 4
+
+    def _stage_vectors(self) -> None:
+        width = self.consumers.layout.columns.extent
+        for node in self.vectors:
+            for i, bits in enumerate(self.fetched.get(node) or self._fetch_vector(node)):
+                column = self.tile.thread + i * self.consumers.threads
+                formats.write_shared(self._vector_address(node, column), bits, column < width)
+        self.consumers.sync()  # every warp has written its share of the vectors
+
+    def finish(
+        self,
+        tile: Tile,
+        accumulator: Callable[[Tile, Accumulator, Point], Value],
+        overlap_budget: Value | None,
+    ) -> None:
+        """Computes and stores a tile, after its mainloop.
+
+        `overlap_budget` is the cycles over which to spread the transfers, while the other consumer group
+        multiplies. All CTAs reach their epilogues together, and a burst would hold up the operands' loads.
+        """
+        self.accumulator = accumulator
+        tile.refresh()
+        self.pace = None if overlap_budget is None else (ptx.clock(), overlap_budget)
+        if self.tma_inputs and overlap_budget is None:
+            with when(ptx.elect()):
+                for pipeline in self.tma_inputs:
+                    pipeline.prefetch(tile)
+        if self.vectors or any(reduction.in_shared_memory for reduction in self.reductions.values()):
+            self.consumers.sync()  # every warp has read what the last tile left in shared memory
+        if self.vectors:
+            self._stage_vectors()
+        masked = {name for node in self.reductions for name in node.masked}
+        if masked and not self.graph.masks_every_tile:  # only ragged tiles pay for the masks
+            either(tile.is_whole(masked), lambda: self._evaluate(set()), lambda: self._evaluate(masked))
+        else:
+            self._evaluate(masked)
+
+    def _evaluate(self, ragged: set[str]) -> None:
+        """Runs every sweep over every chunk. Reductions mask the axes in `ragged`."""
+        known = self.known
+        self.known, self.ragged, self.stored, self.visits = dict(known), ragged, False, 0
+        for left in range(0, self.warp_columns, self.chunk):
+            in_chunk = [
+                i for i, (_, column) in enumerate(self.subtiles) if left <= column < left + self.chunk
+            ]
+            for sweep in range(self.sweeps):
+                for subtile in in_chunk:
+                    self._visit(subtile, sweep)
+                for reduction in self.fed_back:
+                    if reduction.node.sweep == sweep:
+                        self._close(reduction)
+        for reduction in self.reductions.values():
+            if reduction not in self.fed_back:
+                self._close(reduction)
+        everywhere = [
+            (r, c)
+            for c in self.consumers.layout.columns.registers
+            for r in self.consumers.layout.rows.registers
+        ]
+        for store in self.graph.stores:
+            if store not in self.full_stores and not self._stores_groups(store):
+                self._store(store, everywhere)
+        self.known = known
+
+    def _stores_groups(self, store: Store) -> bool:
+        """Whether a store just writes each result of a reduction whose groups meet in shared memory."""
+        node, *others = store.values + store.computed
+        reduction = self.reductions.get(node) if isinstance(node, Reduce) and not others else None
+        return bool(reduction and reduction.in_shared_memory and reduction.group == self._runs(store.steps))
+
+    def _close(self, reduction: Reduction) -> None:
+        """The thread that finishes a group also makes such stores, which saves a visit to every register."""
+        tile = self.tile
+        stores = [s for s in self.graph.stores if s.values[0] is reduction.node and self._stores_groups(s)]
+
+        def write(first: Sequence[Value], total: Value) -> None:
+            at = {name: tile.origin[name] + offset for name, offset in zip(AXES, first, strict=True)}
+            for store in stores:
+                writes = self._is_own(store)
+                for name in filter(store.steps.__contains__, AXES):
+                    writes = (at[name] < tile.extents[name]) & writes
+                store.tensor.write(store.locate({**tile.origin, **at}), [total], writes)
+
+        reduction.close(tile, write)
+
+    def _is_own(self, store: Store) -> Value | bool:
+        """Of a cluster's CTAs along an axis that a store lacks, the first writes."""
+        own: Value | bool = True
+        schedule = self.consumers.schedule
+        for name, ctas in zip(AXES, (schedule.cluster_m, schedule.cluster_n), strict=True):
+            if name not in store.steps and ctas > 1:
+                own = self.tile.origin[name].equals(0) & own
+        return own
+
+    def drain(self) -> None:
+        """Keeps the CTA's shared memory until the last stores have read it."""
+        if self.outputs and self.by_tma:
+            ptx.wait_stores(0)
+
+    def _visit(self, subtile: int, sweep: int) -> None:
+        """Does the work of one sweep on one sub-tile."""
+        tile, (top, left) = self.tile, self.subtiles[subtile]
+        layout, schedule = self.consumers.layout, self.consumers.schedule
+        points = [
+            (row, column)
+            for column in layout.columns.registers
+            if left <= column < left + schedule.epilogue_n
+            for row in layout.rows.registers
+            if top <= row < top + BOX_ROWS
+        ]
+        inputs = [pipeline for pipeline in self.inputs if pipeline.transfer.sweep == sweep]
+        outputs = [pipeline for pipeline in self.outputs if pipeline.transfer.sweep == sweep]
+        if self.pace and self.visits and (inputs or outputs):
+            start, overlap_budget = self.pace
+            cycles_per_visit = overlap_budget // (self.sweeps * len(self.subtiles))
+            ptx.sleep_until(start + cycles_per_visit * self.visits, overlap_budget)
+        self.visits += 1
+
+        for pipeline in inputs:
+            self.known.update(pipeline.read(tile, subtile))
+        writes = [pipeline.prepare(tile, subtile, self) for pipeline in outputs]
+        for node, reduction in self.reductions.items():
+            if node.sweep == sweep:
+                for point in points:
+                    reduction.add(tile, point, self, self.ragged)
+        for store in self.full_stores:
+            if store.sweep == sweep:
+                (self._store_wide if store.wide else self._store)(store, points)
+        if outputs:
+            self._acquire_output_stage()
+        for write in writes:
+            write()
+        if inputs or outputs:
+            self._start_transfers(subtile, inputs, outputs)
+
+    def _acquire_output_stage(self) -> None:
+        if self.by_tma:
+            # Each tile starts at the first stage, which may be the one that the last tile used last.
+            ptx.wait_stores(self.consumers.schedule.output_stages - 1 if self.stored else 0)
+        ptx.sync_warp()  # the lanes that moved the stage out are done with it, so all may write
+        self.stored = True
+
+    def _start_transfers(
+        self,
+        subtile: int,
+        inputs: Sequence[InputPipeline | PlainInputPipeline],
+        outputs: Sequence[OutputPipeline],
+    ) -> None:
+        """Refills the input stages that a sub-tile has used, and stores its output stages."""
+        if self.by_tma:
+            ptx.fence_for_tma()
+        ptx.sync_warp()  # every lane has read the input stages and written the output stages
+        with self._as_mover():
+            for pipeline in inputs:
+                pipeline.request(self.tile, subtile + pipeline.stages)
+            for pipeline in outputs:
+                pipeline.send(self.tile, subtile)
+            if outputs and self.by_tma:
+                ptx.commit_stores()
+
+    def _store_wide(self, store: Store, points: Iterable[Point]) -> None:
+        for _, group in itertools.groupby(points, lambda point: point[1] // wide_stores.COLUMNS):
+            values = {point: [self(node, point) for node in store.values] for point in group}
+            wide_stores.store_patch(self.tile, store, values, functools.partial(self._store, store, values))
+
+    def _store(self, store: Store, points: Iterable[Point]) -> None:
+        tile, (rows, columns) = self.tile, self._runs(store.steps)
+        # A lone 4-bit value shares its byte with the next column's.
+        run = 2 if store.tensor.element == "f4E2M1FN" and len(store.values) == 1 else 1
+        for row, column in points:
+            writes = tile.leads((row, column), (rows, columns * run))
+            if writes is False:
+                continue
+            writes = tile.inside((row, column), store.steps) & writes & self._is_own(store)
+            values = [self(node, (row, column + i)) for i in range(run) for node in store.values]
+            computed = [self(node, (row, column)) for node in store.computed]
+            store.tensor.write(store.locate(tile.coordinates((row, column)), *computed), values, writes)
+
+    def project(self, node: Node, point: Point) -> Point:
+        rows, columns = self._runs(node.steps)
+        if rows == columns == 1:
+            return point
+        layout = self.consumers.layout
+        return layout.rows.leaders(rows)[point[0]], layout.columns.leaders(columns)[point[1]]
+
+    def source(self, node: Node, point: Point, operands: Sequence[Value]) -> Value:
+        tile = self.tile
+        match node:
+            case Accumulator():
+                return self.accumulator(tile, node, point)
+            case Reduce():
+                return self.reductions[node].result(tile, point)
+            case Position():
+                return as_value(node.locate(tile.coordinates(point))).to("i64")
+            case Load(staged=True):
+                bits = formats.read_shared(self._vector_address(node, tile.offsets[1] + point[1]), "i32")
+                return formats.from_bits(bits, node.tensor.element)
+            case Load():
+                return node.read(tile.coordinates(point), operands, tile.inside(point, node.steps))
+            case _:
+                raise AssertionError(f"{type(node).__name__} was needed before its sweep")

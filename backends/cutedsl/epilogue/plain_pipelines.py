@@ -1,0 +1,138 @@
+"""Epilogue pipelines that a warp fills and empties with its own loads and stores, for tensors in any layout.
+
+A box whose rows are contiguous and aligned moves in vectors. Otherwise neighbouring lanes move
+neighbouring elements, so that an access still covers whole sectors of memory.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+
+from ...schedule import BOX_ROWS
+from ..core import ptx
+from ..core.dsl import Value, as_value, either, loop
+from ..core.graph import Node, Transfer
+from ..core.ptx import VECTOR_BYTES, WARP_THREADS
+from ..core.tile import ConsumerGroup, Point, Tile
+from ..core.views import StridedView
+from .pipelines import EpiloguePipeline, OutputPipeline
+
+_AT_ONCE = 16
+"""How many elements a lane reads before it writes the first."""
+
+Access = tuple[Value, Value, Value]
+"""An address in shared memory, one in global memory, and whether that lies inside the tensor."""
+
+
+class _PlainPipeline(EpiloguePipeline):
+    @property
+    def _view(self) -> StridedView:
+        assert isinstance(self.transfer.view, StridedView)
+        return self.transfer.view
+
+    def _move(
+        self,
+        tile: Tile,
+        subtile: int,
+        vectors: Callable[[Sequence[Access]], None],
+        elements: Callable[[Sequence[Access], int], None],
+    ) -> None:
+        """Gives a sub-tile's accesses to `vectors`, or in batches to `elements`, with their bytes."""
+        view, size = self._view, self._view.tensor.element_bytes
+        at = self.transfer.locate(tile.warp_coordinates(self.subtiles[subtile]))
+        column, row, *outer = (as_value(each).to("i32") for each in at)
+        rows = view.holds(at).select(view.room(1, row).binary("minsi", BOX_ROWS), 0)
+        columns = view.room(0, column)
+        first, width = view.address(at), self.row_bytes // size
+
+        def places(unit: int, numbers: Sequence[int], top: Value | int) -> Iterator[tuple[Value, Value]]:
+            """The row and the byte of each of these accesses, when the lanes take `unit` bytes each."""
+            across = self.row_bytes // unit
+            for number in numbers:
+                if WARP_THREADS % across == 0 or across % WARP_THREADS == 0:
+                    down, along = divmod(WARP_THREADS * number, across)
+                    yield tile.lane // across + down + top, (tile.lane % across + along) * unit
+                else:
+                    position = tile.lane + WARP_THREADS * number
+                    yield position // across + top, position % across * unit
+
+        def in_vectors() -> None:
+            pitch, count = view.stride(1)[0], BOX_ROWS * self.row_bytes // VECTOR_BYTES
+            accesses = []
+            for down, byte in places(VECTOR_BYTES, range(-(-count // WARP_THREADS)), 0):
+                shared = self._address(subtile, down % BOX_ROWS if count % WARP_THREADS else down, byte)
+                accesses.append((shared, first + pitch * down + byte, down < rows))
+            vectors(accesses)
+
+        height = next(each for each in (16, 8, 4, 2, 1) if each * width <= WARP_THREADS * _AT_ONCE)
+
+        def in_elements(top: Value) -> None:
+            base, accesses = view.address([0, 0, *outer]), []
+            for down, byte in places(size, range(height * width // WARP_THREADS), top):
+                address = base + view.offset(0, column + byte // size) + view.offset(1, row + down)
+                shared = self._address(subtile, down, byte)
+                accesses.append((shared, address, (down < rows) & (byte // size < columns)))
+            elements(accesses, size)
+
+        def one_by_one() -> None:
+            loop(0, rows, height, in_elements)
+
+        either(view.in_vectors(first, 0) & (columns > width - 1), in_vectors, one_by_one)
+
+
+@dataclass
+class CopyGroups:
+    """Counts the groups of asynchronous copies that the code traced so far has started."""
+
+    groups: int = 0
+    last: dict[tuple[EpiloguePipeline, int], int] = field(default_factory=dict)
+
+
+class PlainInputPipeline(_PlainPipeline):
+    def __init__(
+        self,
+        transfer: Transfer,
+        consumers: ConsumerGroup,
+        subtiles: Sequence[Point],
+        offset: int,
+        copies: CopyGroups,
+    ) -> None:
+        super().__init__(transfer, consumers, subtiles, offset)
+        self.copies = copies
+
+    def request(self, tile: Tile, subtile: int) -> None:
+        """Starts loading a sub-tile, if the tile has that many. The whole warp calls this."""
+
+        def vectors(accesses: Sequence[Access]) -> None:
+            for shared, address, inside in accesses:
+                ptx.copy_async(shared, address, inside)
+
+        def elements(accesses: Sequence[Access], size: int) -> None:
+            loaded = [ptx.load_global(address, size, inside) for _, address, inside in accesses]
+            for (shared, _, _), bits in zip(accesses, loaded, strict=True):
+                ptx.store_shared(shared, size, ptx.halves(bits) if size == 8 else [bits])
+
+        if subtile < len(self.subtiles):
+            self._move(tile, subtile, vectors, elements)
+            ptx.commit_copies()
+            self.copies.groups += 1
+            self.copies.last[self, subtile] = self.copies.groups
+
+    def read(self, tile: Tile, subtile: int) -> dict[tuple[Node, Point], Value]:
+        if subtile >= self.stages:
+            ptx.wait_copies(self.copies.groups - self.copies.last[self, subtile])
+        elif subtile == 0:  # the first stages were requested before the mainloop
+            ptx.wait_copies(0)
+        ptx.sync_warp()  # each lane has waited for its own copies, and reads those of the others
+        return self._read(tile, subtile)
+
+
+class PlainOutputPipeline(_PlainPipeline, OutputPipeline):
+    def send(self, tile: Tile, subtile: int) -> None:
+        """Stores a written stage. The whole warp calls this."""
+
+        def elements(accesses: Sequence[Access], size: int) -> None:
+            loaded = [ptx.load_shared(shared, size) for shared, _, _ in accesses]
+            for (_, address, inside), words in zip(accesses, loaded, strict=True):
+                ptx.store_global(address, size, words, inside)
+
+        self._move(tile, subtile, lambda accesses: elements(accesses, VECTOR_BYTES), elements)

@@ -1,0 +1,68 @@
+"""What the kernels that run a printed program have in common."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from ...schedule import Schedule
+from ..core import ptx
+from ..core.dsl import ParameterBlock, Value, shared_memory
+from ..core.graph import KernelGraph
+from ..core.parameters import ParameterLayout, Parameters
+from ..mainloop.tile_grids import KGroupedGrid, MGroupedGrid, TileGrid
+
+
+@dataclass(frozen=True)
+class Kernel(ABC):
+    """The build process reads `name`, `parameter_bytes` and a subclass's `threads`, and traces a call."""
+
+    program: Callable[[KernelGraph], None]  # the printed function
+    signature: ParameterLayout
+    name: str
+
+    @property
+    def parameter_bytes(self) -> int:
+        return self.signature.size
+
+    def __call__(self, block: ParameterBlock) -> None:
+        graph = KernelGraph(Parameters(self.signature, block))
+        self.program(graph)
+        self.run(graph)
+
+    @abstractmethod
+    def run(self, graph: KernelGraph) -> None:
+        """Traces what one thread does."""
+
+
+@dataclass(frozen=True)
+class GemmKernel(Kernel):
+    """A persistent GEMM, with the printed program as its epilogue."""
+
+    schedule: Schedule
+    elements: tuple[str, str]  # the PTX types in which the tensor cores take A and B
+    k_major: tuple[bool, bool]  # whether K is the contiguous axis of A, and of B
+    accumulators: int = 1  # how many lie side by side in a tile
+    covered: tuple[str, ...] = ()  # the axes that one cluster spans whole, even when they are empty
+    promotes: bool = False  # whether short fp8 MMAs are added up outside the tensor cores
+    grouped_axis: str | None = None  # "m" or "k"
+
+    @property
+    def threads(self) -> int:
+        return self.schedule.threads
+
+    def tile_grid(self, graph: KernelGraph, tile_k: int, k_alignment: int) -> TileGrid:
+        """With groups along K, a work tile starts at a multiple of `k_alignment`."""
+        shape = graph, self.schedule, self.schedule.tile_n // self.accumulators, tile_k, self.covered
+        if self.grouped_axis == "k":
+            return KGroupedGrid(*shape, k_alignment)
+        return MGroupedGrid(*shape) if self.grouped_axis == "m" else TileGrid(*shape)
+
+
+def warp_index(thread: Value) -> Value:
+    """The shuffle tells the compiler that all lanes agree on it."""
+    return ptx.shuffle(thread // ptx.WARP_THREADS, "idx", 0)
+
+
+def shared_base() -> Value:
+    """The address of the CTA's shared memory. Without the shuffle, it is derived again in every loop."""
+    return ptx.shuffle(shared_memory(), "idx", 0)

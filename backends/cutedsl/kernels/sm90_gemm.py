@@ -1,0 +1,257 @@
+"""The SM90 GEMM kernel: persistent and warp-specialised, with TMA loads and `wgmma`.
+
+| Warps | Role |
+|---|---|
+| 0 | The producer, which loads A and B |
+| 1 | The scheduler warp, in the first CTA of a cluster with a dynamic tile scheduler |
+| 4 and up | The consumer warpgroups, which multiply and run the epilogue |
+
+In a cooperative kernel the consumer warpgroups form one group, and share each tile. In ping-pong there are
+two, which take alternate tiles, so that one's epilogue runs under the other's mainloop.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from ...schedule import K_BYTES
+from ..core import ptx
+from ..core.barriers import CTA_BARRIER, FIRST_CONSUMER_BARRIER, OrderBarrier
+from ..core.dsl import Value, as_value, either, when
+from ..core.graph import KernelGraph
+from ..core.pipeline import Barriers, Pipeline, PipelineState
+from ..core.tile import ConsumerGroup
+from ..epilogue.accumulators import InRegisters, InSharedMemory
+from ..epilogue.evaluator import Epilogue
+from ..mainloop.sm90_consumer import Consumer
+from ..mainloop.sm90_operands import OperandStages, OperandTile
+from ..mainloop.sm90_producer import Producer
+from ..mainloop.split_k import SplitKReduction
+from ..mainloop.tile_grids import WorkTile
+from ..mainloop.tile_scheduler import DynamicTileScheduler, StaticTileScheduler, TileScheduler
+from .shell import GemmKernel, shared_base, warp_index
+
+_PRODUCER_WARP = 0
+_FIRST_CONSUMER_WARP = ptx.WARPGROUP_WARPS
+
+_ELEMENTS_PER_CYCLE = 32
+"""The tensor cores add a k-tile to this many elements of a tile in each cycle."""
+_OVERLAP_SHARE = 0.85
+"""How much of the other warpgroup's mainloop an epilogue may spread over."""
+_MOST_OVERLAP_K_TILES = 256
+
+
+@dataclass(frozen=True)
+class Sm90Gemm(GemmKernel):
+    def run(self, graph: KernelGraph) -> None:
+        cta = _Cta(self, graph)
+        cta.initialise_barriers()
+        ptx.follow_previous_kernel()
+        cta.scheduler.begin()
+        either(cta.warp < _FIRST_CONSUMER_WARP, lambda: _produce(cta), _ConsumerRole(cta).run)
+
+
+class _Cta:
+    """The parts of the kernel, which every thread sets up before the roles divide."""
+
+    def __init__(self, gemm: Sm90Gemm, graph: KernelGraph) -> None:
+        self.gemm, self.graph = gemm, graph
+        self.schedule = s = gemm.schedule
+        element_bytes = ptx.operand_bytes(gemm.elements[0])
+        tile_k = K_BYTES // element_bytes
+        k_alignment = 1
+        if any(gemm.k_major):  # a TMA box starts on a multiple of 16 bytes, and a k-tile has one scale
+            k_alignment = tile_k if graph.scales else ptx.VECTOR_BYTES // element_bytes
+        self.grid = grid = gemm.tile_grid(graph, tile_k, k_alignment)
+
+        thread = ptx.special("tid.x")
+        self.warp = warp_index(thread)
+        group_warps = ptx.WARPGROUP_WARPS * s.tile_warpgroups
+        group = (self.warp - _FIRST_CONSUMER_WARP) // group_warps if s.pingpong else 0
+        self.consumers = consumers = ConsumerGroup(
+            schedule=s,
+            layout=s.layout(gemm.accumulators),
+            mma_layout=s.mma_layout,
+            shared=shared_base(),
+            index=group,
+            warp=(self.warp - _FIRST_CONSUMER_WARP) % group_warps,
+            lane=thread % ptx.WARP_THREADS,
+            barrier=FIRST_CONSUMER_BARRIER + group,
+            rank_n=grid.rank.n,
+        )
+        self.epilogue = Epilogue(graph, consumers)
+
+        memory, segments = self.epilogue.memory, len(graph.operands["b"])
+        self.stages = OperandStages(
+            schedule=s,
+            a=OperandTile(s.tile_m, 1, gemm.k_major[0], s.cluster_n, tile_k),
+            b=OperandTile(s.tile_n // segments, segments, gemm.k_major[1], s.cluster_m, tile_k),
+            start=consumers.shared + memory.stages,
+            pipeline=Pipeline(
+                s.stages,
+                full=Barriers(consumers.shared + memory.full),
+                empty=Barriers(consumers.shared + memory.empty),
+            ),
+            # The shift's offset would slow a block-scaled mainloop.
+            shifts_residue=gemm.k_major[0] and grid.uniform and not graph.scales,
+        )
+        self.split_k = SplitKReduction(consumers, memory, grid.rank.k) if s.split_k > 1 else None
+        self.scheduler: TileScheduler = (
+            DynamicTileScheduler(grid, consumers, memory.tile_queue)
+            if s.dynamic
+            else StaticTileScheduler(grid)
+        )
+        # With a single consumer warpgroup, every thread can have the most registers.
+        self.moves_registers = s.warps > ptx.WARPGROUP_WARPS
+        self.producer_registers, self.consumer_registers = s.budget(grouped=not grid.uniform)
+
+    def initialise_barriers(self) -> None:
+        with when(self.warp.equals(_PRODUCER_WARP)), when(ptx.elect()):
+            for tensor_map in self.graph.parameters.views:
+                ptx.prefetch_map(tensor_map)
+            self.stages.initialise()
+            self.scheduler.initialise()
+        with when(self.warp > _FIRST_CONSUMER_WARP - 1):
+            self.epilogue.initialise()
+            if self.split_k:
+                self.split_k.initialise()
+        ptx.publish_barriers()
+        # Every thread of the cluster arrives and waits, so that none uses an mbarrier before it exists.
+        if self.schedule.cluster > 1:
+            ptx.sync_cluster()
+        else:
+            ptx.sync(CTA_BARRIER, self.schedule.threads)
+
+
+def _produce(cta: _Cta) -> None:
+    """What the producer warpgroup does."""
+    if cta.moves_registers:
+        ptx.set_registers("dec", cta.producer_registers)
+    producer, pipeline = Producer(cta.graph, cta.grid, cta.stages), cta.stages.pipeline
+
+    def load_tile(work: WorkTile, state: PipelineState) -> list[PipelineState]:
+        work.release()
+        return [producer.load(work, state)]
+
+    cta.scheduler.run_scheduler_warp(cta.warp)
+    one_thread = cta.grid.uniform  # it takes a warp to search the groups
+    with when(cta.warp.equals(_PRODUCER_WARP)), when(not one_thread or ptx.elect()):
+        (state,), _ = cta.scheduler.for_each(load_tile, [pipeline.producer_start()], one_thread=one_thread)
+        if cta.schedule.multicast_ctas > 1:
+            pipeline.producer_tail(state)
+
+
+class _Progress(NamedTuple):
+    """What lies before a consumer group's work tile."""
+
+    tiles: Value  # that this group has done
+    k_tiles: Value | None  # of all groups, up to a multiple of the pipeline's period; None on a uniform grid
+
+
+class _ConsumerRole:
+    """What the consumer warpgroups do."""
+
+    def __init__(self, cta: _Cta) -> None:
+        self.cta, self.schedule, self.scheduler = cta, cta.schedule, cta.scheduler
+        self.consumers, self.epilogue, self.pipeline = cta.consumers, cta.epilogue, cta.stages.pipeline
+        gemm = cta.gemm
+        self.mainloop = Consumer(cta.graph, cta.grid, cta.stages, cta.consumers, gemm.elements, gemm.promotes)
+        self.order_barrier = OrderBarrier(cta.consumers.index)
+
+    def run(self) -> None:
+        cta = self.cta
+        if cta.moves_registers:
+            ptx.set_registers("inc", cta.consumer_registers)
+        if split_k := cta.split_k:
+            either(cta.grid.rank.k.equals(0), self._finish_tiles, lambda: self._send_tiles(split_k))
+        else:
+            self._finish_tiles()
+
+    def _finish_tiles(self) -> None:
+        """Takes each work tile through the mainloop and the epilogue."""
+        epilogue, split_k = self.epilogue, self.cta.split_k
+
+        def finish(work: WorkTile, progress: _Progress) -> None:
+            tile = epilogue.begin(work.origin, work.extents, progress.tiles)
+            accumulators = self._mma(work, progress)
+            if split_k:
+                accumulators = split_k.receive(work, progress.tiles, accumulators)
+            if self.schedule.swap:
+                held = InSharedMemory(self.consumers, accumulators, epilogue.memory.transposed)
+            else:
+                held = InRegisters(self.consumers, accumulators)
+            epilogue.finish(tile, held, self._overlap_budget(work))
+            if split_k:
+                split_k.release()
+
+        self._for_each_tile(finish)
+        epilogue.drain()
+
+    def _send_tiles(self, split_k: SplitKReduction) -> None:
+        """With split-K, every CTA but the cluster's first sends its accumulators on, and has no epilogue."""
+
+        def send(work: WorkTile, progress: _Progress) -> None:
+            accumulators = split_k.receive(work, progress.tiles, self._mma(work, progress))
+            split_k.send(work, progress.tiles, accumulators)
+            split_k.release()
+
+        split_k.await_receiver(self._for_each_tile(send))
+
+    def _for_each_tile(self, process: Callable[[WorkTile, _Progress], None]) -> Value:
+        """Calls `process` for each work tile of this consumer group, and gives their number."""
+        s = self.schedule
+
+        def visit(work: WorkTile, progress: _Progress) -> list[_Progress]:
+            tiles, k_tiles = progress
+            if k_tiles is not None and s.pingpong:
+                k_tiles += self._previous_k_tiles(work)  # the other warpgroup took those
+            process(work, _Progress(tiles, k_tiles))
+            tiles += 1
+            if k_tiles is not None:
+                k_tiles = (k_tiles + work.k_tiles) % self.pipeline.period
+            return [_Progress(tiles, k_tiles)]
+
+        start = _Progress(as_value(0), None if self.cta.grid.uniform else as_value(0))
+        (end,), expected_more = self.scheduler.for_each(
+            visit, [start], self.consumers.index, s.consumer_groups
+        )
+        if s.pingpong and expected_more is not None:
+            with when(expected_more):  # the other warpgroup arrives for a tile that never came
+                self.order_barrier.wait()
+        return end.tiles
+
+    def _previous_k_tiles(self, work: WorkTile) -> Value:
+        """The k-tiles of the cluster's work tile before this one, or 0 if there is none."""
+        assert work.previous_index is not None
+        exists = work.previous_index > -1
+        return exists.select(self.cta.grid.k_tiles_of(exists.select(work.previous_index, work.index)), 0)
+
+    def _mma(self, work: WorkTile, progress: _Progress) -> Sequence[Value]:
+        """Runs a mainloop, in ping-pong after the other warpgroup's, and gives the accumulators."""
+        s, period = self.schedule, self.pipeline.period
+        cta_tiles = progress.tiles * s.consumer_groups + self.consumers.index  # that come before this one
+        k_tiles = progress.k_tiles
+        if k_tiles is None:  # every work tile has as many
+            k_tiles = cta_tiles % period * (work.k_tiles % period)
+        position = k_tiles % period
+
+        def issued() -> None:
+            if s.pingpong:
+                with when(self.scheduler.may_have_next(work)):
+                    self.order_barrier.arrive()
+
+        if s.pingpong:
+            with when(cta_tiles > 0):
+                self.order_barrier.wait()
+        accumulators = self.mainloop.mma(work, self.pipeline.state_at(position), issued)
+        work.release()
+        return accumulators
+
+    def _overlap_budget(self, work: WorkTile) -> Value | None:
+        """The cycles that an epilogue may take at no cost: most of the other warpgroup's next mainloop."""
+        s = self.schedule
+        if not (s.pingpong and self.epilogue.inputs):
+            return None
+        per_k_tile = int(s.tile_m * s.tile_n / _ELEMENTS_PER_CYCLE * _OVERLAP_SHARE)
+        followed = self.scheduler.likely_has_next(work)
+        return followed.select(work.k_tiles.binary("minui", _MOST_OVERLAP_K_TILES) * per_k_tile, 0)

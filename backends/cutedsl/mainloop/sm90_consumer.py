@@ -1,0 +1,181 @@
+"""The consumers' side of the SM90 mainloop: `wgmma` on the stages of the operand pipeline."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from ...schedule import K_BYTES
+from ..core import ptx
+from ..core.dsl import State, Value, choose, constant, loop, when
+from ..core.graph import KernelGraph
+from ..core.pipeline import PipelineState
+from ..core.ptx import MMA_K_BYTES, WGMMA_ROWS
+from ..core.tile import ConsumerGroup
+from .promotion import Promotion
+from .sm90_operands import DESCRIPTOR_SHIFT, OperandStages
+from .tile_grids import TileGrid, WorkTile
+
+_DESCRIPTOR_ADDRESS_MASK = 0x3FFFF
+"""The bits of a shared-memory address that a descriptor holds."""
+_ROW_UNITS = K_BYTES >> DESCRIPTOR_SHIFT
+"""A row of a stage, in descriptor units."""
+
+
+@dataclass(frozen=True)
+class Consumer:
+    """`elements` are the PTX types of A and B. If it `promotes`, each k-tile is multiplied apart."""
+
+    graph: KernelGraph
+    grid: TileGrid
+    stages: OperandStages
+    consumers: ConsumerGroup
+    elements: tuple[str, str]
+    promotes: bool
+
+    def mma(self, work: WorkTile, state: PipelineState, issued: Callable[[], None]) -> Sequence[Value]:
+        """The accumulators of a work tile whose first k-tile is at `state`.
+
+        It calls `issued` once it has issued the last MMA.
+        """
+        wgmma = _Wgmma(self, work)
+        if not self.promotes:
+            return self._accumulate_in_tensor_cores(work, state, wgmma, issued)
+
+        promotion = Promotion(self.graph, self.consumers, work)
+
+        def accumulate(aligned: bool) -> Sequence[Value]:
+            return self._accumulate_with_promotion(work, state, wgmma, promotion, aligned)
+
+        if (aligned := promotion.aligned()) is True:
+            accumulators = accumulate(True)
+        else:
+            types = ["f32"] * self.stages.schedule.accumulator_registers
+            accumulators = choose(aligned, lambda: accumulate(True), lambda: accumulate(False), types)
+        issued()
+        return accumulators
+
+    def _accumulate_in_tensor_cores(
+        self, work: WorkTile, first: PipelineState, wgmma: "_Wgmma", issued: Callable[[], None]
+    ) -> Sequence[Value]:
+        """Issues each k-tile's MMAs while the last one's still run, and so releases each stage one late."""
+        columns = self.stages.schedule.mma_shape[1]
+        registers = columns // 2  # of one MMA
+
+        def issue(k_tile: Value | int, state: PipelineState, accumulators: Sequence[Value]) -> list[Value]:
+            self._wait(work, k_tile, state)
+            by_top = {
+                top: accumulators[i * registers : (i + 1) * registers] for i, top in enumerate(wgmma.tops)
+            }
+            return wgmma.issue(state, by_top, 0, columns)
+
+        def issue_next(k_tile: Value, previous: PipelineState, accumulators: Sequence[Value]) -> State:
+            state = self.stages.pipeline.advance(previous)
+            accumulators = issue(k_tile, state, accumulators)
+            ptx.wgmma_wait(1)  # the previous k-tile's MMAs have finished
+            self._release(previous)
+            return [state, accumulators]
+
+        last, accumulators = loop(1, work.k_tiles, 1, issue_next, [first, issue(0, first, ())])
+        issued()
+        accumulators = ptx.wgmma_wait(0, accumulators)
+        self._release(last)
+        return accumulators
+
+    def _accumulate_with_promotion(
+        self, work: WorkTile, first: PipelineState, wgmma: "_Wgmma", promotion: Promotion, aligned: bool
+    ) -> Sequence[Value]:
+        """Multiplies each k-tile from zero, in pieces. While one is added, another warpgroup's MMA runs."""
+        s, pipeline, tile_k = self.stages.schedule, self.stages.pipeline, self.stages.tile_k
+        width = s.promoted_columns
+        pieces = [(top, left) for top in wgmma.tops for left in range(0, s.mma_shape[1], width)]
+
+        def add_k_tile(
+            k_tile: Value, state: PipelineState, accumulators: list[Value], scales: Sequence[Value]
+        ) -> State:
+            k = work.k_offset + k_tile * tile_k
+            next_scales = promotion.fetch(k + tile_k, aligned)
+            self._wait(work, k_tile, state)
+            scale = promotion.scales(k, scales, aligned)
+            for top, left in pieces:
+                if top or left:  # this ends at once, but keeps the compiler from holding two pieces
+                    pipeline.consumer_wait(state)
+                piece = ptx.wgmma_wait(0, wgmma.issue(state, {top: ()}, left, width))
+                if (top, left) == pieces[-1]:
+                    self._release(state)
+                promotion.add(accumulators, piece, (left, top) if s.swap else (top, left), scale)
+            return [pipeline.advance(state), accumulators, next_scales]
+
+        zeros = [constant(0, "f32")] * s.accumulator_registers
+        start = [first, zeros, promotion.fetch(work.k_offset, aligned)]
+        _, accumulators, _ = loop(0, work.k_tiles, 1, add_k_tile, start)
+        return accumulators
+
+    def _wait(self, work: WorkTile, k_tile: Value | int, state: PipelineState) -> None:
+        """Waits for a stage, and clears whatever in it belongs to another group of K."""
+        stages = self.stages
+        stages.pipeline.consumer_wait(state)
+        if work.k_group_start is None:
+            return
+        k = work.k_offset + k_tile * stages.tile_k
+        low = (work.k_group_start - k).binary("maxsi", 0)
+        high = (work.extents["k"] - k).binary("maxsi", 0).binary("minsi", stages.tile_k)
+        with when((low > 0) | (high < stages.tile_k)):
+            stage = stages.address(state)
+            stages.a.clear_outside(stage, low, high, self.consumers)
+            stages.b.clear_outside(stage + stages.schedule.tile_m * K_BYTES, low, high, self.consumers)
+            ptx.fence_for_tma()  # `wgmma` reads through the same proxy as TMA
+            self.consumers.sync()  # every warp has cleared its share before any multiplies
+
+    def _release(self, state: PipelineState) -> None:
+        """Tells each CTA that loaded part of this stage that this warp has read it, one CTA a lane."""
+        s, pipeline = self.stages.schedule, self.stages.pipeline
+        lane, own = self.consumers.lane, self.grid.rank
+        if s.multicast_ctas == 1:
+            pipeline.consumer_release(state, lane.equals(0))
+            return
+        cta = lane % s.cluster
+        if 1 in (s.cluster_m, s.cluster_n):
+            loaded_part = lane < s.cluster
+        else:
+            same_row_or_column = (cta % s.cluster_m).equals(own.m) | (cta // s.cluster_m).equals(own.n)
+            loaded_part = (lane < s.cluster) & same_row_or_column
+        pipeline.consumer_release(state, loaded_part, cta)
+
+
+class _Wgmma:
+    """Issues one warpgroup's MMAs for a work tile. With `swap`, the instruction's A is the GEMM's B."""
+
+    def __init__(self, consumer: Consumer, work: WorkTile) -> None:
+        stages = consumer.stages
+        self.schedule = s = stages.schedule
+        rows = s.mma_shape[0] // s.tile_warpgroups
+        self.tops = range(0, rows, WGMMA_ROWS)  # the first row of each MMA, within the warpgroup's
+
+        # These addresses and offsets are in descriptor units.
+        self.first_stage = (stages.start & _DESCRIPTOR_ADDRESS_MASK) >> DESCRIPTOR_SHIFT
+        self.own_rows = consumer.consumers.warp // ptx.WARPGROUP_WARPS * (rows * _ROW_UNITS)
+        shift = stages.residue_shift(work, consumer.grid.extents["m"])
+        starts = shift.first_row * _ROW_UNITS, s.tile_m * _ROW_UNITS
+
+        order = -1 if s.swap else 1
+        self.a, self.b = (stages.a, stages.b)[::order]
+        self.a_start, self.b_start = starts[::order]
+        self.elements = consumer.elements[::order]
+
+    def issue(
+        self, state: PipelineState, accumulators: dict[int, Sequence[Value]], left: int, width: int
+    ) -> list[Value]:
+        """Starts adding a stage's k-tile, in `width` columns from `left`, as one `wgmma` group.
+
+        `accumulators` has the registers of the MMA at each of some `tops`. Where it has none, the MMA
+        starts from zero.
+        """
+        stage = self.first_stage + state.stage * (self.schedule.stage_bytes >> DESCRIPTOR_SHIFT)
+        transposed = not self.a.k_major, not self.b.k_major
+        ptx.wgmma_fence()
+        for k_block in range(K_BYTES // MMA_K_BYTES):
+            b = self.b.descriptor(stage + self.b_start, left, k_block)
+            for top, registers in accumulators.items():
+                a = self.a.descriptor(stage + self.a_start + self.own_rows, top, k_block)
+                accumulators[top] = ptx.wgmma(registers, width, a, b, self.elements, transposed)
+        ptx.wgmma_commit()
+        return [value for registers in accumulators.values() for value in registers]

@@ -1,0 +1,146 @@
+"""The operand pipeline of the SM90 mainloop, and how A and B lie in its stages."""
+
+import math
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from ...schedule import K_BYTES, Schedule
+from ..core import ptx
+from ..core.dsl import Value, as_value, constant, loop
+from ..core.pipeline import Pipeline, PipelineState
+from ..core.ptx import MMA_K_BYTES, VECTOR_BYTES
+from ..core.tile import ConsumerGroup
+from .tile_grids import WorkTile
+
+DESCRIPTOR_SHIFT = 4
+"""A `wgmma` descriptor counts addresses and offsets in units of 16 bytes."""
+_SWIZZLE_MODES = {128: 1, 64: 2, 32: 3}
+"""A descriptor's code for each swizzle, by the bytes in a line."""
+_SWIZZLE_LINES = 8
+"""After how many lines a swizzle repeats."""
+
+
+class TmaBox(NamedTuple):
+    """Where a box starts within a segment of a k-tile: along K, along the rows, and in the stage."""
+
+    k: Value | int
+    row: Value | int
+    byte: Value | int
+
+
+@dataclass(frozen=True)
+class OperandTile:
+    """One operand's part of a stage: `segments` runs of `width` rows of A or columns of B.
+
+    K-major, it is one swizzled 128-byte line for each row. Otherwise it is a series of strips, each
+    `strip` rows wide with one line for each k. `multicast_ctas` CTAs need it, and each loads a slice for all.
+    """
+
+    width: int
+    segments: int
+    k_major: bool
+    multicast_ctas: int
+    tile_k: int
+
+    @property
+    def strip(self) -> int:
+        return self.width if self.k_major else math.gcd(self.width, 64)
+
+    @property
+    def line_bytes(self) -> int:
+        return K_BYTES if self.k_major else 2 * self.strip  # only 16-bit types can be MN-major
+
+    def boxes(self, rank: Value | int) -> list[TmaBox]:
+        """The boxes of a segment that the CTA of this rank among the `multicast_ctas` loads."""
+        lines = self.width if self.k_major else self.tile_k
+        line = rank * (lines // self.multicast_ctas)
+        if self.k_major:
+            return [TmaBox(0, line, line * K_BYTES)]
+        starts = range(0, self.width, self.strip)
+        return [TmaBox(line, row, row * K_BYTES + line * self.line_bytes) for row in starts]
+
+    def descriptor(self, address: Value, row: int, k_block: int) -> Value:
+        """The `wgmma` descriptor of one instruction's share of K. `address` is in descriptor units."""
+        k_block_bytes = MMA_K_BYTES if self.k_major else MMA_K_BYTES // 2 * self.line_bytes
+        start = (row * K_BYTES + k_block * k_block_bytes) >> DESCRIPTOR_SHIFT
+        leading_offset = (VECTOR_BYTES if self.k_major else self.strip * K_BYTES) >> DESCRIPTOR_SHIFT
+        stride_offset = (_SWIZZLE_LINES * self.line_bytes) >> DESCRIPTOR_SHIFT
+        low = address + (start | leading_offset << 16)
+        high = stride_offset | _SWIZZLE_MODES[self.line_bytes] << 30
+        return ptx.join(low, constant(high, "i32"))
+
+    def clear_outside(self, address: Value, low: Value, high: Value, consumers: ConsumerGroup) -> None:
+        """Zeroes all but the k-tile's k from `low` up to `high`. Each thread takes a vector at a time."""
+        element_bytes = K_BYTES // self.tile_k
+
+        def clear_line(offset: Value) -> None:
+            k = offset % (self.strip * K_BYTES) // self.line_bytes
+            ptx.store_shared(address + offset, VECTOR_BYTES, [as_value(0)] * 4, (k < low) | (k + 1 > high))
+
+        def clear_bytes(offset: Value) -> None:
+            unswizzled = ((offset >> 4) ^ (offset >> 7)) & 7  # the vector's number along K
+            first = unswizzled * VECTOR_BYTES
+            words = ptx.load_shared(address + offset, VECTOR_BYTES)
+            for i, word in enumerate(words):
+                under_low, under_high = (
+                    ptx.low_bytes(k * element_bytes - first - 4 * i) for k in (low, high)
+                )
+                words[i] = word & under_high & (under_low ^ -1)
+            ptx.store_shared(address + offset, VECTOR_BYTES, words)
+
+        first = (consumers.warp * ptx.WARP_THREADS + consumers.lane) * VECTOR_BYTES
+        stop = as_value(self.width * self.segments * K_BYTES)
+        loop(first, stop, consumers.threads * VECTOR_BYTES, clear_bytes if self.k_major else clear_line)
+
+
+class ResidueShift(NamedTuple):
+    """How many rows early a tile's A is loaded, and the row of the stage where its own rows then start."""
+
+    early_rows: Value | int
+    first_row: Value | int
+
+
+@dataclass(frozen=True)
+class OperandStages:
+    """What the producer and the consumers share. A stage holds one k-tile of A, and then one of B.
+
+    - Full barriers: the CTA's producer thread arrives, and expects the whole stage's bytes, some of which
+      other CTAs multicast. The consumer group that has the tile waits.
+    - Empty barriers: each warp of that consumer group arrives, in every CTA that loaded part of the stage.
+      The producer waits.
+    """
+
+    schedule: Schedule
+    a: OperandTile
+    b: OperandTile
+    start: Value  # the address of stage 0
+    pipeline: Pipeline
+    shifts_residue: bool
+
+    @property
+    def tile_k(self) -> int:
+        return self.a.tile_k
+
+    def initialise(self) -> None:
+        """One thread calls this."""
+        s = self.schedule
+        receiving_ctas = s.cluster_m + s.cluster_n - 1  # this CTA's row and column of the cluster
+        self.pipeline.initialise(consumers=ptx.WARPGROUP_WARPS * s.tile_warpgroups * receiving_ctas)
+
+    def address(self, state: PipelineState) -> Value:
+        return self.start + state.stage * self.schedule.stage_bytes
+
+    def residue_shift(self, work: WorkTile, rows: Value) -> ResidueShift:
+        """Moves the box of a tile that passes A's last row back, so that it ends with the tensor's `rows`.
+
+        TMA takes longer to fill rows with zeros than to load them. The tensor cores start further down the
+        stage and run on into B, for rows that do not count, so the shift is at most B's `tile_n` rows.
+        """
+        if not self.shifts_residue:
+            return ResidueShift(0, 0)
+        s, top = self.schedule, work.origin["m"]
+        overhang = (top + s.tile_m - rows).binary("maxsi", 0)
+        all_outside = overhang > s.tile_m - 1  # as a cluster's last tile may be; any rows will do for it
+        early = all_outside.select(overhang, overhang.binary("minsi", s.tile_n)).binary("minsi", top)
+        early = early // _SWIZZLE_LINES * _SWIZZLE_LINES
+        return ResidueShift(early, all_outside.select(0, early))

@@ -1,0 +1,79 @@
+"""The producer's side of the SM90 mainloop: TMA loads into the operand pipeline."""
+
+from collections.abc import Iterator
+
+from ...schedule import K_BYTES
+from ..core import ptx
+from ..core.dsl import Value, as_value, loop, when
+from ..core.graph import KernelGraph
+from ..core.pipeline import PipelineState
+from .sm90_operands import OperandStages
+from .tile_grids import TileGrid, WorkTile
+
+_PREFETCH_DISTANCE = 8
+"""How many k-tiles ahead B is brought into L2."""
+
+
+class Producer:
+    """On a uniform grid one thread calls `load`. On any other the whole warp does, and one lane issues."""
+
+    def __init__(self, graph: KernelGraph, grid: TileGrid, stages: OperandStages) -> None:
+        self.graph, self.grid, self.stages = graph, grid, stages
+        self.schedule = s = stages.schedule
+        # Ranks count along M first. A goes to the CTAs in this one's row, and B to those in its column.
+        first_row = sum(1 << (s.cluster_m * column) for column in range(s.cluster_n))
+        first_column = (1 << s.cluster_m) - 1
+        self.multicast_masks = {
+            "a": as_value(first_row) << grid.rank.m if s.cluster_n > 1 else None,
+            "b": as_value(first_column) << (grid.rank.n * s.cluster_m) if s.cluster_m > 1 else None,
+        }
+
+    def load(self, work: WorkTile, state: PipelineState) -> PipelineState:
+        """Loads all the k-tiles of a work tile, and gives the state after them."""
+        pipeline = self.stages.pipeline
+
+        def load_next(k_tile: Value, state: PipelineState) -> list[PipelineState]:
+            pipeline.producer_acquire(state)
+            with when(self.grid.uniform or ptx.elect()):
+                self._load_k_tile(work, k_tile, state)
+                if self.schedule.pingpong and self.schedule.tile_m > ptx.WGMMA_ROWS:
+                    self._prefetch_b(work, k_tile)
+            return [pipeline.advance(state)]
+
+        (state,) = loop(0, work.k_tiles, 1, load_next, [state])
+        return state
+
+    def _load_k_tile(self, work: WorkTile, k_tile: Value, state: PipelineState) -> None:
+        barrier = self.stages.pipeline.producer_expect(state, self.schedule.stage_bytes)
+        stage = self.stages.address(state)
+        for side, multicast_mask in self.multicast_masks.items():
+            for tensor_map, at, offset in self._boxes(side, work, k_tile):
+                ptx.tma_load(tensor_map, at, stage + offset, barrier, multicast_mask)
+
+    def _prefetch_b(self, work: WorkTile, k_tile: Value) -> None:
+        """The clusters that work on the same columns share out the k-tiles to bring into L2 early."""
+        cluster_row = work.origin["tm"] // self.schedule.cluster_m
+        is_own = ((k_tile + cluster_row) % _PREFETCH_DISTANCE).equals(0)
+        with when(is_own & (k_tile + _PREFETCH_DISTANCE < work.k_tiles)):
+            for tensor_map, at, _ in self._boxes("b", work, k_tile + _PREFETCH_DISTANCE):
+                ptx.tma_prefetch(tensor_map, at)
+
+    def _boxes(
+        self, side: str, work: WorkTile, k_tile: Value
+    ) -> Iterator[tuple[Value, list[Value | int], Value | int]]:
+        """The tensor map, the coordinates and the offset in a stage of each box that this CTA loads."""
+        stages, grid = self.stages, self.grid
+        if side == "a":
+            operand, first_row, rank = stages.a, 0, grid.rank.n
+        else:
+            operand, first_row, rank = stages.b, self.schedule.tile_m, grid.rank.m
+        top = work.origin["m"] - stages.residue_shift(work, grid.extents["m"]).early_rows
+        at = {**work.origin, "m": top, "k": work.k_offset + k_tile * stages.tile_k}
+        for segment, (tensor_map, locate, row_step) in enumerate(self.graph.operands[side]):
+            assert isinstance(tensor_map, Value)
+            k, row, *outer = locate(at)
+            segment_start = (first_row + segment * operand.width) * K_BYTES
+            for box in operand.boxes(rank):
+                box_k, box_row = k + box.k, row + box.row * row_step
+                inner = [box_k, box_row] if operand.k_major else [box_row, box_k]
+                yield tensor_map, inner + outer, box.byte + segment_start

@@ -1,0 +1,27 @@
+"""Every name that printed kernels use. They import this module alone, so the others may move."""
+
+from ..schedule import Schedule
+from ..sm80_schedule import Sm80Schedule
+from .core import scalar
+from .core.dsl import wide
+from .core.formats import cast
+from .core.groups import group_of
+from .core.parameters import ParameterLayout
+from .kernels.rows import RowKernel
+from .kernels.sm80_gemm import Sm80Gemm
+from .kernels.sm90_gemm import Sm90Gemm
+from .kernels.strided_copy import StridedCopy
+
+__all__ = [
+    "ParameterLayout",
+    "RowKernel",
+    "Schedule",
+    "Sm80Gemm",
+    "Sm80Schedule",
+    "Sm90Gemm",
+    "StridedCopy",
+    "cast",
+    "group_of",
+    "scalar",
+    "wide",
+]

@@ -1,0 +1,1 @@
+"""From a program and its options to a built kernel."""

@@ -1,0 +1,60 @@
+"""From a plan to its shared library, through the cache."""
+
+from collections.abc import Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+
+from ...backends.cutedsl import build as device
+from ...backends.evt import build as evt
+from ...backends.host import build as host
+from ...backends.host.tables import KernelCode
+from ...backends.plan import Plan
+from ...backends.targets import TARGETS
+from ...passes.schedule.built_tiles import Footprint
+from .cache import Entry
+from .cubins import footprints
+
+
+def entry_object() -> bytes:
+    entry = Entry("objects", host.fingerprint())
+    return entry.read() or entry.write(host.build_entry())
+
+
+def _cubins(sources: Sequence[str], arch: str) -> list[bytes]:
+    entries = {source: Entry("cubins", device.fingerprint(), TARGETS[arch], source) for source in sources}
+    cubins = {source: cubin for source, entry in entries.items() if (cubin := entry.read())}
+    if missing := [source for source in entries if source not in cubins]:
+        for source, cubin in zip(missing, device.build_cubins(missing, arch), strict=True):
+            cubins[source] = entries[source].write(cubin)
+    return [cubins[source] for source in sources]
+
+
+def _evt_object(plan: Plan) -> bytes:
+    source = "\n\n".join(launch.source for launch in plan.launches)
+    machine = TARGETS[plan.arch].machine
+    entry = Entry("objects", evt.fingerprint(), machine, source)
+    return entry.read() or entry.write(evt.build_object(source, machine))
+
+
+def launch_footprints(plan: Plan) -> list[Footprint | None]:
+    """Builds each launch's kernel. The cache then has it for `build_library`."""
+    if plan.backend == "evt":
+        kernels = footprints(_evt_object(plan)).items()
+        namespaces = (f"kernel{number}" for number in range(len(plan.launches)))
+        mangled = (f"{len(name)}{name}9Arguments" for name in namespaces)
+        return [next((each for symbol, each in kernels if name in symbol), None) for name in mangled]
+    _, *cubins = _cubins([device.COPY_SOURCE, *(launch.source for launch in plan.launches)], plan.arch)
+    return [next(iter(footprints(cubin).values()), None) for cubin in cubins]
+
+
+def build_library(plan: Plan, extra: Mapping[str, bytes] | None = None) -> bytes:
+    """`extra` holds further C sources and headers to build into it, by name."""
+    is_evt = plan.backend == "evt"
+    libraries = evt.libraries() if is_evt else []
+    with ThreadPoolExecutor(2) as pool:
+        objects = [pool.submit(entry_object), *([pool.submit(_evt_object, plan)] if is_evt else [])]
+        sources = [] if is_evt else [launch.source for launch in plan.launches]
+        cubins = _cubins([device.COPY_SOURCE, *sources], plan.arch)
+    kernels = [KernelCode(device.kernel_name(cubin), cubin) for cubin in cubins]
+    kernels += [KernelCode(f"fgc_start_{i}") for i in range(len(plan.launches)) if is_evt]
+    tables = host.plan_object(plan, kernels, extra or {})
+    return host.link_library([tables, *(each.result() for each in objects)], libraries)

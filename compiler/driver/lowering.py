@@ -1,0 +1,178 @@
+"""The list of passes that takes a function to printed kernels."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, Literal
+
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.passes import ModulePass
+
+from ...backends.plan import Plan
+from ...backends.targets import DEFAULT_ARCH, TARGETS
+from ...backends.variant import Layouts, Variant
+from ...dialects import tile
+from ...dialects.core.diagnostics import CompileError, error
+from ...dialects.tile.attributes import canonical_fields, check_fields
+from ...passes.emit.cutedsl.emit_cutedsl import EmitCuteDSL
+from ...passes.emit.evt.convert_tile_to_evt import ConvertTileToEvt
+from ...passes.emit.evt.emit_evt import EmitEvt
+from ...passes.fusion.analyze_broadcast import AnalyzeBroadcast
+from ...passes.fusion.contract_outputs import ContractOutputs
+from ...passes.fusion.group_local_reduce import GroupLocalReduce
+from ...passes.fusion.partition_kernels import PartitionKernels
+from ...passes.schedule.assign_sweeps import AssignSweeps
+from ...passes.schedule.built_tiles import BuiltTiles
+from ...passes.schedule.layout_checks import checked_views
+from ...passes.schedule.mainloop import Request
+from ...passes.schedule.place_reductions import PlaceReductions
+from ...passes.schedule.select_schedule import SelectSchedule
+from ...passes.simplify.canonicalize import Canonicalize
+from ...passes.simplify.cse import CommonSubexpressions
+from ...passes.simplify.decompose import Decompose
+from ...passes.to_tile.convert_epi_to_tile import ConvertEpiToTile
+from ...passes.verify import verify
+from ..syntax.parser import entry_function, require_module
+from .pipeline import run_passes
+from .planning import plan_of
+
+Schedules = Sequence[Mapping[str, Any]]
+"""Fields to pin for each GEMM of a function, in launch order."""
+Shapes = Sequence[Mapping[str, int]]
+Built = Mapping[str, BuiltTiles]
+"""What builds have shown of each GEMM of a function, by the kernel's name."""
+
+
+@dataclass(frozen=True)
+class Lowered:
+    """`module` is the scheduled `tile` IR from which the plan's kernels are printed. `passes` do all that."""
+
+    module: ModuleOp
+    plan: Plan
+    passes: Sequence[ModulePass]
+
+
+@dataclass(frozen=True)
+class SelectForVariant(SelectSchedule):
+    """`select-schedule` with what no option can say. It keeps a schedule that a GEMM has already."""
+
+    variant_layouts: Layouts = frozenset()
+    gemms: Schedules = ()
+    shapes: Shapes = ()
+    built: Built = field(default_factory=dict)
+
+    @property
+    def layout_flags(self) -> Layouts:
+        return self.variant_layouts
+
+    def schedules(self, gemm: tile.GemmOp) -> bool:
+        return gemm.attr("schedule") is None
+
+    def request(self, gemm: tile.GemmOp, number: int) -> Request:
+        pinned = {**self.pinned, **(self.gemms[number] if number < len(self.gemms) else {})}
+        built = self.built.get(gemm.sym_name, BuiltTiles())
+        return replace(super().request(gemm, number), pinned=pinned, sizes=self.shapes, built=built)
+
+
+def gemms_of(module: ModuleOp) -> list[tile.GemmOp]:
+    return [op for op in module.walk() if isinstance(op, tile.GemmOp)]
+
+
+def selection(
+    arch: str,
+    backend: str,
+    variant: Variant,
+    schedule: Mapping[str, Any] | None,
+    gemms: Schedules = (),
+    shapes: Shapes = (),
+    built: Built | None = None,
+) -> SelectForVariant:
+    """The `select-schedule` pass for a variant, with pins for all GEMMs and for each, at likely sizes."""
+    if backend not in ("cutedsl", "evt"):
+        raise CompileError(f"there is no backend {backend!r}; use 'cutedsl' or 'evt'")
+    if arch not in TARGETS:
+        raise CompileError(f"the architecture {arch!r} is not supported; use one of {', '.join(TARGETS)}")
+    pinned = {name: value for name, value in canonical_fields(schedule or {}).items() if name != "row_reduce"}
+    try:
+        for each in (pinned, *gemms):
+            check_fields(each)
+    except ValueError as fault:
+        raise CompileError(str(fault)) from None
+    options: dict[str, Any] = {"target": arch, "backend": backend, "size_class": variant.size_class, **pinned}
+    return SelectForVariant(
+        **options, variant_layouts=variant.layouts, gemms=gemms, shapes=shapes, built=built or {}
+    )
+
+
+def scheduling_passes(
+    select: SelectSchedule, row_reduce: Literal["cluster", "split"] | None
+) -> list[ModulePass]:
+    """Each leaves alone what is past its stage, so the list takes IR from any stage before printing."""
+    if row_reduce not in (None, "cluster", "split"):
+        raise CompileError(f'row_reduce must be "cluster" or "split", not {row_reduce!r}')
+    return [
+        select.set_target,
+        *(Decompose(), Canonicalize(), CommonSubexpressions()),
+        *(AnalyzeBroadcast(), GroupLocalReduce(row_reduce), ContractOutputs(), PartitionKernels()),
+        ConvertEpiToTile(),
+        *(AssignSweeps(), select, PlaceReductions()),
+    ]
+
+
+def _private_copy(module: ModuleOp, entry: str | None) -> ModuleOp:
+    function = entry_function(module, entry)
+    for launch in (op for op in function.body.ops if isinstance(op, tile.LaunchOp)):
+        raise error(launch, "a printed kernel cannot be compiled; stop before the emit- pass")
+    verify(copy := ModuleOp([function.clone()]))
+    return copy
+
+
+def scheduled(module: ModuleOp, arch: str = DEFAULT_ARCH) -> tile.FuncOp:
+    """A copy of a module's one function, taken as far as `place-reductions`."""
+    run_passes(
+        copy := _private_copy(module, None),
+        scheduling_passes(selection(arch, "cutedsl", Variant(), None), None),
+    )
+    assert isinstance(copy.ops.first, tile.FuncOp)
+    return copy.ops.first
+
+
+def lower(
+    module: ModuleOp,
+    *,
+    entry: str | None = None,
+    backend: str = "cutedsl",
+    arch: str = DEFAULT_ARCH,
+    fast_math: bool = False,
+    variant: Variant | None = None,
+    schedule: Mapping[str, Any] | None = None,
+    gemms: Schedules = (),
+    shapes: Shapes = (),
+    built: Built | None = None,
+) -> Lowered:
+    variant = variant or Variant()
+    select = selection(arch, backend, variant, schedule, gemms, shapes, built)
+    scheduling = scheduling_passes(select, (schedule or {}).get("row_reduce"))
+    printing = [ConvertTileToEvt(), EmitEvt(fast_math)] if backend == "evt" else [EmitCuteDSL(fast_math)]
+    run_passes(tiled := _private_copy(module, entry), scheduling)
+    function = (emitted := tiled.clone()).ops.first
+    assert isinstance(function, tile.FuncOp)
+    checks = list(
+        checked_views(
+            function,
+            any_major=backend == "cutedsl",
+            by_alignment=backend == "cutedsl" and TARGETS[arch].wgmma,
+        )
+    )
+    run_passes(emitted, printing)
+    return Lowered(tiled, plan_of(function, checks, backend, arch, variant), [*scheduling, *printing])
+
+
+def emitted_source(module: ModuleOp) -> str:
+    """The source of every kernel, once an `emit-` pass has run."""
+    require_module("emitted_source", module)
+    sources = [op.attr("source") for op in module.walk() if isinstance(op, tile.LaunchOp)]
+    if not sources:
+        raise error(
+            next(iter(module.ops), module), "there is no printed kernel; run emit-cutedsl or emit-evt first"
+        )
+    return "\n\n".join(sources)

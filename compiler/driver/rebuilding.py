@@ -1,0 +1,44 @@
+"""Decides, from a build's cubins, whether its GEMMs should be scheduled again."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from ...dialects import tile
+from ...passes.schedule.built_tiles import BuiltTiles, Footprint
+from ...passes.schedule.mainloops import scheduled_mainloop
+from .lowering import Built, Lowered, Schedules, gemms_of
+
+_RANGE_REDUCTION_BYTES = 32
+"""The array on the stack through which the exact `sin` and `cos` reduce a large angle."""
+
+
+def _avoidable(kernel: tile.KernelOp, footprint: Footprint) -> Footprint:
+    if any(op.name in ("epi.sin", "epi.cos") for op in kernel.body.ops):
+        return footprint._replace(stack_bytes=max(footprint.stack_bytes - _RANGE_REDUCTION_BYTES, 0))
+    return footprint
+
+
+def with_builds(built: Built, lowered: Lowered, pinned: Mapping[str, Any], gemms: Schedules) -> Built | None:
+    """`built` and what building `lowered` adds. None if that shows nothing new that would slow a GEMM."""
+    unknown = {}
+    for number, gemm in enumerate(gemms_of(lowered.module)):
+        (mainloop, schedule), pins = (
+            scheduled_mainloop(gemm, "compile"),
+            {*pinned, *(gemms[number] if number < len(gemms) else ())},
+        )
+        has_choice = not pins.issuperset(mainloop.register_fields)
+        if has_choice and not built.get(gemm.sym_name, BuiltTiles()).footprint(schedule):
+            unknown[gemm.sym_name] = schedule
+    if not unknown:
+        return None
+    from .build import launch_footprints
+
+    kernels = (op for op in lowered.module.walk() if isinstance(op, tile.KernelOp))
+    new = {
+        kernel.sym_name: _avoidable(kernel, footprint)
+        for kernel, footprint in zip(kernels, launch_footprints(lowered.plan), strict=True)
+        if footprint and kernel.sym_name in unknown
+    }
+    if all(footprint.slowdown == 1 for footprint in new.values()):
+        return None
+    return {**built, **{n: built.get(n, BuiltTiles()).adding(unknown[n], each) for n, each in new.items()}}

@@ -1,0 +1,111 @@
+"""Functions."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from typing import ClassVar
+
+from xdsl.ir import Operation, SSAValue
+from xdsl.irdl import traits_def
+from xdsl.traits import IsTerminator
+
+from ..core.attributes import get_attrs
+from ..core.diagnostics import CompileError, error, located
+from ..core.dims import Dim, bindings
+from ..core.kinds import list_of, one_of
+from ..core.ops import MANY, Function, OpInputs, PlainOp
+from ..core.types import Element, ScalarType, ValueType, type_of
+from .base import OLD_NOTES, EpiOp
+from .kernels import KernelOp
+from .matmul import Matmul, MatmulLikeOp
+from .reduce import PartialReduceOp
+
+MAX_RANK = 8
+_HOST_SCALARS = (Element.f32, Element.i32, Element.i64, Element.i1)
+
+
+class ReturnOp(PlainOp):
+    """The results of a function. A scalar comes back as a tensor of rank 0."""
+
+    name = "epi.return"
+    arity = range(1, MANY)
+    notes = OLD_NOTES
+    traits = traits_def(IsTerminator())
+
+    @classmethod
+    def infer(cls, given: OpInputs) -> Sequence[ValueType]:
+        return ()
+
+    def check(self) -> None:
+        if not isinstance(self.parent_op(), FuncOp) or self.next_op is not None:
+            raise CompileError("epi.return must be the last op of an epi.func")
+
+
+class FuncOp(Function):
+    name = "epi.func"
+    attrs: ClassVar = {**Function.attrs, "row_reduce": one_of("cluster", "split").optional()}
+    notes: ClassVar = {**OLD_NOTES, "kernels": list_of(one_of("gemm", "rows")).optional()}
+
+    @property
+    def kernels(self) -> list[KernelOp]:
+        return [op for op in self.body.ops if isinstance(op, KernelOp)]
+
+    @property
+    def matmuls(self) -> list[Matmul]:
+        return [matmul for op in self.walk() if isinstance(op, MatmulLikeOp) for matmul in op.matmuls]
+
+    @property
+    def tile_counts(self) -> list[str]:
+        """The sizes that no argument binds, because a schedule decides them."""
+        return [name for kernel in self.kernels for name in kernel.attr("partials")]
+
+    @property
+    def returned(self) -> tuple[SSAValue, ...]:
+        last = self.body.last_op
+        return tuple(last.operands) if isinstance(last, ReturnOp) else ()
+
+    def quotients(self) -> Iterator[Dim]:
+        """`f4E2M1FN` is stored in pairs, so the last axis of such an argument or result is even."""
+        for holder, values in ((self, self.body.args), (self.body.last_op or self, self.returned)):
+            for stored in map(type_of, values):
+                if stored.element is Element.f4E2M1FN:
+                    if not stored.shape or (stored.shape[-1].literal or 0) % 2:
+                        raise error(holder, f"{stored} is stored in pairs, so its last axis must be even")
+                    yield stored.shape[-1] / 2
+
+    def check(self) -> None:
+        arguments = [type_of(argument) for argument in self.body.args]
+        for name, argument in zip(self.arg_names, arguments, strict=True):
+            if isinstance(argument, ScalarType) and argument.element not in _HOST_SCALARS:
+                raise CompileError(f"the host scalar %{name} must be f32, i32, i64 or i1, not {argument}")
+        known = set(bindings([argument.shape for argument in arguments]))
+        self._check_types(self, arguments, known)
+        for op in self.body.ops:
+            if not isinstance(op, EpiOp | KernelOp | ReturnOp):
+                raise error(op, f"{op.name} cannot be inside an epi.func")
+            if isinstance(op, PartialReduceOp):
+                raise error(op, f"{op.name} must be inside an epi.kernel")
+        for kernel in self.kernels:
+            with located(kernel):
+                names = kernel.checked_attrs(get_attrs(kernel))["partials"].keys()
+            if names & known:
+                raise error(kernel, f"the size {min(names & known)} is already bound")
+            known |= names
+        for op in self.walk():
+            self._check_types(op, map(type_of, op.results), known)
+        facts = self.facts
+        _check_bound(self, frozenset(facts.bounds).union(*(dim.names for dim in facts.exact)), known)
+        if not any(isinstance(op, ReturnOp) for op in reversed(self.body.ops)):
+            raise CompileError(f"@{self.sym_name} must end with epi.return")
+
+    def _check_types(self, holder: Operation, types: Iterable[ValueType], known: set[str]) -> None:
+        for each in types:
+            if len(each.shape) > MAX_RANK:
+                raise error(holder, f"a tensor has at most {MAX_RANK} axes, not {len(each.shape)}")
+            for dim in each.shape:
+                _check_bound(holder, dim.names, known)
+                if not self.facts.is_whole(dim):
+                    raise error(holder, f"{dim} is not among the function's exact quotients")
+
+
+def _check_bound(holder: Operation, names: frozenset[str], known: set[str]) -> None:
+    if unbound := names - known:
+        raise error(holder, f"size {min(unbound)} must appear in an argument, alone or scaled by a literal")

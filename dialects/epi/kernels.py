@@ -1,0 +1,143 @@
+"""Kernel regions, as `partition-kernels` outlines them."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import ClassVar, cast
+
+from xdsl.ir import Operation, SSAValue
+from xdsl.irdl import traits_def
+from xdsl.traits import IsTerminator
+
+from ..core import factors
+from ..core.diagnostics import CompileError, error, located
+from ..core.dims import Dim, product
+from ..core.factors import FREE, PART, Index
+from ..core.index import IndexAttr
+from ..core.kinds import DIM, STRING, dict_of, instance_of, list_of, one_of, tuple_of
+from ..core.ops import MANY, BodyOp, OpInputs, PlainOp
+from ..core.types import ValueType, type_of
+from .base import EpiOp
+from .matmul import MatmulLikeOp
+from .reduce import CombineOp, PartialReduceOp, ReduceOp, TileReductionOp
+from .shape import ToBlockedOp
+
+PARTIALS = dict_of(tuple_of('["m" or "n", group]', one_of("m", "n"), DIM)).optional({})
+"""Names sizes that the schedule decides: how many tiles a group of that many rows or columns spans."""
+
+
+class YieldOp(PlainOp):
+    """What a kernel writes to memory. For each value, `indices` says which element each point writes.
+
+    A `to_blocked` may have the index of its operand, and the store then rearranges it. The results of an
+    `epi.partial_reduce` come last, and have no index.
+    """
+
+    name = "epi.yield"
+    arity = range(MANY)
+    attrs: ClassVar = {"indices": list_of(instance_of(IndexAttr)).optional(())}
+    traits = traits_def(IsTerminator())
+
+    @classmethod
+    def infer(cls, given: OpInputs) -> Sequence[ValueType]:
+        return ()
+
+    def check(self) -> None:
+        if not isinstance(self.parent_op(), KernelOp) or self.next_op is not None:
+            raise CompileError("epi.yield must be the last op of an epi.kernel")
+
+
+@dataclass(frozen=True)
+class Store:
+    """A kernel computes `value` at `index`, and writes it as `result`: as it is, or in the blocked layout."""
+
+    result: SSAValue
+    value: SSAValue
+    index: Index
+    blocked: bool
+
+
+class KernelOp(BodyOp):
+    """One GPU kernel: a GEMM with its epilogue, or a row kernel over `rows`. Its results go to memory.
+
+    It reads from memory whatever it uses from outside. `boundary` says why it is not part of an earlier one.
+    """
+
+    name = "epi.kernel"
+    attrs: ClassVar = {"rows": DIM.optional(), "partials": PARTIALS, "boundary": STRING.optional()}
+
+    @property
+    def yielded(self) -> Sequence[SSAValue]:
+        last = self.body.last_op
+        return last.operands if isinstance(last, YieldOp) else ()
+
+    @property
+    def gemm(self) -> MatmulLikeOp | None:
+        return next((op for op in self.body.ops if isinstance(op, MatmulLikeOp)), None)
+
+    @property
+    def domain(self) -> dict[str, Dim]:
+        gemm = self.gemm
+        return gemm_domain(gemm) if gemm else {"m": Dim.of(self.attr("rows"))}
+
+    def placed(self, op: Operation, attribute: IndexAttr, value: SSAValue) -> Index:
+        """The index that an attribute of `op` gives, once checked to reach every element of `value`."""
+        extents = {name: extent for name, extent in self.domain.items() if name != "k"}
+        with located(op):
+            index = attribute.over({**extents, PART if self.gemm else FREE: None})
+        sizes = tuple(self.facts.simplify(factors.size_of(axis)) for axis in index)
+        varies = not any(isinstance(factor.source, int) for axis in index for factor in axis)
+        covers = all(factors.granularity(index, *each) is not None for each in extents.items())
+        if sizes != type_of(value).shape or not varies or not covers:
+            raise error(
+                op, f"{attribute} does not reach each element of {value.type} from this kernel's points"
+            )
+        return index
+
+    @property
+    def stores(self) -> list[Store]:
+        found, last = [], self.body.last_op
+        assert isinstance(last, YieldOp)
+        for result, value, attribute in zip(self.results, self.yielded, last.attr("indices"), strict=False):
+            blocked = isinstance(value.owner, ToBlockedOp) and len(attribute.data) == 2
+            source = cast(Operation, value.owner).operands[0] if blocked else value
+            found.append(Store(result, source, self.placed(last, attribute, source), blocked))
+        return found
+
+    def check(self) -> None:
+        last = self.body.last_op
+        if isinstance(self.parent_op(), KernelOp) or self.body.args or not isinstance(last, YieldOp):
+            raise CompileError("epi.kernel stands in an epi.func, takes no arguments and ends with epi.yield")
+        for op in self.body.ops:
+            if not isinstance(op, EpiOp | YieldOp):
+                raise error(op, f"{op.name} cannot be inside an epi.kernel")
+            if isinstance(op, MatmulLikeOp | TileReductionOp | YieldOp):
+                op.verify_()
+        gemms = [op for op in self.body.ops if isinstance(op, MatmulLikeOp)]
+        if len(gemms) + (self.attr("rows") is not None) != 1:
+            raise CompileError("epi.kernel has either one matmul or epi.gemm, or the attribute 'rows'")
+        for op in self.body.ops:
+            self._check_reduction(op, in_gemm=bool(gemms))
+        shares = [value for op in self.body.ops if isinstance(op, PartialReduceOp) for value in op.results]
+        if list(last.operands[len(last.attr("indices")) :]) != shares or len(last.attr("indices")) > len(
+            last.operands
+        ):
+            raise error(
+                last, "epi.yield needs an index for each value, and then each epi.partial_reduce's results"
+            )
+        _ = self.stores
+
+    def _check_reduction(self, op: Operation, in_gemm: bool) -> None:
+        if isinstance(op, ReduceOp | CombineOp) and in_gemm:
+            raise error(op, f"{op.name} runs in a row kernel; a GEMM's kernel takes epi.local_reduce")
+        if isinstance(op, PartialReduceOp) or (isinstance(op, TileReductionOp) and in_gemm):
+            if not in_gemm or op.attr("index") is None:
+                raise error(op, f"inside a kernel, {op.name} needs a GEMM and the attribute 'index'")
+            self.placed(op, op.attr("index"), op.operands[0])
+        if isinstance(op, PartialReduceOp) and any(len(list(value.uses)) > 1 for value in op.results):
+            raise error(op, "a kernel can only yield the results of epi.partial_reduce, once each")
+
+
+def gemm_domain(gemm: MatmulLikeOp) -> dict[str, Dim]:
+    """A GEMM's batch, rows, depth, and the columns of each accumulator."""
+    *batch, rows, columns = type_of(gemm.results[0]).shape
+    return {"b": product(batch), "m": rows, "n": columns, "k": type_of(gemm.operands[0]).shape[-1]}

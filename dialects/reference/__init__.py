@@ -1,0 +1,1 @@
+"""The NumPy meaning of `epi`, which defines what a program computes."""

@@ -1,0 +1,71 @@
+"""The `tile` dialect: kernels, and what one point of each one's domain loads, computes and stores.
+
+Values inside a kernel are scalars, and `epi`'s pointwise ops compute on them.
+"""
+
+from xdsl.ir import Dialect
+
+from .attributes import LaunchAttr, MajorsAttr, ScheduleAttr, ViewAttr
+from .base import AXES, KernelOp, PointOp
+from .function import FuncOp, LaunchOp, ReturnOp
+from .kernels import GemmOp, RowsOp
+from .matmul import MatmulOp
+from .points import (
+    LEVELS,
+    LEVELS_IN_A_CTA,
+    AccessOp,
+    BufferOp,
+    GroupOp,
+    IndexedOp,
+    IndexOp,
+    LoadOp,
+    PickOp,
+    ReduceOp,
+    SizeOp,
+    StoreOp,
+)
+from .scales import MICROSCALED, blocked_axis, is_microscaled, scaling_objection
+from .sweeps import Sweeps
+
+__all__ = [
+    "AXES",
+    "LEVELS",
+    "LEVELS_IN_A_CTA",
+    "MICROSCALED",
+    "TILE",
+    "AccessOp",
+    "BufferOp",
+    "FuncOp",
+    "GemmOp",
+    "GroupOp",
+    "IndexOp",
+    "IndexedOp",
+    "KernelOp",
+    "LaunchAttr",
+    "LaunchOp",
+    "LoadOp",
+    "MajorsAttr",
+    "MatmulOp",
+    "PickOp",
+    "PointOp",
+    "ReduceOp",
+    "ReturnOp",
+    "RowsOp",
+    "ScheduleAttr",
+    "SizeOp",
+    "StoreOp",
+    "Sweeps",
+    "ViewAttr",
+    "blocked_axis",
+    "is_microscaled",
+    "scaling_objection",
+]
+
+TILE = Dialect(
+    "tile",
+    [
+        *(FuncOp, ReturnOp, BufferOp, GemmOp, RowsOp, LaunchOp),
+        *(MatmulOp, LoadOp, StoreOp, IndexOp, SizeOp, GroupOp, PickOp, ReduceOp),
+    ],
+    [ScheduleAttr, MajorsAttr, LaunchAttr, ViewAttr],
+)

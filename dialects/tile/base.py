@@ -1,0 +1,73 @@
+"""What all kernels, and all ops inside them, have in common."""
+
+from collections.abc import Hashable
+from typing import ClassVar, TypeVar
+
+from xdsl.ir import SSAValue
+
+from ..core.diagnostics import CompileError, error, located
+from ..core.dims import Dim
+from ..core.factors import Index
+from ..core.index import Coordinates, IndexAttr
+from ..core.kinds import DIM, STRING, dict_of, instance_of
+from ..core.ops import BodyOp, PlainOp
+from ..core.types import TensorType
+from ..epi import ConstantOp, PointwiseOp
+
+AXES = ("m", "n")
+INDEX = instance_of(IndexAttr)
+_Op = TypeVar("_Op")
+
+
+class KernelOp(BodyOp):
+    """One GPU kernel. `boundary` says why it is not part of an earlier one."""
+
+    is_gemm: ClassVar[bool] = False
+    attrs: ClassVar = {"domain": dict_of(DIM), "boundary": STRING.optional()}
+
+    @property
+    def domain(self) -> dict[str, Dim]:
+        return {name: Dim.of(extent) for name, extent in self.attr("domain").items()}
+
+    @property
+    def coordinates(self) -> dict[Hashable, Dim | None]:
+        """Every source that an index may use."""
+        return dict(self.domain.items())
+
+    @property
+    def grouped_rows(self) -> bool:
+        """Whether groups divide `m`. Tiles then start where a group does, at any row."""
+        return False
+
+    def all(self, kind: type[_Op]) -> list[_Op]:
+        return [op for op in self.body.ops if isinstance(op, kind)]
+
+    def check(self) -> None:
+        function = self.parent_op()
+        if function is None or function.name != "tile.func" or self.body.args:
+            raise CompileError(f"{self.name} takes no arguments and must be directly inside a tile.func")
+        for op in self.body.ops:
+            if not isinstance(op, PointOp | PointwiseOp | ConstantOp):
+                raise error(op, f"{op.name} cannot be inside a kernel")
+            if not isinstance(op, PointOp) and any(isinstance(v.type, TensorType) for v in op.operands):
+                raise error(op, f"{op.name} takes scalars inside a kernel; use tile.load")
+
+
+class PointOp(PlainOp):
+    """An op inside a kernel."""
+
+    @property
+    def kernel(self) -> KernelOp:
+        parent = self.parent_op()
+        if not isinstance(parent, KernelOp):
+            raise error(self, f"{self.name} must be inside a kernel")
+        return parent
+
+    def _decoded(self, name: str, coordinates: Coordinates, tensor: SSAValue | None) -> Index:
+        with located(self):
+            index = self.attr(name).over(coordinates)
+        if tensor is not None and (
+            not isinstance(tensor.type, TensorType) or len(index) != len(tensor.type.shape)
+        ):
+            raise error(self, f"'{name}' needs a tensor and one entry for each axis, not {tensor.type}")
+        return index

@@ -1,0 +1,120 @@
+"""The two kinds of kernel."""
+
+from collections.abc import Hashable
+from typing import ClassVar
+
+from xdsl.ir import SSAValue
+
+from ..core import factors
+from ..core.diagnostics import CompileError, error
+from ..core.dims import Dim
+from ..core.factors import TileNumber
+from ..core.kinds import instance_of
+from ..epi.kernels import PARTIALS
+from .attributes import MajorsAttr, ScheduleAttr
+from .base import AXES, KernelOp
+from .matmul import MatmulOp
+from .points import IndexedOp, ReduceOp
+from .sweeps import Sweeps
+
+
+class GemmOp(KernelOp):
+    """A kernel over a GEMM's batch `b`, rows `m` and columns `n`, with the depth `k`.
+
+    `tile(m)` and `tile(n)` number the tiles. Each entry of `partials` names a size: how many tiles a group of
+    that many positions along that axis spans.
+    """
+
+    name = "tile.gemm"
+    is_gemm = True
+    attrs: ClassVar = {
+        **KernelOp.attrs,
+        "partials": PARTIALS,
+        "schedule": instance_of(ScheduleAttr).optional(),
+        "majors": instance_of(MajorsAttr).optional(),
+    }
+
+    @property
+    def coordinates(self) -> dict[Hashable, Dim | None]:
+        return super().coordinates | dict.fromkeys(map(TileNumber, AXES))
+
+    @property
+    def matmul(self) -> MatmulOp:
+        """The first one. All of them have the same mainloop."""
+        return next(op for op in self.body.ops if isinstance(op, MatmulOp))
+
+    @property
+    def grouped_rows(self) -> bool:
+        return self.matmul.attr("grouped_axis") == "m"
+
+    @property
+    def k_major(self) -> tuple[bool, bool]:
+        """Whether the schedule reads A and B with K contiguous."""
+        majors = self.attr("majors")
+        return majors["a"] == "k", majors["b"] == "k"
+
+    @property
+    def accumulators(self) -> int:
+        return sum(len(op.results) for op in self.all(MatmulOp))
+
+    def partial_counts(self, tile: tuple[int, int]) -> dict[str, Dim]:
+        spans = self.attr("partials").items()
+        return {name: Dim.of(group).ceildiv(tile[AXES.index(along)]) for name, (along, group) in spans}
+
+    def check(self) -> None:
+        super().check()
+        if self.domain.keys() - {"b"} != {"m", "n", "k"}:
+            raise CompileError("the domain of tile.gemm has m, n, k and perhaps b")
+        for op in self.all(MatmulOp):
+            op.verify_()
+        if len({op.mainloop for op in self.all(MatmulOp)}) != 1:
+            raise CompileError("tile.gemm needs a tile.matmul; several must share A and their parts")
+        reduces = (op for op in self.all(ReduceOp) if op.attr("group"))
+        down = any(op.pair("group")[0] != op.pair("step")[0] for op in reduces)
+        if self.grouped_rows and (down or "b" in self.domain):
+            raise CompileError("where groups divide m, tile.gemm has no batch and cannot reduce along m")
+        self._check_sweeps()
+
+    def _check_sweeps(self) -> None:
+        if swept := [op for op in self.body.ops if "sweep" in op.attributes]:
+            for op in swept:
+                op.verify_()
+            sweeps = Sweeps(self)
+            for op in swept:
+                if sweeps.of(op) < (earliest := sweeps.earliest(op)):
+                    raise error(
+                        op, f"sweep {sweeps.of(op)} is too early: the operands exist from sweep {earliest}"
+                    )
+                if sweeps.of(op) > len(swept):
+                    raise error(
+                        op, f"{len(swept)} stores and reductions cannot need {sweeps.of(op) + 1} sweeps"
+                    )
+
+
+class RowsOp(KernelOp):
+    """A kernel over rows `m`. Every other coordinate is a loop along a row."""
+
+    name = "tile.rows"
+
+    def loops(self) -> dict[SSAValue, str | None]:
+        """The loop along which each value varies, if any."""
+        found: dict[SSAValue, str | None] = {}
+        for op in self.body.ops:
+            names = {found.get(operand) for operand in op.operands}
+            if isinstance(op, IndexedOp):
+                names |= set(factors.sources(op.index)) & self.domain.keys() - {"m"}
+            if isinstance(op, ReduceOp):
+                names = names - {op.attr("over")}
+            if len(names - {None}) > (0 if isinstance(op, ReduceOp) else 1):
+                raise error(op, f"{op.name} mixes the loops of a tile.rows")
+            found |= dict.fromkeys(op.results, next((str(name) for name in names if name), None))
+        return found
+
+    def check(self) -> None:
+        super().check()
+        if "m" not in self.domain or not all(name.isidentifier() for name in self.domain):
+            raise CompileError("the domain of tile.rows has m, and a name for each loop")
+        self.loops()
+        for op in self.body.ops:
+            if "sweep" in op.attributes:
+                raise error(op, "only a tile.gemm has sweeps")

@@ -1,0 +1,148 @@
+"""The GEMM itself, as the source of a kernel's accumulators."""
+
+from collections.abc import Sequence
+from typing import ClassVar
+
+from xdsl.ir import SSAValue
+
+from ..core import factors
+from ..core.diagnostics import CompileError
+from ..core.dims import Dim
+from ..core.factors import Index
+from ..core.index import IndexAttr, Term
+from ..core.kinds import BOOL, one_of
+from ..core.ops import OpInputs
+from ..core.types import Element, ScalarType, ValueType, type_of
+from ..epi.matmul import BLOCK, FP8, MULTIPLIABLE
+from .base import INDEX, PointOp
+from .scales import is_microscaled, scaling_objection
+
+
+class MatmulOp(PointOp):
+    """The accumulators at this point, one for each choice of the "part" factors in `columns`.
+
+    `columns` is an axis that gives the result's column `j` in terms of `n`. After A and B come the ends of
+    the groups, `g`, if there is a `grouped_axis`, and then any scales. Those are indexed by the numbers of
+    their blocks: `sm`, `sj` and `sk`. Scales in the `to_blocked` form are no special case: their last
+    axis has the factors that `blocked_axis` gives.
+
+    Indices count elements, also where two 4-bit ones share a byte along a tensor's last axis.
+    """
+
+    name = "tile.matmul"
+    arity = range(2, 6)
+    attrs: ClassVar = {
+        "a": INDEX,
+        "b": INDEX,
+        "columns": INDEX.optional(IndexAttr(((Term("n", factors.ONE, None),),))),
+        "fast_accum": BOOL.optional(False),
+        "grouped_axis": one_of("m", "k").optional(),
+        "scale_a": INDEX.optional(),
+        "scale_b": INDEX.optional(),
+        "block_a": BLOCK.optional(),
+        "block_b": BLOCK.optional(),
+    }
+
+    @classmethod
+    def infer(cls, given: OpInputs) -> Sequence[ValueType]:
+        elements = {operand.element for operand in given.operands[:2]}
+        if not any(elements <= family for family in MULTIPLIABLE):
+            raise CompileError("tile.matmul takes two operands of bf16, f16, f32, fp8, fp4 or bytes")
+        return [ScalarType.of(Element.f32 if elements.pop().is_float else Element.i32)] * (given.count or 1)
+
+    @property
+    def elements(self) -> tuple[Element, Element]:
+        return type_of(self.operands[0]).element, type_of(self.operands[1]).element
+
+    @property
+    def ends(self) -> SSAValue | None:
+        return self.operands[2] if self.attr("grouped_axis") else None
+
+    @property
+    def scales(self) -> tuple[SSAValue, ...]:
+        return tuple(self.operands[3 if self.attr("grouped_axis") else 2 :])
+
+    @property
+    def microscaled(self) -> bool:
+        """Whether it is MXFP8, MXFP4 or NVFP4. An element times its scale has no more digits than bf16."""
+        return is_microscaled(self.operands[0], self.scales, self.attr("block_a"), self.attr("block_b"))
+
+    @property
+    def widens(self) -> bool:
+        """Whether tensor cores older than Blackwell's need the operands scaled and widened to bf16."""
+        return self.microscaled or self.elements[0] is Element.f4E2M1FN
+
+    @property
+    def promotes(self) -> bool:
+        """Whether each 128 terms leave the tensor cores, to be scaled or to be added in full precision."""
+        if self.microscaled:
+            return False
+        return bool(self.scales) or (self.elements[0] in FP8 and not self.attr("fast_accum"))
+
+    @property
+    def columns(self) -> factors.Axis:
+        names = {"n": self.kernel.domain["n"], factors.PART: None}
+        return factors.flat(self._decoded("columns", names, None))
+
+    @property
+    def outer(self) -> dict[str, Dim]:
+        """The coordinates that pick a matrix."""
+        batch = {name: extent for name, extent in self.kernel.domain.items() if name == "b"}
+        return batch | ({"g": type_of(self.operands[2]).shape[0]} if self.attr("grouped_axis") == "m" else {})
+
+    @property
+    def _extents(self) -> tuple[Dim, Dim, Dim]:
+        domain = self.kernel.domain
+        return domain["m"], domain["n"] * len(self.results), domain["k"]
+
+    @property
+    def indices(self) -> tuple[Index, Index]:
+        m, j, k = self._extents
+        a = self._decoded("a", self.outer | {"m": m, "k": k}, self.operands[0])
+        return a, self._decoded("b", self.outer | {"j": j, "k": k}, self.operands[1])
+
+    def scale_index(self, side: int) -> tuple[Index, dict[str, Dim]]:
+        """The index of A's or B's scales, and the extents of its coordinates."""
+        m, j, k = self._extents
+        extents = ({"sm": m, "sk": k}, {"sk": k, "sj": j})[side].items()
+        blocks = zip(extents, self.attr(f"block_{'ab'[side]}"), strict=True)
+        names = self.outer | {
+            name: self.kernel.facts.simplify(dim.ceildiv(size)) for (name, dim), size in blocks
+        }
+        return self._decoded(f"scale_{'ab'[side]}", names, self.scales[side]), names
+
+    @property
+    def mainloop(self) -> tuple[object, ...]:
+        """What matmuls must have in common to share a kernel."""
+        attrs = (self.attr(name) for name in ("fast_accum", "grouped_axis", "scale_a", "block_a", "block_b"))
+        return (
+            self.operands[0],
+            self.indices[0],
+            self.columns,
+            self.elements,
+            self.ends,
+            *self.scales[:1],
+            *attrs,
+        )
+
+    def check(self) -> None:
+        if not self.kernel.is_gemm:
+            raise CompileError("tile.matmul must be inside a tile.gemm")
+        scaling = [self.attr(name) is not None for name in ("scale_a", "scale_b", "block_a", "block_b")]
+        if (
+            len(set(scaling)) > 1
+            or len(self.operands) != 2 + bool(self.attr("grouped_axis")) + 2 * scaling[0]
+        ):
+            raise CompileError(
+                "tile.matmul takes ends with 'grouped_axis', and two scales with their indices and blocks"
+            )
+        if self.ends and (len(type_of(self.ends).shape), type_of(self.ends).element) != (1, Element.i32):
+            raise CompileError("the ends of tile.matmul must be a vector of i32")
+        whole = factors.granularity((self.columns,), "n", self.kernel.domain["n"]) == factors.ONE
+        if not whole or factors.part_count(self.columns) != len(self.results):
+            raise CompileError("'columns' must hold all of n, and a part for each result")
+        if self.scales:
+            _ = self.scale_index(0), self.scale_index(1)
+            reason = scaling_objection(self.elements[0], self.attr("block_a"), self.attr("block_b"))
+            if reason and not self.microscaled:
+                raise CompileError(reason)

@@ -1,0 +1,79 @@
+"""Prints a GEMM for CuTeDSL: its epilogue as a graph, and an instance of its mainloop's kernel class."""
+
+from collections.abc import Mapping
+
+from xdsl.ir import SSAValue
+
+from ....backends.targets import Target
+from ....dialects import tile
+from ....dialects.core.diagnostics import error
+from ....dialects.core.dims import Dim
+from ....dialects.core.types import Element, TensorType
+from ...schedule.problem import epilogue_code_bytes
+from ...schedule.staging import is_vector, shared_memory
+from ..launching import GemmLaunch
+from .printer import BodyPrinter
+
+_DUPLICATED_BYTES = 48 * 1024
+"""The longest epilogue of which the instruction cache holds two copies, for whole and for ragged tiles."""
+_PTX_TYPES = {
+    Element.f32: "tf32",
+    Element.f8E4M3FN: "e4m3",
+    Element.f8E5M2: "e5m2",
+    Element.i8: "s8",
+    Element.ui8: "u8",
+}
+
+
+def _zeroed_counter(kernel: tile.GemmOp) -> SSAValue:
+    held = TensorType.of(Element.i32, (Dim.of(1),))
+    op = tile.BufferOp.build([], {"written": 0}, [held], location=kernel.location, facts=kernel.facts)
+    assert kernel.parent is not None
+    kernel.parent.insert_op_before(op, kernel)
+    op.result.name_hint = "counter"
+    return op.result
+
+
+def emit_gemm(
+    launch: GemmLaunch, kernel_class: str, arguments: Mapping[str, object], target: Target, fast_math: bool
+) -> None:
+    """`arguments` add to those that every GEMM's kernel class takes, or replace them."""
+    kernel, printer = launch.kernel, BodyPrinter(launch.kernel, fast_math, launch.tile)
+    first, routes = kernel.matmul, {op: op.attr("via") for op in kernel.all(tile.AccessOp)}
+    arguments = {
+        "schedule": launch.schedule,
+        "elements": tuple(_PTX_TYPES.get(each, str(each)) for each in first.elements),
+        "k_major": launch.k_major,
+        "accumulators": kernel.accumulators,
+        "covered": launch.covered,
+        "promotes": first.promotes,
+        "grouped_axis": first.attr("grouped_axis"),
+        **arguments,
+    }
+    if first.ends:
+        printer.groups(first)
+    if launch.schedule.dynamic:
+        printer.lines.append(f"t.counter = {printer.buffer(_zeroed_counter(kernel))}")
+    if kernel.all(tile.ReduceOp) and epilogue_code_bytes(kernel, launch.schedule) > _DUPLICATED_BYTES:
+        printer.lines.append("t.masks_every_tile = True")
+    printer.operand(first, 0, launch.left())
+    for op in kernel.body.ops:
+        if isinstance(op, tile.MatmulOp):
+            for value, columns, segment in launch.accumulators(op):
+                if segment:
+                    printer.operand(op, 1, segment)
+                printer.define(
+                    value, f"t.accumulator({', '.join(map(str, [columns.first, *columns.splits]))})"
+                )
+        elif isinstance(op, tile.AccessOp) and routes[op] == "tma":
+            printer.transfer(op, *launch.transfer(op))
+        elif isinstance(op, tile.AccessOp) and routes[op] == "plain":
+            printer.transfer(op, *launch.plain_transfer(op))
+        elif isinstance(op, tile.AccessOp) and routes[op] == "shared" and not is_vector(op):
+            raise error(op, 'only a load that depends on the column alone can go via "shared"')
+        else:
+            printer.op(op)
+    shared_bytes, room = shared_memory(launch.schedule, launch.needs, routes).size, target.shared_bytes
+    if shared_bytes > room:
+        raise error(kernel, f"the schedule needs {shared_bytes} bytes of shared memory, of {room}")
+    launch.replace(printer, printer.source(len(launch.viewed), kernel_class, arguments), shared_bytes)

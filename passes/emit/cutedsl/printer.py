@@ -1,0 +1,215 @@
+"""Prints a kernel's body as a function in the vocabulary of `fgc.backends.cutedsl.core.graph`."""
+
+import math
+import re
+from collections.abc import Iterator, Mapping
+
+from xdsl.ir import Operation, SSAValue
+
+from ....dialects import epi, evt, tile
+from ....dialects.core.dims import Dim
+from ....dialects.core.ops import function_of
+from ....dialects.core.types import Element, ScalarType, type_of
+from ....dialects.tile.sweeps import Sweeps
+from ...schedule.tiling import group_of
+from ...schedule.views import TensorView, is_wide, merged
+from ..index_text import IndexText
+from ..launching import Segment, Strided
+
+_LONGEST_NAME = 64
+
+
+class BodyPrinter(IndexText):
+    divide, widen = "//", "wide"
+
+    def __init__(self, kernel: tile.KernelOp, fast_math: bool, tile_shape: Mapping[str, int]) -> None:
+        super().__init__(kernel, fast_math, tile_shape)
+        self.lines: list[str] = []
+        self._sweeps = Sweeps(kernel) if isinstance(kernel, tile.GemmOp) else None
+        self._names: dict[SSAValue | tuple[SSAValue, Element], str] = {}
+
+    def coordinate(self, name: str) -> str:
+        return f"at[{name!r}]"
+
+    def define(self, value: SSAValue, text: str) -> None:
+        self._names[value] = self.fresh(value.name_hint)
+        self.lines.append(f"{self._names[value]} = {text}")
+
+    def _value(self, value: SSAValue, element: Element | None = None) -> str:
+        if value not in self._names:
+            self.define(value, f"t.scalar({self.buffer(value)})")
+        if element in (None, type_of(value).element):
+            return self._names[value]
+        if (value, element) not in self._names:
+            self._names[value, element] = name = self.fresh(value.name_hint)
+            self.lines.append(f'{name} = t(cast, {self._names[value]}, "{element}")')
+        return self._names[value, element]
+
+    def _sweep(self, op: Operation) -> str:
+        """The last argument of a call that stores, reduces or reads a tile. The default is sweep 0."""
+        number = self._sweeps.of(op) if self._sweeps else 0
+        return f", sweep={number}" if number else ""
+
+    def _locate(self, op: tile.AccessOp, offset: int = 0) -> str:
+        axes = [self.position(axis) for axis in op.index]
+        if offset:
+            axes[-1] += f" + {offset}"
+        parameters = ", ".join(["at", *(f"i{i}" for i in range(len(op.computed)))])
+        return f"lambda {parameters}: [{', '.join(axes)}]"
+
+    def _ends(self, ends: SSAValue) -> str:
+        return f"{self.buffer(ends)}, {self.dim(type_of(ends).shape[0])}"
+
+    def groups(self, op: tile.MatmulOp) -> None:
+        assert op.ends is not None
+        self.coordinates |= op.outer
+        self.lines.append(f"t.groups({self._ends(op.ends)})")
+
+    def _view(self, view: int | Strided) -> str:
+        if isinstance(view, int):
+            return f"views[{view}]"
+        runs = (
+            ", ".join(f"({each.axis}, {self.dim(each.step)}, {self.dim(each.size)})" for each in merged(run))
+            for run in view.view.dims
+        )
+        origin = ", ".join(map(self.dim, view.view.origin))
+        arguments = [self.buffer(view.tensor), *(f"[{each}]" for each in (origin, *runs))]
+        return f"t.view({', '.join(arguments)}{', as_bytes=True' * view.as_bytes})"
+
+    def operand(self, op: tile.MatmulOp, side: int, segment: Segment) -> None:
+        name = "ab"[side]
+        at = ", ".join(["at['k']", *(self.position(axis, wide=False) for axis in segment.start)])
+        self.lines.append(
+            f"t.operand({name!r}, {self._view(segment.view)}, lambda at: [{at}], {segment.step})"
+        )
+        if op.scales:
+            index, extents = op.scale_index(side)
+            self.coordinates |= extents
+            block, depth = op.attr(f"block_{name}")[:: -1 if side else 1]
+            at = ", ".join(map(self.position, index))
+            text = f"{self.buffer(op.scales[side])}, lambda at: [{at}], {block}, {depth}"
+            if side:
+                columns, first = (
+                    self.dim(self.kernel.domain["n"] * len(op.results)),
+                    self.position(segment.column, wide=False),
+                )
+                text += f", {columns}, lambda at: {first}, {segment.step}, aligned={not segment.stacked}"
+            self.lines.append(f"t.scale({name!r}, {text})")
+
+    def _group(self, op: tile.GroupOp) -> str:
+        ends, row = op.operands
+        if self.is_own_group(op):
+            return """t(cast, t.position(lambda at: at['g'], {}), "i32")"""
+        return f"t(group_of, {self._value(row)}, {self._ends(ends)})"
+
+    def transfer(self, op: tile.AccessOp, source: int | Strided, view: TensorView) -> None:
+        element = type_of(op.tensor).element
+        axes = [self.position(axis, wide=False) for axis in view.coordinates]
+        if element is Element.f4E2M1FN:
+            axes[0] = f"({axes[0]}) // 2"
+        head = f'{self._view(source)}, "{element}", lambda at: [{", ".join(axes)}]'
+        if isinstance(op, tile.StoreOp):
+            self.lines.append(
+                f"t.store_tile({head}, [{', '.join(map(self._value, op.values))}]{self._sweep(op)})"
+            )
+            return
+        self._names |= {value: self.fresh(value.name_hint) for value in op.results}
+        names = ", ".join(self._names[value] for value in op.results)
+        self.lines.append(f"[{names}] = t.load_tile({head}, {len(op.results)}{self._sweep(op)})")
+
+    def op(self, op: Operation) -> None:
+        match op:
+            case epi.ConstantOp():
+                number = op.attr("value")
+                text = repr(number) if math.isfinite(number) else f'float("{number}")'
+                self.define(op.result, f't.constant({text}, "{type_of(op.result).element}")')
+            case epi.PointwiseOp():
+                self.define(op.result, f"t({', '.join(self._pointwise(op))})")
+            case tile.PickOp():
+                self.define(op.result, f"t(scalar.pick, {', '.join(map(self._value, op.operands))})")
+            case tile.GroupOp():
+                self.define(op.result, self._group(op))
+            case tile.SizeOp():
+                self.define(op.result, f"t.position(lambda at: {self.dim(Dim.of(op.attr('value')))}, {{}})")
+            case tile.IndexOp():
+                self.define(
+                    op.result, f"t.position(lambda at: {self.position(op.index[0])}, {self.steps(op.index)})"
+                )
+            case tile.LoadOp():
+                self._load(op)
+            case tile.StoreOp():
+                values = f"[{', '.join(map(self._value, op.values))}]"
+                arguments = [self.buffer(op.tensor), self._locate(op), str(self.steps(op.per)), values]
+                arguments += map(self._value, op.computed)
+                arguments += ["wide=True"] * (self.grouped_rows and is_wide(op))
+                self.lines.append(f"t.store({', '.join(arguments)}{self._sweep(op)})")
+            case _:
+                assert isinstance(op, tile.ReduceOp)
+                head = f'{self._value(op.operands[0])}, "{op.attr("kind")}", "{type_of(op.result).element}"'
+                self.define(op.result, f"t.reduce({head}, {self._geometry(op)})")
+
+    def _pointwise(self, op: epi.PointwiseOp) -> Iterator[str]:
+        name = self.function(op)
+        yield "cast" if name == "cast" else f"scalar.{name}"
+        yield from map(self._value, op.operands, evt.operand_elements(op))
+        yield from (f'"{op.attr(key)}"' for key in op.attrs if op.attr(key) is not None)
+
+    def _load(self, op: tile.LoadOp) -> None:
+        limits = [f"{axis}: {size}" for axis, size in self.limits(op).items()]
+        rest = [str(self.steps(op.index)), *map(self._value, op.computed)]
+        rest += [f"limits={{{', '.join(limits)}}}"] * bool(limits) + ["staged=True"] * (
+            op.attr("via") == "shared"
+        )
+        for offset, value in enumerate(op.results):
+            if value.uses:
+                self.define(
+                    value, f"t.load({', '.join([self.buffer(op.tensor), self._locate(op, offset), *rest])})"
+                )
+
+    def _geometry(self, op: tile.ReduceOp) -> str:
+        if not self.tile:
+            return f"over={ {op.attr('over'): 1} }, steps={ {'m': 1} }"
+        group, over, steps, masked = group_of(op), {}, {}, []
+        for i, name in enumerate(tile.AXES):
+            extent = self.kernel.domain[name]
+            if group.reduces(i):
+                over[name] = group.step[i].literal or 1
+            if not group.fills_tile(i, extent):
+                steps[name] = group.size[i].literal or 1
+            elif group.reduces(i) and group.size[i] == extent:
+                masked.append(name)
+        text = f"over={over}, steps={steps}" + (f", masked={tuple(masked)}" if masked else "")
+        return f'{text}, level="{op.attr("level")}"{self._sweep(op)}'
+
+    def symbol(self) -> str:
+        """The kernel's name in a profile, such as `fgc_softmax_kernel1_rows`."""
+        function = function_of(self.kernel)
+        assert function is not None
+        words = (name[:_LONGEST_NAME] for name in (function.sym_name, self.kernel.sym_name))
+        return re.sub(r"\W", "_", "_".join(["fgc", *words, self.kernel.mnemonic]), flags=re.ASCII)
+
+    def source(self, views: int, kernel: str, arguments: Mapping[str, object]) -> str:
+        """The whole file, which ends by making an instance of the class `kernel`."""
+        extents = ", ".join(f"{name!r}: {self.dim(extent)}" for name, extent in self.kernel.domain.items())
+        head = [
+            f"[{', '.join(self.sizes.values())}] = t.parameters.sizes",
+            *[f"[{', '.join(self.buffers.values())}] = t.parameters.buffers"] * bool(self.buffers),
+            *["views = t.parameters.views"] * bool(views),
+            f"t.domain({{{extents}}})",
+        ]
+        held = tuple(
+            (
+                str(type_of(value).element),
+                0 if isinstance(value.type, ScalarType) else len(type_of(value).shape),
+            )
+            for value in self.buffers
+        )
+        signature = f"ParameterLayout(views={views}, sizes={len(self.sizes)}, buffers={held})"
+        body = "".join(f"    {line}\n" for line in head + self.lines)
+        given = ["program", signature, f"name={self.symbol()!r}"]
+        given += (f"{name}={value!r}" for name, value in arguments.items())
+        made = "".join(f"    {each},\n" for each in given)
+        return f"{_IMPORTS}\n\n\ndef program(t):\n{body}\n\nkernel = {kernel}(\n{made})\n"
+
+
+_IMPORTS = "from fgc.backends.cutedsl.prelude import *"

@@ -1,0 +1,219 @@
+"""What a printed kernel asks of the host, for any backend: its views, its grid and its limits."""
+
+import itertools
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import SSAValue
+
+from ...backends.schedule import BOX_ROWS, K_BYTES, Schedule
+from ...dialects import tile
+from ...dialects.core import factors
+from ...dialects.core.diagnostics import error
+from ...dialects.core.dims import product
+from ...dialects.core.factors import ONE, PART, Axis, Factor, Index
+from ...dialects.core.types import Element, type_of
+from ..schedule.row_shape import THREADS, row_shape
+from ..schedule.tiling import needs_of
+from ..schedule.views import TensorView, b_index, box_of, operand_view, tile_view
+from .index_text import IndexText
+
+
+def kernels_of(module: ModuleOp, user: str) -> Iterator[tile.KernelOp]:
+    for function in module.ops:
+        if not isinstance(function, tile.FuncOp):
+            raise error(function, f"{user} takes tile.func; run convert-epi-to-tile first")
+        yield from function.kernels
+
+
+def replace_kernel(text: IndexText, viewed: list[SSAValue], source: str, **launch: Any) -> None:
+    """The launch's operands are the buffers that the kernel takes, and then the buffer of each view."""
+    kernel, attrs = (
+        text.kernel,
+        {"launch": tile.LaunchAttr.of(**launch, sizes=list(text.sizes)), "source": source},
+    )
+    op = tile.LaunchOp.build([*text.buffers, *viewed], attrs, location=kernel.location, facts=kernel.facts)
+    assert kernel.parent is not None
+    kernel.parent.insert_op_before(op, kernel)
+    kernel.parent.erase_op(kernel)
+
+
+def view_attr(view: TensorView, box: Sequence[int], swizzle: int, **rest: Any) -> tile.ViewAttr:
+    """`box` has the box's first dimensions. The others are 1."""
+    dims = [[(piece.axis, piece.step, piece.size) for piece in run] for run in view.dims]
+    padded = (*box, *[1] * (len(dims) - len(box)))
+    return tile.ViewAttr.of(origin=view.origin, dims=dims, box=padded, swizzle=swizzle, **rest)
+
+
+def replace_rows(kernel: tile.RowsOp, text: IndexText, source: str) -> None:
+    domain, lanes = kernel.domain, row_shape(kernel).lanes
+    stored = (name for op in kernel.all(tile.StoreOp) for name in factors.sources(op.per) if name != "m")
+    extent = next((domain[name] for name in stored if isinstance(name, str) and name in domain), ONE)
+    # CTAs that share a row each repeat its reductions, which pays only when the rows are few.
+    few_rows = (kernel.facts.upper_bound(domain["m"]) or THREADS) < THREADS
+    shared = few_rows or not kernel.all(tile.ReduceOp)
+    replace_kernel(
+        text,
+        [],
+        source,
+        threads=THREADS,
+        cluster=1,
+        shared_bytes=8 * THREADS,
+        work=domain["m"].ceildiv(THREADS // lanes),
+        spread=extent.ceildiv(16 * lanes) if shared else ONE,
+        views=[],
+        limited=[],
+    )
+
+
+@dataclass(frozen=True)
+class Strided:
+    """A view that the kernel addresses itself, so that the host need not know of it."""
+
+    tensor: SSAValue
+    view: TensorView
+    as_bytes: bool = False
+
+
+@dataclass(frozen=True)
+class Segment:
+    """`rows` rows of A or columns of B, `step` apart, in each stage. `start` lacks the K coordinate."""
+
+    view: int | Strided
+    start: tuple[Axis, ...]
+    rows: int
+    step: int = 1
+    column: Axis = ()  # the first one, among all of B's
+    stacked: bool = False
+
+
+@dataclass(frozen=True)
+class Columns:
+    """Where a part of a matmul lies in the accumulator. Each split is (parts, run, part)."""
+
+    first: int
+    splits: tuple[tuple[int, int, int], ...]
+
+
+def _at_part(factor: Factor, part: int) -> Factor:
+    """The factor's value in this one of B's stacked parts."""
+    if factor.source != "p":
+        return factor
+    return Factor.of(part // (factor.step.literal or 1) % factor.count, factor.size)
+
+
+class GemmLaunch:
+    """Collects a GEMM's views as a printer walks its body. Unless it loads `by_tma`, operands need none."""
+
+    def __init__(self, kernel: tile.GemmOp, schedule: Schedule, by_tma: bool) -> None:
+        self.kernel, self.schedule, self.needs, self._by_tma = kernel, schedule, needs_of(kernel), by_tma
+        self.width = self.schedule.tile_n // kernel.accumulators
+        self.tile = {"m": self.schedule.tile_m, "n": self.width}
+        self.covered = tuple(
+            n for n, a in zip(tile.AXES, self.needs.axes, strict=True) if a.covers is not None
+        )
+        self.matmuls = kernel.all(tile.MatmulOp)
+        self.element = self.matmuls[0].elements[0]
+        self.k_major = kernel.k_major
+        self.viewed: list[SSAValue] = []
+        self._views: list[tile.ViewAttr] = []
+
+    def _view(
+        self, tensor: SSAValue, view: TensorView, box: tuple[int, int], swizzle: int, **rest: Any
+    ) -> int:
+        self._views.append(view_attr(view, box, swizzle, **rest))
+        self.viewed.append(tensor)
+        return len(self._views) - 1
+
+    def _operand(
+        self, tensor: SSAValue, index: Index, side: int, rows: int, step: int
+    ) -> tuple[int | Strided, TensorView]:
+        if not self._by_tma:
+            view = operand_view(index, "mj"[side], True)
+            return Strided(tensor, view), view
+        k_major, sharers = self.k_major[side], (self.schedule.cluster_n, self.schedule.cluster_m)[side]
+        view = operand_view(index, "mj"[side], k_major)
+        depth, strip = K_BYTES * 8 // self.element.bits, math.gcd(rows, 64)
+        box = (depth, rows * step // sharers) if k_major else (strip, depth // sharers)
+        rest: dict[str, Any] = {"row_step": step, "tf32": self.element is Element.f32}
+        return self._view(tensor, view, box, K_BYTES if k_major else 2 * strip, **rest), view
+
+    def left(self) -> Segment:
+        first, rows = self.matmuls[0], self.schedule.tile_m
+        number, view = self._operand(first.operands[0], first.indices[0], 0, rows, 1)
+        return Segment(number, view.coordinates[1:], rows)
+
+    def accumulators(self, op: tile.MatmulOp) -> Iterator[tuple[SSAValue, Columns, Segment | None]]:
+        """Each part of a matmul, with the segment of B that it is the first to need.
+
+        TMA lays parts side by side where it can. Parts in shorter runs are picked from the registers.
+        """
+        splits, index = factors.splits(op.columns), b_index(op)
+        stacked = bool(splits) and op.columns[0].source == PART
+        strided = len(splits) > stacked and splits[-1][1] == ONE and self.k_major[1] and splits[-1][0] <= 8
+        step = splits[-1][0] if strided else 1
+        runs = {i: splits[i][1].literal or 0 for i in range(stacked, len(splits) - strided)}
+        mixed = [i for i, run in runs.items() if run <= self.width]
+        rows = self.width * math.prod(splits[i][0] for i in mixed)
+        number, view = self._operand(op.operands[1], index or op.indices[1], 1, rows, step)
+        firsts: dict[tuple[int, ...], int] = {}
+        choices = itertools.product(*(range(count) for count, _ in splits))
+        for value, choice, (column,) in zip(
+            op.results, choices, factors.unrolled((op.columns,)), strict=True
+        ):
+            key, segment = tuple(0 if i in mixed else part for i, part in enumerate(choice)), None
+            if key not in firsts:
+                firsts[key] = self.matmuls.index(op) * len(op.results) * self.width + len(firsts) * rows
+                start, outer = column, view.coordinates[2:]
+                if stacked and index is not None:
+                    start = column[1:]
+                    outer = tuple(tuple(_at_part(factor, choice[0]) for factor in axis) for axis in outer)
+                segment = Segment(number, (start, *outer), rows, step, column, stacked)
+            yield (
+                value,
+                Columns(firsts[key], tuple((splits[i][0], runs[i], choice[i]) for i in mixed)),
+                segment,
+            )
+
+    def _tile_view(self, op: tile.AccessOp, mover: str) -> TensorView:
+        view = tile_view(op, self.schedule.epilogue_n, self.kernel.facts)
+        if view is None:
+            raise error(
+                op, f"{mover} cannot move this {op.name} in sub-tiles {self.schedule.epilogue_n} wide"
+            )
+        return view
+
+    def plain_transfer(self, op: tile.AccessOp) -> tuple[Strided, TensorView]:
+        view = self._tile_view(op, "a warp")
+        return Strided(op.tensor, view, type_of(op.tensor).element is Element.f4E2M1FN), view
+
+    def transfer(self, op: tile.AccessOp) -> tuple[int, TensorView]:
+        """The view of a full-size input or output, and its number."""
+        view = self._tile_view(op, "TMA")
+        swizzle, unit = box_of(op).swizzle(self.schedule), max(type_of(op.tensor).element.bits // 8, 1)
+        return self._view(
+            op.tensor, view, (swizzle // unit, BOX_ROWS), swizzle, written=box_of(op).written
+        ), view
+
+    def replace(self, text: IndexText, source: str, shared_bytes: int) -> None:
+        s, domain = self.schedule, self.kernel.domain
+        spans = {"m": s.tile_m * s.cluster_m, "n": self.width * s.cluster_n}
+        work = product(domain[name].ceildiv(span) for name, span in spans.items() if name not in self.covered)
+        work *= domain.get("b", ONE)
+        columns = domain["n"] * self.kernel.accumulators
+        replace_kernel(
+            text,
+            self.viewed,
+            source,
+            threads=s.threads,
+            cluster=s.cluster,
+            shared_bytes=shared_bytes,
+            work=work,
+            spread=self.matmuls[0].outer.get("g", ONE),
+            views=self._views,
+            limited=list(dict.fromkeys([domain["m"], columns, domain["k"], work])),
+            problem=[domain.get("b", ONE), domain["m"], columns, domain["k"]],
+        )

@@ -1,0 +1,135 @@
+"""The `select-schedule` pass."""
+
+import dataclasses
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from xdsl.context import Context
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.passes import ModulePass
+
+from ...backends.schedule import Schedule
+from ...backends.variant import Layouts, OperandLayouts, parse_layouts, unpack_layouts
+from ...dialects import tile
+from ...dialects.core.attributes import set_attr
+from ...dialects.core.diagnostics import error
+from ...dialects.tile.attributes import SCHEDULE_CHOICES, check_fields
+from ..set_target import SetTarget
+from .built_tiles import BuiltTiles
+from .mainloop import Mainloop, Request, by_cycles
+from .mainloops import Destination, pinned_mainloop
+from .tiling import needs_of
+
+
+@dataclass(frozen=True)
+class SelectSchedule(ModulePass):
+    """Choose each GEMM's mainloop, tile, cluster and pipelines, and the route of each load and store."""
+
+    name = "select-schedule"
+
+    target: str | None = None
+    backend: Literal["cutedsl", "evt"] | None = None
+    size_class: Literal["general", "thin", "tiny", "short", "small", "deep", "vast"] = "general"
+    layouts: str = ""
+    """How the call's tensors differ from the usual, as in "b_transposed, 1:epilogue_unaligned"."""
+    flipped: int = 0
+    """The same as `layouts`, packed as in a variant's number."""
+    tile_m: int | None = None
+    tile_n: int | None = None
+    pingpong: bool | None = None
+    cluster_m: int | None = None
+    cluster_n: int | None = None
+    stages: int | None = None
+    epilogue_n: int | None = None
+    input_stages: int | None = None
+    output_stages: int | None = None
+    raster_swizzle: int | None = None
+    split_k: int | None = None
+    swap: bool | None = None
+    raster_order: Literal["rows", "columns"] | None = None
+    dynamic: bool | None = None
+    mainloop: Literal["wgmma", "mma_sync", "tcgen05"] | None = None
+    warps_m: int | None = None
+    warps_n: int | None = None
+    stage_depth: int | None = None
+
+    def __post_init__(self) -> None:
+        check_fields(self.pinned)
+        _ = self.set_target, self.layout_flags
+
+    @property
+    def pinned(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in SCHEDULE_CHOICES if getattr(self, name) is not None}
+
+    @property
+    def set_target(self) -> SetTarget:
+        """What its options say about the target. A pipeline runs this first, so that fusion knows too."""
+        return SetTarget(self.target, self.backend, pinned_mainloop(self.pinned))  # pyright: ignore[reportArgumentType]
+
+    @property
+    def layout_flags(self) -> Layouts:
+        return parse_layouts(self.layouts) | unpack_layouts(self.flipped)
+
+    def apply(self, ctx: Context, op: ModuleOp) -> None:
+        for function in op.ops:
+            if isinstance(function, tile.FuncOp):
+                SetTarget(self.target, self.backend).record(function)
+                derived = dict(function.attr("derived"))
+                for number, gemm in enumerate(function.gemms):
+                    if self.schedules(gemm):
+                        _record(self.request(gemm, number))
+                    s = gemm.attr("schedule")
+                    derived |= gemm.partial_counts((s["tile_m"], s["tile_n"] // gemm.accumulators))
+                set_attr(function, "derived", derived or None)
+
+    def schedules(self, gemm: tile.GemmOp) -> bool:
+        """Whether to schedule this GEMM. If not, it has a schedule already."""
+        return True
+
+    def request(self, gemm: tile.GemmOp, number: int) -> Request:
+        """For the GEMM with this number in its function. `compile` adds sizes, tuned fields and builds."""
+        destination, layouts = Destination.of(gemm), OperandLayouts.of(self.layout_flags, number)
+        where = destination.arch, destination.target, destination.backend
+        return Request(gemm, *where, self.pinned, self.size_class, (), layouts, BuiltTiles())
+
+
+def _legal(request: Request) -> Mapping[Mainloop, Sequence[Schedule]]:
+    """The tilings of each mainloop that is worth a look. Raises CompileError if there are none."""
+    gemm, name = request.gemm, pinned_mainloop(request.pinned) or Destination.of(request.gemm).mainloop
+    fastest, *slower = Destination(request.arch, request.backend, name).mainloops(gemm, gemm.matmul.widens)
+    if foreign := [
+        each for each in request.pinned if pinned_mainloop({each: None}) not in (None, fastest.name)
+    ]:
+        raise error(gemm, f"mainloop={fastest.name} has no field {foreign[0]}")
+    unaligned = request.layouts.a_unaligned or request.layouts.b_unaligned
+    tried = [fastest, *(each for each in slower if unaligned and each.takes_unaligned)]
+    tilings = {mainloop: mainloop.tilings(request) for mainloop in tried}
+    if legal := {mainloop: each.legal for mainloop, each in tilings.items() if each.legal}:
+        return legal
+    if not fastest.fits(needs := needs_of(gemm), request.target):
+        raise error(gemm, f"this kernel's epilogue {fastest.misfit(needs, request.target)}")
+    reason = min(tilings[fastest].objections, key=lambda text: text.startswith("tile_"))
+    fields = ", ".join(f"{name}={str(value).lower()}" for name, value in request.pinned.items())
+    raise error(gemm, f"no schedule {f'has {fields}' if fields else f'suits {request.arch}'}: {reason}")
+
+
+def ranked(request: Request) -> list[tuple[float, Schedule]]:
+    """For tuning: each legal tiling with its estimated cycles, the best first."""
+    return by_cycles(
+        each for mainloop, legal in _legal(request).items() for each in mainloop.ranked(request, legal)
+    )
+
+
+def _record(request: Request) -> None:
+    gemm = request.gemm
+    for reduce in gemm.all(tile.ReduceOp):  # they followed from an earlier schedule
+        set_attr(reduce, "level", None)
+    options = (
+        each for mainloop, legal in _legal(request).items() for each in mainloop.options(request, legal)
+    )
+    _, schedule, routes, k_major = min(options, key=lambda option: option.cycles)
+    for access in gemm.all(tile.AccessOp):
+        set_attr(access, "via", routes.get(access, "direct"))
+    set_attr(gemm, "schedule", tile.ScheduleAttr.of(**dataclasses.asdict(schedule)))
+    set_attr(gemm, "majors", tile.MajorsAttr.with_k_major(*k_major))

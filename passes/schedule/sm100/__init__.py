@@ -1,0 +1,1 @@
+"""CUTLASS's SM100 mainloop: TMA and `tcgen05.mma`."""

@@ -1,0 +1,1 @@
+"""The SM80 multistage mainloop: `cp.async` and `mma.sync`."""

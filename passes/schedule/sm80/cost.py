@@ -1,0 +1,124 @@
+"""Estimates of a GEMM's time on the SM80 mainloop, in cycles. `benchmarks/refit.py` fits the weights."""
+
+import math
+import statistics
+from dataclasses import dataclass
+
+from ....backends.sm80_schedule import MOST_REGISTERS, Sm80Schedule
+from ....backends.targets import Target
+from ....backends.variant import OperandLayouts
+from ..machine import H100
+from ..problem import Problem, Shape, with_plain_transfers
+
+
+@dataclass(frozen=True)
+class Weights:
+    """In an H100's cycles, unless a comment says otherwise. A step is one `mma.sync`'s 32 bytes of K."""
+
+    # Registers
+    fragment_copies: float = 1.75
+    scale_registers: float = 24
+    promotion_registers: float = 16
+    epilogue_registers: float = 32
+    gather_registers: float = 48
+    other_registers: float = 44
+    # A step of the mainloop
+    accumulators_per_cycle: float = 74
+    widened_row: float = 0.8
+    gathered_words_per_cycle: float = 14
+    spilled_register: float = 7
+    four_warp_factor: float = 1.05
+    two_stage_factor: float = 1.1
+    barrier: float = 60
+    # The epilogue
+    subtile_instructions: float = 60  # for each input or output
+    spill_instructions: float = 24
+    input_latency: float = 750
+    epilogue_start: float = 400
+    # The power of the norm that blends the bounds
+    bounds_norm: float = 6
+
+
+WEIGHTS = Weights()
+
+
+@dataclass(frozen=True)
+class Loading:
+    """How operands reach a stage. A stage has `growth` bytes for each in memory."""
+
+    target: Target
+    layouts: OperandLayouts
+    element_bytes: int  # in a stage
+    growth: int
+
+
+def _registers(problem: Problem, loading: Loading, s: Sm80Schedule, w: Weights) -> float:
+    """Those that a thread needs: the more of the mainloop's and the epilogue's."""
+    fragments = (s.tile_m // s.warps_m + s.tile_n // s.warps_n) // 4
+    in_flight = s.stage_bytes / s.threads / 4 * (1 / loading.growth + 1 / 8) * (loading.growth > 1)
+    scales = (w.scale_registers + s.tile_m / s.warps_m / 2) * bool(problem.scale_run and problem.promotion)
+    mainloop = (
+        w.fragment_copies * fragments + in_flight + scales + w.promotion_registers * bool(problem.promotion)
+    )
+    points = s.accumulator_registers / problem.accumulators
+    share = points * min((problem.held_columns or s.tile_n) * s.warps_n * problem.accumulators / s.tile_n, 1)
+    held = max(problem.held - problem.accumulators, 0) * share
+    epilogue = held + w.epilogue_registers + w.gather_registers * problem.gathers
+    return s.accumulator_registers + max(mainloop, epilogue) + w.other_registers
+
+
+def _step(loading: Loading, s: Sm80Schedule, spilled: float, w: Weights) -> tuple[float, float]:
+    """The cycles for which a step keeps its SM busy, and those that it takes with the SM to itself."""
+    steps_in_stage, rows, layouts = s.stage_depth // 32, s.tile_m + s.tile_n, loading.layouts
+    tensor = s.tile_m * s.tile_n / w.accumulators_per_cycle
+    shared = (s.tile_m * s.warps_n + s.tile_n * s.warps_m + rows) / 4
+    gathered_words = (s.tile_m * layouts.a_unaligned + s.tile_n * layouts.b_unaligned) * 8
+    gathering = gathered_words * (1 + 4 / loading.element_bytes) / w.gathered_words_per_cycle
+    others = rows * w.widened_row * (loading.growth > 1) + gathering
+    l2 = rows * 32 / loading.growth / H100.l2_bytes_per_cycle_and_sm
+    busy = max((tensor**4 + (shared + others) ** 4) ** 0.25, l2) + w.spilled_register * spilled
+    alone = (
+        busy * max(4 / s.warps, 1) * (w.four_warp_factor if s.warps <= 4 else 1) + w.barrier / steps_in_stage
+    )
+    if loading.growth > 1:  # registers hold one stage, for most of a k-tile
+        alone = max(alone, H100.load_latency / (steps_in_stage - 1))
+    else:  # a stage's last loads start late in a k-tile
+        in_flight = (s.stages - 1) * steps_in_stage
+        alone = max(alone, (H100.load_latency + alone * (steps_in_stage - 1)) / in_flight)
+        busy *= w.two_stage_factor if s.stages == 2 else 1
+    round_trips = math.ceil(gathered_words * steps_in_stage / s.threads / 16)
+    return busy, alone + round_trips * H100.load_latency / steps_in_stage
+
+
+def cycles(
+    problem: Problem, loading: Loading, s: Sm80Schedule, shared_bytes: int, w: Weights = WEIGHTS
+) -> float:
+    """The geometric mean over the problem's shapes."""
+    target, registers = loading.target, _registers(problem, loading, s, w)
+    by_registers = H100.registers // (s.threads * int(min(registers + 16, MOST_REGISTERS)))
+    reserved = H100.reserved_shared_bytes
+    resident = max(min(by_registers, (target.shared_bytes + reserved) // (shared_bytes + reserved)), 1)
+    spilled = max(registers - MOST_REGISTERS, 0)
+    busy, alone = _step(loading, s, spilled, w)
+
+    if loading.layouts.epilogue_unaligned:
+        problem = with_plain_transfers(problem)
+    points = s.accumulator_registers / problem.accumulators
+    subtiles = points * 2 / s.epilogue_n
+    moving = w.subtile_instructions * problem.transfers * subtiles
+    work = points * problem.issue_slots + moving + w.spill_instructions * spilled
+    waits = problem.tile_loads * subtiles * w.input_latency / s.input_stages
+    ends = H100.load_latency + w.epilogue_start + max(work * (1 + s.warps / 4), waits)
+
+    def total(shape: Shape) -> float:
+        batch, m, n, k_bytes, groups = shape
+        tile_rows = max(m / s.tile_m + groups / 2, groups) if groups else math.ceil(m / s.tile_m)
+        tiles = batch * tile_rows * math.ceil(n * problem.accumulators / s.tile_n)
+        steps = max(math.ceil(k_bytes * loading.growth / s.stage_depth), 1) * (s.stage_depth // 32)
+        per_sm = math.ceil(tiles / target.multiprocessors)
+        throughput = per_sm * (steps * busy + work * s.warps / 4)
+        chain = math.ceil(per_sm / resident) * (steps * alone + ends)
+        limits = throughput, chain, batch * problem.traffic(shape) / H100.memory_bytes_per_cycle
+        return H100.launch_cycles + sum(limit**w.bounds_norm for limit in limits) ** (1 / w.bounds_norm)
+
+    return statistics.geometric_mean(map(total, problem.shapes)) * problem.built.slowdown(s)

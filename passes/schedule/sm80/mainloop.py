@@ -1,0 +1,162 @@
+"""The SM80 multistage mainloop, which every target can run: `cp.async`, `ldmatrix` and `mma.sync`."""
+
+import itertools
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from typing import Any, ClassVar
+
+from ....backends.schedule import Schedule
+from ....backends.sm80_schedule import Sm80Schedule
+from ....backends.targets import Target
+from ....dialects import tile
+from ....dialects.core.diagnostics import error
+from ....dialects.epi.matmul import FP8
+from ....dialects.tile.attributes import SCHEDULE_CHOICES
+from ...emit.cutedsl.gemm import emit_gemm
+from ...emit.launching import GemmLaunch
+from ..layout_checks import lying_k_major
+from ..mainloop import Mainloop, Option, Request, Tilings, best_option, by_cycles
+from ..problem import Problem
+from ..staging import Routes, Staging, shared_memory
+from ..tiling import Needs, needs_of
+from .cost import Loading, cycles
+
+_OWN = {name: SCHEDULE_CHOICES[name] for name in ("warps_m", "warps_n", "stage_depth")}
+_ABSENT = {"pingpong": False, "cluster_m": 1, "cluster_n": 1, "split_k": 1, "swap": False, "dynamic": False}
+_USUAL = {"tile_m": (16, 32, 64, 128, 256), "tile_n": (32, 64, 96, 128, 192, 256), "warps_m": (1, 2, 4, 8)}
+_ALL = {name: SCHEDULE_CHOICES[name] for name in ("tile_m", "tile_n")}
+_MOST_ACCUMULATORS = 208
+_STAGES = (2, 3, 4, 6, 8)
+
+
+class Sm80Mainloop(Mainloop):
+    name, backend = "mma_sync", "cutedsl"
+    requirements = 'the "cutedsl" backend'
+    widest: ClassVar = {16: 256, 32: 256, 64: 256, 128: 256, 192: 256, 256: 208}
+    own_fields = tuple(_OWN)
+    register_fields = ("tile_m", "tile_n", "warps_m", "warps_n")
+    takes_unaligned = True
+
+    def runs(self, target: Target, widens: bool) -> bool:
+        return True
+
+    def tiles(self, needs: Needs, target: Target) -> Iterator[Schedule]:
+        candidates = _candidates(_ALL | {"stage_depth": [64]}, {})
+        return (each for each in candidates if not _objection(each, needs, target))
+
+    def checked(self, gemm: tile.GemmOp, fields: Mapping[str, Any], target: Target) -> Schedule:
+        if reason := _objection(schedule := Sm80Schedule(**fields), needs_of(gemm), target):
+            raise ValueError(reason)
+        return schedule
+
+    def tilings(self, request: Request) -> Tilings:
+        """Odd shapes are tried only if no usual one fits."""
+        needs, legal, objections = needs_of(request.gemm), [], []
+        for shapes in (_USUAL, _ALL):
+            for each in () if legal else _candidates(shapes, request.pinned):
+                if reason := _objection(each, needs, request.target):
+                    objections.append(reason)
+                else:
+                    legal.append(each)
+        return Tilings(legal, objections)
+
+    def ranked(self, request: Request, legal: Sequence[Any]) -> list[tuple[float, Any]]:
+        shapes, loading = request.problem.shapes, loading_of(request)
+        few = replace(request.problem, shapes=shapes[:: len(shapes) // 6 + 1])
+        return by_cycles((_estimate(few, loading, each, request.pinned), each) for each in legal)
+
+    def options(self, request: Request, legal: Sequence[Schedule]) -> Iterable[Option]:
+        staging = Staging(request.gemm, needs_of(request.gemm), request.pinned)
+        loading, k_major = loading_of(request), lying_k_major(request.gemm, request.layouts)
+        options = (
+            Option(cycles(request.problem, loading, schedule, size), schedule, routes, k_major)
+            for _, tiling in self.ranked(request, legal)[:6]
+            for schedule, routes, size in _plans(staging, tiling, request.target)
+        )
+        return [best_option(options, request.pinned)]
+
+    def emit(
+        self, gemm: tile.GemmOp, schedule: Schedule, target: Target, number: int, fast_math: bool
+    ) -> None:
+        if any(op.attr("via") == "tma" for op in gemm.all(tile.AccessOp)):
+            raise error(gemm, f'mainloop={self.name} has no routes via "tma"')
+        matmul = gemm.matmul
+        arguments: dict[str, object] = {"promotes": matmul.promotes and (target.fp8 or bool(matmul.scales))}
+        if _widens(matmul, target):
+            arguments |= {"elements": ("bf16", "bf16"), "widens": True}
+        emit_gemm(GemmLaunch(gemm, schedule, by_tma=False), "Sm80Gemm", arguments, target, fast_math)
+
+    def describe(self, gemm: tile.GemmOp, schedule: Schedule) -> str:
+        s = schedule
+        assert isinstance(s, Sm80Schedule)
+        stages = f"{s.stages} stages of {s.stage_depth} bytes"
+        return f"{s.tile_m}x{s.tile_n} on mma.sync, {s.warps_m}x{s.warps_n} warps, {stages}"
+
+
+def _widens(matmul: tile.MatmulOp, target: Target) -> bool:
+    """Whether the operands become bf16 as they load."""
+    return matmul.widens or (matmul.elements[0] in FP8 and not target.fp8)
+
+
+def loading_of(request: Request) -> Loading:
+    matmul = request.gemm.matmul
+    bits = matmul.elements[0].bits
+    staged = 16 if _widens(matmul, request.target) else bits
+    return Loading(request.target, request.layouts, staged // 8, staged // bits)
+
+
+def _candidates(shapes: Mapping[str, Sequence[int]], pinned: Mapping[str, Any]) -> Iterator[Sm80Schedule]:
+    options: dict[str, Any] = {"pingpong": [False], **_OWN, **shapes}
+    options |= {name: [value] for name, value in pinned.items()}
+    for values in itertools.product(*options.values()):
+        yield Sm80Schedule(**dict(zip(options, values, strict=True)))
+
+
+def _objection(s: Sm80Schedule, needs: Needs, target: Target) -> str | None:
+    for name, value in _ABSENT.items():
+        if getattr(s, name) != value:
+            return f"the SM80 mainloop has only {name}={str(value).lower()}"
+    if s.warps not in (2, 4, 6, 8) or s.tile_m % (16 * s.warps_m):
+        return "tile_m must be a multiple of 16 * warps_m, and a CTA has 2, 4, 6 or 8 warps"
+    if s.accumulator_registers > _MOST_ACCUMULATORS:
+        return "the accumulator does not fit the registers"
+    if (needs.axes[1].covers or 0) > 256:
+        return "the SM80 mainloop has no clusters to share a row; use row_reduce=split"
+    if reason := needs.objection(s, target.shared_bytes):
+        return reason
+    width = s.tile_n // needs.accumulators
+    if any(run <= width and width // s.warps_n % run for run in needs.runs):
+        return "a warp's columns do not line up with the runs of the parts"
+    fits = width // s.warps_n % s.epilogue_n == 0
+    return None if fits else "epilogue_n must divide the columns that a warp has of an accumulator"
+
+
+def _estimate(problem: Problem, loading: Loading, tiling: Sm80Schedule, pinned: Mapping[str, Any]) -> float:
+    """A tiling's cycles with the pipelines that it is likely to get."""
+    epilogue_bytes = tiling.warps * 2048 * problem.transfers
+    counts = [pinned["stages"]] if "stages" in pinned else _STAGES[:4]
+    sized = [(count, count * tiling.stage_bytes + epilogue_bytes) for count in counts]
+    sized = [each for each in sized if each[1] <= loading.target.shared_bytes]
+    likely = replace(tiling, epilogue_n=32, input_stages=2)
+    costs = (cycles(problem, loading, replace(likely, stages=count), size) for count, size in sized)
+    return min(costs, default=1e15 + tiling.stage_bytes)
+
+
+def _plans(
+    staging: Staging, tiling: Sm80Schedule, target: Target
+) -> Iterator[tuple[Sm80Schedule, Routes, int]]:
+    """The ways to fit a tiling's pipelines that keep the most routes, each with its shared memory."""
+    widths, pinned = staging.widths(tiling, "plain"), staging.pinned
+    options = [
+        replace(tiling, **{"stages": stages, "epilogue_n": width, "input_stages": inputs, **pinned})
+        for width in widths[:2]
+        for stages in _STAGES
+        for inputs in (2, 1)
+    ]
+    routes = staging.routes(widths[0], "plain")
+    while True:
+        sizes = [(each, shared_memory(each, staging.needs, routes).size) for each in dict.fromkeys(options)]
+        fitting = [(each, routes, size) for each, size in sizes if size <= target.shared_bytes]
+        if fitting:  # with no routes, every legal tiling does
+            return iter(fitting)
+        routes.popitem()

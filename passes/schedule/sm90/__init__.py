@@ -1,0 +1,1 @@
+"""The SM90 warp-specialised mainloops: TMA and `wgmma`."""

@@ -1,0 +1,171 @@
+"""fgc's own SM90 mainloop: TMA, `wgmma` and warp specialisation, printed for CuTeDSL."""
+
+import itertools
+import math
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from typing import Any, ClassVar
+
+from ....backends.schedule import SHARED_BYTES, Schedule
+from ....backends.targets import Target
+from ....dialects import tile
+from ....dialects.core.diagnostics import error
+from ....dialects.tile.attributes import SCHEDULE_CHOICES
+from ...emit.cutedsl.gemm import emit_gemm
+from ...emit.launching import GemmLaunch
+from ..layout_checks import check_majors, readable_k_major
+from ..mainloop import Mainloop, Option, Request, Tilings, best_option, by_cycles
+from ..problem import Problem, copy_cycles, with_plain_transfers
+from ..staging import Staging
+from ..tiling import Needs, needs_of
+from .cost import cycles
+
+WIDEST = {
+    (128, True): 208,
+    (128, False): 256,
+    (256, False): 208,
+    (192, True): 128,
+    (192, False): 192,
+    (64, True): 256,
+    (64, False): 256,
+}
+"""For each (tile_m, pingpong), the largest tile_n whose accumulator fits the registers."""
+_ROW_CLUSTERS = (1, 2, 4, 8)
+_SEARCHED = ("tile_m", "tile_n", "pingpong", "cluster_m", "split_k")
+_PIPELINE_FIELDS = ("input_stages", "output_stages", "raster_swizzle")
+"""Fields that have no bearing on whether a tiling is legal."""
+
+
+class Sm90Mainloop(Mainloop):
+    name, backend = "wgmma", "cutedsl"
+    requirements = "sm_90a, and no fp4 or microscaled operands"
+    widest: ClassVar = {64: 256, 128: 256, 192: 192, 256: 208}
+    register_fields = ("tile_m", "tile_n", "pingpong")
+    row_ctas = _ROW_CLUSTERS[-1]
+
+    def runs(self, target: Target, widens: bool) -> bool:
+        return target.wgmma and not widens
+
+    def tiles(self, needs: Needs, target: Target) -> Iterator[Schedule]:
+        """Each comes with the smallest cluster that it needs."""
+        clusters = _ROW_CLUSTERS if needs.axes[1].covers else (1,)
+        for (tile_m, pingpong), widest in WIDEST.items():
+            for tile_n in range(widest, 0, -16):
+                schedules = (Schedule(tile_m, tile_n, pingpong, cluster_n=ctas) for ctas in clusters)
+                yield from itertools.islice((each for each in schedules if not needs.objection(each)), 1)
+
+    def checked(self, gemm: tile.GemmOp, fields: Mapping[str, Any], target: Target) -> Schedule:
+        schedule = Schedule(**fields)
+        if reason := _objection(schedule, needs_of(gemm), gemm.matmul):
+            raise ValueError(reason)
+        check_majors(gemm)
+        return schedule
+
+    def tilings(self, request: Request) -> Tilings:
+        needs, matmul = needs_of(request.gemm), request.gemm.matmul
+        objections = {each: _objection(each, needs, matmul) for each in _candidates(needs, request.pinned)}
+        legal = [each for each, objection in objections.items() if objection is None]
+        # Larger clusters leave some of the GPU idle, so they serve only where asked for.
+        legal = [each for each in legal if 1 in (each.cluster_m, each.cluster_n)] or legal
+        return Tilings(legal, list(filter(None, objections.values())))
+
+    def printable(
+        self, request: Request, legal: Sequence[Schedule]
+    ) -> tuple[Sequence[Schedule], tuple[bool, ...]]:
+        """The tilings that the backend can print, and whether A and B are then K-major."""
+        return legal, readable_k_major(request.gemm, request.layouts)
+
+    def ranked(self, request: Request, legal: Sequence[Schedule]) -> list[tuple[float, Schedule]]:
+        legal, k_major = self.printable(request, legal)
+        copies = copy_cycles(request.problem, request.layouts._replace(epilogue_unaligned=False))
+        return [(estimate + copies, each) for estimate, each in _ranked(request.problem, legal, k_major)]
+
+    def options(self, request: Request, legal: Sequence[Schedule]) -> Iterable[Option]:
+        """The best that copies whatever TMA cannot take, and the best that copies only such operands."""
+        legal, k_major = self.printable(request, legal)
+        problem, layouts = request.problem, request.layouts
+        staging = Staging(request.gemm, needs_of(request.gemm), request.pinned)
+        ways = [("tma", problem, layouts)]
+        if layouts.epilogue_unaligned:
+            ways.append(("plain", with_plain_transfers(problem), layouts._replace(epilogue_unaligned=False)))
+        for route, seen, copied in ways:
+            # Only the front runners on a few shapes are estimated on all, and then divide shared memory.
+            best = legal
+            for shapes, kept in ((seen.shapes[:: len(seen.shapes) // 4 + 1], 64), (seen.shapes, 16)):
+                best = [each for _, each in _ranked(replace(seen, shapes=shapes), best, k_major)[:kept]]
+            copies, plans = copy_cycles(problem, copied), (staging.plan(each, route) for each in best)
+            options = (Option(cycles(seen, s, k_major) + copies, s, routes, k_major) for s, routes in plans)
+            yield best_option(options, request.pinned)
+
+    def emit(
+        self, gemm: tile.GemmOp, schedule: Schedule, target: Target, number: int, fast_math: bool
+    ) -> None:
+        if not self.runs(target, gemm.matmul.widens):
+            raise error(gemm, f"mainloop={self.name} needs {self.requirements}")
+        routes = {op.attr("via") for op in gemm.all(tile.AccessOp)}
+        if routes >= {"tma", "plain"}:
+            raise error(gemm, 'a kernel cannot have routes both via "tma" and via "plain"')
+        emit_gemm(GemmLaunch(gemm, schedule, by_tma=True), "Sm90Gemm", {}, target, fast_math)
+
+    def describe(self, gemm: tile.GemmOp, schedule: Schedule) -> str:
+        s = schedule
+        words = [
+            f"{s.tile_m}x{s.tile_n} {'ping-pong' if s.pingpong else 'cooperative'}",
+            f"cluster {s.cluster_m}x{s.cluster_n}",
+            f"{s.stages} stages",
+            *["operands swapped"] * s.swap,
+            *[f"K split {s.split_k} ways"] * (s.split_k > 1),
+            *["dynamic"] * s.dynamic,
+        ]
+        return ", ".join(words)
+
+
+def _candidates(needs: Needs, pinned: Mapping[str, Any]) -> Iterator[Schedule]:
+    options: dict[str, Sequence[Any]] = {name: SCHEDULE_CHOICES[name] for name in _SEARCHED}
+    options |= {"cluster_n": (1, 2) if needs.axes[1].covers is None else _ROW_CLUSTERS, "swap": (False, True)}
+    options |= {name: [value] for name, value in pinned.items() if name not in _PIPELINE_FIELDS}
+    for values in itertools.product(*options.values()):
+        fields = dict(zip(options, values, strict=True))
+        # Each of these is refused anyway, and is tried only if it is pinned, for the sake of the message.
+        splits = fields["split_k"] > 1 and "split_k" not in pinned
+        multicasts = fields["cluster_m"] * fields["cluster_n"] > 1
+        swaps = fields["swap"] and "swap" not in pinned
+        if not (splits and multicasts) and not (swaps and fields["tile_m"] > 64):
+            yield Schedule(**fields)
+
+
+def _ranked(
+    problem: Problem, tilings: Sequence[Schedule], k_major: tuple[bool, ...]
+) -> list[tuple[float, Schedule]]:
+    return by_cycles((cycles(problem, with_likely_pipelines(each), k_major), each) for each in tilings)
+
+
+def with_likely_pipelines(tiling: Schedule) -> Schedule:
+    stages = SHARED_BYTES * 7 // 8 // tiling.stage_bytes
+    return replace(tiling, stages=stages, epilogue_n=math.gcd(tiling.tile_n, 32), input_stages=2)
+
+
+def _objection(schedule: Schedule, needs: Needs, matmul: tile.MatmulOp) -> str | None:
+    width = schedule.tile_n // needs.accumulators
+    if schedule.swap:
+        if schedule.tile_m > 64:
+            return "tile_m is at most 64 where the operands are swapped"
+        if schedule.tile_n % 64 or (matmul.scales and width % 64):
+            unit = 64 * (needs.accumulators if matmul.scales else 1)
+            return f"tile_n must be a multiple of {unit} where the operands are swapped"
+        if schedule.tile_m < 8 * schedule.cluster_n:
+            return "each CTA of a cluster loads at least 8 rows"
+    elif schedule.tile_m < 64:
+        return "tile_m is at least 64 unless the operands are swapped"
+    elif schedule.tile_n > WIDEST.get((schedule.tile_m, schedule.pingpong), 0):
+        return "the accumulator does not fit the registers"
+    if schedule.cluster > 8:
+        return "a cluster has at most 8 CTAs"
+    if schedule.split_k > 1 and matmul.ends:
+        return "a grouped GEMM cannot split K"
+    if schedule.split_k > 1 and schedule.multicast_ctas > 1:
+        return "the cluster that splits K has one CTA along M and along N"
+    if reason := needs.objection(schedule):
+        return reason
+    fits = width // schedule.warps_across % schedule.epilogue_n == 0
+    return None if fits else "epilogue_n must divide the columns that a warp has of an accumulator"

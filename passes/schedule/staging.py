@@ -1,0 +1,97 @@
+"""Which of a GEMM's loads and stores go through shared memory, and how deep each pipeline is."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+from ...backends.schedule import SHARED_BYTES, Schedule, SharedMemory
+from ...dialects import tile
+from ...dialects.core import factors
+from ...dialects.core.types import type_of
+from .tiling import Needs
+from .views import box_of, tile_view
+
+EPILOGUE_WIDTHS = (16, 32, 64)
+MOST_STAGES = 16
+_MOST_VECTORS = 8
+_GOOD_STAGES = 4
+
+Routes = dict[tile.AccessOp, str]
+
+
+def shared_memory(schedule: Schedule, needs: Needs, routes: Routes) -> SharedMemory:
+    boxes = [box_of(op) for op, route in routes.items() if route in ("tma", "plain")]
+    vectors = sum(len(op.values) for op, route in routes.items() if route == "shared")
+    layout = schedule.layout(needs.accumulators)
+    return SharedMemory(schedule, layout, boxes, vectors, needs.exchanges_for(schedule))
+
+
+def is_vector(op: tile.AccessOp) -> bool:
+    """Whether a load depends on the column alone, and so can be staged once for a tile."""
+    along = set(factors.sources(op.index)) - {"b"}
+    return isinstance(op, tile.LoadOp) and along == {"n"} and type_of(op.tensor).element.bits <= 32
+
+
+class Staging:
+    """Divides shared memory between the mainloop's stages and the epilogue's pipelines."""
+
+    def __init__(self, gemm: tile.GemmOp, needs: Needs, pinned: Mapping[str, Any]) -> None:
+        self.gemm, self.needs, self.pinned = gemm, needs, pinned
+        accesses = sorted(gemm.all(tile.AccessOp), key=lambda op: isinstance(op, tile.LoadOp))
+        self.vectors = [op for op in accesses if is_vector(op) and len(op.values) <= 2][:_MOST_VECTORS]
+        self.boxed = {
+            width: [op for op in accesses if tile_view(op, width, gemm.facts)] for width in EPILOGUE_WIDTHS
+        }
+        self.narrowest = min((box_of(op).bits for ops in self.boxed.values() for op in ops), default=16)
+
+    def _room(self, schedule: Schedule, routes: Routes) -> int:
+        """How many stages fit beside the epilogue."""
+        spare = SHARED_BYTES - shared_memory(schedule, self.needs, routes).size
+        return schedule.stages + spare // (schedule.stage_bytes + 16)
+
+    def widths(self, schedule: Schedule, mover: str) -> list[int]:
+        """Sub-tile widths that box the most, best first: rows of about 64 bytes for TMA, else of 128."""
+        width = schedule.tile_n // self.needs.accumulators // schedule.warps_across
+        options = [self.pinned["epilogue_n"]] if "epilogue_n" in self.pinned else EPILOGUE_WIDTHS
+        widths = [each for each in options if width % each == 0]
+        ideal = max((512 if mover == "tma" else 1024) // self.narrowest, 32)
+        most = max(len(self.boxed[each]) for each in widths)
+        best = next(self.boxed[each] for each in widths if len(self.boxed[each]) == most)
+        return sorted((w for w in widths if self.boxed[w] == best), key=lambda w: abs(math.log2(w / ideal)))
+
+    def routes(self, width: int, mover: str) -> Routes:
+        """Every route through shared memory, the least valuable last. `mover` is "tma" or "plain"."""
+        return dict.fromkeys(self.vectors, "shared") | dict.fromkeys(self.boxed[width], mover)
+
+    def plan(self, tiling: Schedule, mover: str) -> tuple[Schedule, Routes]:
+        """The pipelines of a tiling for the SM90 mainloop."""
+        widths = self.widths(tiling, mover)
+        depths = {name: value for name, value in self.pinned.items() if name.endswith("_stages")}
+        options = [
+            replace(
+                tiling, **{"epilogue_n": width, "input_stages": inputs, "output_stages": outputs, **depths}
+            )
+            for inputs, outputs in ((2, 2), (2, 1), (1, 1))
+            for width in widths
+            if mover == "tma" or outputs == 1  # a warp has stored a stage by the time that it needs the next
+        ]
+        if (
+            tiling.pingpong
+        ):  # it can wait for its epilogue, and gains more from rows that fill memory's bursts
+            options.sort(key=lambda each: each.epilogue_n * self.narrowest < 512)
+        routes = self.routes(widths[0], mover)
+        least = self.pinned.get("stages", 3)
+        while routes and max(self._room(each, routes) for each in options) < least:
+            routes.popitem()
+        rooms = [self._room(each, routes) for each in options]
+        wanted = min(self.pinned.get("stages", _GOOD_STAGES), max(rooms))
+        schedule, room = next(each for each in zip(options, rooms, strict=True) if each[1] >= wanted)
+        loads = any(isinstance(op, tile.LoadOp) and route == mover for op, route in routes.items())
+        # Waiting for inputs costs more than a mainloop stage beyond the first few gains.
+        while loads and "input_stages" not in depths and schedule.input_stages < 4:
+            deeper = replace(schedule, input_stages=schedule.input_stages + 1)
+            if self._room(deeper, routes) < wanted:
+                break
+            schedule, room = deeper, self._room(deeper, routes)
+        return replace(schedule, stages=self.pinned.get("stages", min(room, MOST_STAGES))), routes

@@ -1,0 +1,187 @@
+"""An index as TMA sees it: the dimensions of a tensor map, and the coordinate along each."""
+
+from dataclasses import dataclass, replace
+
+from ...backends.plan import Piece
+from ...backends.schedule import BOX_ROWS, Box
+from ...dialects import tile
+from ...dialects.core import factors
+from ...dialects.core.dims import Dim, Facts
+from ...dialects.core.factors import ONE, Axis, Factor, Index
+from ...dialects.core.types import Element, type_of
+
+_MOST_DIMS = 5
+_MOST_INTERLEAVED = 8
+_Run = list[tuple[Factor, Piece]]
+
+
+@dataclass(frozen=True)
+class TensorView:
+    """`dims` and `origin` are those of a `View`. `coordinates` has an axis for each dimension."""
+
+    origin: tuple[Dim, ...]
+    dims: tuple[tuple[Piece, ...], ...]
+    coordinates: tuple[Axis, ...]
+
+    @staticmethod
+    def of(origin: list[Dim], runs: list[_Run]) -> "TensorView":
+        dims = tuple(tuple(piece for _, piece in run) for run in runs)
+        return TensorView(tuple(origin), dims, tuple(factors.axis(*(f for f, _ in run)) for run in runs))
+
+    def halved(self) -> "TensorView":
+        """The view of a 4-bit tensor's bytes. The first coordinate is still in elements."""
+        last, fastest = len(self.origin) - 1, self.dims[0][-1]
+
+        def in_bytes(piece: Piece) -> Piece:
+            if piece == fastest:
+                return replace(piece, size=piece.size / 2)
+            return replace(piece, step=piece.step / 2) if piece.axis == last else piece
+
+        dims = tuple(tuple(map(in_bytes, run)) for run in self.dims)
+        return TensorView((*self.origin[:-1], self.origin[-1] / 2), dims, self.coordinates)
+
+
+def merged(run: tuple[Piece, ...]) -> list[Piece]:
+    """The same dimension, with the pieces that follow each other along one axis as one."""
+    pieces: list[Piece] = []
+    for piece in run:
+        if pieces and (pieces[-1].axis, pieces[-1].step) == (piece.axis, piece.step * piece.size):
+            piece = replace(piece, size=pieces.pop().size * piece.size)
+        pieces.append(piece)
+    return pieces
+
+
+def _pieces(index: Index, keep_last: bool = False) -> tuple[list[Dim], _Run]:
+    """The origin, which absorbs each axis's first constant, and the other factors, slowest first."""
+    origin, rest = [], []
+    for position, axis in enumerate(index):
+        start = None
+        for i, (factor, weight) in enumerate(factors.weighted(axis)):
+            kept = keep_last and position == len(index) - 1 and i == len(axis) - 1
+            if isinstance(factor.source, int) and start is None and not kept:
+                start = weight * factor.source
+            else:
+                rest.append((factor, Piece(position, weight, factor.size)))
+        origin.append(start or Dim.of(0))
+    return origin, rest
+
+
+def is_k_major(index: Index) -> bool:
+    """Whether K is the contiguous axis of an operand that is stored row-major."""
+    fastest = next((f.source for f in reversed(factors.flat(index)) if not isinstance(f.source, int)), "k")
+    return fastest not in ("m", "j")
+
+
+def _stacked(index: Index, parts: int, extent: Dim, facts: Facts) -> Index | None:
+    """B's index with the slowest `parts` of its columns as a coordinate of their own, `p`, if it divides so.
+
+    A box must start on a multiple of 16 bytes. As a dimension of the view, the parts are checked for that.
+    """
+    run = extent / parts
+
+    def divided(factor: Factor) -> Axis | None:
+        if factor.source != "j" or facts.quotient(run, factor.span):
+            return (factor,)
+        if step := facts.quotient(factor.step, run):
+            return (Factor("p", step, factor.size),)
+        high, low = facts.quotient(factor.span, run), facts.quotient(run, factor.step)
+        return (Factor.of("p", high), replace(factor, size=low)) if high and low else None
+
+    axes = [[divided(factor) for factor in axis] for axis in index]
+    if any(None in axis for axis in axes):
+        return None
+    return tuple(factors.flat(filter(None, axis)) for axis in axes)
+
+
+def b_index(op: tile.MatmulOp) -> Index | None:
+    """The index through which B is viewed, or None if only a K-major B can be loaded."""
+    index, kernel = op.indices[1], op.kernel
+    if not op.columns or op.columns[0].source != factors.PART:
+        return index
+    return _stacked(index, op.columns[0].count, factors.size_of(op.columns), kernel.facts)
+
+
+def only_k_major(gemm: tile.GemmOp) -> tuple[bool, bool]:
+    """Whether A and B must be K-major.
+
+    `wgmma` transposes only 16-bit types. A group starts at any row, and a box on a multiple of 16 bytes.
+    """
+    matmuls = gemm.all(tile.MatmulOp)
+    wide = type_of(matmuls[0].operands[0]).element.bits != 16
+    return wide or gemm.grouped_rows, wide or any(b_index(op) is None for op in matmuls)
+
+
+def operand_view(index: Index, rows: str, k_major: bool) -> TensorView:
+    """The view of a matmul operand. Its coordinates start with K and the rows, in that order."""
+    origin, rest = _pieces(index)
+
+    def whole(source: str) -> _Run:
+        own = [each for each in rest if each[0].source == source]
+        run: _Run = []
+        while own:
+            span = run[0][0].span if run else ONE
+            run.insert(0, next((each for each in own if each[0].step == span), own[-1]))
+            own.remove(run[0])
+        return run
+
+    others = [each for each in rest if each[0].source not in ("k", rows)]
+    merged = max(len(others) - (_MOST_DIMS - 3), 0)
+    outer = [[each] for each in reversed(others[merged:])] + ([others[:merged]] if merged else [])
+    view = TensorView.of(origin, [whole("k"), whole(rows), *outer])
+    return view if k_major else replace(view, dims=(view.dims[1], view.dims[0], *view.dims[2:]))
+
+
+def box_of(op: tile.AccessOp) -> Box:
+    element = type_of(op.tensor).element
+    return Box((8 if element is Element.i1 else element.bits) * len(op.values), isinstance(op, tile.StoreOp))
+
+
+def is_wide(op: tile.StoreOp) -> bool:
+    """Whether a full-size store has each aligned run of 16 columns side by side along its last axis."""
+    last = op.index[-1][: -1 if len(op.values) > 1 else None] if op.index else ()
+    if not last or op.computed or type_of(op.tensor).element is Element.f4E2M1FN:
+        return False
+    runs = last[-1].span == op.kernel.domain["n"] or (last[-1].size.literal or 1) % 16 == 0
+    return (last[-1].source, last[-1].step) == ("n", ONE) and runs
+
+
+def tile_view(op: tile.AccessOp, width: int, facts: Facts) -> TensorView | None:
+    """The view in which each sub-tile `width` columns wide is a box, if there is one."""
+    count, domain = len(op.values), op.kernel.domain
+    packed = type_of(op.tensor).element is Element.f4E2M1FN
+    grouped = op.kernel.grouped_rows
+    if grouped and isinstance(op, tile.StoreOp):
+        return None  # TMA clips a box at the tensor's edge, and not at a group's
+    if op.computed or count > _MOST_INTERLEAVED or box_of(op).bits * width % 128:
+        return None
+    origin, rest = _pieces(op.index, keep_last=count > 1)
+    interleaved = [rest.pop()] if count > 1 else []
+    if not rest or (not interleaved and rest[-1][1] != Piece(len(origin) - 1, ONE, rest[-1][0].size)):
+        return None
+
+    def take(source: str, last: int, length: int) -> _Run | None:
+        """The neighbouring factors up to `last` that hold any aligned run of `length` positions."""
+        run: _Run = []
+        for factor, piece in reversed(rest[: last + 1]):
+            if factor.source != source or factor.step != (run[0][0].span if run else ONE):
+                return None
+            if run and piece.axis == run[0][1].axis and piece.step != run[0][1].step * run[0][1].size:
+                return None
+            run.insert(0, (factor, piece))
+            aligned = (factor.span.literal or 1) % length == 0 and not (grouped and source == "m")
+            if factor.span == domain[source] or aligned:
+                del rest[last + 1 - len(run) : last + 1]
+                return run
+        return None
+
+    columns = take("n", len(rest) - 1, width)
+    first_row = next((i for i, (f, _) in enumerate(rest) if f.source == "m" and f.step == ONE), None)
+    rows = None if first_row is None else take("m", first_row, BOX_ROWS)
+    if not columns or not rows or len(rest) > _MOST_DIMS - 2:
+        return None
+    if any(not isinstance(factor.source, str) or factor.source not in domain for factor, _ in rest):
+        return None
+    if packed and facts.quotient((columns + interleaved)[-1][1].size, 2) is None:
+        return None
+    view = TensorView.of(origin, [columns + interleaved, rows, *([each] for each in reversed(rest))])
+    return view.halved() if packed else view

@@ -1,0 +1,1 @@
+"""Passes that simplify `epi` and know nothing of kernels."""

@@ -1,0 +1,45 @@
+"""The `decompose` pass."""
+
+import math
+from dataclasses import dataclass
+
+from xdsl.context import Context
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.passes import ModulePass
+
+from ...dialects.core.types import Element, type_of
+from ...dialects.epi import EpiOp
+from ..rewriting import Builder, EpiPattern, Replacement, apply_pattern, epi_functions
+
+# (1 + tanh(u)) / 2 is sigmoid(2u), which is cheaper to compute accurately and does not cancel.
+_GELU_LINEAR = 2 * math.sqrt(2 / math.pi)
+_GELU_CUBIC = 0.044715 * _GELU_LINEAR
+
+
+@dataclass(frozen=True)
+class Decompose(ModulePass):
+    """Write relu, clamp, silu and gelu with primitive ops."""
+
+    name = "decompose"
+
+    def apply(self, ctx: Context, op: ModuleOp) -> None:
+        for function in epi_functions(op):
+            apply_pattern(function, _DecomposeActivations())
+
+
+class _DecomposeActivations(EpiPattern):
+    def replacement(self, op: EpiOp, b: Builder) -> Replacement:
+        match op.mnemonic, tuple(op.operands):
+            case "relu", (x,):
+                return b("max", x, 0.0 if type_of(op.result).element is Element.f32 else 0)
+            case "clamp", (x, low, high):
+                return b("min", b("max", x, low), high)
+            case "silu", (x,):
+                return b("mul", x, b("sigmoid", x))
+            case "gelu", (x,) if op.attr("approximate") == "tanh":
+                slope = b("add", b("mul", b("mul", x, _GELU_CUBIC), x), _GELU_LINEAR)
+                return b("mul", x, b("sigmoid", b("mul", x, slope)))
+            case "gelu", (x,):  # 1 + erf(u) is erfc(-u), which does not cancel either
+                return b("mul", b("mul", x, 0.5), b("erfc", b("mul", x, -math.sqrt(0.5))))
+            case _:
+                return None

@@ -1,0 +1,1 @@
+"""From `epi.kernel` regions to `tile` kernels."""

@@ -1,0 +1,147 @@
+"""The `convert-epi-to-tile` pass."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from xdsl.context import Context
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import SSAValue
+from xdsl.passes import ModulePass
+
+from ...dialects import epi, tile
+from ...dialects.core import factors
+from ...dialects.core.attributes import get_attrs, set_attr
+from ...dialects.core.diagnostics import error
+from ...dialects.core.dims import Dim
+from ...dialects.core.factors import ONE, Factor
+from ...dialects.core.types import Element, TensorType, ValueType, type_of
+from ..fusion.analyze_broadcast import analyze_broadcast
+from ..fusion.contract_outputs import contract_outputs
+from ..fusion.group_local_reduce import group_local_reduce
+from ..fusion.old_notes import take_old_notes
+from ..fusion.partition_kernels import partition_kernels
+from ..indexing import element_count, has_blocked_scales, matmul_operands
+from ..rewriting import epi_functions
+from ..schedule.mainloops import Destination
+from ..simplify.decompose import Decompose
+from .block_scales import block_scales
+from .in_place import in_place_pairs
+from .kernel_body import KernelBody
+
+_PITCH = 16
+"""Temporaries' rows are padded to this many elements, so that TMA can take them at any size."""
+
+
+@dataclass(frozen=True)
+class ConvertEpiToTile(ModulePass):
+    """Write each `epi.kernel` as a kernel whose body computes one point, and its results as buffers."""
+
+    name = "convert-epi-to-tile"
+
+    mainloop: Literal["tcgen05"] | None = None
+    """Converts as for Blackwell's tensor cores, whatever the function's target."""
+
+    def apply(self, ctx: Context, op: ModuleOp) -> None:
+        Decompose().apply(ctx, op)
+        for function in list(epi_functions(op)):
+            destination = (
+                Destination("sm_100a", "evt", self.mainloop) if self.mainloop else Destination.of(function)
+            )
+            take_old_notes(function)
+            if not function.kernels:
+                analyze_broadcast(function)
+                group_local_reduce(function)
+                contract_outputs(function, destination)
+            partition_kernels(function, destination)  # whatever is in no kernel yet
+            converted = _Conversion(function).run()
+            for gemm in converted.gemms:
+                if destination.mainloops(gemm, gemm.matmul.widens)[0].blocked_scales:
+                    block_scales(gemm)
+            set_attr(converted, "in_place", list(in_place_pairs(converted)) or None)
+            op.body.block.insert_op_before(converted, function)
+            op.body.block.erase_op(function)
+
+
+class _Conversion:
+    def __init__(self, source: epi.FuncOp) -> None:
+        self.source, self.facts, self.returned = source, source.facts, set(source.returned)
+        arguments = zip(source.arg_names, map(type_of, source.body.args), strict=True)
+        attrs = {name: value for name, value in get_attrs(source).items() if name in tile.FuncOp.attrs}
+        self.target = tile.FuncOp.build(source.sym_name, arguments, attrs, location=source.location)
+        self.memory = dict[SSAValue, SSAValue](zip(source.body.args, self.target.body.args, strict=True))
+        for old, new in self.memory.items():
+            new.name_hint = old.name_hint
+
+    def run(self) -> tile.FuncOp:
+        kernels = [self._kernel(kernel) for kernel in self.source.kernels]
+        results = [self.memory[value] for value in self.source.returned]
+        returned = tile.ReturnOp.build(results, location=self.source.location, facts=self.facts)
+        self.target.body.add_ops([*kernels, returned])
+        return self.target
+
+    def _buffer(self, value: SSAValue, padded: bool, written: Dim | None = None) -> SSAValue:
+        """Makes the tensor for a kernel's result."""
+        held, is_result = type_of(value), value in self.returned
+        tensor = TensorType.of(held.element, _padded(held) if padded and not is_result else held.shape)
+        op = tile.BufferOp.build(
+            [], {"written": written}, [tensor], location=self.source.location, facts=self.facts
+        )
+        op.result.name_hint = "out" if is_result else "temporary" if padded else "partials"
+        self.target.body.add_op(op)
+        return self.memory.setdefault(value, op.result)
+
+    def _kernel(self, kernel: epi.KernelOp) -> tile.KernelOp:
+        stores = kernel.stores
+        buffers = [
+            self._buffer(s.result, True, element_count(s.value) if s.blocked else None) for s in stores
+        ]
+        shares = zip(kernel.yielded[len(stores) :], kernel.results[len(stores) :], strict=True)
+        partials = {value: self._buffer(result, padded=False) for value, result in shares}
+
+        def built(fold: bool) -> KernelBody:
+            body = KernelBody(kernel, self.memory, fold)
+            for store, buffer in zip(stores, buffers, strict=True):
+                body.write(store, buffer)
+            for op in kernel.body.ops:
+                if isinstance(op, epi.PartialReduceOp):
+                    body.write_partials(op, [partials[value] for value in op.results])
+            return body
+
+        body = built(fold := self._may_fold_batch(kernel))
+        if fold and not _treats_rows_alike(body.op):
+            body.op.erase()
+            body = built(fold=False)
+        set_attr(body.op, "domain", body.domain)
+        set_attr(body.op, "partials", kernel.attr("partials") or None)
+        set_attr(body.op, "boundary", kernel.attr("boundary"))
+        if kernel.gemm and not body.op.all(tile.MatmulOp):
+            raise error(kernel, "nothing that this kernel yields uses its matmul")
+        return body.op
+
+    def _may_fold_batch(self, kernel: epi.KernelOp) -> bool:
+        """Whether all batches share B, and nothing combines rows, so that the batch may become more rows."""
+        if kernel.gemm is None or kernel.domain["b"] == ONE:
+            return False
+        matmuls = kernel.gemm.matmuls
+        weights = (list(matmul_operands(each, self.facts))[1][1] for each in matmuls)
+        scales_rows = matmuls[0].scales and (
+            matmuls[0].attr("block_a")[0] > 1 or has_blocked_scales(matmuls[0])
+        )
+        if matmuls[0].ends or scales_rows or any("b" in factors.sources(index) for index in weights):
+            return False
+        unfolded = KernelBody(kernel, self.memory, fold=False)
+        return all(unfolded.keeps_rows(op) for op in kernel.body.ops if isinstance(op, epi.ReductionOp))
+
+
+def _padded(held: ValueType) -> tuple[Dim, ...]:
+    """The shape of a temporary. Quantised blocks and their scales stay dense, as they are read as rows."""
+    shape, pitch = held.shape, _PITCH * (2 if held.element is Element.f4E2M1FN else 1)
+    quantised = len(shape) > 2 and held.element.bits <= 8 and shape[-1].literal in (1, _PITCH)
+    return shape if len(shape) < 2 or quantised else (*shape[:-1], shape[-1].ceildiv(pitch) * pitch)
+
+
+def _treats_rows_alike(kernel: tile.KernelOp) -> bool:
+    """Whether every access runs through a folded batch and its rows as one axis."""
+    whole = Factor.of("m", kernel.domain["m"])
+    indices = (factors.flat(op.index) for op in kernel.all(tile.AccessOp))
+    return all(factor == whole for index in indices for factor in index if factor.source == "m")

@@ -1,0 +1,351 @@
+"""Builds one kernel's body by asking, from each store backwards, for a value's element at an index."""
+
+import functools
+from collections.abc import Callable, Generator, Mapping, Sequence
+from dataclasses import replace
+from typing import Any, TypeAlias
+
+from xdsl.ir import BlockArgument, Operation, SSAValue
+
+from ...dialects import epi, tile
+from ...dialects.core import factors
+from ...dialects.core.diagnostics import error
+from ...dialects.core.dims import Dim, product
+from ...dialects.core.factors import FREE, ONE, PART, Factor, Index
+from ...dialects.core.index import IndexAttr
+from ...dialects.core.types import Element, ScalarType, type_of
+from ...dialects.epi.kernels import Store
+from ..indexing import (
+    accumulator_index,
+    check_scales,
+    crosses_batches,
+    has_narrow_positions,
+    matmul_operands,
+    partial_shares,
+    reduced_group,
+    scale_extents,
+    through_view,
+    without_axes,
+)
+from ..schedule.tiling import Group
+from . import reduce_kinds
+from .point_builder import PointBuilder
+
+Request: TypeAlias = Generator[tuple[SSAValue, Index], SSAValue, Any]
+"""Yields the elements that it needs and is sent their scalars, so that long programs need no recursion."""
+
+
+def _choice(axis: factors.Axis) -> int:
+    """The number that an axis's constant factors make."""
+    joined = factors.axis(*(factor for factor in axis if isinstance(factor.source, int)))
+    return next((factor.source for factor in joined if isinstance(factor.source, int)), 0)
+
+
+def _any_part(index: Index) -> Index:
+    """The same index, whichever part it picks."""
+    unpicked = (
+        (Factor.of(PART, factor.size) if isinstance(factor.source, int) else factor for factor in axis)
+        for axis in index
+    )
+    return tuple(factors.axis(*axis) for axis in unpicked)
+
+
+class KernelBody:
+    """`memory` has the tensor for each value from outside. With `fold`, a GEMM's batch becomes more rows."""
+
+    def __init__(self, kernel: epi.KernelOp, memory: Mapping[SSAValue, SSAValue], fold: bool) -> None:
+        self.kernel, self.memory, self.facts, self.fold = kernel, memory, kernel.facts, fold
+        self.gemm, self.extents, self.domain = kernel.gemm, kernel.domain, kernel.domain
+        if self.gemm and (fold or self.domain["b"] == ONE):
+            self.domain["m"] *= self.domain.pop("b")
+        kind = tile.GemmOp if self.gemm else tile.RowsOp
+        self.op = kind.build(kernel.sym_name, attrs={"domain": self.domain}, location=kernel.location)
+        self.b = PointBuilder(self.op, self.domain, self.facts)
+        self._known: dict[tuple[SSAValue, Index], SSAValue] = {}
+
+    def _folded(self, index: Index) -> Index:
+        def moved(factor: Factor) -> Factor:
+            return (
+                Factor("m", factor.step * self.extents["m"], factor.size) if factor.source == "b" else factor
+            )
+
+        return tuple(factors.axis(*map(moved, axis)) for axis in index) if self.fold else index
+
+    def _loop(self, extent: Dim) -> str:
+        """The name of a row kernel's loop of this extent."""
+        name = next((name for name, each in self.domain.items() if name != "m" and each == extent), None)
+        name = name or ("n" if len(self.domain) == 1 else f"n{len(self.domain) - 1}")
+        self.domain[name] = extent
+        return name
+
+    def _looped(self, index: Index) -> Index:
+        """The index with its free factors made the digits of one loop."""
+        sizes = [factor.size for axis in index for factor in axis if factor.source == FREE]
+        digits = iter(factors.row_major(self._loop(product(sizes)), sizes) if sizes else ())
+        return tuple(tuple(next(digits)[0] if f.source == FREE else f for f in axis) for axis in index)
+
+    def _run(self, request: Request) -> Any:
+        stack: list[tuple[Any, Any]] = [(request, None)]
+        answer: Any = None
+        location = self.b.location
+        while stack:
+            top, key = stack[-1]
+            owner = key and key[0].owner
+            self.b.location = owner.location if isinstance(owner, Operation) else location
+            try:
+                wanted = top.send(answer)
+            except StopIteration as done:
+                answer = done.value
+                stack.pop()
+                if key:
+                    self._known[key] = answer
+                    if answer.name_hint is None and not isinstance(answer, BlockArgument):
+                        answer.name_hint = key[0].name_hint
+                continue
+            if (answer := self._known.get(wanted)) is None:
+                stack.append((self._element(*wanted), wanted))
+        return answer
+
+    def write(self, store: Store, buffer: SSAValue) -> None:
+        if isinstance(store.value.owner, Operation):
+            self.b.location = store.value.owner.location
+        self._run(self._write(store, buffer))
+
+    def _write(self, store: Store, buffer: SSAValue) -> Request:
+        index = self._folded(store.index)
+        if type_of(buffer).element is Element.f4E2M1FN and (last := index[-1][-1]).source == FREE:
+            pairs = factors.axis(*index[-1][:-1], Factor.of(FREE, last.size / 2), Factor.of(PART, 2))
+            index = (*index[:-1], pairs)
+        index = self._looped(index)
+        last = index[-1][-1] if index and index[-1] else None
+        run = last.count if last and last.source == PART and not store.blocked else 1
+        indices = list(factors.unrolled(index))
+        for first in range(0, len(indices), run):
+            values = []
+            for each in indices[first : first + run]:
+                values.append((yield store.value, each))
+            if store.blocked:
+                offset = self._blocked_offset(indices[first], type_of(store.value).shape[1])
+                self.b.store(buffer, self.b.computed(offset, type_of(buffer).shape), values, indices[first])
+            else:
+                self.b.store(buffer, indices[first], values)
+
+    def _blocked_offset(self, index: Index, columns: Dim) -> SSAValue:
+        b = self.b
+        row, column = map(b.position, index)
+        block = b("add", b("mul", b("shr", row, 7), b.size(columns.ceildiv(4))), b("shr", column, 2))
+        within = b("add", b("shl", b("and", row, 31), 4), b("shl", b("and", b("shr", row, 5), 3), 2))
+        return b("add", b("add", b("shl", block, 9), within), b("and", column, 3))
+
+    def _element(self, value: SSAValue, index: Index) -> Request:
+        b, op = self.b, value.owner
+        if (held := self.memory.get(value)) is not None:
+            return held if isinstance(held.type, ScalarType) else b.load(held, index)
+        assert isinstance(op, epi.EpiOp)
+        match op:
+            case epi.ConstantOp():
+                return b.constant(op.attr("value"), type_of(value).element)
+            case epi.PointwiseOp():
+                operands = []
+                for operand in op.operands:
+                    operands.append((yield operand, factors.broadcast_from(index, type_of(operand).shape)))
+                return b(op.mnemonic, *operands, **{name: op.attributes.get(name) for name in op.attrs})
+            case epi.IotaOp():
+                return b.cast(b.position(index[op.axis]), Element.i32)
+            case epi.ReshapeOp():
+                return (yield op.operands[0], b.reshaped(index, type_of(op.operands[0]).shape))
+            case epi.BroadcastOp():
+                return (yield op.operands[0], tuple(() if at is None else index[at] for at in op.axes))
+            case epi.MatmulLikeOp():
+                return self._accumulator(op, value, index)
+            case epi.GroupIndexOp():
+                return b.op(tile.GroupOp, [self._stored(op.operands[0], op), b.position(index[0])]).result
+            case epi.ConcatOp() | epi.JoinColumnsOp():
+                return (yield from self._joined(op, index))
+            case epi.GatherOp():
+                return (yield from self._gathered(op, index))
+            case epi.ToBlockedOp():
+                return (yield from self._unblocked(op, index))
+            case epi.CombineOp():
+                return self._combined(op, index)
+            case epi.ReductionOp():
+                state = yield from self._state(op, index)
+                return reduce_kinds.result(b, op.kind, state, op.group_size)
+            case _:
+                inner = through_view(value, index, self.facts)
+                assert inner is not None
+                return (yield op.operands[0], inner)
+
+    def _stored(self, value: SSAValue, user: Operation) -> SSAValue:
+        if value not in self.memory:
+            raise error(user, f"{user.name} reads this operand from memory; compute it outside the kernel")
+        return self.memory[value]
+
+    def _require_own(self, op: Operation, wanted: Index, held: Index) -> None:
+        """A thread has only the elements at its own point."""
+        if _any_part(wanted) != _any_part(held):
+            at, own = (IndexAttr.of(each, self.domain) for each in (wanted, held))
+            raise error(op, f"this kernel uses {op.name} at {at}, but each point holds it at {own}")
+
+    def _accumulator(self, op: epi.MatmulLikeOp, value: SSAValue, index: Index) -> SSAValue:
+        matmul = next(each for each in op.matmuls if value in each.results)
+        check_scales(matmul)
+        own = accumulator_index(matmul, factors.axis(Factor.of("n", self.domain["n"])))
+        self._require_own(op, index, self._folded(own))
+        values, indices = zip(*matmul_operands(matmul, self.facts, self.fold), strict=True)
+        ends = [matmul.ends] if matmul.ends else []
+        domain = self.domain | {"j": matmul.type.shape[-1]}
+        if matmul.grouped_axis == "m":
+            domain["g"] = type_of(ends[0]).shape[0]
+        if matmul.scales:
+            domain |= scale_extents(matmul, self.facts) | ({"sm": domain["m"]} if self.fold else {})
+        attrs: dict[str, Any] = {name: op.attr(name) for name in ("block_a", "block_b") if matmul.scales}
+        names = zip(("a", "b", "scale_a", "scale_b"), indices, strict=False)
+        built = self.b.op(
+            tile.MatmulOp,
+            [self._stored(each, op) for each in (*values[:2], *ends, *values[2:])],
+            [ScalarType.of(matmul.type.element)] * len(matmul.results),
+            **{name: IndexAttr.of(each, domain) for name, each in names},
+            **attrs,
+            columns=op.attr("columns") if len(matmul.results) > 1 else None,
+            grouped_axis=matmul.grouped_axis,
+            fast_accum=op.attr("fast_accum") or None,
+        )
+        return built.results[matmul.results.index(value)]
+
+    def _joined(self, op: epi.ConcatOp | epi.JoinColumnsOp, index: Index) -> Request:
+        columns = op.columns
+        digits = list(
+            zip(columns, self.b.reshaped([index[op.axis]], [each.size for each in columns]), strict=True)
+        )
+        part = factors.flat(digit for factor, digit in digits if factor.source == PART)
+        rest = factors.flat(digit for factor, digit in digits if factor.source != PART)
+        inner = factors.replaced(index, op.axis, rest)
+        if not factors.sources([part]):
+            return (yield op.operands[_choice(part)], inner)
+        chosen = yield op.operands[0], inner
+        for i, operand in enumerate(op.operands[1:], 1):
+            other = yield operand, inner
+            here = self.b("cmp", self.b.position(part), i, pred="eq")
+            chosen = self.b.op(tile.PickOp, [here, other, chosen]).result
+        return chosen
+
+    def _within(self, position: SSAValue, size: Dim) -> SSAValue:
+        b = self.b
+        return b("and", b("cmp", position, 0, pred="ge"), b("cmp", position, b.size(size), pred="lt"))
+
+    def _gathered(self, op: epi.GatherOp, index: Index) -> Request:
+        table, positions = op.operands
+        rank, rows = len(type_of(positions).shape), type_of(table).shape[0]
+        row = self.b.cast((yield positions, index[:rank]), Element.i64)
+        value = yield table, self.b.computed(row, [rows]) + index[rank:]
+        if table in self.memory and rows != ONE:
+            return value  # the load itself gives zero
+        return self.b.op(tile.PickOp, [self._within(row, rows), value]).result
+
+    def _unblocked(self, op: epi.ToBlockedOp, index: Index) -> Request:
+        b, (rows, columns) = self.b, type_of(op.operands[0]).shape
+        shape = rows.ceildiv(128), columns.ceildiv(4), *map(Dim.of, (32, 4, 4))
+        band, block, line, quarter, last = b.computed(b.position(index[0]), shape)
+        row, column = b.position(band + quarter + line), b.position(block + last)
+        value = yield op.operands[0], b.computed(row, [rows]) + b.computed(column, [columns])
+        return b.op(
+            tile.PickOp, [b("and", self._within(row, rows), self._within(column, columns)), value]
+        ).result
+
+    def _combined(self, op: epi.CombineOp, index: Index) -> SSAValue:
+        self._require_own(op, index, factors.row_major("m", type_of(op.result).shape))
+        axis, kind = op.attr("share_axis"), op.attr("kind")
+        count = type_of(op.operands[0]).shape[axis]
+        loop = self._loop(count)
+        at = (factors.flat(index), factors.axis(Factor.of(loop, count)))[:: 1 if axis else -1]
+        terms = [tuple(self.b.load(self._stored(shares, op), at) for shares in op.operands)]
+        state = reduce_kinds.combine(self.b, kind, terms, self._across(over=loop))
+        return reduce_kinds.result(self.b, kind, state, Dim.of(op.attr("group_size")))
+
+    def _across(self, **attrs: Any) -> Callable[[str, SSAValue], SSAValue]:
+        return lambda kind, value: (
+            self.b.op(tile.ReduceOp, [value], kind=kind, **attrs).result if attrs else value
+        )
+
+    def _placed(self, op: epi.ReductionOp) -> tuple[Index, Group]:
+        """Where a GEMM holds a reduction's operand, in the grouped shape, and the group that that makes."""
+        index = factors.reshaped(
+            self.kernel.placed(op, op.attr("index"), op.operands[0]), op.grouped_shape, self.facts
+        )
+        group = None if index is None else reduced_group(index, op.axes, self.extents)
+        partial = isinstance(op, epi.PartialReduceOp)
+        if index is None or group is None or (crosses_batches(index, op.axes) and not partial):
+            raise error(
+                op, f"the groups of this {op.name} are not runs of adjacent rows and columns of one batch"
+            )
+        return index, replace(group, partial=partial)
+
+    def keeps_rows(self, op: epi.ReductionOp) -> bool:
+        """Whether a GEMM's reduction leaves the batches and the rows apart."""
+        index, _ = self._placed(op)
+        return not {"b", "m"}.intersection(factors.sources(index[axis] for axis in op.axes))
+
+    def _state(self, op: epi.ReductionOp, index: Index) -> Request:
+        attrs: dict[str, Any] = {}
+        if self.gemm:
+            placed, group = self._placed(op)
+            whole = self._folded(placed)
+            self._require_own(op, index, without_axes(whole, op.axes))
+            narrow = has_narrow_positions(placed, op.axes)
+            if isinstance(op, epi.PartialReduceOp):
+                narrow = type_of(op.results[-1]).element is Element.i32
+            if group.size != group.step:
+                size, step = (self._folded_rows(pair) for pair in (group.size, group.step))
+                attrs = {
+                    "group": size,
+                    "step": None if step == (ONE, ONE) else step,
+                    "partial": group.partial or None,
+                }
+        else:
+            if set(factors.sources(index)) - {"m"}:
+                raise error(op, f"a row kernel has one result of {op.name} for each of its rows, and no more")
+            shape, narrow = op.grouped_shape, False
+            whole = self._looped(
+                tuple(
+                    factors.axis(Factor.of(FREE, shape[i])) if i in op.axes else () for i in range(len(shape))
+                )
+            )
+            attrs = {"over": loops[0]} if (loops := factors.sources(whole)) else {}
+        terms = []
+        for choice in factors.unrolled(tuple(whole[axis] for axis in op.axes)):
+            chosen = dict(zip(op.axes, choice, strict=True))
+            grouped = tuple(chosen.get(i, axis) for i, axis in enumerate(index))
+            value = yield op.operands[0], self._ungrouped(op, grouped)
+            position = functools.partial(self._position, factors.flat(choice), narrow)
+            terms.append(reduce_kinds.term(self.b, op, value, position))
+        return reduce_kinds.combine(self.b, op.kind, terms, self._across(**attrs))
+
+    def _ungrouped(self, op: epi.ReductionOp, index: Index) -> Index:
+        shape = type_of(op.operands[0]).shape
+        return index if shape == op.grouped_shape else self.b.reshaped(index, shape)
+
+    def _folded_rows(self, pair: tuple[Dim, Dim]) -> tuple[Dim, Dim]:
+        return (ONE, pair[1]) if self.fold else pair
+
+    def _position(self, axis: factors.Axis, narrow: bool) -> SSAValue:
+        return self.b.cast(self.b.position(axis), Element.i32 if narrow else Element.i64)
+
+    def write_partials(self, op: epi.PartialReduceOp, buffers: Sequence[SSAValue]) -> None:
+        """Stores each tile's share of a reduction."""
+        self.b.location = op.location
+        counts = {(axis, Dim.of(span)): name for name, (axis, span) in self.kernel.attr("partials").items()}
+
+        def tile_count(axis: str, span: Dim) -> Dim:
+            if (axis, span) not in counts:
+                raise error(op, f"the kernel's 'partials' needs a size for [\"{axis}\", {span}]")
+            return Dim.of(counts[axis, span])
+
+        placed, group = self._placed(op)
+        shares = partial_shares(placed, op.axes, group, self.extents, tile_count)
+        if (count := factors.size_of(shares)) != Dim.of(op.attr("shares")):
+            raise error(op, f"each group has {count} shares here, not {op.attr('shares')}")
+        for index in factors.unrolled(without_axes(self._folded(placed), op.axes)):
+            at = (factors.flat(index), shares)[:: 1 if op.attr("share_axis") else -1]
+            for buffer, value in zip(buffers, self._run(self._state(op, index)), strict=True):
+                self.b.store(buffer, at, [value])
