@@ -1,6 +1,7 @@
 """How near the untuned schedule comes to the tuned one, on seeded random shapes or on given ones.
 
-The results file has every candidate's time for each shape, and the model's estimate of it.
+The results file has every candidate's time for each shape, and the model's estimate of it. `refit.py`
+fits the model's weights to such files.
 """
 
 import argparse
@@ -149,19 +150,23 @@ def _measure(
 def main() -> None:
     options, start = _options(), time.perf_counter()
     done: list[dict[str, Any]] = []
+    programs: dict[str, str] = {}
     print("program, sizes, class, untuned and tuned microseconds, speed, and what tuning changed")
     for text, shapes in cases(options).items():
         program = Program(parse(text), fast_math=not options.exact, schedule=options.pin)
+        name = program.function.sym_name
+        if programs.setdefault(name, text) != text:
+            sys.exit(f"error: two of the programs are named @{name}")
         try:
             for outcome in _measure(program, shapes, options) if shapes else ():
                 done.append(record(program, outcome))
                 mean = statistics.fmean(case["speed"] for case in done)
                 settings = {name: value for name, value in vars(options).items() if name != "output"}
-                results = {"options": settings, "mean_speed": mean, "cases": done}
+                results = {"options": settings, "mean_speed": mean, "programs": programs, "cases": done}
                 write_results(options.output, results)
                 print(f"{time.perf_counter() - start:4.0f} s  {_line(done[-1])}", flush=True)
         except (CompileError, RuntimeError) as fault:
-            print(f"@{program.function.sym_name} stopped: {fault}", file=sys.stderr)
+            print(f"@{name} stopped: {fault}", file=sys.stderr)
     if not done:
         sys.exit("error: nothing was measured")
     speeds = [case["speed"] for case in done]

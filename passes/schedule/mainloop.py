@@ -3,7 +3,7 @@
 import functools
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar, NamedTuple
 
@@ -81,6 +81,8 @@ class Mainloop(ABC):
     """Whether its tensor cores read MX and NVFP4 scales themselves, in the `to_blocked` layout."""
     takes_unaligned: ClassVar[bool] = False
     """Whether it reads operands that TMA cannot take."""
+    weights: ClassVar[Any] = None
+    """Those of its cost model, if it has one."""
 
     # Constraints
 
@@ -131,6 +133,10 @@ class Mainloop(ABC):
     @abstractmethod
     def options(self, request: Request, legal: Sequence[Schedule]) -> Iterable[Option]:
         """The best tilings, with their pipelines and routes decided."""
+
+    def estimator(self, request: Request, schedule: Schedule) -> Callable[[Any], float]:
+        """A whole schedule's cycles as a function of the `weights`, for fitting them."""
+        raise NotImplementedError(f"mainloop={self.name} has no cost model")
 
     # Output
 

@@ -1,7 +1,8 @@
 """The SM80 multistage mainloop, which every target can run: `cp.async`, `ldmatrix` and `mma.sync`."""
 
+import functools
 import itertools
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, ClassVar
 
@@ -19,7 +20,7 @@ from ..mainloop import Mainloop, Option, Request, Tilings, best_option, by_cycle
 from ..problem import Problem
 from ..staging import Routes, Staging, shared_memory
 from ..tiling import Needs, needs_of
-from .cost import Loading, cycles
+from .cost import WEIGHTS, Loading, cycles
 
 _OWN = {name: SCHEDULE_CHOICES[name] for name in ("warps_m", "warps_n", "stage_depth")}
 _ABSENT = {"pingpong": False, "cluster_m": 1, "cluster_n": 1, "split_k": 1, "swap": False, "dynamic": False}
@@ -36,6 +37,7 @@ class Sm80Mainloop(Mainloop):
     own_fields = tuple(_OWN)
     register_fields = ("tile_m", "tile_n", "warps_m", "warps_n")
     takes_unaligned = True
+    weights = WEIGHTS
 
     def runs(self, target: Target, widens: bool) -> bool:
         return True
@@ -74,6 +76,12 @@ class Sm80Mainloop(Mainloop):
             for schedule, routes, size in _plans(staging, tiling, request.target)
         )
         return [best_option(options, request.pinned)]
+
+    def estimator(self, request: Request, schedule: Schedule) -> Callable[[Any], float]:
+        assert isinstance(schedule, Sm80Schedule)
+        staging = Staging(request.gemm, needs_of(request.gemm), request.pinned)
+        size = shared_memory(schedule, staging.needs, staging.routes(schedule.epilogue_n, "plain")).size
+        return functools.partial(cycles, request.problem, loading_of(request), schedule, size)
 
     def emit(
         self, gemm: tile.GemmOp, schedule: Schedule, target: Target, number: int, fast_math: bool

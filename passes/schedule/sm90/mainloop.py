@@ -1,8 +1,9 @@
 """fgc's own SM90 mainloop: TMA, `wgmma` and warp specialisation, printed for CuTeDSL."""
 
+import functools
 import itertools
 import math
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, ClassVar
 
@@ -18,7 +19,7 @@ from ..mainloop import Mainloop, Option, Request, Tilings, best_option, by_cycle
 from ..problem import Problem, copy_cycles, with_plain_transfers
 from ..staging import Staging
 from ..tiling import Needs, needs_of
-from .cost import cycles
+from .cost import WEIGHTS, cycles
 
 WIDEST = {
     (128, True): 208,
@@ -42,6 +43,7 @@ class Sm90Mainloop(Mainloop):
     widest: ClassVar = {64: 256, 128: 256, 192: 192, 256: 208}
     register_fields = ("tile_m", "tile_n", "pingpong")
     row_ctas = _ROW_CLUSTERS[-1]
+    weights = WEIGHTS
 
     def runs(self, target: Target, widens: bool) -> bool:
         return target.wgmma and not widens
@@ -96,6 +98,10 @@ class Sm90Mainloop(Mainloop):
             copies, plans = copy_cycles(problem, copied), (staging.plan(each, route) for each in best)
             options = (Option(cycles(seen, s, k_major) + copies, s, routes, k_major) for s, routes in plans)
             yield best_option(options, request.pinned)
+
+    def estimator(self, request: Request, schedule: Schedule) -> Callable[[Any], float]:
+        _, k_major = self.printable(request, [schedule])
+        return functools.partial(cycles, request.problem, schedule, k_major)
 
     def emit(
         self, gemm: tile.GemmOp, schedule: Schedule, target: Target, number: int, fast_math: bool
