@@ -141,8 +141,8 @@ class _Report:
                 stores = box_of(op).written
                 (written if stores else read).add(op.tensor)
                 kind = _access_kind(op.per if isinstance(op, tile.StoreOp) else op.index, kernel.domain)
-                route = _ROUTES.get(op.attr("via"), "element by element")
-                yield "output" if stores else "input", f"{self.names[op.tensor]}: {kind}, {route}"
+                copy_kind = _ROUTES.get(op.attr("via"), "element by element")
+                yield "output" if stores else "input", f"{self.names[op.tensor]}: {kind}, {copy_kind}"
             elif isinstance(op, tile.ReduceOp):
                 over = op.attr("over") or " x ".join(map(str, op.pair("group")))
                 yield "reduce", f"{op.attr('kind')} over {over}: {op.attr('level')}{_line(op)}"

@@ -24,6 +24,7 @@ from ...passes.schedule.assign_sweeps import AssignSweeps
 from ...passes.schedule.built_tiles import BuiltTiles
 from ...passes.schedule.layout_checks import checked_views
 from ...passes.schedule.mainloop import Request
+from ...passes.schedule.mainloops import schedule_of
 from ...passes.schedule.place_reductions import PlaceReductions
 from ...passes.schedule.select_schedule import SelectSchedule
 from ...passes.simplify.canonicalize import Canonicalize
@@ -65,7 +66,13 @@ class SelectForVariant(SelectSchedule):
         return self.variant_layouts
 
     def schedules(self, gemm: tile.GemmOp) -> bool:
-        return gemm.attr("schedule") is None
+        given = gemm.attr("schedule")
+        for name, value in self.pinned.items() if given else ():
+            if getattr(schedule_of(gemm, self.name), name, None) != value:
+                raise error(
+                    gemm, f"this kernel has a schedule already, so {name} cannot be pinned to another value"
+                )
+        return given is None
 
     def request(self, gemm: tile.GemmOp, number: int) -> Request:
         pinned = {**self.pinned, **(self.gemms[number] if number < len(self.gemms) else {})}

@@ -97,5 +97,5 @@ class TunedOnCall(Kernel):
             gemms, reason = (), fault.message if isinstance(fault, CompileError) else fault
             where = f"@{program.function.sym_name} runs untuned at {request.shapes[0]}"
             warnings.warn(f"{where}: {reason}", stacklevel=5)
-        shapes = () if wanted == wanted.aligned else request.shapes  # they decide the tensors' routes
+        shapes = () if wanted == wanted.aligned else request.shapes  # they decide the tensors' copy kinds
         return load_library(program.image(wanted, gemms, shapes))

@@ -89,7 +89,7 @@ def _trimmed(search: Search, matmuls: list[Node], reach: Reach, settings: Settin
 
 @functools.lru_cache(256)
 def _lowering_objection(
-    text: str, sizes: tuple[tuple[str, int], ...], size: int, any_route: bool
+    text: str, sizes: tuple[tuple[str, int], ...], size: int, any_copy_kind: bool
 ) -> str | None:
     """Why the kernels of a program would be slow, when its matmul has `size` elements."""
     try:
@@ -105,7 +105,7 @@ def _lowering_objection(
                 return "a second kernel would have to read the matmul's whole result"
             reads_tile = isinstance(access, tile.LoadOp) and {"m", "n"} <= set(factors.sources(access.index))
             slow = access.attr("via") != "tma" and isinstance(kernel, tile.GemmOp) and not kernel.grouped_rows
-            if slow and (large or reads_tile) and not any_route:
+            if slow and (large or reads_tile) and not any_copy_kind:
                 return "a tensor would move element by element, and not by TMA"
     return None
 

@@ -61,7 +61,11 @@ class TileFit:
             return self._needs(op, kernel, group)
         except Misfit as misfit:
             if self._row_reduce == "cluster":
-                raise error(op, f'row_reduce = "cluster" cannot be met: {misfit}') from None
+                lacking = (
+                    ", as this mainloop has no clusters to share a row (the cutedsl backend's for sm_90a has)"
+                )
+                cause = f"{misfit}{lacking * (kernel.mainloop.row_ctas == 1)}"
+                raise error(op, f'row_reduce = "cluster" cannot be met: {cause}') from None
             raise
 
     def _needs(self, op: epi.ReductionOp, kernel: Kernel, group: Group, one_cta: bool = False) -> Needs:
@@ -71,7 +75,8 @@ class TileFit:
         needs = kernel.needs.with_group(group, extents, self._facts, _exchanged_bytes(op))
         if needs is None:
             rows, columns = max(mainloop.widest), max(mainloop.widest.values()) // kernel.needs.accumulators
-            limit = f"{rows} rows or {columns * (1 if one_cta else mainloop.row_ctas)} columns"
+            limits = f"{rows} rows", f"{columns * (1 if one_cta else mainloop.row_ctas)} columns"
+            limit = " and ".join(each for axis, each in enumerate(limits) if group.reduces(axis))
             raise Misfit(f"{what} has no literal size or bound; the limit is {limit}")
         if not mainloop.fits(asked := replace(needs, one_cta=needs.one_cta or one_cta), self._target):
             raise Misfit(f"{what} {mainloop.misfit(asked, self._target)}")

@@ -7,13 +7,13 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar, NamedTuple
 
-from ...backends.schedule import Schedule
+from ...backends.schedule import Schedule, SharedMemory
 from ...backends.targets import Target
 from ...backends.variant import OperandLayouts
 from ...dialects import tile
 from .built_tiles import BuiltTiles
 from .problem import Problem, problem_of
-from .staging import Routes
+from .staging import CopyKinds
 from .tiling import Needs
 
 _RASTER_ROWS = 2048
@@ -46,7 +46,7 @@ class Option(NamedTuple):
 
     cycles: float
     schedule: Schedule
-    routes: Routes
+    copy_kinds: CopyKinds
     k_major: tuple[bool, ...]
 
 
@@ -114,7 +114,14 @@ class Mainloop(ABC):
             shared = f" in each of {ctas} CTAs" * (ctas > 1 and columns.covers is not None)
             narrowed = f" with tile_m = {_listed(heights)}" * (limit < max(self.widest.values()))
             return f"needs tile_n = {tile_n}{shared}; the limit is {limit}{narrowed}"
-        return f"needs more shared memory than the limit of {target.shared_bytes} bytes"
+        if (size := self.least_shared_bytes(needs, heights[0], tile_n)) > target.shared_bytes:
+            return f"needs {size} bytes of shared memory; the limit is {target.shared_bytes}"
+        return f"needs a tile of {heights[0]} x {tile_n} or a multiple, and this mainloop has none that fits"
+
+    def least_shared_bytes(self, needs: Needs, tile_m: int, tile_n: int) -> int:
+        """For the fewest stages of such a tile, and the tables through which its reductions meet."""
+        s = Schedule(tile_m, tile_n, pingpong=False)
+        return SharedMemory(s, s.layout(needs.accumulators), [], 0, needs.exchanges_for(s)).size
 
     @abstractmethod
     def checked(self, gemm: tile.GemmOp, fields: Mapping[str, Any], target: Target) -> Schedule:
@@ -132,7 +139,7 @@ class Mainloop(ABC):
 
     @abstractmethod
     def options(self, request: Request, legal: Sequence[Schedule]) -> Iterable[Option]:
-        """The best tilings, with their pipelines and routes decided."""
+        """The best tilings, with their pipelines and copy kinds decided."""
 
     def estimator(self, request: Request, schedule: Schedule) -> Callable[[Any], float]:
         """A whole schedule's cycles as a function of the `weights`, for fitting them."""
@@ -160,8 +167,8 @@ def by_cycles(estimates: Iterable[tuple[float, Schedule]]) -> list[tuple[float, 
 
 
 def best_option(options: Iterable[Option], pinned: Mapping[str, Any]) -> Option:
-    """The fastest of those that keep the most routes through shared memory, with its raster swizzle."""
-    best = min(options, key=lambda option: (-len(option.routes), option.cycles))
+    """The fastest of those that move the most tensors through shared memory, with its raster swizzle."""
+    best = min(options, key=lambda option: (-len(option.copy_kinds), option.cycles))
     swizzle = pinned.get(
         "raster_swizzle", max(_RASTER_ROWS // (best.schedule.tile_m * best.schedule.cluster_m), 1)
     )

@@ -88,14 +88,14 @@ def scheduled_mainloop(gemm: tile.GemmOp, user: str, backend: str | None = None)
     if gemm.attr("schedule") is None or gemm.attr("majors") is None:
         raise error(gemm, f"{user} needs a schedule; run select-schedule first")
     fields = gemm.attr("schedule").given
-    name = fields.get("mainloop", Schedule.mainloop)
-    mainloop = on_backend(gemm, name, backend) if backend else named(name)
+    name, destination = fields.get("mainloop", Schedule.mainloop), Destination.of(gemm)
+    mainloop = on_backend(gemm, name, backend) if backend else named(name, destination.backend) or named(name)
     assert mainloop is not None
     try:
         for other in MAINLOOPS:
             if foreign := fields.keys() & set(other.own_fields) - set(mainloop.own_fields):
                 raise ValueError(f"only the {other.name} mainloop has {min(foreign)}")
-        return mainloop, mainloop.checked(gemm, fields, Destination.of(gemm).target)
+        return mainloop, mainloop.checked(gemm, fields, destination.target)
     except ValueError as fault:
         raise error(gemm, f"the schedule is not valid: {fault}") from None
 

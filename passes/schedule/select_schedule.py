@@ -24,7 +24,7 @@ from .tiling import needs_of
 
 @dataclass(frozen=True)
 class SelectSchedule(ModulePass):
-    """Choose each GEMM's mainloop, tile, cluster and pipelines, and the route of each load and store."""
+    """Choose each GEMM's mainloop, tile, cluster and pipelines, and each load's and store's copy kind."""
 
     name = "select-schedule"
 
@@ -128,8 +128,8 @@ def _record(request: Request) -> None:
     options = (
         each for mainloop, legal in _legal(request).items() for each in mainloop.options(request, legal)
     )
-    _, schedule, routes, k_major = min(options, key=lambda option: option.cycles)
+    _, schedule, copy_kinds, k_major = min(options, key=lambda option: option.cycles)
     for access in gemm.all(tile.AccessOp):
-        set_attr(access, "via", routes.get(access, "direct"))
+        set_attr(access, "via", copy_kinds.get(access, "direct"))
     set_attr(gemm, "schedule", tile.ScheduleAttr.of(**dataclasses.asdict(schedule)))
     set_attr(gemm, "majors", tile.MajorsAttr.with_k_major(*k_major))

@@ -17,12 +17,12 @@ MOST_STAGES = 16
 _MOST_VECTORS = 8
 _GOOD_STAGES = 4
 
-Routes = dict[tile.AccessOp, str]
+CopyKinds = dict[tile.AccessOp, str]
 
 
-def shared_memory(schedule: Schedule, needs: Needs, routes: Routes) -> SharedMemory:
-    boxes = [box_of(op) for op, route in routes.items() if route in ("tma", "plain")]
-    vectors = sum(len(op.values) for op, route in routes.items() if route == "shared")
+def shared_memory(schedule: Schedule, needs: Needs, copy_kinds: CopyKinds) -> SharedMemory:
+    boxes = [box_of(op) for op, copy_kind in copy_kinds.items() if copy_kind in ("tma", "plain")]
+    vectors = sum(len(op.values) for op, copy_kind in copy_kinds.items() if copy_kind == "shared")
     layout = schedule.layout(needs.accumulators)
     return SharedMemory(schedule, layout, boxes, vectors, needs.exchanges_for(schedule))
 
@@ -45,9 +45,9 @@ class Staging:
         }
         self.narrowest = min((box_of(op).bits for ops in self.boxed.values() for op in ops), default=16)
 
-    def _room(self, schedule: Schedule, routes: Routes) -> int:
+    def _room(self, schedule: Schedule, copy_kinds: CopyKinds) -> int:
         """How many stages fit beside the epilogue."""
-        spare = SHARED_BYTES - shared_memory(schedule, self.needs, routes).size
+        spare = SHARED_BYTES - shared_memory(schedule, self.needs, copy_kinds).size
         return schedule.stages + spare // (schedule.stage_bytes + 16)
 
     def widths(self, schedule: Schedule, mover: str) -> list[int]:
@@ -60,11 +60,11 @@ class Staging:
         best = next(self.boxed[each] for each in widths if len(self.boxed[each]) == most)
         return sorted((w for w in widths if self.boxed[w] == best), key=lambda w: abs(math.log2(w / ideal)))
 
-    def routes(self, width: int, mover: str) -> Routes:
-        """Every route through shared memory, the least valuable last. `mover` is "tma" or "plain"."""
+    def copy_kinds(self, width: int, mover: str) -> CopyKinds:
+        """Each access that shared memory can stage, the least valuable last. `mover` is "tma" or "plain"."""
         return dict.fromkeys(self.vectors, "shared") | dict.fromkeys(self.boxed[width], mover)
 
-    def plan(self, tiling: Schedule, mover: str) -> tuple[Schedule, Routes]:
+    def plan(self, tiling: Schedule, mover: str) -> tuple[Schedule, CopyKinds]:
         """The pipelines of a tiling for the SM90 mainloop."""
         widths = self.widths(tiling, mover)
         depths = {name: value for name, value in self.pinned.items() if name.endswith("_stages")}
@@ -80,18 +80,20 @@ class Staging:
             tiling.pingpong
         ):  # it can wait for its epilogue, and gains more from rows that fill memory's bursts
             options.sort(key=lambda each: each.epilogue_n * self.narrowest < 512)
-        routes = self.routes(widths[0], mover)
+        copy_kinds = self.copy_kinds(widths[0], mover)
         least = self.pinned.get("stages", 3)
-        while routes and max(self._room(each, routes) for each in options) < least:
-            routes.popitem()
-        rooms = [self._room(each, routes) for each in options]
+        while copy_kinds and max(self._room(each, copy_kinds) for each in options) < least:
+            copy_kinds.popitem()
+        rooms = [self._room(each, copy_kinds) for each in options]
         wanted = min(self.pinned.get("stages", _GOOD_STAGES), max(rooms))
         schedule, room = next(each for each in zip(options, rooms, strict=True) if each[1] >= wanted)
-        loads = any(isinstance(op, tile.LoadOp) and route == mover for op, route in routes.items())
+        loads = any(
+            isinstance(op, tile.LoadOp) and copy_kind == mover for op, copy_kind in copy_kinds.items()
+        )
         # Waiting for inputs costs more than a mainloop stage beyond the first few gains.
         while loads and "input_stages" not in depths and schedule.input_stages < 4:
             deeper = replace(schedule, input_stages=schedule.input_stages + 1)
-            if self._room(deeper, routes) < wanted:
+            if self._room(deeper, copy_kinds) < wanted:
                 break
-            schedule, room = deeper, self._room(deeper, routes)
-        return replace(schedule, stages=self.pinned.get("stages", min(room, MOST_STAGES))), routes
+            schedule, room = deeper, self._room(deeper, copy_kinds)
+        return replace(schedule, stages=self.pinned.get("stages", min(room, MOST_STAGES))), copy_kinds

@@ -1,4 +1,4 @@
-"""The portable mainloop's own schedules and formats, and the ways to take tensors that TMA cannot."""
+"""The SM80 mainloop's own schedules and formats, and the ways to take tensors that TMA cannot."""
 
 import warnings
 
@@ -25,7 +25,7 @@ from test_schedules import MAJORS, addmm, check_many_tiles, describe
 from under_test import GPU, runnable
 
 pytestmark = default_backend_only
-PORTABLE = {"mainloop": "mma_sync"}
+SM80 = {"mainloop": "mma_sync"}
 FIELDS = ("tile_m", "tile_n", "warps_m", "warps_n", "stage_depth", "stages")
 SCHEDULES = [
     dict(zip(FIELDS, values, strict=True))
@@ -65,7 +65,7 @@ def test_reductions_and_contraction_under_each_schedule(schedule):
 
 @both_programs
 def test_no_layout_is_copied(program):
-    program = program.variant(schedule=PORTABLE)
+    program = program.variant(schedule=SM80)
     args = program.inputs(sizes := mnk(131, 77, 1953))
     tensors = program.tensors(args)
     least = extra_bytes(lambda: program.kernel(*tensors))
@@ -91,7 +91,7 @@ def test_axes_that_do_not_collapse(layout):
       %y = epi.add %acc, %r
       epi.return %y
     }"""
-    program = Program(text, schedule=PORTABLE)
+    program = Program(text, schedule=SM80)
     for batch, rows, heads in [(3, 50, 7), (1, 50, 7), (70, 1, 1)]:
         program.run({"B": batch, "S": rows, "H": heads, "N": 136}, inputs=layout, outputs=layout)
 
@@ -162,6 +162,6 @@ def test_code_for_older_gpus(arch, name):
 
 
 def test_a_pinned_mainloop_agrees_with_the_default():
-    _, pinned = POINTWISE.variant(schedule=PORTABLE).run(ALIGNED, dyadic=True)
+    _, pinned = POINTWISE.variant(schedule=SM80).run(ALIGNED, dyadic=True)
     _, default = POINTWISE.run(ALIGNED, dyadic=True)
     assert [each.tobytes() for each in pinned] == [each.tobytes() for each in default]

@@ -8,13 +8,14 @@ import numpy as np
 import pytest
 from blackwell import DENSE, EVERY_NODE, MANY_TENSORS, product
 from fgc.backends.size_class import SIZE_CLASSES
-from fgc.backends.variant import Variant
+from fgc.backends.variant import Variant, unpack_layouts
 from fgc.compiler import CompileError, interpret, parse, print_ir, run_pipeline
 from fgc.compiler.check import check
 from fgc.compiler.driver.explain import explain
 from fgc.compiler.driver.lowering import gemms_of, lower
 from fgc.compiler.inputs import random_inputs
 from fgc.dialects import tile
+from fgc.dialects.core.types import type_of
 from geometries import case
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -43,11 +44,16 @@ def tiling(text, **options):
 )
 def test_random_programs_keep_their_meaning(seed, features, mainloop, size_class):
     text, sizes, _ = random_program(seed, features, max_size=200, mainloop=mainloop)
-    if "grouped_matmul" in text or "scaled_matmul" in text:
+    matmuls = (op for op in parse(text).walk() if op.name == "epi.matmul")
+    mixes_bytes = any({str(type_of(each).element) for each in op.operands} == {"i8", "ui8"} for op in matmuls)
+    if "grouped_matmul" in text or "scaled_matmul" in text or mixes_bytes:
         with pytest.raises(CompileError, match=r'on Blackwell.*the "cutedsl" backend can'):
             lowered(text)
         return
-    original, module = parse(text), lowered(text, variant=Variant(size_class, seed % 4)).module
+    original, module = (
+        parse(text),
+        lowered(text, variant=Variant(size_class, unpack_layouts(seed % 4))).module,
+    )
     run_pipeline(module, "convert-tile-to-evt")
     args = random_inputs(original, sizes, seed, dyadic=seed % 2 == 0)
     check(original, args, interpret(parse(print_ir(module)), *args))
@@ -118,11 +124,11 @@ def test_a_long_chain_of_ops_is_one_visitor():
 @pytest.mark.parametrize(
     ("text", "options", "message"),
     [
-        (EXAMPLES / "moe_swiglu.mlir", {}, "a grouped product on Blackwell"),
+        (EXAMPLES / "moe_swiglu.mlir", {}, "a grouped GEMM on Blackwell"),
         (EXAMPLES / "fp8_block.mlir", {}, "only MX and NVFP4 scales"),
         (microscaled.PACKED_ALONG_N, {}, "pairs lie along K"),
         (product("ui8", "i8"), {}, "cannot mix i8 and ui8"),
-        (DENSE["bytes"], {"arch": "sm_103a"}, "no integer product on sm_103a"),
+        (DENSE["bytes"], {"arch": "sm_103a"}, "no integer GEMM on sm_103a"),
         (PLAIN, {"arch": "sm_120"}, "cannot build for sm_120"),
         (PLAIN, {"schedule": {"panel": 4}}, "cannot pin raster_swizzle"),
         (summing(70), {}, "64 visitors in an epilogue"),
@@ -141,7 +147,7 @@ def test_what_it_cannot_do_is_located_and_names_the_other_backend(text, options,
         ({"tile_m": 256, "cluster_m": 1}, "takes two SMs"),
         ({"tile_n": 96}, "tile_n must be one of 64, 128, 192, 256"),
         ({"pingpong": True}, "pingpong must be false"),
-        ({"mainloop": "wgmma"}, "mainloop must be tcgen05"),
+        ({"mainloop": "wgmma"}, "mainloop=wgmma needs sm_90a"),
         ({"tile_m": 256, "tile_n": 256, "stages": 9}, "9 stages need more"),
     ],
 )

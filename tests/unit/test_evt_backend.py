@@ -66,7 +66,7 @@ def test_graphs_keep_the_meaning_of_random_programs(seed, features, mainloop):
     module = parse(print_ir(module))
     check(original, args, interpret(module, *args))
     run_pipeline(module, "emit-evt")
-    assert emitted_source(module).count("fgc_start_") == print_ir(module).count("tile.launch")
+    assert emitted_source(module).count("fgc_start_") == print_ir(module).count("#tile.launch")
 
 
 def test_the_built_programs_use_every_node():
@@ -97,7 +97,7 @@ def test_builds(name):
 @pytest.mark.parametrize(
     ("name", "schedule", "message"),
     [
-        ("bounded rows, then their sum", {"row_reduce": "cluster"}, "across a cluster"),
+        ("bounded rows, then their sum", {"row_reduce": "cluster"}, "no clusters to share a row"),
         ("8 columns", {"tile_m": 192, "pingpong": False}, "no cooperative tile of 192 rows"),
         ("8 columns", {"split_k": 2}, "cannot split K"),
         ("8 columns", {"stages": 3}, "cannot pin stages"),

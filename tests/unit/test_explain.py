@@ -1,4 +1,4 @@
-"""`explain` names the kernels, broadcasts, reduction levels, bytes and cuts."""
+"""`explain` names the kernels, broadcasts, reduction levels, bytes and fusion boundaries."""
 
 import pytest
 from fgc.compiler import CompileError, parse
@@ -37,7 +37,7 @@ def test_one_kernel_with_every_kind_of_broadcast():
         "",
         "kernel 0: GEMM over m = M, n = N, k = K",
         "  schedule  128x128 ping-pong, cluster 1x1, 3 stages",
-        "  product   %x by %w (line 2)",
+        "  matmul    %x by %w (line 2)",
         "  input     %alpha: scalar, from the host",
         "  input     %bias: row, staged in shared memory",
         "  input     %scale: column, element by element",
@@ -76,8 +76,9 @@ def test_a_bounded_row_stays_in_a_cluster():
 def test_an_unbounded_row_is_cut_at_its_reduction():
     lines = report(FED_BACK)
     assert lines[0].startswith("@f: 2 kernels")
-    assert labelled(lines, "cut by") == [
-        "epi.reduce on line 3: its groups span several tiles, whose partial results are then combined"
+    assert labelled(lines, "boundary") == [
+        "epi.reduce on line 3: a reduction of N columns has no literal size or bound; the limit is "
+        "2048 columns, so each tile writes a partial result"
     ]
     assert labelled(lines, "reduce")[0] == "max over 1 x N: grid (line 3)"
     # The product takes 8 MB in f32, and 16 partial results for each row take 64 kB.
@@ -88,15 +89,15 @@ def test_an_unbounded_row_is_cut_at_its_reduction():
 def test_a_second_product_is_cut_at_its_line():
     ops = ["%h = epi.cast %acc {to = bf16}", "%y = epi.matmul %h, %v"]
     lines = report(ops, ", %v: tensor<N x 100 x bf16>")
-    assert labelled(lines, "product") == ["%x by %w (line 2)", "workspace 0 by %v (line 4)"]
-    assert labelled(lines, "cut by") == ["epi.matmul on line 4: a matmul reads its operands from memory"]
+    assert labelled(lines, "matmul") == ["%x by %w (line 2)", "workspace 0 by %v (line 4)"]
+    assert labelled(lines, "boundary") == ["epi.matmul on line 4: a matmul reads its operands from memory"]
     assert labelled(lines, "moves") == ["3.0 MB read, 4.0 MB written", "4.4 MB read, 400.0 kB written"]
 
 
 def test_parts_and_packed_bytes():
     ops = ["%p, %q = epi.split %acc {axis = 1}", "%h = epi.mul %p, %q", "%y = epi.cast %h {to = f4E2M1FN}"]
     lines = report(ops)
-    assert labelled(lines, "product") == ["%x by %w, 2 parts in runs of N/2 (line 2)"]
+    assert labelled(lines, "matmul") == ["%x by %w, 2 parts in runs of N/2 (line 2)"]
     assert labelled(lines, "moves") == ["3.0 MB read, 500.0 kB written"]
 
 

@@ -6,8 +6,10 @@ import pytest
 from fgc.compiler import CompileError, parse, print_ir, run_pipeline
 from fgc.compiler.syntax import parser
 from fgc.compiler.syntax.parser import entry_function
+from fgc.dialects import epi
 from fgc.dialects.core.attributes import get_attr, set_attr
 from fgc.dialects.core.dims import Dim
+from fgc.dialects.core.kinds import Kind
 from fgc.dialects.core.ops import STRING, BodyOp, Function, PlainOp
 from fgc.dialects.core.types import Element
 
@@ -122,16 +124,26 @@ def test_damaged_text_gives_a_located_error_or_a_program():
         {"": {"x": (1,)}},
     ],
 )
-def test_attributes_round_trip(value):
-    module = parse(function("epi.return %v0"))
-    set_attr(entry_function(module), "kernels", value)
-    assert repr(get_attr(entry_function(parse(print_ir(module))), "kernels")) == repr(value)
+def test_attributes_round_trip(value, reprinted):
+    assert repr(reprinted(value)) == repr(value)
 
 
-def test_a_large_string_round_trips():
-    module, source = parse(function("epi.return %v0")), 'print("\\ // {é}")\r\n\0' * 6000
-    set_attr(entry_function(module), "kernels", source)
-    assert get_attr(entry_function(parse(print_ir(module))), "kernels") == source
+def test_a_large_string_round_trips(reprinted):
+    source = 'print("\\ // {é}")\r\n\0' * 6000
+    assert reprinted(source) == source
+
+
+@pytest.fixture
+def reprinted(monkeypatch):
+    """Takes a value through the text of an attribute that may hold anything."""
+    monkeypatch.setitem(epi.FuncOp.attrs, "any", Kind("anything", lambda _: True).optional())
+
+    def through_text(value):
+        module = parse(function("epi.return %v0"))
+        set_attr(entry_function(module), "any", value)
+        return get_attr(entry_function(parse(print_ir(module))), "any")
+
+    return through_text
 
 
 def test_entry_picks_a_function():

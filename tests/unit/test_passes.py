@@ -216,3 +216,10 @@ def test_a_printed_kernel_cannot_be_compiled():
 def test_text_in_place_of_a_module_is_named(function):
     with pytest.raises(TypeError, match="needs a module, as parse gives, got str"):
         function("epi.func @f")
+
+
+def test_a_pin_cannot_contradict_a_schedule_in_the_ir():
+    module = lower(parse(EXAMPLES / "plain.mlir"), schedule={"tile_m": 128}).module
+    assert len(lower(module, schedule={"tile_m": 128}).plan.launches) == 1
+    with pytest.raises(CompileError, match="has a schedule already, so tile_m cannot be pinned"):
+        lower(module, schedule={"tile_m": 64})

@@ -48,7 +48,7 @@ def test_printed_ir_of_every_stage_goes_through_the_remaining_passes(path):
     for i, (text, _) in enumerate(found[:-1]):
         module = parse(text)
         run_pipeline(module, [passes for _, passes in found[i + 1 :]])
-        assert print_ir(module).count("tile.launch") == found[-1][0].count("tile.launch")
+        assert print_ir(module).count("\n  tile.launch") == found[-1][0].count("\n  tile.launch") > 0
 
 
 @native

@@ -1,4 +1,4 @@
-"""The portable mainloop, as far as it can be checked with no GPU."""
+"""The SM80 mainloop, as far as it can be checked with no GPU."""
 
 import itertools
 from pathlib import Path
@@ -89,7 +89,7 @@ def test_hopper_weighs_a_copy_against_the_other_ways(name, sizes, mainloop, rout
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"arch": "sm_80", "schedule": {"pingpong": True}}, "the portable mainloop has only pingpong=false"),
+        ({"arch": "sm_80", "schedule": {"pingpong": True}}, "the SM80 mainloop has only pingpong=false"),
         ({"arch": "sm_89", "schedule": {"mainloop": "wgmma"}}, "mainloop=wgmma needs sm_90a"),
         ({"arch": "sm_80", "schedule": {"row_reduce": "cluster"}}, "no clusters to share a row"),
         ({"arch": "sm_86", "schedule": {"stages": 16, "tile_m": 256}}, "need more than 101376 bytes"),

@@ -16,7 +16,7 @@ from c_callers import DRIVER_ERROR, WORKSPACE_TOO_SMALL, CLibrary, succeed
 from fgc.backends.evt import build as evt
 from fgc.backends.host import tables
 from fgc.backends.targets import TARGETS, own_arch
-from fgc.backends.variant import Variant
+from fgc.backends.variant import Variant, parse_layouts
 from fgc.compiler import CompileError, compile, parse
 from fgc.compiler.driver.choice import programs_for
 from fgc.compiler.driver.export import c_files
@@ -24,7 +24,7 @@ from fgc.compiler.driver.program import Program
 from fgc.compiler.driver.shapes import checked_sizes
 from fgc.compiler.inputs import random_inputs
 from fgc.runtime import Kernel, device, gpus, load
-from fgc.runtime.native import UNALIGNED_SHIFT, load_library
+from fgc.runtime.native import load_library
 from fgc.tools.cli import main
 from mock_cuda import counting, driver, empty, gemm, library
 from test_c_api import SIZES, described, driver_has
@@ -119,11 +119,11 @@ def test_wrong_architectures(arch, message):
 @pytest.mark.parametrize("capability", [100, 103, 110])
 def test_tcgen05_kernels_are_preferred_where_they_can_do_the_program(machine, capability):
     machine(capability)
-    own, portable = (f"sm_{capability}a", "evt"), (f"sm_{capability}", "cutedsl")
+    own, sm80 = (f"sm_{capability}a", "evt"), (f"sm_{capability}", "cutedsl")
     assert chosen() == [own]
-    assert chosen(name="moe_wgrad") == chosen(schedule={"mainloop": "mma_sync"}) == [portable]
-    assert chosen(schedule={"warps_m": 2}) == [portable]
-    assert chosen(backend="cutedsl") == chosen(portable[0]) == [portable]
+    assert chosen(name="moe_wgrad") == chosen(schedule={"mainloop": "mma_sync"}) == [sm80]
+    assert chosen(schedule={"warps_m": 2}) == [sm80]
+    assert chosen(backend="cutedsl") == chosen(sm80[0]) == [sm80]
     assert chosen(own[0], name="moe_wgrad") == [(own[0], "cutedsl")]
 
 
@@ -322,7 +322,7 @@ def test_contiguous_tensors_want_the_variant_that_their_sizes_predict(name):
 @pytest.mark.filterwarnings("ignore::fgc.runtime.SlowPathWarning")
 def test_an_odd_shape_builds_its_class_for_aligned_calls_too():
     kernel = compile(PLAIN, shapes=[{"M": 16, "N": 1024, "K": 1953}], jit=False)
-    thin, unaligned = Variant("thin"), Variant("thin", 3 << UNALIGNED_SHIFT)
+    thin, unaligned = Variant("thin"), Variant("thin", parse_layouts("a_unaligned, b_unaligned"))
     assert {Variant.from_code(each.variant) for each in kernel._libraries.values()} == {
         Variant(),
         thin,

@@ -17,7 +17,6 @@ import model_steps
 import pytest
 import torch
 import torch.nn.functional as F
-from fgc.backends.variant import Variant
 from fgc.compiler import parse
 from fgc.compiler.driver.lowering import lower, scheduled
 from fgc.dialects import tile
@@ -74,7 +73,7 @@ def gated_leaves(batch=2, length=8):
 
 
 def kernels(decision):
-    function = next(iter(scheduled(parse(decision.program), None, "sm_90a", Variant(), None).ops))
+    function = scheduled(parse(decision.program))
     return ["gemm" if isinstance(each, tile.GemmOp) else "rows" for each in function.kernels]
 
 
@@ -419,7 +418,7 @@ def test_the_report_joins_repeated_layers():
         compiled(model)(normal(16, 32))
     assert [each.module for each in report()] == ["0.0.0", "0.1.0", "0.2.0", "1"]
     assert str(report(clear=True)).splitlines() == [
-        "fgc fused 3 of 4 matrix products",
+        "fgc fused 3 of 4 matmuls",
         "inference: fused 16 x 32 x 32 in *.*.*: relu; it should save 0 us [3 times]",
         "inference: left 16 x 8 x 32 in *: nothing that could be fused follows it",
     ]

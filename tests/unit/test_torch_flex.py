@@ -270,7 +270,7 @@ def test_what_cannot_be_fused_is_an_error_at_its_line():
         flex(epilogue, normal(8, 16), normal(16, 24))
     with pytest.raises(CompileError, match="set_float32_matmul_precision"):
         flex(torch.relu, torch.randn(8, 16), torch.randn(16, 24))
-    with pytest.raises(CompileError, match="depends on a matrix product"):
+    with pytest.raises(CompileError, match="depends on a matmul"):
         flex_gemm(torch.add, (normal(8), normal(8)), torch.relu, kernel_options=INTERPRETER)
     total = normal(8, 24)
     with pytest.raises(CompileError, match="in place"):

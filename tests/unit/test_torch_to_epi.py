@@ -6,9 +6,8 @@ import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
-from fgc.backends.variant import Variant
 from fgc.compiler import CompileError, interpret, parse, print_ir
-from fgc.compiler.driver.lowering import scheduled
+from fgc.compiler.driver.lowering import lower, scheduled
 from fgc.dialects import epi, tile
 from fgc.dialects.core.diagnostics import position_of
 from fgc.frontends.torch import to_epi
@@ -29,7 +28,7 @@ def check(fn, *args, module=None):
     module = parse(print_ir(module or to_epi(fn, *args)))
     wanted = fn(*args)
     wanted = wanted if isinstance(wanted, tuple | list) else (wanted,)
-    for each in (module, scheduled(module, None, "sm_90a", Variant(), None)):
+    for each in (module, lower(module).module):
         for number, (got, reference) in enumerate(zip(run(each, *args), map(to_numpy, wanted), strict=True)):
             assert (got.dtype, got.shape) == (reference.dtype, reference.shape), number
             if reference.dtype == np.float32:
@@ -43,7 +42,7 @@ def signature(module):
 
 
 def kernels(module):
-    function = next(iter(scheduled(module, None, "sm_90a", Variant(), None).ops))
+    function = scheduled(module)
     return ["gemm" if isinstance(each, tile.GemmOp) else "rows" for each in function.kernels]
 
 
@@ -309,7 +308,7 @@ def test_cross_entropy_never_stores_the_logits():
 
     module = to_epi(loss, normal(8, 16), normal(24, 16), torch.zeros(8, dtype=torch.long))
     assert kernels(module) == ["gemm", "rows"]
-    lowered = print_ir(scheduled(module, None, "sm_90a", Variant(), None))
+    lowered = print_ir(scheduled(module))
     assert not any("x N x" in line for line in lowered.splitlines() if "tile.buffer" in line)
 
 

@@ -15,6 +15,7 @@ from fgc.compiler.driver.program import Program
 from fgc.compiler.driver.variants import variants_of
 from fgc.compiler.tuning import file, lookup
 from fgc.compiler.tuning.space import resolved
+from fgc.dialects.tile.attributes import canonical_fields
 from fgc.tools.cli import main
 from mock_cuda import timing
 
@@ -30,7 +31,7 @@ FIRST_RELEASE = """{"format": "fgc-tuning", "version": 1, "entries": [{
                  "epilogue_n": 32, "input_stages": 2, "output_stages": 2, "panel": 7, "split_k": 2}],
   "program": PROGRAM, "microseconds": [14.1], "untuned_microseconds": [17.5]}]}
 """.replace("PROGRAM", json.dumps(PLAIN.read_text()))
-SCHEDULE = json.loads(FIRST_RELEASE)["entries"][0]["schedules"][0]
+SCHEDULE = canonical_fields(json.loads(FIRST_RELEASE)["entries"][0]["schedules"][0])
 
 
 @pytest.fixture
@@ -39,7 +40,7 @@ def path(tmp_path):
 
 
 def entry(panel, *shapes, schedule=SCHEDULE, **fields):
-    text, schedules = Program(MODULE).text, [schedule | {"panel": panel}]
+    text, schedules = Program(MODULE).text, [schedule | {"raster_swizzle": panel}]
     made = file.Entry("plain", "cutedsl", "sm_90a", False, False, {}, 0, "H100", [*shapes], schedules, text)
     return dataclasses.replace(made, **fields)
 
@@ -60,7 +61,7 @@ def test_the_first_format_opens_and_later_fields_take_their_defaults(path, encod
     path.write_text(FIRST_RELEASE, encoding=encoding, newline="\r\n")
     (gemm,) = gemms_of(variants_of(MODULE, [], tuning=path).lower(FEW_ROWS).module)
     fields = lookup.tuned_fields("cutedsl")
-    assert gemm.attr("schedule") == {field.name: field.default for field in fields} | SCHEDULE
+    assert gemm.attr("schedule").given == {field.name: field.default for field in fields} | SCHEDULE
 
 
 def test_of_two_shapes_in_a_class_the_nearest_serves_or_else_the_newest(path):
@@ -76,8 +77,8 @@ def test_of_two_shapes_in_a_class_the_nearest_serves_or_else_the_newest(path):
 def test_an_entry_for_aligned_tensors_serves_unaligned_ones_but_not_the_reverse(path):
     odd = THIN | {"K": 4095}
     unaligned = Program(MODULE).variant_for(odd)
-    portable = resolved(Program(MODULE, schedule={"mainloop": "mma_sync"}), unaligned)[0]
-    write(path, entry(5, odd, schedule=portable, flipped=pack_layouts(unaligned.layouts)))
+    sm80 = resolved(Program(MODULE, schedule={"mainloop": "mma_sync"}), unaligned)[0]
+    write(path, entry(5, odd, schedule=sm80, flipped=pack_layouts(unaligned.layouts)))
     assert (panel(path, unaligned), panel(path, FEW_ROWS) != 5) == (5, True)
     write(path, entry(3, THIN))
     other = dataclasses.replace(unaligned, layouts=parse_layouts("a_unaligned"))

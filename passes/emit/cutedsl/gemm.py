@@ -39,7 +39,7 @@ def emit_gemm(
 ) -> None:
     """`arguments` add to those that every GEMM's kernel class takes, or replace them."""
     kernel, printer = launch.kernel, BodyPrinter(launch.kernel, fast_math, launch.tile)
-    first, routes = kernel.matmul, {op: op.attr("via") for op in kernel.all(tile.AccessOp)}
+    first, copy_kinds = kernel.matmul, {op: op.attr("via") for op in kernel.all(tile.AccessOp)}
     arguments = {
         "schedule": launch.schedule,
         "elements": tuple(_PTX_TYPES.get(each, str(each)) for each in first.elements),
@@ -65,15 +65,15 @@ def emit_gemm(
                 printer.define(
                     value, f"t.accumulator({', '.join(map(str, [columns.first, *columns.splits]))})"
                 )
-        elif isinstance(op, tile.AccessOp) and routes[op] == "tma":
+        elif isinstance(op, tile.AccessOp) and copy_kinds[op] == "tma":
             printer.transfer(op, *launch.transfer(op))
-        elif isinstance(op, tile.AccessOp) and routes[op] == "plain":
+        elif isinstance(op, tile.AccessOp) and copy_kinds[op] == "plain":
             printer.transfer(op, *launch.plain_transfer(op))
-        elif isinstance(op, tile.AccessOp) and routes[op] == "shared" and not is_vector(op):
+        elif isinstance(op, tile.AccessOp) and copy_kinds[op] == "shared" and not is_vector(op):
             raise error(op, 'only a load that depends on the column alone can go via "shared"')
         else:
             printer.op(op)
-    shared_bytes, room = shared_memory(launch.schedule, launch.needs, routes).size, target.shared_bytes
+    shared_bytes, room = shared_memory(launch.schedule, launch.needs, copy_kinds).size, target.shared_bytes
     if shared_bytes > room:
         raise error(kernel, f"the schedule needs {shared_bytes} bytes of shared memory, of {room}")
     launch.replace(printer, printer.source(len(launch.viewed), kernel_class, arguments), shared_bytes)

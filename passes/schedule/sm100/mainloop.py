@@ -56,8 +56,8 @@ class Sm100CutlassMainloop(Mainloop):
         if reason := _objection(schedule := Schedule(**fields), bool(gemm.matmul.scales)):
             raise ValueError(reason)
         check_majors(gemm)
-        routes = {op: op.attr("via") for op in gemm.all(tile.AccessOp)}
-        if _room(gemm, schedule, routes | {gemm.all(tile.StoreOp)[0]: "tma"}) < schedule.stages:
+        copy_kinds = {op: op.attr("via") for op in gemm.all(tile.AccessOp)}
+        if _room(gemm, schedule, copy_kinds | {gemm.all(tile.StoreOp)[0]: "tma"}) < schedule.stages:
             raise ValueError(f"{schedule.stages} stages need more than {SHARED_BYTES} bytes")
         return schedule
 
@@ -74,7 +74,7 @@ class Sm100CutlassMainloop(Mainloop):
             if reason := _objection(schedule := Schedule(**fields), bool(gemm.matmul.scales)):
                 objections.append(reason)
                 continue
-            room = _room(gemm, schedule, _routes(gemm, schedule, pinned.get("stages", _GOOD_STAGES)))
+            room = _room(gemm, schedule, _copy_kinds(gemm, schedule, pinned.get("stages", _GOOD_STAGES)))
             if room < schedule.stages:
                 objections.append(f"{schedule.stages} stages need more than {SHARED_BYTES} bytes")
             else:
@@ -93,8 +93,8 @@ class Sm100CutlassMainloop(Mainloop):
 
     def options(self, request: Request, legal: Sequence[Schedule]) -> Iterable[Option]:
         gemm, (rank, schedule) = request.gemm, self.ranked(request, legal)[0]
-        routes = _routes(gemm, schedule, schedule.stages)
-        return [Option(rank, schedule, routes, readable_k_major(gemm, request.layouts))]
+        copy_kinds = _copy_kinds(gemm, schedule, schedule.stages)
+        return [Option(rank, schedule, copy_kinds, readable_k_major(gemm, request.layouts))]
 
     def emit(
         self, gemm: tile.GemmOp, schedule: Schedule, target: Target, number: int, fast_math: bool
@@ -157,7 +157,7 @@ def _objection(schedule: Schedule, scaled: bool) -> str | None:
     return "tile_n is at least 128 with scales" if scaled and schedule.tile_n < 128 else None
 
 
-def _room(gemm: tile.GemmOp, schedule: Schedule, routes: Mapping[tile.AccessOp, str]) -> int:
+def _room(gemm: tile.GemmOp, schedule: Schedule, copy_kinds: Mapping[tile.AccessOp, str]) -> int:
     """How many stages fit beside the epilogue, whose sub-tiles and pipelines are as CUTLASS chooses them."""
     op = gemm.matmul
     shared = sms(schedule, bool(op.scales))
@@ -167,25 +167,25 @@ def _room(gemm: tile.GemmOp, schedule: Schedule, routes: Mapping[tile.AccessOp, 
         stage += (rows + columns) * (K_BYTES * 8 // op.elements[0].bits // op.attr("block_a")[1])
     subtile = 8192 if op.scales and schedule.tile_n == 256 else 4096
     used = _RESERVED_BYTES
-    for access, route in routes.items():
+    for access, copy_kind in copy_kinds.items():
         size = max(type_of(access.tensor).element.bits // 8, 1)
-        if route == "tma":
+        if copy_kind == "tma":
             stages = min(rows * schedule.tile_n // subtile, 4 if isinstance(access, tile.LoadOp) else 2)
             used += stages * subtile * size
-        elif route == "shared":
+        elif copy_kind == "shared":
             used += 1024  # a row of the tile, or the padding that it forces before a pipeline
     return min((SHARED_BYTES - used) // stage, _MOST_STAGES)
 
 
-def _routes(gemm: tile.GemmOp, schedule: Schedule, least: int) -> dict[tile.AccessOp, str]:
+def _copy_kinds(gemm: tile.GemmOp, schedule: Schedule, least: int) -> dict[tile.AccessOp, str]:
     """The first store is CUTLASS's D. Other tensors take shared memory while `least` stages remain."""
     first, *others = *gemm.all(tile.StoreOp), *gemm.all(tile.LoadOp)
-    routes: dict[tile.AccessOp, str] = {first: "tma"}
+    copy_kinds: dict[tile.AccessOp, str] = {first: "tma"}
     for op in sorted(others, key=lambda op: kind_of(op) == "Matrix"):
-        route = {"Matrix": "tma", "RowVector": "shared"}.get(kind_of(op) or "")
-        if route and _room(gemm, schedule, routes | {op: route}) >= least:
-            routes[op] = route
-    return routes
+        copy_kind = {"Matrix": "tma", "RowVector": "shared"}.get(kind_of(op) or "")
+        if copy_kind and _room(gemm, schedule, copy_kinds | {op: copy_kind}) >= least:
+            copy_kinds[op] = copy_kind
+    return copy_kinds
 
 
 def _preferred(gemm: tile.GemmOp, size_class: str, sizes: Sequence[Mapping[str, int]]) -> tuple[int, ...]:

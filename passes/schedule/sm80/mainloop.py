@@ -18,7 +18,7 @@ from ...emit.launching import GemmLaunch
 from ..layout_checks import lying_k_major
 from ..mainloop import Mainloop, Option, Request, Tilings, best_option, by_cycles
 from ..problem import Problem
-from ..staging import Routes, Staging, shared_memory
+from ..staging import CopyKinds, Staging, shared_memory
 from ..tiling import Needs, needs_of
 from .cost import WEIGHTS, Loading, cycles
 
@@ -71,23 +71,23 @@ class Sm80Mainloop(Mainloop):
         staging = Staging(request.gemm, needs_of(request.gemm), request.pinned)
         loading, k_major = loading_of(request), lying_k_major(request.gemm, request.layouts)
         options = (
-            Option(cycles(request.problem, loading, schedule, size), schedule, routes, k_major)
+            Option(cycles(request.problem, loading, schedule, size), schedule, copy_kinds, k_major)
             for _, tiling in self.ranked(request, legal)[:6]
-            for schedule, routes, size in _plans(staging, tiling, request.target)
+            for schedule, copy_kinds, size in _plans(staging, tiling, request.target)
         )
         return [best_option(options, request.pinned)]
 
     def estimator(self, request: Request, schedule: Schedule) -> Callable[[Any], float]:
         assert isinstance(schedule, Sm80Schedule)
         staging = Staging(request.gemm, needs_of(request.gemm), request.pinned)
-        size = shared_memory(schedule, staging.needs, staging.routes(schedule.epilogue_n, "plain")).size
+        size = shared_memory(schedule, staging.needs, staging.copy_kinds(schedule.epilogue_n, "plain")).size
         return functools.partial(cycles, request.problem, loading_of(request), schedule, size)
 
     def emit(
         self, gemm: tile.GemmOp, schedule: Schedule, target: Target, number: int, fast_math: bool
     ) -> None:
         if any(op.attr("via") == "tma" for op in gemm.all(tile.AccessOp)):
-            raise error(gemm, f'mainloop={self.name} has no routes via "tma"')
+            raise error(gemm, f'mainloop={self.name} cannot load or store via "tma"')
         matmul = gemm.matmul
         arguments: dict[str, object] = {"promotes": matmul.promotes and (target.fp8 or bool(matmul.scales))}
         if _widens(matmul, target):
@@ -152,8 +152,8 @@ def _estimate(problem: Problem, loading: Loading, tiling: Sm80Schedule, pinned: 
 
 def _plans(
     staging: Staging, tiling: Sm80Schedule, target: Target
-) -> Iterator[tuple[Sm80Schedule, Routes, int]]:
-    """The ways to fit a tiling's pipelines that keep the most routes, each with its shared memory."""
+) -> Iterator[tuple[Sm80Schedule, CopyKinds, int]]:
+    """The ways to fit a tiling's pipelines that stage the most tensors, each with its shared memory."""
     widths, pinned = staging.widths(tiling, "plain"), staging.pinned
     options = [
         replace(tiling, **{"stages": stages, "epilogue_n": width, "input_stages": inputs, **pinned})
@@ -161,10 +161,12 @@ def _plans(
         for stages in _STAGES
         for inputs in (2, 1)
     ]
-    routes = staging.routes(widths[0], "plain")
+    copy_kinds = staging.copy_kinds(widths[0], "plain")
     while True:
-        sizes = [(each, shared_memory(each, staging.needs, routes).size) for each in dict.fromkeys(options)]
-        fitting = [(each, routes, size) for each, size in sizes if size <= target.shared_bytes]
-        if fitting:  # with no routes, every legal tiling does
+        sizes = [
+            (each, shared_memory(each, staging.needs, copy_kinds).size) for each in dict.fromkeys(options)
+        ]
+        fitting = [(each, copy_kinds, size) for each, size in sizes if size <= target.shared_bytes]
+        if fitting:  # with nothing staged, every legal tiling does
             return iter(fitting)
-        routes.popitem()
+        copy_kinds.popitem()

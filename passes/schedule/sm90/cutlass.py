@@ -36,6 +36,9 @@ class Sm90CutlassMainloop(Sm90Mainloop):
     def tiles(self, needs: Needs, target: Target) -> Iterator[Schedule]:
         return (each for each in super().tiles(needs, target) if not _objection(each, needs, b_k_major=True))
 
+    def least_shared_bytes(self, needs: Needs, tile_m: int, tile_n: int) -> int:
+        return _shared_bytes(Schedule(tile_m, tile_n, pingpong=tile_m in (64, 192)), needs)
+
     def checked(self, gemm: tile.GemmOp, fields: Mapping[str, Any], target: Target) -> Schedule:
         _check_matmul(gemm.matmul, target)
         # CUTLASS takes as many stages as the epilogue leaves room for, so only the fewest must fit.
@@ -75,6 +78,12 @@ def _check_matmul(op: tile.MatmulOp, target: Target) -> None:
         raise error(op, f"the evt backend cannot multiply {what}; {OTHER_BACKEND}")
 
 
+def _shared_bytes(schedule: Schedule, needs: Needs) -> int:
+    width = schedule.tile_n // needs.accumulators
+    tables = sum(table_bytes(exchange, schedule, width) for exchange in needs.exchanges_for(schedule))
+    return tables + _FEWEST_STAGES * schedule.stage_bytes + _EPILOGUE_BYTES
+
+
 def _objection(schedule: Schedule, needs: Needs, b_k_major: bool) -> str | None:
     width, exchanges = schedule.tile_n // needs.accumulators, needs.exchanges_for(schedule)
     if any(exchange.cluster for exchange in exchanges):
@@ -89,7 +98,6 @@ def _objection(schedule: Schedule, needs: Needs, b_k_major: bool) -> str | None:
         return f"the evt backend has no cooperative tile of {schedule.tile_m} rows; {OTHER_BACKEND}"
     if not b_k_major and math.gcd(width, 64) != math.gcd(schedule.tile_n, 64):
         return f"the evt backend cannot load an N-major B in parts of {width} columns; {OTHER_BACKEND}"
-    tables = sum(table_bytes(exchange, schedule, width) for exchange in exchanges)
-    if tables + _FEWEST_STAGES * schedule.stage_bytes + _EPILOGUE_BYTES > SHARED_BYTES:
+    if _shared_bytes(schedule, needs) > SHARED_BYTES:
         return f"the evt backend cannot fit these reductions in shared memory; {OTHER_BACKEND}"
     return None

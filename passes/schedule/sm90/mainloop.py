@@ -90,13 +90,15 @@ class Sm90Mainloop(Mainloop):
         ways = [("tma", problem, layouts)]
         if layouts.epilogue_unaligned:
             ways.append(("plain", with_plain_transfers(problem), layouts._replace(epilogue_unaligned=False)))
-        for route, seen, copied in ways:
+        for copy_kind, seen, copied in ways:
             # Only the front runners on a few shapes are estimated on all, and then divide shared memory.
             best = legal
             for shapes, kept in ((seen.shapes[:: len(seen.shapes) // 4 + 1], 64), (seen.shapes, 16)):
                 best = [each for _, each in _ranked(replace(seen, shapes=shapes), best, k_major)[:kept]]
-            copies, plans = copy_cycles(problem, copied), (staging.plan(each, route) for each in best)
-            options = (Option(cycles(seen, s, k_major) + copies, s, routes, k_major) for s, routes in plans)
+            copies, plans = copy_cycles(problem, copied), (staging.plan(each, copy_kind) for each in best)
+            options = (
+                Option(cycles(seen, s, k_major) + copies, s, copy_kinds, k_major) for s, copy_kinds in plans
+            )
             yield best_option(options, request.pinned)
 
     def estimator(self, request: Request, schedule: Schedule) -> Callable[[Any], float]:
@@ -108,9 +110,9 @@ class Sm90Mainloop(Mainloop):
     ) -> None:
         if not self.runs(target, gemm.matmul.widens):
             raise error(gemm, f"mainloop={self.name} needs {self.requirements}")
-        routes = {op.attr("via") for op in gemm.all(tile.AccessOp)}
-        if routes >= {"tma", "plain"}:
-            raise error(gemm, 'a kernel cannot have routes both via "tma" and via "plain"')
+        copy_kinds = {op.attr("via") for op in gemm.all(tile.AccessOp)}
+        if copy_kinds >= {"tma", "plain"}:
+            raise error(gemm, 'a kernel cannot load and store both via "tma" and via "plain"')
         emit_gemm(GemmLaunch(gemm, schedule, by_tma=True), "Sm90Gemm", {}, target, fast_math)
 
     def describe(self, gemm: tile.GemmOp, schedule: Schedule) -> str:
