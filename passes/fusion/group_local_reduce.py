@@ -14,7 +14,8 @@ from ...dialects.core.attributes import set_attr
 from ...dialects.core.dims import Dim
 from ...dialects.core.factors import ONE
 from ...dialects.core.types import type_of
-from ..rewriting import Builder, EpiPattern, Replacement, apply_pattern, epi_functions, erase_unused
+from ..rewriting import Builder, EpiPattern, Replacement, apply_pattern, epi_functions
+from ..simplify.dead_ops import erase_dead_ops
 from .placement import data_operands
 
 _MOST_POINTWISE_OPS = 32
@@ -45,7 +46,7 @@ def group_local_reduce(function: epi.FuncOp) -> None:
             after_a_matmul.add(op)
     if reduces := {op for op in after_a_matmul if isinstance(op, epi.ReduceOp)}:
         apply_pattern(function, _GroupReduce(reduces))
-        erase_unused(function)
+        erase_dead_ops(function)
 
 
 @dataclass

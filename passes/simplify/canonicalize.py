@@ -14,7 +14,8 @@ from xdsl.passes import ModulePass
 from ...dialects import epi
 from ...dialects.core.attributes import set_attr
 from ...dialects.core.types import Element, ScalarType, type_of
-from ..rewriting import Builder, EpiPattern, Replacement, apply_pattern, epi_functions, erase_unused
+from ..rewriting import Builder, EpiPattern, Replacement, apply_pattern, epi_functions
+from .dead_ops import erase_dead_ops
 
 # Each of these is exact, or rounds correctly when computed in float64 and then rounded to f32.
 _FOLDS = {"add": operator.add, "sub": operator.sub, "mul": operator.mul, "neg": operator.neg, "abs": abs}
@@ -42,7 +43,7 @@ class Canonicalize(ModulePass):
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         for function in epi_functions(op):
             apply_pattern(function, _Simplify())
-            erase_unused(function)
+            erase_dead_ops(function)
 
 
 class _Simplify(EpiPattern):
