@@ -140,6 +140,14 @@ class ScalarOp(tile.PointOp):
 class NextSweepOp(tile.PointOp):
     name = "evt.next_sweep"
 
+    @classmethod
+    def infer(cls, given: OpInputs) -> Sequence[ValueType]:
+        return ()
+
+    def check(self) -> None:
+        if not self.kernel.is_gemm:
+            raise CompileError("only an evt.gemm has sweeps")
+
 
 NODES: dict[type[Operation], type[tile.PointOp]] = {
     tile.MatmulOp: AccumulatorOp,

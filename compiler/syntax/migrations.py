@@ -3,12 +3,12 @@
 from typing import Any
 
 from ...dialects import tile
-from ...dialects.core.attributes import to_attribute, to_python
+from ...dialects.core.attributes import attribute_text, to_attribute, to_python
 from ...dialects.core.diagnostics import CompileError
 from ...dialects.core.dims import Dim
 from ...dialects.core.factors import ONE, PART, Computed, TileNumber
 from ...dialects.core.index import IndexAttr, Term
-from ...dialects.tile.attributes import canonical_fields
+from ...dialects.core.kinds import DIM, SIZE
 
 RENAMED_OPS = {"evt.next_pass": "evt.next_sweep"}
 _INDICES = ("index", "per", "a", "b", "columns", "scale_a", "scale_b")
@@ -17,9 +17,15 @@ _TILE_NUMBERS = {"tm": TileNumber("m"), "tn": TileNumber("n")}
 
 def upgraded(cls: type, attrs: dict[str, Any]) -> dict[str, Any]:
     """An op's attributes in today's form. Raises CompileError."""
-    if issubclass(cls, tile.KernelOp | tile.PointOp | tile.LaunchOp):
-        return dict(_upgraded(cls, name, to_python(to_attribute(value))) for name, value in attrs.items())
-    return attrs
+    if not issubclass(cls, tile.KernelOp | tile.PointOp | tile.LaunchOp):
+        return attrs
+    found: dict[str, Any] = {}
+    for written, old in attrs.items():
+        name, value = _upgraded(cls, written, to_python(to_attribute(old)))
+        if name != written and name in attrs:
+            raise CompileError(f"{written} is another name for {name}; give one of them")
+        found[name] = value
+    return found
 
 
 def _upgraded(cls: type, name: str, value: Any) -> tuple[str, Any]:
@@ -29,7 +35,7 @@ def _upgraded(cls: type, name: str, value: Any) -> tuple[str, Any]:
         case "k_major", (bool(a), bool(b)):
             return "majors", tile.MajorsAttr.with_k_major(a, b)
         case "schedule", dict(fields):
-            return name, tile.ScheduleAttr.of(**canonical_fields(fields))
+            return name, tile.ScheduleAttr.of(**fields)
         case "launch", {"views": tuple(views)} if all(isinstance(view, dict) for view in views):
             return name, tile.LaunchAttr.of(**value | {"views": [tile.ViewAttr.of(**view) for view in views]})
         case _, tuple(axes) if name in _INDICES:
@@ -43,11 +49,11 @@ def _term(item: Any) -> Term:
     match item:
         case str(name):
             return Term(name, ONE, None)
-        case (source, int(size)) if source == PART or (type(source) is int and source >= 0):
+        case (source, int(size)) if SIZE.accepts(size) and (source == PART or SIZE.accepts(source)):
             return Term(source, ONE, Dim.of(size))
-        case (str(name), int() | Dim() as step, int() | Dim() as size):
+        case (str(name), step, size) if DIM.accepts(step) and DIM.accepts(size):
             is_operand = name[:1] == "%" and name[1:].isdecimal()
             source = Computed(int(name[1:])) if is_operand else _TILE_NUMBERS.get(name, name)
             return Term(source, Dim.of(step), Dim.of(size))
         case _:
-            raise CompileError(f"{item!r} is not a factor")
+            raise CompileError(f"{attribute_text(item)} is not a factor")

@@ -16,7 +16,7 @@ from xdsl.irdl import traits_def
 from xdsl.traits import IsolatedFromAbove, NoTerminator
 
 from .attributes import get_attr, get_attrs, set_attr, to_attribute, to_python
-from .diagnostics import CompileError, error, located
+from .diagnostics import CompileError, located
 from .dims import Dim, Facts
 from .kinds import DIM, SIZE, STRING, Kind, checked, dict_of, list_of, one_of
 from .types import ValueType, type_of
@@ -59,8 +59,17 @@ class Op(Operation):
         kinds = {**{name: cls.notes[name] for name in cls.notes.keys() & given.keys()}, **cls.attrs}
         return checked(cls.name, "attribute", kinds, given, unlisted=cls.notes)
 
+    def check_signature(self) -> None:
+        """Raises CompileError for a fault in the op's place, attributes, operand count or types."""
+        raise NotImplementedError
+
     def check(self) -> None:
-        """Raises CompileError for a fault that attribute kinds and inference cannot see."""
+        """Raises CompileError for any other fault. It may rely on the signatures of the function's ops."""
+
+    def verify_(self) -> None:
+        with located(self):
+            self.check_signature()
+            self.check()
 
 
 @dataclass(frozen=True)
@@ -149,14 +158,12 @@ class PlainOp(Op):
                 raise CompileError(f"{cls.name} gives {inferred}, but {stated} is written")
         return results
 
-    def verify_(self) -> None:
+    def check_signature(self) -> None:
         function = function_of(self)
         if function is None:
-            raise error(self, f"{self.name} must be inside a function")
-        with located(self):
-            written = tuple(map(type_of, self.results))
-            self._result_types(self.operands, self.attributes, written, None, function.facts)
-            self.check()
+            raise CompileError(f"{self.name} must be inside a function")
+        written = tuple(map(type_of, self.results))
+        self._result_types(self.operands, self.attributes, written, None, function.facts)
 
 
 class BodyOp(Op):
@@ -217,17 +224,15 @@ class BodyOp(Op):
         """The arguments' names as written, without the `%`."""
         return to_python(self.properties["arg_names"])
 
-    def verify_(self) -> None:
-        with located(self):
-            if isinstance(self, Function) == (function_of(self.parent) is not None):
-                where = "at the top level" if isinstance(self, Function) else "inside a function"
-                raise CompileError(f"{self.name} must be {where}")
-            if len(self.arg_names) != len(self.body.args):
-                raise CompileError(f"@{self.sym_name} needs one name for each argument")
-            if list(self.result_types) != [value.type for value in self.yielded]:
-                raise CompileError(f"the results of @{self.sym_name} must have the types that it yields")
-            self.checked_attrs(get_attrs(self))
-            self.check()
+    def check_signature(self) -> None:
+        if isinstance(self, Function) == (function_of(self.parent) is not None):
+            where = "at the top level" if isinstance(self, Function) else "inside a function"
+            raise CompileError(f"{self.name} must be {where}")
+        if len(self.arg_names) != len(self.body.args):
+            raise CompileError(f"@{self.sym_name} needs one name for each argument")
+        if list(self.result_types) != [value.type for value in self.yielded]:
+            raise CompileError(f"the results of @{self.sym_name} must have the types that it yields")
+        self.checked_attrs(get_attrs(self))
 
 
 class Function(BodyOp):

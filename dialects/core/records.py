@@ -1,6 +1,6 @@
 """Typed attributes with named fields, written `#dialect.name<{field = value, ...}>`."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any, ClassVar, Self
 
 from xdsl.ir import Data
@@ -8,6 +8,8 @@ from xdsl.parser import AttrParser
 from xdsl.printer import Printer
 
 from .attributes import attribute_text, to_attribute, to_python
+from .dims import Dim
+from .index import IndexAttr
 from .kinds import Kind, checked
 
 RECORDS: dict[str, type["RecordAttr"]] = {}
@@ -50,3 +52,16 @@ class RecordAttr(Data[tuple[tuple[str, Any], ...]]):
     def print_parameter(self, printer: Printer) -> None:
         with printer.in_angle_brackets():
             printer.print_string_literal(attribute_text(self.given))
+
+
+def dims_in(value: Any) -> Iterator[Dim]:
+    """Each `Dim` in an attribute's Python value, those inside typed attributes too."""
+    work = [value]
+    while work:
+        item = work.pop()
+        if isinstance(item, Dim):
+            yield item
+        elif isinstance(item, IndexAttr | RecordAttr):
+            work.append(item.data)
+        elif isinstance(item, tuple | dict):
+            work += item.values() if isinstance(item, dict) else item

@@ -3,7 +3,7 @@
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Block, SSAValue
 
-from .diagnostics import error
+from .diagnostics import error, located
 from .ops import BodyOp, Function, Op
 from .types import ValueType
 
@@ -13,8 +13,13 @@ def verify(module: ModuleOp) -> None:
     _check_structure(module.body.block, set())
     names: set[str] = set()
     for function in module.ops:
-        for op in function.walk():
-            op.verify_()
+        ops = [op for op in function.walk() if isinstance(op, Op)]
+        for op in ops:
+            with located(op):
+                op.check_signature()
+        for op in ops:
+            with located(op):
+                op.check()
         assert isinstance(function, Function)
         if function.sym_name in names:
             raise error(function, f"@{function.sym_name} is defined twice")

@@ -8,15 +8,16 @@ from xdsl.irdl import traits_def
 from xdsl.traits import IsTerminator
 
 from ..core.attributes import get_attrs
-from ..core.diagnostics import CompileError, error, located
-from ..core.dims import Dim, bindings
+from ..core.diagnostics import CompileError, error
+from ..core.dims import Dim, Facts, bindings
 from ..core.kinds import list_of, one_of
 from ..core.ops import MANY, Function, OpInputs, PlainOp
+from ..core.records import dims_in
 from ..core.types import Element, ScalarType, ValueType, type_of
 from .base import OLD_NOTES, EpiOp
-from .kernels import KernelOp
+from .kernels import KernelOp, YieldOp
 from .matmul import Matmul, MatmulLikeOp
-from .reduce import PartialReduceOp
+from .reduce import CombineOp, PartialReduceOp, TileReductionOp
 
 MAX_RANK = 8
 _HOST_SCALARS = (Element.f32, Element.i32, Element.i64, Element.i1)
@@ -76,25 +77,40 @@ class FuncOp(Function):
         for name, argument in zip(self.arg_names, arguments, strict=True):
             if isinstance(argument, ScalarType) and argument.element not in _HOST_SCALARS:
                 raise CompileError(f"the host scalar %{name} must be f32, i32, i64 or i1, not {argument}")
-        known = set(bindings([argument.shape for argument in arguments]))
-        self._check_types(self, arguments, known)
+        given = set(bindings([argument.shape for argument in arguments]))
+        self._check_types(self, arguments, given)
         for op in self.body.ops:
             if not isinstance(op, EpiOp | KernelOp | ReturnOp):
                 raise error(op, f"{op.name} cannot be inside an epi.func")
             if isinstance(op, PartialReduceOp):
                 raise error(op, f"{op.name} must be inside an epi.kernel")
-        for kernel in self.kernels:
-            with located(kernel):
-                names = kernel.checked_attrs(get_attrs(kernel))["partials"].keys()
-            if names & known:
-                raise error(kernel, f"the size {min(names & known)} is already bound")
-            known |= names
+        known = given.union(self._checked_tile_counts(given))
         for op in self.walk():
             self._check_types(op, map(type_of, op.results), known)
+            if isinstance(op, KernelOp | YieldOp | TileReductionOp | CombineOp):
+                _check_bound(op, _names_in(get_attrs(op)), known)
         facts = self.facts
-        _check_bound(self, frozenset(facts.bounds).union(*(dim.names for dim in facts.exact)), known)
+        _check_bound(self, _names_in(facts.exact).union(facts.bounds), given)
+        if counts := _names_in(tuple(type_of(value).shape for value in self.returned)) - given:
+            raise error(
+                self.body.last_op or self,
+                f"a result cannot have the size {min(counts)}, which a schedule decides; use epi.combine",
+            )
+        for quotient in self.quotients():
+            _check_whole(self, quotient, facts)
         if not any(isinstance(op, ReturnOp) for op in reversed(self.body.ops)):
             raise CompileError(f"@{self.sym_name} must end with epi.return")
+
+    def _checked_tile_counts(self, given: set[str]) -> set[str]:
+        """`given` has the sizes that the arguments bind."""
+        counts: set[str] = set()
+        for kernel in self.kernels:
+            partials = kernel.attr("partials")
+            if again := partials.keys() & (given | counts):
+                raise error(kernel, f"the size {min(again)} is already bound")
+            _check_bound(kernel, _names_in(partials), given)
+            counts.update(partials)
+        return counts
 
     def _check_types(self, holder: Operation, types: Iterable[ValueType], known: set[str]) -> None:
         for each in types:
@@ -102,8 +118,16 @@ class FuncOp(Function):
                 raise error(holder, f"a tensor has at most {MAX_RANK} axes, not {len(each.shape)}")
             for dim in each.shape:
                 _check_bound(holder, dim.names, known)
-                if not self.facts.is_whole(dim):
-                    raise error(holder, f"{dim} is not among the function's exact quotients")
+                _check_whole(holder, dim, self.facts)
+
+
+def _names_in(value: object) -> frozenset[str]:
+    return frozenset(name for dim in dims_in(value) for name in dim.names)
+
+
+def _check_whole(holder: Operation, dim: Dim, facts: Facts) -> None:
+    if not facts.is_whole(dim):
+        raise error(holder, f"{dim} is not among the function's exact quotients")
 
 
 def _check_bound(holder: Operation, names: frozenset[str], known: set[str]) -> None:

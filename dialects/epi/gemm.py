@@ -76,6 +76,8 @@ class GemmOp(MatmulLikeOp):
     @classmethod
     def infer(cls, given: OpInputs) -> Sequence[ValueType]:
         plain = plain_matmul_class(given.attrs["grouped"], given.attrs["block_a"] is not None)
+        if not given.attrs["block_a"] and (given.attrs["block_b"] or given.attrs["scale_layout"] != "plain"):
+            raise CompileError("epi.gemm with scales needs the attribute 'block_a'")
         each = _operands_by_matmul(given.operands, given.attrs)
         wholes = {plain.infer(replace(given, operands=own))[0] for own in each}
         if len(wholes) > 1 or len({own[1].element for own in each}) > 1:

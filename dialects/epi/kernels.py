@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import ClassVar, cast
+from typing import ClassVar
 
 from xdsl.ir import Operation, SSAValue
 from xdsl.irdl import traits_def
@@ -10,12 +10,12 @@ from xdsl.traits import IsTerminator
 
 from ..core import factors
 from ..core.diagnostics import CompileError, error, located
-from ..core.dims import Dim, product
-from ..core.factors import FREE, PART, Index
+from ..core.dims import Dim, Facts, product
+from ..core.factors import FREE, ONE, PART, Index
 from ..core.index import IndexAttr
 from ..core.kinds import DIM, STRING, dict_of, instance_of, list_of, one_of, tuple_of
 from ..core.ops import MANY, BodyOp, OpInputs, PlainOp
-from ..core.types import ValueType, type_of
+from ..core.types import Element, ValueType, type_of
 from .base import EpiOp
 from .matmul import MatmulLikeOp
 from .reduce import CombineOp, PartialReduceOp, ReduceOp, TileReductionOp
@@ -28,8 +28,8 @@ PARTIALS = dict_of(tuple_of('["m" or "n", group]', one_of("m", "n"), DIM)).optio
 class YieldOp(PlainOp):
     """What a kernel writes to memory. For each value, `indices` says which element each point writes.
 
-    A `to_blocked` may have the index of its operand, and the store then rearranges it. The results of an
-    `epi.partial_reduce` come last, and have no index.
+    The kernel's own `to_blocked` may have the index of its operand, and the store then rearranges it. The
+    results of an `epi.partial_reduce` come last, and have no index.
     """
 
     name = "epi.yield"
@@ -87,7 +87,8 @@ class KernelOp(BodyOp):
         sizes = tuple(self.facts.simplify(factors.size_of(axis)) for axis in index)
         varies = not any(isinstance(factor.source, int) for axis in index for factor in axis)
         covers = all(factors.granularity(index, *each) is not None for each in extents.items())
-        if sizes != type_of(value).shape or not varies or not covers:
+        whole = all(self.facts.is_whole(factor.size) for axis in index for factor in axis)
+        if sizes != type_of(value).shape or not (varies and covers and whole):
             raise error(
                 op, f"{attribute} does not reach each element of {value.type} from this kernel's points"
             )
@@ -98,8 +99,10 @@ class KernelOp(BodyOp):
         found, last = [], self.body.last_op
         assert isinstance(last, YieldOp)
         for result, value, attribute in zip(self.results, self.yielded, last.attr("indices"), strict=False):
-            blocked = isinstance(value.owner, ToBlockedOp) and len(attribute.data) == 2
-            source = cast(Operation, value.owner).operands[0] if blocked else value
+            op, source = value.owner, value
+            if isinstance(op, ToBlockedOp) and op.parent is self.body and len(attribute.data) == 2:
+                source = op.operands[0]
+            blocked = source is not value
             found.append(Store(result, source, self.placed(last, attribute, source), blocked))
         return found
 
@@ -110,11 +113,11 @@ class KernelOp(BodyOp):
         for op in self.body.ops:
             if not isinstance(op, EpiOp | YieldOp):
                 raise error(op, f"{op.name} cannot be inside an epi.kernel")
-            if isinstance(op, MatmulLikeOp | TileReductionOp | YieldOp):
-                op.verify_()
         gemms = [op for op in self.body.ops if isinstance(op, MatmulLikeOp)]
         if len(gemms) + (self.attr("rows") is not None) != 1:
             raise CompileError("epi.kernel has either one matmul or epi.gemm, or the attribute 'rows'")
+        if not gemms and self.attr("partials"):
+            raise CompileError("only a GEMM's kernel has tiles for 'partials' to count")
         for op in self.body.ops:
             self._check_reduction(op, in_gemm=bool(gemms))
         shares = [value for op in self.body.ops if isinstance(op, PartialReduceOp) for value in op.results]
@@ -124,7 +127,13 @@ class KernelOp(BodyOp):
             raise error(
                 last, "epi.yield needs an index for each value, and then each epi.partial_reduce's results"
             )
-        _ = self.stores
+        for store in self.stores:
+            if type_of(store.value).element is Element.f4E2M1FN and (
+                store.blocked or not holds_pairs(store.index, bool(gemms), self.facts)
+            ):
+                raise error(
+                    last, f"{store.result.type} goes to memory in pairs, and one thread must hold each pair"
+                )
 
     def _check_reduction(self, op: Operation, in_gemm: bool) -> None:
         if isinstance(op, ReduceOp | CombineOp) and in_gemm:
@@ -135,6 +144,15 @@ class KernelOp(BodyOp):
             self.placed(op, op.attr("index"), op.operands[0])
         if isinstance(op, PartialReduceOp) and any(len(list(value.uses)) > 1 for value in op.results):
             raise error(op, "a kernel can only yield the results of epi.partial_reduce, once each")
+
+
+def holds_pairs(index: Index, in_gemm: bool, facts: Facts) -> bool:
+    """Whether one thread has both of the 4-bit values that share a byte along the last axis."""
+    if not index or not index[-1]:
+        return False
+    last = index[-1][-1]
+    adjacent = in_gemm and last.source == "n" and last.step == ONE
+    return (adjacent or last.source in (PART, FREE)) and facts.quotient(last.size, 2) is not None
 
 
 def gemm_domain(gemm: MatmulLikeOp) -> dict[str, Dim]:

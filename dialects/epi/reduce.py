@@ -40,7 +40,7 @@ def regrouped(
     axes: list[int] = []
     for size, length in zip(shape, map(Dim.of, group), strict=True):
         if length not in (ONE, size):
-            if (count := facts.quotient(size, length)) is None:
+            if not facts.is_whole(length) or (count := facts.quotient(size, length)) is None:
                 raise CompileError(f"groups of {length} are not known to divide an axis of {size}")
             sizes.append(count)
         if length != ONE:

@@ -1,7 +1,7 @@
 """The typed attributes of `tile`: schedules, operand layouts and launches."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 from ..core.diagnostics import CompileError
 from ..core.kinds import BOOL, DIM, SIZE, STRING, Kind, among, instance_of, list_of, one_of, tuple_of
@@ -65,6 +65,10 @@ class ScheduleAttr(RecordAttr):
         name: _kind(choices) if name in _REQUIRED else _kind(choices).optional()
         for name, choices in SCHEDULE_CHOICES.items()
     }
+
+    @classmethod
+    def of(cls, /, **given: Any) -> Self:
+        return super().of(**canonical_fields(given))
 
 
 class MajorsAttr(RecordAttr):

@@ -1,17 +1,18 @@
 """What all kernels, and all ops inside them, have in common."""
 
 from collections.abc import Hashable
+from functools import lru_cache
 from typing import ClassVar, TypeVar
 
 from xdsl.ir import SSAValue
 
 from ..core.diagnostics import CompileError, error, located
-from ..core.dims import Dim
-from ..core.factors import Index
+from ..core.dims import Dim, Facts
+from ..core.factors import Index, size_of
 from ..core.index import Coordinates, IndexAttr
 from ..core.kinds import DIM, STRING, dict_of, instance_of
 from ..core.ops import BodyOp, PlainOp
-from ..core.types import TensorType
+from ..core.types import TensorType, ValueType, type_of
 from ..epi import ConstantOp, PointwiseOp
 
 AXES = ("m", "n")
@@ -49,6 +50,8 @@ class KernelOp(BodyOp):
         for op in self.body.ops:
             if not isinstance(op, PointOp | PointwiseOp | ConstantOp):
                 raise error(op, f"{op.name} cannot be inside a kernel")
+            if op.dialect_name() not in ("epi", "tile", self.dialect_name()):
+                raise error(op, f"{op.name} cannot be inside {self.name}")
             if not isinstance(op, PointOp) and any(isinstance(v.type, TensorType) for v in op.operands):
                 raise error(op, f"{op.name} takes scalars inside a kernel; use tile.load")
 
@@ -71,3 +74,28 @@ class PointOp(PlainOp):
         ):
             raise error(self, f"'{name}' needs a tensor and one entry for each axis, not {tensor.type}")
         return index
+
+    def _check_in_bounds(self, name: str, index: Index, tensor: SSAValue) -> None:
+        """A kernel masks the points that lie outside its domain, but not those outside a tensor."""
+        if (axis := _overrun_axis(index, type_of(tensor), self.facts)) is not None:
+            raise CompileError(
+                f"'{name}' runs over {size_of(index[axis])} elements along axis {axis} of {tensor.type}"
+            )
+
+
+@lru_cache(maxsize=4096)
+def _overrun_axis(index: Index, tensor: ValueType, facts: Facts) -> int | None:
+    """The first axis that is not known to be long enough for the index."""
+    pairs = enumerate(zip(index, tensor.shape, strict=True))
+    return next((i for i, (axis, length) in pairs if not _at_most(size_of(axis), length, facts)), None)
+
+
+def _at_most(size: Dim, length: Dim, facts: Facts) -> bool:
+    if length.literal is not None:
+        bound = facts.upper_bound(size)
+        return bound is not None and bound <= length.literal
+    pitch = length.factored()[0].numerator
+    padded = size.ceildiv(pitch) * pitch
+    return (
+        facts.equal(size, length) or facts.equal(padded, length) or facts.quotient(length, size) is not None
+    )

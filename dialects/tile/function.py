@@ -1,19 +1,17 @@
 """Functions, and the launches that replace their kernels."""
 
-from collections.abc import Iterator
 from typing import ClassVar
 
-from xdsl.ir import SSAValue
+from xdsl.ir import Operation, SSAValue
 from xdsl.irdl import traits_def
 from xdsl.traits import IsTerminator
 
 from ..core.attributes import get_attrs
 from ..core.diagnostics import CompileError, error
-from ..core.dims import Dim, bindings
-from ..core.index import IndexAttr
-from ..core.kinds import DIM, SIZE, STRING, dict_of, instance_of, list_of
+from ..core.dims import bindings
+from ..core.kinds import DIM, SIZE, STRING, dict_of, instance_of, list_of, tuple_of
 from ..core.ops import MANY, Function, PlainOp
-from ..core.records import RecordAttr
+from ..core.records import dims_in
 from ..core.types import type_of
 from .attributes import LaunchAttr
 from .base import KernelOp
@@ -47,7 +45,7 @@ class FuncOp(Function):
     name = "tile.func"
     attrs: ClassVar = {
         **Function.attrs,
-        "in_place": list_of(list_of(SIZE)).optional(()),
+        "in_place": list_of(tuple_of("[result, argument]", SIZE, SIZE)).optional(()),
         "derived": dict_of(DIM).optional({}),
     }
 
@@ -64,26 +62,33 @@ class FuncOp(Function):
         last = self.body.last_op
         return tuple(last.operands) if isinstance(last, ReturnOp) else ()
 
-    def _dims(self) -> Iterator[Dim]:
-        work: list[object] = [
-            each for op in self.walk() for each in (get_attrs(op), *(type_of(v).shape for v in op.results))
-        ]
-        while work:
-            item = work.pop()
-            if isinstance(item, Dim):
-                yield item
-            elif isinstance(item, IndexAttr | RecordAttr):
-                work.append(item.data)
-            elif isinstance(item, tuple | dict):
-                work += item.values() if isinstance(item, dict) else item
-
     def check(self) -> None:
         for op in self.body.ops:
             if not isinstance(op, ReturnOp if op.next_op is None else BufferOp | KernelOp | LaunchOp):
                 raise error(op, "a tile.func holds buffers and kernels, and ends with tile.return")
         if not self.returned:
             raise CompileError(f"@{self.sym_name} must end with tile.return")
-        known = {*bindings([type_of(each).shape for each in self.body.args]), *self.attr("derived")}
-        known.update(*(op.attr("partials") for op in self.kernels if isinstance(op, GemmOp)))
-        if unbound := frozenset().union(*(dim.names for dim in self._dims())) - known:
-            raise CompileError(f"nothing binds the size {min(unbound)}")
+        self._check_sizes()
+        self._check_in_place()
+
+    def _check_sizes(self) -> None:
+        given, derived = set(bindings([type_of(each).shape for each in self.body.args])), self.attr("derived")
+        made = [(self, derived), *((gemm, gemm.attr("partials")) for gemm in self.gemms)]
+        for op, sizes in made:
+            if again := sizes.keys() & given:
+                raise error(op, f"the size {min(again)} is already bound")
+            _check_bound(op, sizes, given)
+        known = given.union(*(sizes for _, sizes in made))
+        for op in self.walk():
+            _check_bound(op, (get_attrs(op), *(type_of(value).shape for value in op.results)), known)
+
+    def _check_in_place(self) -> None:
+        results, arguments = self.returned, self.body.args
+        for i, j in self.attr("in_place"):
+            if i >= len(results) or j >= len(arguments) or results[i].type != arguments[j].type:
+                raise CompileError(f"[{i}, {j}] in 'in_place' is not a result and an argument of one type")
+
+
+def _check_bound(op: Operation, sizes: object, known: set[str]) -> None:
+    if unbound := {name for dim in dims_in(sizes) for name in dim.names} - known:
+        raise error(op, f"nothing binds the size {min(unbound)}")

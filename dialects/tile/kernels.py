@@ -77,8 +77,6 @@ class GemmOp(KernelOp):
 
     def _check_sweeps(self) -> None:
         if swept := [op for op in self.body.ops if "sweep" in op.attributes]:
-            for op in swept:
-                op.verify_()
             sweeps = Sweeps(self)
             for op in swept:
                 if sweeps.of(op) < (earliest := sweeps.earliest(op)):

@@ -141,8 +141,21 @@ class MatmulOp(PointOp):
         whole = factors.granularity((self.columns,), "n", self.kernel.domain["n"]) == factors.ONE
         if not whole or factors.part_count(self.columns) != len(self.results):
             raise CompileError("'columns' must hold all of n, and a part for each result")
+        if self.ends and self.attr("grouped_axis") == "k":
+            groups = type_of(self.ends).shape[0]
+            if self.kernel.domain.get("b", factors.ONE) != groups:
+                raise CompileError(f"groups along k are the batches, so the domain needs b = {groups}")
+        self._check_operands()
         if self.scales:
-            _ = self.scale_index(0), self.scale_index(1)
             reason = scaling_objection(self.elements[0], self.attr("block_a"), self.attr("block_b"))
             if reason and not self.microscaled:
                 raise CompileError(reason)
+
+    def _check_operands(self) -> None:
+        extents = dict(zip("mjk", self._extents, strict=True))
+        for name, row, index, tensor in zip("ab", "mj", self.indices, self.operands, strict=False):
+            if any(factors.granularity(index, each, extents[each]) != factors.ONE for each in (row, "k")):
+                raise CompileError(f"'{name}' must hold all of {row} and all of k, once each")
+            self._check_in_bounds(name, index, tensor)
+        for side, tensor in enumerate(self.scales):
+            self._check_in_bounds(f"scale_{'ab'[side]}", self.scale_index(side)[0], tensor)

@@ -1,6 +1,6 @@
 """The ops that index, load, store and reduce at one point of a kernel."""
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from typing import ClassVar
 
 from xdsl.ir import SSAValue
@@ -47,9 +47,12 @@ class IndexedOp(PointOp):
         return ()
 
     @property
+    def _point_coordinates(self) -> dict[Hashable, Dim | None]:
+        return {name: extent for name, extent in self.kernel.coordinates.items() if name != "k"}
+
+    @property
     def index(self) -> Index:
-        names = {name: extent for name, extent in self.kernel.coordinates.items() if name != "k"}
-        names |= dict.fromkeys(map(Computed, range(len(self.computed))))
+        names = self._point_coordinates | dict.fromkeys(map(Computed, range(len(self.computed))))
         return self._decoded("index", names, self.tensor)
 
     def check(self) -> None:
@@ -86,11 +89,14 @@ class AccessOp(IndexedOp):
 
     def check(self) -> None:
         super().check()
-        count, element = len(self.values), type_of(self.tensor).element
+        index, count, element = self.index, len(self.values), type_of(self.tensor).element
         if not count or any(value.type != ScalarType.of(element) for value in self.values):
             raise CompileError(f"{self.name} moves at least one value, each of type {element}")
-        if count > 1 and self.index[-1:] and self.index[-1][-1:] != (factors.Factor.of(0, count),):
+        if count > 1 and index[-1:] and index[-1][-1:] != (factors.Factor.of(0, count),):
             raise CompileError(f"the index of {count} values must end with the factor '0 mod {count}'")
+        if self.attr("via") and not self.kernel.is_gemm:
+            raise CompileError("only the loads and stores of a GEMM's kernel take 'via'")
+        self._check_in_bounds("index", index, self.tensor)
 
 
 class LoadOp(AccessOp):
@@ -140,7 +146,7 @@ class StoreOp(AccessOp):
 
     @property
     def per(self) -> Index:
-        return self.index if self.attr("per") is None else self._decoded("per", self.kernel.coordinates, None)
+        return self.index if self.attr("per") is None else self._decoded("per", self._point_coordinates, None)
 
     def check(self) -> None:
         super().check()
@@ -202,6 +208,9 @@ class ReduceOp(PointOp):
         return rows, columns
 
     def check(self) -> None:
+        foreign = {"over"} if self.kernel.is_gemm else {"group", "step", "partial"}
+        if given := foreign & self.attributes.keys():
+            raise CompileError(f"{self.name} in a {self.kernel.name} takes no '{min(given)}'")
         if self.kernel.is_gemm:
             if self.attr("group") is None:
                 raise CompileError("tile.reduce in a tile.gemm needs 'group'")

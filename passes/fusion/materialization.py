@@ -9,8 +9,9 @@ from ...dialects import epi
 from ...dialects.core import factors
 from ...dialects.core.diagnostics import error
 from ...dialects.core.dims import Dim, Facts, product
-from ...dialects.core.factors import FREE, ONE, PART, Factor, Index
+from ...dialects.core.factors import FREE, Factor, Index
 from ...dialects.core.types import Element, type_of
+from ...dialects.epi.kernels import holds_pairs
 from .placement import Fusion, Kernel, Placement, Run, Write, closure, data_operands
 
 _MOST_RECOMPUTED_KERNELS = 4
@@ -47,11 +48,7 @@ class Materializer:
     def materialise(self, value: SSAValue, user: Operation) -> Kernel:
         """Puts a matmul's operand in memory, and gives the kernel that writes it."""
         if value not in self._operands:
-            held = type_of(value)
-            if held.element is Element.f4E2M1FN and self.facts.quotient(held.shape[-1], 2) is None:
-                raise error(
-                    user, f"{held} goes to memory in pairs, so its last axis must be known to be even"
-                )
+            self._require_pairs(value, user)
             source = self._unblocked(value)
             kept = source in self.placed and self._can_store(source, self.placed[source], source is value)
             placement = self.placed[source] if kept else self._own_rows(source, user)
@@ -78,12 +75,14 @@ class Materializer:
         """`own` is whether the kernel computes the value anyway, and it is to be stored as it is."""
         if placement.kernel.pointwise_only:
             return own
-        if type_of(value).element is not Element.f4E2M1FN:
-            return True
-        # Two 4-bit values share a byte, so one thread must have both.
-        last = placement.index[-1][-1]
-        adjacent = bool(placement.kernel.matmuls) and last.source == "n" and last.step == ONE
-        return (adjacent or last.source in (PART, FREE)) and self.facts.quotient(last.size, 2) is not None
+        packed = type_of(value).element is Element.f4E2M1FN
+        return not packed or holds_pairs(placement.index, bool(placement.kernel.matmuls), self.facts)
+
+    def _require_pairs(self, value: SSAValue, user: Operation) -> None:
+        held = type_of(value)
+        even = bool(held.shape) and self.facts.quotient(held.shape[-1], 2) is not None
+        if held.element is Element.f4E2M1FN and not even:
+            raise error(user, f"{held} goes to memory in pairs, so its last axis must be known to be even")
 
     def _home(self, value: SSAValue, user: Operation, blocked: bool) -> Placement:
         """Where to compute an output. One that needs no kernel's registers joins any of its size."""
@@ -107,6 +106,7 @@ class Materializer:
         """Decides every write, and puts the kernels in order."""
         writes = self.fusion.writes
         for i, value in enumerate(run.outputs):
+            self._require_pairs(value, run.end)
             source = self._unblocked(value)
             blocked = None if source is value else value
             writes.append(Write(source, self._home(source, run.end, bool(blocked)), i, blocked))

@@ -279,6 +279,8 @@ class KernelBody:
             raise error(
                 op, f"the groups of this {op.name} are not runs of adjacent rows and columns of one batch"
             )
+        if group.reduces(0) and self.gemm and self.gemm.matmuls[0].grouped_axis == "m":
+            raise error(op, f"this {op.name} reduces rows, and a grouped GEMM's tiles begin at any row")
         return index, replace(group, partial=partial)
 
     def keeps_rows(self, op: epi.ReductionOp) -> bool:
