@@ -1,8 +1,10 @@
 """Text to a lark tree: line ends, the limits on a source, and syntax errors."""
 
+import bisect
+import itertools
 import re
 from collections.abc import Iterator
-from functools import cache
+from functools import cache, cached_property
 from importlib import resources
 
 from lark import Lark, Token, UnexpectedInput, UnexpectedToken
@@ -51,8 +53,13 @@ class Source:
         return Position(self._file, self._lines_before + line, at.column or 1, self._lines[line - 1])
 
     def position_of_offset(self, offset: int) -> Position:
-        line, column = self.text.count("\n", 0, offset), offset - self.text.rfind("\n", 0, offset)
+        line = bisect.bisect_right(self._line_starts, offset) - 1
+        column = offset - self._line_starts[line] + 1
         return Position(self._file, self._lines_before + line + 1, column, self._lines[line])
+
+    @cached_property
+    def _line_starts(self) -> list[int]:
+        return [0, *itertools.accumulate(len(line) + 1 for line in self.text.split("\n")[:-1])]
 
     def tree(self) -> Node:
         try:
