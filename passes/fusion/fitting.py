@@ -75,7 +75,9 @@ class TileFit:
         needs = kernel.needs.with_group(group, extents, self._facts, _exchanged_bytes(op))
         if needs is None:
             rows, columns = max(mainloop.widest), max(mainloop.widest.values()) // kernel.needs.accumulators
-            limits = f"{rows} rows", f"{columns * (1 if one_cta else mainloop.row_ctas)} columns"
+            # A cluster shares only whole rows, each of which is reduced on its own.
+            in_one_cta = one_cta or group.reduces(0) or group.size[1] != extents[1]
+            limits = f"{rows} rows", f"{columns * (1 if in_one_cta else mainloop.row_ctas)} columns"
             limit = " and ".join(each for axis, each in enumerate(limits) if group.reduces(axis))
             raise Misfit(f"{what} has no literal size or bound; the limit is {limit}")
         if not mainloop.fits(asked := replace(needs, one_cta=needs.one_cta or one_cta), self._target):
