@@ -84,10 +84,3 @@ def epi_functions(module: ModuleOp) -> Iterator[FuncOp]:
 def apply_pattern(function: FuncOp, pattern: RewritePattern) -> None:
     """To each op, those in kernels too, until it changes nothing."""
     PatternRewriteWalker(pattern).rewrite_region(function.regions[0])
-
-
-def erase_unused(function: FuncOp) -> None:
-    for op in list(function.walk(reverse=True)):
-        if isinstance(op, EpiOp) and not any(result.uses for result in op.results):
-            op.detach()
-            op.erase()

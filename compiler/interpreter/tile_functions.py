@@ -30,6 +30,7 @@ def run(function: tile.FuncOp, args: Sequence[Any]) -> list[Array]:
     arrays, sizes = bind_arguments(function.arg_names, types, function.facts, args)
     memory: dict[SSAValue, Array] = dict(zip(function.body.args, arrays, strict=True))
     tiles = {kernel: _tile_of(kernel) for kernel in function.kernels if isinstance(kernel, tile.GemmOp)}
+    sizes |= {name: Dim.of(size).evaluate(sizes) for name, size in function.attr("derived").items()}
     for kernel, (shape, _) in tiles.items():
         sizes |= {name: count.evaluate(sizes) for name, count in kernel.partial_counts(shape).items()}
     for op in function.body.ops:

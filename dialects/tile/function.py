@@ -6,7 +6,7 @@ from xdsl.ir import Operation, SSAValue
 from xdsl.irdl import traits_def
 from xdsl.traits import IsTerminator
 
-from ..core.attributes import get_attrs
+from ..core.attributes import get_attrs, set_attr
 from ..core.diagnostics import CompileError, error
 from ..core.dims import bindings
 from ..core.kinds import DIM, SIZE, STRING, dict_of, instance_of, list_of, tuple_of
@@ -61,6 +61,14 @@ class FuncOp(Function):
     def returned(self) -> tuple[SSAValue, ...]:
         last = self.body.last_op
         return tuple(last.operands) if isinstance(last, ReturnOp) else ()
+
+    def derive_partial_counts(self) -> None:
+        """Makes `derived` say how many partial results each GEMM writes, under its present schedule."""
+        derived = dict(self.attr("derived"))
+        for gemm in self.gemms:
+            if s := gemm.attr("schedule"):
+                derived |= gemm.partial_counts((s["tile_m"], max(s["tile_n"] // gemm.accumulators, 1)))
+        set_attr(self, "derived", derived or None)
 
     def check(self) -> None:
         for op in self.body.ops:

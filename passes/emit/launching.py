@@ -26,6 +26,7 @@ def kernels_of(module: ModuleOp, user: str) -> Iterator[tile.KernelOp]:
     for function in module.ops:
         if not isinstance(function, tile.FuncOp):
             raise error(function, f"{user} takes tile.func; run convert-epi-to-tile first")
+        function.derive_partial_counts()  # a schedule may have been edited
         yield from function.kernels
 
 

@@ -85,8 +85,9 @@ def on_backend(op: Operation, name: str, backend: str) -> Mainloop:
 
 def scheduled_mainloop(gemm: tile.GemmOp, user: str, backend: str | None = None) -> tuple[Mainloop, Schedule]:
     """What `select-schedule` has recorded, checked again in case it was written by hand."""
-    if gemm.attr("schedule") is None or gemm.attr("majors") is None:
-        raise error(gemm, f"{user} needs a schedule; run select-schedule first")
+    for name, needed in (("schedule", "a schedule"), ("majors", "the operands' majors")):
+        if gemm.attr(name) is None:
+            raise error(gemm, f"{user} needs {needed}; run select-schedule first")
     fields = gemm.attr("schedule").given
     name, destination = fields.get("mainloop", Schedule.mainloop), Destination.of(gemm)
     mainloop = on_backend(gemm, name, backend) if backend else named(name, destination.backend) or named(name)

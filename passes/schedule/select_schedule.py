@@ -75,13 +75,10 @@ class SelectSchedule(ModulePass):
         for function in op.ops:
             if isinstance(function, tile.FuncOp):
                 SetTarget(self.target, self.backend).record(function)
-                derived = dict(function.attr("derived"))
                 for number, gemm in enumerate(function.gemms):
                     if self.schedules(gemm):
                         _record(self.request(gemm, number))
-                    s = gemm.attr("schedule")
-                    derived |= gemm.partial_counts((s["tile_m"], s["tile_n"] // gemm.accumulators))
-                set_attr(function, "derived", derived or None)
+                function.derive_partial_counts()
 
     def schedules(self, gemm: tile.GemmOp) -> bool:
         """Whether to schedule this GEMM. If not, it has a schedule already."""

@@ -136,6 +136,8 @@ def _check_ops(gemm: tile.GemmOp) -> None:
     if op.scales and not op.microscaled:
         raise error(op, f"on Blackwell the evt backend takes only MX and NVFP4 scales; {OTHER_BACKEND}")
     stores = gemm.all(tile.StoreOp)
+    for late in (each for each in stores if each.attr("sweep")):
+        raise error(late, f"CUTLASS's SM100 epilogue has only sweep 0; {OTHER_BACKEND}")
     pointwise = (
         gemm.accumulators == 1 and not gemm.all(tile.ReduceOp) and stores and all(map(kind_of, stores))
     )
