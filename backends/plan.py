@@ -50,6 +50,11 @@ class View:
     A dimension is a run of pieces, slowest first, that must collapse to one stride; no pieces means
     size 1. Where the caller's strides or address rule that out, the host copies the view to or from an
     aligned temporary.
+
+    TMA clips a box only at a dimension's end, and a group of rows may end anywhere. So the tensor map of a
+    `clipped` view starts one box of rows early and is one box high, and a last dimension with the rows'
+    stride slides it down. To store `count` rows from `row` on, the coordinates along those two are
+    `box[1] - count` and `row + count`.
     """
 
     buffer: int
@@ -60,6 +65,7 @@ class View:
     written: bool = False
     row_step: int = 1  # TMA takes every `row_step`th position of the box's second dimension
     tf32: bool = False  # TMA rounds f32 to tf32 as it loads
+    clipped: bool = False
 
 
 @dataclass(frozen=True)

@@ -92,9 +92,26 @@ static void mend_small_map(const plan_view *view, const placement *place, int el
   if (span < 128 * 1024) map[85 / 64] &= ~((uint64_t)1 << 85 % 64);
 }
 
+/* Gives a clipped view its further dimension. plan.py explains it. */
+static void slide_rows(plan_view *view, placement *place, uint64_t *address) {
+  int last = view->rank++;
+  view->box[last] = 1;
+  place->shape[last] = place->shape[1] + 1;
+  place->strides[last] = place->strides[1];
+  place->shape[1] = view->box[1];
+  *address -= view->box[1] * place->strides[1];
+}
+
 fgc_status encode_view(const state *s, const plan_view *view, const placement *place, uint64_t address,
                        void *map) {
   static const int types[] = {[1] = MAP_UINT8, [2] = MAP_UINT16, [4] = MAP_UINT32, [8] = MAP_UINT64};
+  plan_view slid_view;
+  placement slid_place;
+  if (view->clipped) {
+    slid_view = *view, slid_place = *place;
+    slide_rows(&slid_view, &slid_place, &address);
+    view = &slid_view, place = &slid_place;
+  }
   const uint32_t steps[MAX_VIEW_RANK] = {1, view->row_step, 1, 1, 1};
   int element_bytes = s->buffers[view->buffer].element_bytes;
   int type = view->tf32 ? MAP_TFLOAT32 : types[element_bytes];

@@ -152,6 +152,7 @@ class _Tables:
             rank=len(view.dims),
             written=view.written,
             tf32=view.tf32,
+            clipped=view.clipped,
             swizzle=view.swizzle,
             row_step=view.row_step,
             box=f"{{{', '.join(map(str, view.box))}}}",

@@ -94,6 +94,7 @@ class ViewAttr(RecordAttr):
         "written": BOOL.optional(False),
         "row_step": SIZE.optional(1),
         "tf32": BOOL.optional(False),
+        "clipped": BOOL.optional(False),
     }
 
 

@@ -104,7 +104,7 @@ def _lowering_objection(
             if large and isinstance(kernel, tile.RowsOp):
                 return "a second kernel would have to read the matmul's whole result"
             reads_tile = isinstance(access, tile.LoadOp) and {"m", "n"} <= set(factors.sources(access.index))
-            slow = access.attr("via") != "tma" and isinstance(kernel, tile.GemmOp) and not kernel.grouped_rows
+            slow = access.attr("via") != "tma" and isinstance(kernel, tile.GemmOp)
             if slow and (large or reads_tile) and not any_copy_kind:
                 return "a tensor would move element by element, and not by TMA"
     return None

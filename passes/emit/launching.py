@@ -18,7 +18,7 @@ from ...dialects.core.factors import ONE, PART, Axis, Factor, Index
 from ...dialects.core.types import Element, type_of
 from ..schedule.row_shape import THREADS, row_shape
 from ..schedule.tiling import needs_of
-from ..schedule.views import TensorView, b_index, box_of, operand_view, tile_view
+from ..schedule.views import TensorView, b_index, box_of, is_clipped, operand_view, tile_view
 from .index_text import IndexText
 
 
@@ -195,9 +195,8 @@ class GemmLaunch:
         """The view of a full-size input or output, and its number."""
         view = self._tile_view(op, "TMA")
         swizzle, unit = box_of(op).swizzle(self.schedule), max(type_of(op.tensor).element.bits // 8, 1)
-        return self._view(
-            op.tensor, view, (swizzle // unit, BOX_ROWS), swizzle, written=box_of(op).written
-        ), view
+        rest = {"written": box_of(op).written} | ({"clipped": True} if is_clipped(op) else {})
+        return self._view(op.tensor, view, (swizzle // unit, BOX_ROWS), swizzle, **rest), view
 
     def replace(self, text: IndexText, source: str, shared_bytes: int) -> None:
         s, domain = self.schedule, self.kernel.domain

@@ -16,6 +16,7 @@ _DOUBLING_STACK_BYTES = 400
 """The spills that double a kernel's time."""
 _DOUBLING_CODE_BYTES = 200 * 1024
 """The code, beyond what the instruction cache holds, that doubles a kernel's time."""
+_SERIALISED_FACTOR = 1.45
 _RELIEVING_REGISTERS = 32
 """A tile with this many more registers to spare than one that spills is expected not to."""
 _MOST_BUILDS = 4
@@ -23,16 +24,20 @@ _NEVER = 1e6
 
 
 class Footprint(NamedTuple):
-    """A thread's stack, where spilled registers go, and the kernel's machine code."""
+    """A thread's stack, where spilled registers go, and the kernel's machine code.
+
+    ptxas has `serialised` a kernel's `wgmma` instructions if it made each wait for the one before.
+    """
 
     stack_bytes: int
     code_bytes: int
+    serialised: bool = False
 
     @property
     def slowdown(self) -> float:
         spills = _ANY_SPILL * (self.stack_bytes > 0) + self.stack_bytes / _DOUBLING_STACK_BYTES
         misses = max(self.code_bytes - H100.instruction_cache_bytes, 0) / _DOUBLING_CODE_BYTES
-        return (1 + spills) * (1 + misses)
+        return (1 + spills) * (1 + misses) * _SERIALISED_FACTOR**self.serialised
 
 
 def _register_tile(s: Schedule) -> tuple[object, ...]:

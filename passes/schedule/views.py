@@ -8,6 +8,7 @@ from ...dialects import tile
 from ...dialects.core import factors
 from ...dialects.core.dims import Dim, Facts
 from ...dialects.core.factors import ONE, Axis, Factor, Index
+from ...dialects.core.ops import function_of
 from ...dialects.core.types import Element, type_of
 
 _MOST_DIMS = 5
@@ -136,13 +137,9 @@ def box_of(op: tile.AccessOp) -> Box:
     return Box((8 if element is Element.i1 else element.bits) * len(op.values), isinstance(op, tile.StoreOp))
 
 
-def is_wide(op: tile.StoreOp) -> bool:
-    """Whether a full-size store has each aligned run of 16 columns side by side along its last axis."""
-    last = op.index[-1][: -1 if len(op.values) > 1 else None] if op.index else ()
-    if not last or op.computed or type_of(op.tensor).element is Element.f4E2M1FN:
-        return False
-    runs = last[-1].span == op.kernel.domain["n"] or (last[-1].size.literal or 1) % 16 == 0
-    return (last[-1].source, last[-1].step) == ("n", ONE) and runs
+def is_clipped(op: tile.AccessOp) -> bool:
+    """Whether a store must stop at the end of a group of rows. A load may read on into the next."""
+    return op.kernel.grouped_rows and isinstance(op, tile.StoreOp)
 
 
 def tile_view(op: tile.AccessOp, width: int, facts: Facts) -> TensorView | None:
@@ -150,8 +147,8 @@ def tile_view(op: tile.AccessOp, width: int, facts: Facts) -> TensorView | None:
     count, domain = len(op.values), op.kernel.domain
     packed = type_of(op.tensor).element is Element.f4E2M1FN
     grouped = op.kernel.grouped_rows
-    if grouped and isinstance(op, tile.StoreOp):
-        return None  # TMA clips a box at the tensor's edge, and not at a group's
+    if is_clipped(op) and (function := function_of(op)) and function.attr("backend") == "evt":
+        return None  # its nodes clip a box only at the tensor's edge
     if op.computed or count > _MOST_INTERLEAVED or box_of(op).bits * width % 128:
         return None
     origin, rest = _pieces(op.index, keep_last=count > 1)
@@ -177,7 +174,7 @@ def tile_view(op: tile.AccessOp, width: int, facts: Facts) -> TensorView | None:
     columns = take("n", len(rest) - 1, width)
     first_row = next((i for i, (f, _) in enumerate(rest) if f.source == "m" and f.step == ONE), None)
     rows = None if first_row is None else take("m", first_row, BOX_ROWS)
-    if not columns or not rows or len(rest) > _MOST_DIMS - 2:
+    if not columns or not rows or len(rest) > _MOST_DIMS - 2 - is_clipped(op):
         return None
     if any(not isinstance(factor.source, str) or factor.source not in domain for factor, _ in rest):
         return None

@@ -79,6 +79,7 @@ class Transfer:
     written: bool
     sweep: int
     values: Sequence[Node] = ()
+    clipped: bool = False  # whether it stops at the last row of the tile's group
 
 
 @dataclass(eq=False)
@@ -104,17 +105,13 @@ class Reduce(Node):
 
 @dataclass(eq=False)
 class Store:
-    """Writes `values` to consecutive elements, from the first position of each run in `steps`.
-
-    A `wide` store puts each aligned run of 16 columns side by side along the last axis.
-    """
+    """Writes `values` to consecutive elements, from the first position of each run in `steps`."""
 
     tensor: Tensor
     locate: Locate
     steps: Steps
     values: tuple[Node, ...]
     computed: tuple[Node, ...]
-    wide: bool = False
     sweep: int = 0
 
 
@@ -243,15 +240,20 @@ class KernelGraph:
         steps: Steps,
         values: Sequence[Node],
         *computed: Node,
-        wide: bool = False,
         sweep: int = 0,
     ) -> None:
-        self.stores.append(Store(tensor, locate, steps, tuple(values), computed, wide, sweep))
+        self.stores.append(Store(tensor, locate, steps, tuple(values), computed, sweep))
 
     def store_tile(
-        self, view: View, element: str, locate: Locate, values: Sequence[Node], sweep: int = 0
+        self,
+        view: View,
+        element: str,
+        locate: Locate,
+        values: Sequence[Node],
+        sweep: int = 0,
+        clipped: bool = False,
     ) -> None:
-        self.transfers.append(Transfer(view, element, locate, True, sweep, values))
+        self.transfers.append(Transfer(view, element, locate, True, sweep, values, clipped))
 
 
 class Evaluator:

@@ -4,7 +4,7 @@ from collections.abc import Container
 from dataclasses import dataclass
 
 from ...layout import AccumulatorLayout
-from ...schedule import Schedule
+from ...schedule import BOX_ROWS, Schedule
 from . import ptx
 from .dsl import Value, as_value
 from .graph import Coordinates
@@ -73,6 +73,11 @@ class Tile:
         """The coordinates of the warp's first lane."""
         m, n = (self.origin[name] + self.warp_offsets[i] + point[i] for i, name in enumerate(AXES))
         return {**self.origin, "m": m, "n": n}
+
+    def warp_rows(self, point: Point) -> Value:
+        """How many of the warp's `BOX_ROWS` rows, from this point on, lie inside the tensor or the group."""
+        rows = self.extents["m"] - self.warp_coordinates(point)["m"]
+        return rows.binary("maxsi", 0).binary("minsi", BOX_ROWS)
 
     def inside(self, point: Point, names: Container[str]) -> Value | bool:
         """Whether the point lies inside the tensor, along those axes that are in `names`."""

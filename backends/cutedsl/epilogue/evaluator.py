@@ -5,8 +5,6 @@ that feed back. A chunk takes each of the graph's sweeps in turn, sub-tile by su
 Values are computed when first needed, so accumulator registers come free as it goes.
 """
 
-import functools
-import itertools
 import math
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import AbstractContextManager
@@ -27,7 +25,6 @@ from ..core.graph import (
     Store,
 )
 from ..core.tile import AXES, ConsumerGroup, Point, Tile
-from . import wide_stores
 from .pipelines import InputPipeline, OutputPipeline, box_of
 from .plain_pipelines import CopyGroups, PlainInputPipeline, PlainOutputPipeline
 from .reductions import Reduction, exchange_of
@@ -261,7 +258,7 @@ class Epilogue(Evaluator):
                     reduction.add(tile, point, self, self.ragged)
         for store in self.full_stores:
             if store.sweep == sweep:
-                (self._store_wide if store.wide else self._store)(store, points)
+                self._store(store, points)
         if outputs:
             self._acquire_output_stage()
         for write in writes:
@@ -293,11 +290,6 @@ class Epilogue(Evaluator):
                 pipeline.send(self.tile, subtile)
             if outputs and self.by_tma:
                 ptx.commit_stores()
-
-    def _store_wide(self, store: Store, points: Iterable[Point]) -> None:
-        for _, group in itertools.groupby(points, lambda point: point[1] // wide_stores.COLUMNS):
-            values = {point: [self(node, point) for node in store.values] for point in group}
-            wide_stores.store_patch(self.tile, store, values, functools.partial(self._store, store, values))
 
     def _store(self, store: Store, points: Iterable[Point]) -> None:
         tile, (rows, columns) = self.tile, self._runs(store.steps)

@@ -164,4 +164,7 @@ class OutputPipeline(EpiloguePipeline):
     def send(self, tile: Tile, subtile: int) -> None:
         """Starts storing a written stage. One lane calls this."""
         for at, address in self._boxes(tile, subtile):
+            if self.transfer.clipped:  # `fgc.backends.plan.View` explains these coordinates
+                (column, row, *rest), rows = at, tile.warp_rows(self.subtiles[subtile])
+                at = [column, BOX_ROWS - rows, *rest, rows + row]
             ptx.tma_store(self._map, at, address)

@@ -41,6 +41,8 @@ class _PlainPipeline(EpiloguePipeline):
         at = self.transfer.locate(tile.warp_coordinates(self.subtiles[subtile]))
         column, row, *outer = (as_value(each).to("i32") for each in at)
         rows = view.holds(at).select(view.room(1, row).binary("minsi", BOX_ROWS), 0)
+        if self.transfer.clipped:
+            rows = rows.binary("minsi", tile.warp_rows(self.subtiles[subtile]))
         columns = view.room(0, column)
         first, width = view.address(at), self.row_bytes // size
 

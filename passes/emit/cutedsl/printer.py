@@ -12,7 +12,7 @@ from ....dialects.core.ops import function_of
 from ....dialects.core.types import Element, ScalarType, type_of
 from ....dialects.tile.sweeps import Sweeps
 from ...schedule.tiling import group_of
-from ...schedule.views import TensorView, is_wide, merged
+from ...schedule.views import TensorView, is_clipped, merged
 from ..index_text import IndexText
 from ..launching import Segment, Strided
 
@@ -109,9 +109,8 @@ class BodyPrinter(IndexText):
             axes[0] = f"({axes[0]}) // 2"
         head = f'{self._view(source)}, "{element}", lambda at: [{", ".join(axes)}]'
         if isinstance(op, tile.StoreOp):
-            self.lines.append(
-                f"t.store_tile({head}, [{', '.join(map(self._value, op.values))}]{self._sweep(op)})"
-            )
+            values, clipped = ", ".join(map(self._value, op.values)), ", clipped=True" * is_clipped(op)
+            self.lines.append(f"t.store_tile({head}, [{values}]{self._sweep(op)}{clipped})")
             return
         self._names |= {value: self.fresh(value.name_hint) for value in op.results}
         names = ", ".join(self._names[value] for value in op.results)
@@ -141,7 +140,6 @@ class BodyPrinter(IndexText):
                 values = f"[{', '.join(map(self._value, op.values))}]"
                 arguments = [self.buffer(op.tensor), self._locate(op), str(self.steps(op.per)), values]
                 arguments += map(self._value, op.computed)
-                arguments += ["wide=True"] * (self.grouped_rows and is_wide(op))
                 self.lines.append(f"t.store({', '.join(arguments)}{self._sweep(op)})")
             case _:
                 assert isinstance(op, tile.ReduceOp)

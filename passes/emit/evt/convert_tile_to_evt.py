@@ -12,6 +12,7 @@ from ....dialects.core.attributes import get_attrs, set_attr
 from ....dialects.core.ops import PlainOp
 from ....dialects.core.types import Element, ScalarType, type_of
 from ...schedule.mainloops import scheduled_mainloop
+from ...schedule.views import is_clipped
 from ..launching import kernels_of
 
 
@@ -28,6 +29,8 @@ class ConvertTileToEvt(ModulePass):
             is_gemm = isinstance(kernel, tile.GemmOp)
             if is_gemm:
                 scheduled_mainloop(kernel, self.name, "evt")
+                for store in filter(is_clipped, kernel.all(tile.StoreOp)):
+                    set_attr(store, "via", "direct")  # its schedule may have been chosen for CuTeDSL
             kind = evt.GemmOp if is_gemm else evt.RowsOp
             graph = kind.build(kernel.sym_name, attrs=get_attrs(kernel), location=kernel.location)
             graph.body.add_ops(_nodes(kernel))
