@@ -100,6 +100,7 @@ class Launch:
     sizes: tuple[str, ...]
     buffers: tuple[int, ...]
     limited: tuple[Dim, ...] = ()  # extents that the kernel indexes with 32 bits
+    most_clusters: int | None = None  # for which its workspace has room
 
 
 @dataclass(frozen=True)

@@ -24,6 +24,7 @@ class Schedule:
     """How a GEMM is tiled. `tile_n` counts the columns of all its accumulators together.
 
     With `swap`, the tensor cores compute the transposed tile, so that it may have fewer than 64 rows.
+    `split_k` CTAs of a cluster share every tile's K. With `stream_k`, the clusters share the last wave's.
     `mainloop` names their instruction: "wgmma", "mma_sync" or "tcgen05".
     """
 
@@ -41,6 +42,7 @@ class Schedule:
     swap: bool = False
     raster_order: str = "rows"
     dynamic: bool = False
+    stream_k: bool = False
     mainloop: str = "wgmma"
 
     @property

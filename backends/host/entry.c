@@ -109,7 +109,7 @@ static fgc_status run_launch(const state *s, const plan_launch *launch, uint64_t
   }
 
   int64_t clusters = size_mul(s->sizes[launch->work], larger(s->sizes[launch->spread], 1));
-  clusters = smaller(clusters, loaded_in(s, launch->kernel)->resident);
+  clusters = smaller(clusters, smaller(launch->most_clusters, loaded_in(s, launch->kernel)->resident));
   TRY(launch_kernel(s, launch->kernel, clusters, parameter));
 
   for (int i = 0; i < launch->view_count; i++)

@@ -174,6 +174,7 @@ class _Tables:
             kernel=f"&kernels[{index + 1}]",
             work=self._slot(launch.work),
             spread=self._slot(launch.spread),
+            most_clusters=launch.most_clusters or EXTENT_LIMIT,
             first_view=sum(len(earlier.views) for earlier in self._plan.launches[:index]),
             view_count=len(launch.views),
             size_count=len(launch.sizes),

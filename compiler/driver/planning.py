@@ -33,6 +33,7 @@ def _launch(op: tile.LaunchOp, numbers: Mapping[SSAValue, int]) -> Launch:
         sizes=fields["sizes"],
         buffers=tuple(numbers[value] for value in op.operands[:direct]),
         limited=_dims(fields["limited"]),
+        most_clusters=fields["most_clusters"],
     )
 
 

@@ -10,10 +10,11 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import SSAValue
 
 from ...backends.schedule import BOX_ROWS, K_BYTES, Schedule
+from ...backends.stream_k import MOST_PARTS
 from ...dialects import tile
 from ...dialects.core import factors
 from ...dialects.core.diagnostics import error
-from ...dialects.core.dims import product
+from ...dialects.core.dims import Dim, product
 from ...dialects.core.factors import ONE, PART, Axis, Factor, Index
 from ...dialects.core.types import Element, type_of
 from ..schedule.row_shape import THREADS, row_shape
@@ -198,7 +199,9 @@ class GemmLaunch:
         rest = {"written": box_of(op).written} | ({"clipped": True} if is_clipped(op) else {})
         return self._view(op.tensor, view, (swizzle // unit, BOX_ROWS), swizzle, **rest), view
 
-    def replace(self, text: IndexText, source: str, shared_bytes: int) -> None:
+    def replace(
+        self, text: IndexText, source: str, shared_bytes: int, most_clusters: int | None = None
+    ) -> None:
         s, domain = self.schedule, self.kernel.domain
         spans = {"m": s.tile_m * s.cluster_m, "n": self.width * s.cluster_n}
         work = product(domain[name].ceildiv(span) for name, span in spans.items() if name not in self.covered)
@@ -212,7 +215,8 @@ class GemmLaunch:
             cluster=s.cluster,
             shared_bytes=shared_bytes,
             work=work,
-            spread=self.matmuls[0].outer.get("g", ONE),
+            spread=Dim.of(MOST_PARTS) if s.stream_k else self.matmuls[0].outer.get("g", ONE),
+            **({"most_clusters": most_clusters} if most_clusters else {}),
             views=self._views,
             limited=list(dict.fromkeys([domain["m"], columns, domain["k"], work])),
             problem=[domain.get("b", ONE), domain["m"], columns, domain["k"]],

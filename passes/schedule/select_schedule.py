@@ -49,6 +49,7 @@ class SelectSchedule(ModulePass):
     swap: bool | None = None
     raster_order: Literal["rows", "columns"] | None = None
     dynamic: bool | None = None
+    stream_k: bool | None = None
     mainloop: Literal["wgmma", "mma_sync", "tcgen05"] | None = None
     warps_m: int | None = None
     warps_n: int | None = None

@@ -154,6 +154,7 @@ class KernelGraph:
     scales: dict[str, list[Scales]] = field(default_factory=dict)
     ends: tuple[Tensor, Value | int] | None = None
     counter: Tensor | None = None  # of the tiles that a dynamic tile scheduler has handed out
+    partial_sums: Tensor | None = None  # the workspace of stream-K
     masks_every_tile: bool = False  # or whole tiles get a copy of the epilogue with no masks
 
     def _add(self, node: Node) -> Node:

@@ -273,6 +273,22 @@ def store_global(address: Value, size: int, words: Sequence[Value], condition: V
     )
 
 
+def store_release(address: Value, value: Value) -> None:
+    """Writes an i64 that the whole GPU sees only after this thread's earlier accesses."""
+    asm("st.release.gpu.global.b64 [$0], $1;", [address, value])
+
+
+def await_value(address: Value, value: Value) -> None:
+    """Waits for a `store_release` of this i64."""
+    attempt = "ld.acquire.gpu.global.b64 seen, [$0]; setp.ne.b64 other, seen, $1;"
+    asm(f"{{ .reg .pred other; .reg .b64 seen; AGAIN: {attempt} @other bra AGAIN; }}", [address, value])
+
+
+def load_from_l2(address: Value, element: str) -> list[Value]:
+    """Four aligned 32-bit elements, which do not stay in L1."""
+    return asm(f"ld.global.cg.v4.b32 {_registers(0, 4)}, [$4];", [address], [element] * 4)
+
+
 def atomic_increment(address: Value, condition: Value) -> Value:
     """Adds one to an i32 in global memory and gives what it was, or zero where `condition` is false."""
     text = "@$2 atom.relaxed.gpu.global.add.u32 $0, [$3], 1;"

@@ -8,6 +8,7 @@ Values are computed when first needed, so accumulator registers come free as it 
 import math
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import AbstractContextManager
+from typing import Literal
 
 from ...schedule import BOX_ROWS, SharedMemory
 from ..core import formats, ptx
@@ -98,11 +99,13 @@ class Epilogue(Evaluator):
         """One lane speaks to TMA, and all of them move a plain pipeline."""
         return when(not self.by_tma or ptx.elect())
 
-    def begin(self, origin: Coordinates, extents: Coordinates, count: Value) -> Tile:
-        """Starts loading a tile's inputs, before its mainloop."""
+    def begin(
+        self, origin: Coordinates, extents: Coordinates, count: Value, finishes: Value | Literal[True] = True
+    ) -> Tile:
+        """Starts loading a tile's inputs, before its mainloop. Unless it `finishes`, nothing else follows."""
         self.tile = tile = Tile(self.consumers, extents, origin, count)
         if self.inputs:
-            with self._as_mover():
+            with when(finishes), self._as_mover():
                 for pipeline in self.inputs:
                     for subtile in range(pipeline.stages):
                         pipeline.request(tile, subtile)

@@ -20,13 +20,14 @@ from ..core.barriers import CTA_BARRIER, FIRST_CONSUMER_BARRIER, OrderBarrier
 from ..core.dsl import Value, as_value, either, when
 from ..core.graph import KernelGraph
 from ..core.pipeline import Barriers, Pipeline, PipelineState
-from ..core.tile import ConsumerGroup
+from ..core.tile import ConsumerGroup, Tile
 from ..epilogue.accumulators import InRegisters, InSharedMemory
 from ..epilogue.evaluator import Epilogue
 from ..mainloop.sm90_consumer import Consumer
 from ..mainloop.sm90_operands import OperandStages, OperandTile
 from ..mainloop.sm90_producer import Producer
 from ..mainloop.split_k import SplitKReduction
+from ..mainloop.stream_k import StreamKReduction, StreamKTileScheduler
 from ..mainloop.tile_grids import WorkTile
 from ..mainloop.tile_scheduler import DynamicTileScheduler, StaticTileScheduler, TileScheduler
 from .shell import GemmKernel, shared_base, warp_index
@@ -96,9 +97,12 @@ class _Cta:
             shifts_residue=gemm.k_major[0] and grid.uniform and not graph.scales,
         )
         self.split_k = SplitKReduction(consumers, memory, grid.rank.k) if s.split_k > 1 else None
+        self.stream_k = StreamKReduction(consumers, graph.partial_sums.base) if graph.partial_sums else None
         self.scheduler: TileScheduler = (
             DynamicTileScheduler(grid, consumers, memory.tile_queue)
             if s.dynamic
+            else StreamKTileScheduler(grid)
+            if s.stream_k
             else StaticTileScheduler(grid)
         )
         # With a single consumer warpgroup, every thread can have the most registers.
@@ -169,23 +173,32 @@ class _ConsumerRole:
 
     def _finish_tiles(self) -> None:
         """Takes each work tile through the mainloop and the epilogue."""
-        epilogue, split_k = self.epilogue, self.cta.split_k
+        epilogue, split_k, stream_k = self.epilogue, self.cta.split_k, self.cta.stream_k
 
-        def finish(work: WorkTile, progress: _Progress) -> None:
-            tile = epilogue.begin(work.origin, work.extents, progress.tiles)
+        def process(work: WorkTile, progress: _Progress) -> None:
+            count, sharing = self.scheduler.epilogues_before(progress.tiles), work.sharing
+            tile = epilogue.begin(work.origin, work.extents, count, sharing.finishes if sharing else True)
             accumulators = self._mma(work, progress)
             if split_k:
-                accumulators = split_k.receive(work, progress.tiles, accumulators)
-            if self.schedule.swap:
-                held = InSharedMemory(self.consumers, accumulators, epilogue.memory.transposed)
-            else:
-                held = InRegisters(self.consumers, accumulators)
-            epilogue.finish(tile, held, self._overlap_budget(work))
-            if split_k:
+                self._finish(work, tile, split_k.receive(work, progress.tiles, accumulators))
                 split_k.release()
+            elif stream_k and sharing:
+                totals = stream_k.receive(sharing.senders, accumulators)
+                either(
+                    sharing.finishes, lambda: self._finish(work, tile, totals), lambda: stream_k.send(totals)
+                )
+            else:
+                self._finish(work, tile, accumulators)
 
-        self._for_each_tile(finish)
+        self._for_each_tile(process)
         epilogue.drain()
+
+    def _finish(self, work: WorkTile, tile: Tile, accumulators: Sequence[Value]) -> None:
+        if self.schedule.swap:
+            held = InSharedMemory(self.consumers, accumulators, self.epilogue.memory.transposed)
+        else:
+            held = InRegisters(self.consumers, accumulators)
+        self.epilogue.finish(tile, held, self._overlap_budget(work))
 
     def _send_tiles(self, split_k: SplitKReduction) -> None:
         """With split-K, every CTA but the cluster's first sends its accumulators on, and has no epilogue."""
@@ -231,8 +244,8 @@ class _ConsumerRole:
         s, period = self.schedule, self.pipeline.period
         cta_tiles = progress.tiles * s.consumer_groups + self.consumers.index  # that come before this one
         k_tiles = progress.k_tiles
-        if k_tiles is None:  # every work tile has as many
-            k_tiles = cta_tiles % period * (work.k_tiles % period)
+        if k_tiles is None:
+            k_tiles = self.scheduler.k_tiles_before(cta_tiles, period)
         position = k_tiles % period
 
         def issued() -> None:

@@ -17,6 +17,14 @@ from ..core.groups import Groups
 _PAST_EVERY_GROUP = 2**31 - 1
 
 
+class Sharing(NamedTuple):
+    """A work tile's place among those that stream-K makes of one output tile."""
+
+    finishes: Value  # whether it has the last k-tiles, and so runs the epilogue
+    senders: Value  # if it finishes, how many clusters have the earlier k-tiles
+    is_last: Value  # of its cluster's work tiles
+
+
 @dataclass(frozen=True)
 class WorkTile:
     """One CTA's output tile, over `k_tiles` k-tiles from `k_offset` on. That need not be all of K."""
@@ -30,6 +38,7 @@ class WorkTile:
 
     # The tile scheduler fills in the rest.
     previous_index: Value | None = None  # of the cluster's work before this, and negative for its first
+    sharing: Sharing | None = None
     release: Callable[[], None] = lambda: None
     """Lets the scheduler fetch further work. Each warp that is given the tile calls it once."""
 

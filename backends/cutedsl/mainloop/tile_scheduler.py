@@ -5,7 +5,7 @@ Every role of a kernel runs the same loop, and gets the same work tiles in the s
     scheduler.begin()
     scheduler.for_each(lambda work, *state: ..., state)
 
-A scheduler is static or dynamic. Either is grouped if its `TileGrid` is.
+A scheduler is static or dynamic. Either is grouped if its `TileGrid` is. `stream_k.py` has a third.
 """
 
 from abc import ABC, abstractmethod
@@ -75,6 +75,14 @@ class TileScheduler(ABC):
     def likely_has_next(self, work: WorkTile) -> Value:
         """Whether another work tile follows, if the clusters keep pace with each other."""
         return work.index + self.grid.clusters < self.grid.size
+
+    def k_tiles_before(self, count: Value, period: int) -> Value:
+        """On a uniform grid, those of the cluster's first `count` work tiles, less a multiple of `period`."""
+        return count % period * (self.grid.k_tiles % period)
+
+    def epilogues_before(self, count: Value) -> Value:
+        """How many of a consumer group's first `count` work tiles had an epilogue."""
+        return count
 
 
 class StaticTileScheduler(TileScheduler):

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 
 from xdsl.ir import SSAValue
 
+from ....backends.stream_k import slot_bytes
 from ....backends.targets import Target
 from ....dialects import tile
 from ....dialects.core.diagnostics import error
@@ -25,12 +26,12 @@ _PTX_TYPES = {
 }
 
 
-def _zeroed_counter(kernel: tile.GemmOp) -> SSAValue:
-    held = TensorType.of(Element.i32, (Dim.of(1),))
-    op = tile.BufferOp.build([], {"written": 0}, [held], location=kernel.location, facts=kernel.facts)
+def _workspace(kernel: tile.GemmOp, name: str, words: int, zeroed: bool) -> SSAValue:
+    held, attrs = TensorType.of(Element.i32, (Dim.of(words),)), {"written": 0} if zeroed else {}
+    op = tile.BufferOp.build([], attrs, [held], location=kernel.location, facts=kernel.facts)
     assert kernel.parent is not None
     kernel.parent.insert_op_before(op, kernel)
-    op.result.name_hint = "counter"
+    op.result.name_hint = name
     return op.result
 
 
@@ -53,7 +54,13 @@ def emit_gemm(
     if first.ends:
         printer.groups(first)
     if launch.schedule.dynamic:
-        printer.lines.append(f"t.counter = {printer.buffer(_zeroed_counter(kernel))}")
+        printer.lines.append(f"t.counter = {printer.buffer(_workspace(kernel, 'counter', 1, zeroed=True))}")
+    most_clusters = None
+    if launch.schedule.stream_k:
+        most_clusters = target.multiprocessors // launch.schedule.cluster
+        words = target.multiprocessors * slot_bytes(launch.schedule) // 4
+        sums = _workspace(kernel, "partial_sums", words, zeroed=False)
+        printer.lines.append(f"t.partial_sums = {printer.buffer(sums)}")
     if kernel.all(tile.ReduceOp) and epilogue_code_bytes(kernel, launch.schedule) > _DUPLICATED_BYTES:
         printer.lines.append("t.masks_every_tile = True")
     printer.operand(first, 0, launch.left())
@@ -76,4 +83,6 @@ def emit_gemm(
     shared_bytes, room = shared_memory(launch.schedule, launch.needs, copy_kinds).size, target.shared_bytes
     if shared_bytes > room:
         raise error(kernel, f"the schedule needs {shared_bytes} bytes of shared memory, of {room}")
-    launch.replace(printer, printer.source(len(launch.viewed), kernel_class, arguments), shared_bytes)
+    launch.replace(
+        printer, printer.source(len(launch.viewed), kernel_class, arguments), shared_bytes, most_clusters
+    )

@@ -21,7 +21,14 @@ from ..tiling import Needs
 from .views import is_blocked, kind_of
 
 _CHOICES = {"tile_m": (128, 256), "tile_n": (64, 128, 192, 256), "cluster_m": (1, 2), "cluster_n": (1, 2)}
-_FIXED = {"pingpong": False, "split_k": 1, "swap": False, "dynamic": False, "mainloop": "tcgen05"}
+_FIXED = {
+    "pingpong": False,
+    "split_k": 1,
+    "swap": False,
+    "dynamic": False,
+    "stream_k": False,
+    "mainloop": "tcgen05",
+}
 _TYPICAL = {
     **dict.fromkeys(("thin", "tiny", "short", "small"), (256, 1536)),
     **dict.fromkeys(("general", "deep"), (1536, 1536)),

@@ -23,7 +23,15 @@ from ..tiling import Needs, needs_of
 from .cost import WEIGHTS, Loading, cycles
 
 _OWN = {name: SCHEDULE_CHOICES[name] for name in ("warps_m", "warps_n", "stage_depth")}
-_ABSENT = {"pingpong": False, "cluster_m": 1, "cluster_n": 1, "split_k": 1, "swap": False, "dynamic": False}
+_ABSENT = {
+    "pingpong": False,
+    "cluster_m": 1,
+    "cluster_n": 1,
+    "split_k": 1,
+    "swap": False,
+    "dynamic": False,
+    "stream_k": False,
+}
 _USUAL = {"tile_m": (16, 32, 64, 128, 256), "tile_n": (32, 64, 96, 128, 192, 256), "warps_m": (1, 2, 4, 8)}
 _ALL = {name: SCHEDULE_CHOICES[name] for name in ("tile_m", "tile_n")}
 _MOST_ACCUMULATORS = 208

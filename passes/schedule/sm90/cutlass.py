@@ -92,7 +92,7 @@ def _objection(schedule: Schedule, needs: Needs, b_k_major: bool) -> str | None:
         return f"the evt backend cannot swap the operands; {OTHER_BACKEND}"
     if schedule.dynamic:
         return f"the evt backend cannot hand out tiles dynamically; {OTHER_BACKEND}"
-    if schedule.split_k > 1:
+    if schedule.split_k > 1 or schedule.stream_k:
         return f"the evt backend cannot split K; {OTHER_BACKEND}"
     if not schedule.pingpong and schedule.tile_m not in (128, 256):
         return f"the evt backend has no cooperative tile of {schedule.tile_m} rows; {OTHER_BACKEND}"

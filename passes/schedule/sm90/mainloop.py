@@ -124,6 +124,7 @@ class Sm90Mainloop(Mainloop):
             *["operands swapped"] * s.swap,
             *[f"K split {s.split_k} ways"] * (s.split_k > 1),
             *["dynamic"] * s.dynamic,
+            *["stream-K"] * s.stream_k,
         ]
         return ", ".join(words)
 
@@ -173,6 +174,8 @@ def _objection(schedule: Schedule, needs: Needs, matmul: tile.MatmulOp) -> str |
         return "a grouped GEMM cannot split K"
     if schedule.split_k > 1 and schedule.multicast_ctas > 1:
         return "the cluster that splits K has one CTA along M and along N"
+    if schedule.stream_k and (matmul.ends or schedule.split_k > 1 or schedule.dynamic):
+        return "stream_k does not go with groups, split_k or dynamic"
     if reason := needs.objection(schedule):
         return reason
     fits = width // schedule.warps_across % schedule.epilogue_n == 0
