@@ -10,6 +10,7 @@ K_BYTES = 128
 """The bytes of K in a k-tile, which is what a stage of the operand pipeline holds: one swizzled row."""
 BOX_ROWS = 16
 """The rows that one warp holds together, and moves with one TMA instruction."""
+SCALE_BYTES = 4
 TILE_QUEUE_STAGES = 2
 """How many tiles the dynamic tile scheduler hands out ahead."""
 MBARRIER_BYTES = 8
@@ -25,6 +26,7 @@ class Schedule:
 
     With `swap`, the tensor cores compute the transposed tile, so that it may have fewer than 64 rows.
     `split_k` CTAs of a cluster share every tile's K. With `stream_k`, the clusters share the last wave's.
+    With `staged_scales`, f32 block scales go through shared memory beside the operands.
     `mainloop` names their instruction: "wgmma", "mma_sync" or "tcgen05".
     """
 
@@ -43,6 +45,7 @@ class Schedule:
     raster_order: str = "rows"
     dynamic: bool = False
     stream_k: bool = False
+    staged_scales: bool = False
     mainloop: str = "wgmma"
 
     @property
@@ -98,18 +101,26 @@ class Schedule:
         return (24, 240) if self.accumulator_registers > 128 else (40, 232)
 
     def budget(self, grouped: bool) -> tuple[int, int]:
-        """`registers`, or with groups what remains once the producer warp has enough to search them."""
-        return (40, 232) if grouped and self.warps <= 8 else self.registers
+        """`registers`, or what remains once the producer warps have enough to find groups or scales."""
+        return (40, 232) if (grouped or self.staged_scales) and self.warps <= 8 else self.registers
 
     @property
     def promoted_columns(self) -> int:
         """With fp8 promotion, the columns of each 64-row MMA whose result is added to the accumulators."""
-        spare, whole = self.registers[1] - self.accumulator_registers - 40, self.mma_shape[1]
+        spare, whole = self.budget(grouped=False)[1] - self.accumulator_registers - 40, self.mma_shape[1]
         return max(w for w in range(16, whole + 1, 8) if whole % w == 0 and w <= max(2 * spare, 32))
 
     @property
     def stage_bytes(self) -> int:
         return (self.tile_m + self.tile_n) * K_BYTES
+
+    @property
+    def stage_scale_bytes(self) -> int:
+        return (self.tile_m + self.tile_n) * SCALE_BYTES * self.staged_scales
+
+    @property
+    def scale_warps(self) -> int:
+        return 2 * self.staged_scales
 
     @property
     def warps_across(self) -> int:
@@ -192,6 +203,7 @@ class SharedMemory:
         warps, groups = schedule.warps, schedule.consumer_groups
         self.stages = self._take(schedule.stages * schedule.stage_bytes, 1024)
         self.boxes = [self._take(warps * box.warp_bytes(schedule), 1024) for box in boxes]
+        self.scales = self._take(schedule.stages * schedule.stage_scale_bytes)
         self.vectors = [self._take(groups * layout.columns.extent * 4) for _ in range(vectors)]
         self.exchanges = [self._take(groups * each.tile_bytes(schedule, layout)) for each in exchanges]
         self.full = self._take(MBARRIER_BYTES * schedule.stages)

@@ -24,6 +24,7 @@ SCHEDULE_CHOICES = {
     "raster_order": ("rows", "columns"),
     "dynamic": (False, True),
     "stream_k": (False, True),
+    "staged_scales": (False, True),
     "mainloop": MAINLOOPS,
     "warps_m": (1, 2, 3, 4, 6, 8),
     "warps_n": (1, 2, 4),

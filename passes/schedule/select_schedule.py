@@ -50,6 +50,7 @@ class SelectSchedule(ModulePass):
     raster_order: Literal["rows", "columns"] | None = None
     dynamic: bool | None = None
     stream_k: bool | None = None
+    staged_scales: bool | None = None
     mainloop: Literal["wgmma", "mma_sync", "tcgen05"] | None = None
     warps_m: int | None = None
     warps_n: int | None = None

@@ -48,7 +48,7 @@ class Staging:
     def _room(self, schedule: Schedule, copy_kinds: CopyKinds) -> int:
         """How many stages fit beside the epilogue."""
         spare = SHARED_BYTES - shared_memory(schedule, self.needs, copy_kinds).size
-        return schedule.stages + spare // (schedule.stage_bytes + 16)
+        return schedule.stages + spare // (schedule.stage_bytes + schedule.stage_scale_bytes + 16)
 
     def widths(self, schedule: Schedule, mover: str) -> list[int]:
         """Sub-tile widths that box the most, best first: rows of about 64 bytes for TMA, else of 128."""

@@ -83,10 +83,10 @@ class Pipeline:
     empty: Barriers | None = None
     scope: Literal["cta", "cluster"] = "cta"  # "cluster" if other CTAs' threads write or read the stages
 
-    def initialise(self, consumers: int) -> None:
-        """One thread calls this. A stage is free after `consumers` releases."""
+    def initialise(self, consumers: int, producers: int = 1) -> None:
+        """One thread calls this. A stage is full after `producers` arrivals, and free after `consumers`."""
         for stage in range(self.stages):
-            ptx.init_barrier(self.full.address(stage), 1)
+            ptx.init_barrier(self.full.address(stage), producers)
             if self.empty is not None:
                 ptx.init_barrier(self.empty.address(stage), consumers)
 

@@ -235,6 +235,17 @@ def copy_async(shared: Value, address: Value, condition: Value) -> None:
     asm(f"@$0 {_COPY} [$1], [$2], 16;", [condition, shared, address])
 
 
+def copy_word(shared: Value, address: Value, inside: Value, active: Value | bool) -> None:
+    """Where `active`, starts filling 4 bytes of shared memory: from `address` if `inside`, else with zeros."""
+    copy = "not.pred absent, $3; @$0 cp.async.ca.shared.global [$1], [$2], 4, absent;"
+    asm(f"{{ .reg .pred absent; {copy} }}", [as_value(active, "i1"), shared, address, inside])
+
+
+def arrive_after_copies(barrier: Address) -> None:
+    """Arrives on an mbarrier once this thread's copies so far have landed."""
+    asm("cp.async.mbarrier.arrive.noinc.shared::cta.b64 [$0];", [barrier])
+
+
 def copy_line(
     shared: Value,
     first: Value,
@@ -262,6 +273,10 @@ def commit_copies() -> None:
 def wait_copies(pending: int) -> None:
     """Waits until all but this thread's last `pending` groups of copies have arrived."""
     asm(f"cp.async.wait_group {pending};")
+
+
+def wait_all_copies() -> None:
+    asm("cp.async.wait_all;")
 
 
 def store_global(address: Value, size: int, words: Sequence[Value], condition: Value | bool = True) -> None:

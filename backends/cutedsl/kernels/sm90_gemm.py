@@ -4,6 +4,7 @@
 |---|---|
 | 0 | The producer, which loads A and B |
 | 1 | The scheduler warp, in the first CTA of a cluster with a dynamic tile scheduler |
+| 2 and 3 | With `staged_scales`, the loaders of A's and of B's block scales |
 | 4 and up | The consumer warpgroups, which multiply and run the epilogue |
 
 In a cooperative kernel the consumer warpgroups form one group, and share each tile. In ping-pong there are
@@ -27,6 +28,7 @@ from ..mainloop.sm90_consumer import Consumer
 from ..mainloop.sm90_operands import OperandStages, OperandTile
 from ..mainloop.sm90_producer import Producer
 from ..mainloop.split_k import SplitKReduction
+from ..mainloop.staged_scales import SCALE_WARPS, StagedPromotion
 from ..mainloop.stream_k import StreamKReduction, StreamKTileScheduler
 from ..mainloop.tile_grids import WorkTile
 from ..mainloop.tile_scheduler import DynamicTileScheduler, StaticTileScheduler, TileScheduler
@@ -88,6 +90,7 @@ class _Cta:
             a=OperandTile(s.tile_m, 1, gemm.k_major[0], s.cluster_n, tile_k),
             b=OperandTile(s.tile_n // segments, segments, gemm.k_major[1], s.cluster_m, tile_k),
             start=consumers.shared + memory.stages,
+            scales_start=consumers.shared + memory.scales,
             pipeline=Pipeline(
                 s.stages,
                 full=Barriers(consumers.shared + memory.full),
@@ -143,6 +146,18 @@ def _produce(cta: _Cta) -> None:
         (state,), _ = cta.scheduler.for_each(load_tile, [pipeline.producer_start()], one_thread=one_thread)
         if cta.schedule.multicast_ctas > 1:
             pipeline.producer_tail(state)
+    for side, warp in SCALE_WARPS.items() if cta.schedule.staged_scales else ():
+        with when(cta.warp.equals(warp)):
+            _load_scales(cta, side)
+
+
+def _load_scales(cta: _Cta, side: str) -> None:
+    def load_tile(work: WorkTile, state: PipelineState) -> list[PipelineState]:
+        work.release()
+        return [StagedPromotion(cta.graph, cta.consumers, work, cta.stages).load(side, state)]
+
+    cta.scheduler.for_each(load_tile, [cta.stages.pipeline.producer_start()])
+    ptx.wait_all_copies()  # a warp must not exit with arrivals to come
 
 
 class _Progress(NamedTuple):

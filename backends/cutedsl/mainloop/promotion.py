@@ -1,21 +1,34 @@
 """fp8 promotion: adds the result of each short MMA to f32 accumulators, times any block scales.
 
-The tensor cores keep too few bits of a long fp8 sum. Scales come straight from global memory, a k-tile early.
+The tensor cores keep too few bits of a long fp8 sum. Scales come straight from global memory, a k-tile early,
+unless they are staged as in `staged_scales.py`.
 """
 
 import functools
 import math
 from collections.abc import Callable, Sequence
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from ..core.dsl import Value, as_value, library
 from ..core.formats import cast
 from ..core.graph import KernelGraph, Scales
+from ..core.parameters import Index, Tensor
 from ..core.tile import ConsumerGroup, Point
 from .tile_grids import WorkTile
 
 Scale = Callable[[int, int], Value]
 """Gives the scale at a row and column of the thread's registers."""
+
+
+class Place(NamedTuple):
+    """Where a scale is. It counts as 0 unless it is `inside` the operand."""
+
+    tensor: Tensor
+    at: Index
+    inside: Value
+
+    def read(self) -> Value:
+        return self.tensor.read(self.at, self.inside)
 
 
 class Promotion:
@@ -46,44 +59,48 @@ class Promotion:
                 aligned = (offset < each.step) & aligned
         return aligned
 
-    def _read(self, scales: Scales, name: str, position: Value, extent: Value | int, k: Value) -> Value:
+    def _find(self, scales: Scales, name: str, position: Value, extent: Value | int, k: Value) -> Place:
         at = {**self.work.origin, name: position // scales.block, "sk": k // scales.block_k}
-        index = scales.locate(at)
         inside = (position < extent) & (k < self.work.extents["k"].to("i32"))
-        return scales.tensor.read(index, inside)
+        return Place(scales.tensor, scales.locate(at), inside)
 
-    def _of_column(self, column: int, lane_offset: Value | int, k: Value) -> Value:
+    def row_scale(self, row: Value, k: Value) -> Place:
+        """That of a row of the tile."""
+        (scales,) = self.rows
+        return self._find(scales, "sm", self.work.origin["m"] + row, self.work.extents["m"].to("i32"), k)
+
+    def column_scale(self, column: int, offset: Value | int, k: Value) -> Place:
+        """That of the tile's column `column + offset`, which lies in the same segment as `column`."""
         each = self.segments[column // self.width]
-        position = as_value(each.first(self.work.origin)) + (lane_offset + column % self.width) * each.step
-        return self._read(each, "sj", position.to("i32"), as_value(each.columns).to("i32"), k)
+        position = as_value(each.first(self.work.origin)) + (offset + column % self.width) * each.step
+        return self._find(each, "sj", position.to("i32"), as_value(each.columns).to("i32"), k)
 
     def fetch(self, k: Value, aligned: bool) -> list[Value]:
         """Starts reading the scales of the thread's rows, and of the runs if they are aligned."""
-        top, rows = self.work.origin["m"] + self.row, self.work.extents["m"].to("i32")
-        down = [
-            self._read(each, "sm", top + row, rows, k)
-            for each in self.rows
-            for row in self.layout.rows.registers
-        ]
-        return down + [self._of_column(left, self.left, k) for left in self.lefts if aligned]
+        down = [self.row_scale(self.row + row, k).read() for row in self.layout.rows.registers if self.rows]
+        return down + [self.column_scale(left, self.left, k).read() for left in self.lefts if aligned]
 
     def scales(self, k: Value, fetched: Sequence[Value], aligned: bool) -> Scale | None:
         """The scales at `k`, if there are any, from what `fetch` gave for it."""
         if not self.rows:
             return None
+        return self.combined(
+            fetched, aligned, lambda column: self.column_scale(column, self.column, k).read()
+        )
+
+    def combined(self, fetched: Sequence[Value], aligned: bool, of_column: Callable[[int], Value]) -> Scale:
+        """`fetched` has the rows' scales and any runs'. With no runs, `of_column` reads each column's."""
         rows, run = list(self.layout.rows.registers), aligned and self.run
 
         @functools.cache
         def across(column: int) -> Value:
-            if run:
-                return cast(fetched[len(rows) + self.lefts.index(column)], "f32")
-            return cast(self._of_column(column, self.column, k), "f32")
+            return cast(fetched[len(rows) + self.lefts.index(column)] if run else of_column(column), "f32")
 
         @functools.cache
-        def combined(row: int, column: int) -> Value:
+        def product(row: int, column: int) -> Value:
             return cast(fetched[rows.index(row)], "f32") * across(column)
 
-        return lambda row, column: combined(row, column - column % (run or 1))
+        return lambda row, column: product(row, column - column % (run or 1))
 
     def add(
         self, accumulators: list[Value], piece: Sequence[Value], corner: Point, scale: Scale | None

@@ -12,6 +12,7 @@ from ..core.ptx import MMA_K_BYTES, WGMMA_ROWS
 from ..core.tile import ConsumerGroup
 from .promotion import Promotion
 from .sm90_operands import DESCRIPTOR_SHIFT, OperandStages
+from .staged_scales import StagedPromotion
 from .tile_grids import TileGrid, WorkTile
 
 _DESCRIPTOR_ADDRESS_MASK = 0x3FFFF
@@ -40,7 +41,10 @@ class Consumer:
         if not self.promotes:
             return self._accumulate_in_tensor_cores(work, state, wgmma, issued)
 
-        promotion = Promotion(self.graph, self.consumers, work)
+        if self.stages.schedule.staged_scales:
+            promotion = StagedPromotion(self.graph, self.consumers, work, self.stages)
+        else:
+            promotion = Promotion(self.graph, self.consumers, work)
 
         def accumulate(aligned: bool) -> Sequence[Value]:
             return self._accumulate_with_promotion(work, state, wgmma, promotion, aligned)
@@ -88,25 +92,40 @@ class Consumer:
         width = s.promoted_columns
         pieces = [(top, left) for top in wgmma.tops for left in range(0, s.mma_shape[1], width)]
 
+        staged = promotion if isinstance(promotion, StagedPromotion) else None
+        releases_late = staged is not None and staged.reads_late(aligned)
+
+        def fetch(k: Value) -> list[Value]:
+            return [] if staged else promotion.fetch(k, aligned)
+
+        def release(state: PipelineState) -> None:
+            if staged:
+                ptx.sync_warp()  # every lane has read its scales
+            self._release(state)
+
         def add_k_tile(
-            k_tile: Value, state: PipelineState, accumulators: list[Value], scales: Sequence[Value]
+            k_tile: Value, state: PipelineState, accumulators: list[Value], fetched: Sequence[Value]
         ) -> State:
             k = work.k_offset + k_tile * tile_k
-            next_scales = promotion.fetch(k + tile_k, aligned)
+            next_fetched = fetch(k + tile_k)
             self._wait(work, k_tile, state)
-            scale = promotion.scales(k, scales, aligned)
+            scale = None if staged else promotion.scales(k, fetched, aligned)
             for top, left in pieces:
                 if top or left:  # this ends at once, but keeps the compiler from holding two pieces
                     pipeline.consumer_wait(state)
-                piece = ptx.wgmma_wait(0, wgmma.issue(state, {top: ()}, left, width))
-                if (top, left) == pieces[-1]:
-                    self._release(state)
+                piece = wgmma.issue(state, {top: ()}, left, width)
+                if staged and scale is None:  # under the first MMA
+                    scale = staged.read(state, aligned)
+                piece = ptx.wgmma_wait(0, piece)
+                if (top, left) == pieces[-1] and not releases_late:
+                    release(state)
                 promotion.add(accumulators, piece, (left, top) if s.swap else (top, left), scale)
-            return [pipeline.advance(state), accumulators, next_scales]
+            if releases_late:
+                release(state)
+            return [pipeline.advance(state), accumulators, next_fetched]
 
         zeros = [constant(0, "f32")] * s.accumulator_registers
-        start = [first, zeros, promotion.fetch(work.k_offset, aligned)]
-        _, accumulators, _ = loop(0, work.k_tiles, 1, add_k_tile, start)
+        _, accumulators, _ = loop(0, work.k_tiles, 1, add_k_tile, [first, zeros, fetch(work.k_offset)])
         return accumulators
 
     def _wait(self, work: WorkTile, k_tile: Value | int, state: PipelineState) -> None:

@@ -114,6 +114,7 @@ class OperandStages:
     a: OperandTile
     b: OperandTile
     start: Value  # the address of stage 0
+    scales_start: Value  # the same for the tables of staged scales
     pipeline: Pipeline
     shifts_residue: bool
 
@@ -125,10 +126,14 @@ class OperandStages:
         """One thread calls this."""
         s = self.schedule
         receiving_ctas = s.cluster_m + s.cluster_n - 1  # this CTA's row and column of the cluster
-        self.pipeline.initialise(consumers=ptx.WARPGROUP_WARPS * s.tile_warpgroups * receiving_ctas)
+        consumers = ptx.WARPGROUP_WARPS * s.tile_warpgroups * receiving_ctas
+        self.pipeline.initialise(consumers, producers=1 + s.scale_warps * ptx.WARP_THREADS)
 
     def address(self, state: PipelineState) -> Value:
         return self.start + state.stage * self.schedule.stage_bytes
+
+    def scales_address(self, state: PipelineState) -> Value:
+        return self.scales_start + state.stage * self.schedule.stage_scale_bytes
 
     def residue_shift(self, work: WorkTile, rows: Value) -> ResidueShift:
         """Moves the box of a tile that passes A's last row back, so that it ends with the tensor's `rows`.

@@ -115,8 +115,8 @@ class DynamicTileScheduler(TileScheduler):
     The scheduler warp of the cluster's first CTA draws work indices from a counter in global memory, and
     posts them to a queue in every CTA.
 
-    - Full barriers: the scheduler warp arrives. The CTA's producer warp and consumer warps wait.
-    - Empty barriers: from every CTA, the producer warp and the warps of the consumer group that took the
+    - Full barriers: the scheduler warp arrives. The CTA's producer warps and consumer warps wait.
+    - Empty barriers: from every CTA, the producer warps and the warps of the consumer group that took the
       tile arrive, in the first CTA. The scheduler warp waits.
     """
 
@@ -131,7 +131,7 @@ class DynamicTileScheduler(TileScheduler):
         return self.messages + state.stage * TILE_QUEUE_STAGE_BYTES
 
     def initialise(self) -> None:
-        warps = 1 + self.consumers.threads // ptx.WARP_THREADS
+        warps = 1 + self.grid.schedule.scale_warps + self.consumers.threads // ptx.WARP_THREADS
         self.queue.initialise(consumers=self.grid.schedule.cluster * warps)
 
     def run_scheduler_warp(self, warp: Value) -> None:

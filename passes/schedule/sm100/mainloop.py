@@ -27,6 +27,7 @@ _FIXED = {
     "swap": False,
     "dynamic": False,
     "stream_k": False,
+    "staged_scales": False,
     "mainloop": "tcgen05",
 }
 _TYPICAL = {

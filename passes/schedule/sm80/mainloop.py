@@ -31,6 +31,7 @@ _ABSENT = {
     "swap": False,
     "dynamic": False,
     "stream_k": False,
+    "staged_scales": False,
 }
 _USUAL = {"tile_m": (16, 32, 64, 128, 256), "tile_n": (32, 64, 96, 128, 192, 256), "warps_m": (1, 2, 4, 8)}
 _ALL = {name: SCHEDULE_CHOICES[name] for name in ("tile_m", "tile_n")}

@@ -90,6 +90,8 @@ def _objection(schedule: Schedule, needs: Needs, b_k_major: bool) -> str | None:
         return f"the evt backend cannot reduce rows across a cluster; {OTHER_BACKEND}"
     if schedule.swap:
         return f"the evt backend cannot swap the operands; {OTHER_BACKEND}"
+    if schedule.staged_scales:
+        return f"the evt backend cannot stage scales; {OTHER_BACKEND}"
     if schedule.dynamic:
         return f"the evt backend cannot hand out tiles dynamically; {OTHER_BACKEND}"
     if schedule.split_k > 1 or schedule.stream_k:

@@ -11,6 +11,7 @@ from ....backends.schedule import SHARED_BYTES, Schedule
 from ....backends.targets import Target
 from ....dialects import tile
 from ....dialects.core.diagnostics import error
+from ....dialects.core.types import Element, type_of
 from ....dialects.tile.attributes import SCHEDULE_CHOICES
 from ...emit.cutedsl.gemm import emit_gemm
 from ...emit.launching import GemmLaunch
@@ -143,6 +144,10 @@ def _candidates(needs: Needs, pinned: Mapping[str, Any]) -> Iterator[Schedule]:
             yield Schedule(**fields)
 
 
+def _has_f32_scales(matmul: tile.MatmulOp) -> bool:
+    return {type_of(each).element for each in matmul.scales} == {Element.f32}
+
+
 def _ranked(
     problem: Problem, tilings: Sequence[Schedule], k_major: tuple[bool, ...]
 ) -> list[tuple[float, Schedule]]:
@@ -176,6 +181,8 @@ def _objection(schedule: Schedule, needs: Needs, matmul: tile.MatmulOp) -> str |
         return "the cluster that splits K has one CTA along M and along N"
     if schedule.stream_k and (matmul.ends or schedule.split_k > 1 or schedule.dynamic):
         return "stream_k does not go with groups, split_k or dynamic"
+    if schedule.staged_scales and not _has_f32_scales(matmul):
+        return "staged_scales needs block scales of f32"
     if reason := needs.objection(schedule):
         return reason
     fits = width // schedule.warps_across % schedule.epilogue_n == 0
