@@ -24,7 +24,7 @@ _FAN_IN_BYTES = 32 * 1024
 class Schedule:
     """How a GEMM is tiled. `tile_n` counts the columns of all its accumulators together.
 
-    With `swap`, the tensor cores compute the transposed tile, so that it may have fewer than 64 rows.
+    With `swap`, the tensor cores compute the transposed tile, so that its rows need not be a multiple of 64.
     `split_k` CTAs of a cluster share every tile's K. With `stream_k`, the clusters share the last wave's.
     With `staged_scales`, f32 block scales go through shared memory beside the operands.
     `mainloop` names their instruction: "wgmma", "mma_sync" or "tcgen05".
@@ -56,7 +56,17 @@ class Schedule:
     @property
     def tile_warpgroups(self) -> int:
         """The warpgroups in a consumer group."""
-        return 1 if self.pingpong or self.swap else {64: 1, 192: 3}.get(self.tile_m, 2)
+        if self.swap:
+            return self.tile_n // 64 if self.transposes_in_registers else 1
+        return 1 if self.pingpong else {64: 1, 192: 3}.get(self.tile_m, 2)
+
+    @property
+    def transposes_in_registers(self) -> bool:
+        """A swapped tile of over 64 rows is too large to reach the epilogue through shared memory.
+
+        Each warp instead keeps its 16 columns, and transposes them in place.
+        """
+        return self.swap and self.tile_m > 64
 
     @property
     def warps(self) -> int:
@@ -125,7 +135,7 @@ class Schedule:
     @property
     def warps_across(self) -> int:
         """How many warps share a row in the epilogue."""
-        return max(4 * BOX_ROWS // self.tile_m, 1)
+        return self.warps if self.transposes_in_registers else max(4 * BOX_ROWS // self.tile_m, 1)
 
     @property
     def mma_layout(self) -> AccumulatorLayout:
@@ -137,7 +147,7 @@ class Schedule:
         """How the epilogue holds one accumulator, when this many lie side by side."""
         width = self.tile_n // accumulators
         if self.warps_across > 1:
-            return mma_sync(self.tile_m, width, 4 // self.warps_across, self.warps_across)
+            return mma_sync(self.tile_m, width, max(4 // self.warps_across, 1), self.warps_across)
         return wgmma(self.tile_m, width, self.tile_warpgroups)
 
     @property
@@ -217,7 +227,8 @@ class SharedMemory:
         receivers = warps * (schedule.split_k > 1)
         self.split_k = self._take(receivers * schedule.fan_in * 128 * schedule.accumulator_registers)
         self.split_k_barriers = self._take(2 * MBARRIER_BYTES * receivers)
-        self.transposed = self._take(schedule.swap * groups * schedule.tile_m * schedule.transposed_pitch)
+        has_table = schedule.swap and not schedule.transposes_in_registers
+        self.transposed = self._take(has_table * groups * schedule.tile_m * schedule.transposed_pitch)
         self.tile_queue = self._take(schedule.dynamic * TILE_QUEUE_STAGES * TILE_QUEUE_STAGE_BYTES)
 
     def _take(self, size: int, alignment: int = 16) -> int:

@@ -9,7 +9,7 @@ from ..core.ops import MAINLOOPS
 from ..core.records import RecordAttr
 
 SCHEDULE_CHOICES = {
-    "tile_m": (16, 32, 64, 128, 192, 256),
+    "tile_m": range(16, 257, 16),
     "tile_n": range(16, 257, 16),
     "pingpong": (False, True),
     "cluster_m": (1, 2),

@@ -13,10 +13,12 @@ from harness import (
     Program,
     compile,
     default_backend_only,
+    hopper_only,
     mnk,
     to_torch,
     torch,
 )
+from test_schedules import describe
 
 pytestmark = pytest.mark.filterwarnings("ignore::fgc.runtime.SlowPathWarning")
 FP8 = torch.float8_e4m3fn
@@ -56,6 +58,30 @@ def test_block_scales_at_any_size_and_in_any_layout(schedule):
         program.run(mnk(*sizes), dyadic=sizes[0] > 1000)
     for layout in ("transposed", "off by one", "repeated rows"):
         program.run(mnk(136, 576, 400), inputs=layout)
+
+
+@hopper_only
+@default_backend_only
+@pytest.mark.parametrize(
+    ("name", "schedule"),
+    [
+        ("fp8_block", {"tile_m": 256, "tile_n": 128, "cluster_n": 2}),
+        ("fp8_block", {"tile_m": 192, "tile_n": 96, "pingpong": False, "dynamic": True}),
+        ("fp8_block", {"tile_m": 16, "tile_n": 128, "swap": True, "split_k": 2}),
+        ("fp8_block", {"staged_scales": False}),
+        ("fp8_wgrad", {"pingpong": True, "stream_k": True}),
+        ("fp8_wgrad", {"pingpong": False, "cluster_m": 2}),
+        ("moe_fp8_bias", {}),
+    ],
+    ids=describe,
+)
+def test_scales_that_go_through_shared_memory(name, schedule):
+    program = Program.example(name, schedule={"staged_scales": True, **schedule})
+    groups = {"G": 5} if name == "moe_fp8_bias" else {}
+    for sizes in [(1, 2, 1), (129, 576, 2064), (72, 72, 0), (4500, 1160, 400), (300, 512, 256)]:
+        program.run(mnk(*sizes) | groups, dyadic=sizes[0] > 1000)
+    for layout in ("transposed", "repeated rows"):
+        program.run(mnk(136, 576, 400) | groups, inputs=layout)
 
 
 def test_quantised_activations_feed_a_scaled_product():

@@ -50,6 +50,9 @@ def swapped(text, seed, **options):
         ("KN", {"tile_m": 32, "tile_n": 192, "pingpong": True, "split_k": 2}),
         ("MK", {"tile_m": 16, "tile_n": 256, "pingpong": True, "cluster_n": 2}),
         ("MN", {"tile_m": 64, "tile_n": 128, "pingpong": False, "cluster_m": 2}),
+        ("KK", {"tile_m": 160, "tile_n": 192, "cluster_m": 2}),
+        ("MN", {"tile_m": 208, "tile_n": 128, "cluster_n": 2}),
+        ("KN", {"tile_m": 80, "tile_n": 128, "split_k": 2}),
     ],
     ids=describe,
 )
@@ -69,8 +72,12 @@ def test_operand_majors(majors, schedule):
         (Program.example("fp8_block"), {"tile_m": 16, "tile_n": 128, "split_k": 4}),
         (Program.example("fp8_rowwise"), {"tile_m": 32, "split_k": 2}),
         (Program.example("int8_zero_point"), {"tile_m": 32, "split_k": 2}),
+        (POINTWISE, {"tile_m": 144}),
+        (Program.example("cross_entropy"), {"tile_m": 96}),
+        (Program.example("dgelu_dbias"), {"tile_m": 112}),
+        (Program.example("fp8_rowwise"), {"tile_m": 176}),
     ],
-    ids=["pointwise", "fused", "ping-pong", "scaled", "fp8", "int8"],
+    ids=["pointwise", "fused", "ping-pong", "scaled", "fp8", "int8", "tall", "rows", "columns", "tall fp8"],
 )
 def test_any_size(program, schedule):
     program = program.variant(schedule={"swap": True, **schedule})

@@ -214,6 +214,11 @@ def store_matrices(address: Value, words: Sequence[Value]) -> None:
     asm(f"stmatrix.sync.aligned.m8n8.x4.shared.b16 [$0], {_registers(1, 4)};", [address, *words])
 
 
+def transpose_matrix(pair: Value) -> Value:
+    """For an 8 x 8 matrix of 16-bit elements, of which each lane has two neighbours in a row."""
+    return asm("movmatrix.sync.aligned.m8n8.trans.b16 $0, $1;", [pair], ["i32"])[0]
+
+
 def load_global(address: Value, size: int, condition: Value | bool = True) -> Value:
     """`size` bytes as an integer, or zero where `condition` is false."""
     element = "i64" if size == 8 else "i32"
@@ -236,7 +241,7 @@ def copy_async(shared: Value, address: Value, condition: Value) -> None:
 
 
 def copy_word(shared: Value, address: Value, inside: Value, active: Value | bool) -> None:
-    """Where `active`, starts filling 4 bytes of shared memory: from `address` if `inside`, else with zeros."""
+    """Where `active`, starts filling a word of shared memory: from `address` if `inside`, else with 0."""
     copy = "not.pred absent, $3; @$0 cp.async.ca.shared.global [$1], [$2], 4, absent;"
     asm(f"{{ .reg .pred absent; {copy} }}", [as_value(active, "i1"), shared, address, inside])
 

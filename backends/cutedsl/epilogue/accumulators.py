@@ -1,5 +1,6 @@
 """How the epilogue gets at the tile that a mainloop has accumulated, and at each part of it."""
 
+import itertools
 from collections.abc import Sequence
 
 from ..core import formats, ptx
@@ -8,6 +9,8 @@ from ..core.graph import Accumulator
 from ..core.tile import ConsumerGroup, Point, Tile
 
 _REGISTER_BYTES = 4
+_HALVES = (0x5410, 0x7632)
+"""For `prmt`: the low halves of two words, and their high halves."""
 
 
 class InRegisters:
@@ -38,6 +41,23 @@ class InRegisters:
             source = tile.lane + by_lane(moves)
             values = {register: ptx.shuffle(value, "idx", source) for register, value in values.items()}
         return by_lane({lane: values[register] for lane, (register, _) in holders.items()})
+
+
+class Transposed:
+    """Each warp transposes its share of a swapped tile in registers, 8 x 8 elements at a time."""
+
+    def __init__(self, consumers: ConsumerGroup, accumulators: Sequence[Value]) -> None:
+        layout, element = consumers.mma_layout, accumulators[0].element
+        self.values: dict[Point, Value] = {}
+        for row, left in itertools.product(list(layout.rows.registers)[::2], layout.columns.registers):
+            upper, lower = (accumulators[layout.register(row + i, left)].view("i32") for i in range(2))
+            # `movmatrix` takes 16-bit elements, so the low halves and the high halves go apart.
+            low, high = (ptx.transpose_matrix(ptx.pick_bytes(upper, lower, picks)) for picks in _HALVES)
+            for i, picks in enumerate(_HALVES):
+                self.values[row, left + i] = ptx.pick_bytes(low, high, picks).view(element)
+
+    def __call__(self, tile: Tile, node: Accumulator, point: Point) -> Value:
+        return self.values[point]
 
 
 class InSharedMemory:

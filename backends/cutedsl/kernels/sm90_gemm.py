@@ -22,7 +22,7 @@ from ..core.dsl import Value, as_value, either, when
 from ..core.graph import KernelGraph
 from ..core.pipeline import Barriers, Pipeline, PipelineState
 from ..core.tile import ConsumerGroup, Tile
-from ..epilogue.accumulators import InRegisters, InSharedMemory
+from ..epilogue.accumulators import InRegisters, InSharedMemory, Transposed
 from ..epilogue.evaluator import Epilogue
 from ..mainloop.sm90_consumer import Consumer
 from ..mainloop.sm90_operands import OperandStages, OperandTile
@@ -209,7 +209,9 @@ class _ConsumerRole:
         epilogue.drain()
 
     def _finish(self, work: WorkTile, tile: Tile, accumulators: Sequence[Value]) -> None:
-        if self.schedule.swap:
+        if self.schedule.transposes_in_registers:
+            held = Transposed(self.consumers, accumulators)
+        elif self.schedule.swap:
             held = InSharedMemory(self.consumers, accumulators, self.epilogue.memory.transposed)
         else:
             held = InRegisters(self.consumers, accumulators)

@@ -14,7 +14,7 @@ from ..core import ptx
 from ..core.dsl import State, Value, as_value, loop, when
 from ..core.ptx import VECTOR_BYTES, WARP_THREADS
 from ..core.tile import ConsumerGroup
-from .tile_grids import Sharing, TileGrid, WorkTile
+from .tile_grids import Sharing, WorkTile
 from .tile_scheduler import Finished, TileScheduler, Visit
 
 _VECTOR_REGISTERS = 4

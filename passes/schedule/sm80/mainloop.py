@@ -34,7 +34,7 @@ _ABSENT = {
     "staged_scales": False,
 }
 _USUAL = {"tile_m": (16, 32, 64, 128, 256), "tile_n": (32, 64, 96, 128, 192, 256), "warps_m": (1, 2, 4, 8)}
-_ALL = {name: SCHEDULE_CHOICES[name] for name in ("tile_m", "tile_n")}
+_ALL = {"tile_m": (16, 32, 64, 128, 192, 256), "tile_n": SCHEDULE_CHOICES["tile_n"]}
 _MOST_ACCUMULATORS = 208
 _STAGES = (2, 3, 4, 6, 8)
 

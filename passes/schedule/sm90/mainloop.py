@@ -139,8 +139,7 @@ def _candidates(needs: Needs, pinned: Mapping[str, Any]) -> Iterator[Schedule]:
         # Each of these is refused anyway, and is tried only if it is pinned, for the sake of the message.
         splits = fields["split_k"] > 1 and "split_k" not in pinned
         multicasts = fields["cluster_m"] * fields["cluster_n"] > 1
-        swaps = fields["swap"] and "swap" not in pinned
-        if not (splits and multicasts) and not (swaps and fields["tile_m"] > 64):
+        if not (splits and multicasts):
             yield Schedule(**fields)
 
 
@@ -159,20 +158,38 @@ def with_likely_pipelines(tiling: Schedule) -> Schedule:
     return replace(tiling, stages=stages, epilogue_n=math.gcd(tiling.tile_n, 32), input_stages=2)
 
 
+def _unswapped_objection(schedule: Schedule, *_: object) -> str | None:
+    if schedule.tile_m % 64:
+        return "tile_m is a multiple of 64 unless the operands are swapped"
+    fits = schedule.tile_n <= WIDEST.get((schedule.tile_m, schedule.pingpong), 0)
+    return None if fits else "the accumulator does not fit the registers"
+
+
+def _swapped_objection(schedule: Schedule, needs: Needs, matmul: tile.MatmulOp) -> str | None:
+    if schedule.tile_m % (8 * schedule.cluster_n):
+        return "each CTA of a cluster loads a multiple of 8 rows"
+    if schedule.transposes_in_registers:
+        if schedule.pingpong or needs.accumulators > 1 or matmul.scales:
+            return "a swapped tile of over 64 rows is cooperative, with one accumulator and no block scales"
+        return (
+            None
+            if schedule.tile_n in (128, 192)
+            else "tile_n is 128 or 192 in a swapped tile of over 64 rows"
+        )
+    if schedule.tile_m == 48:
+        return "tile_m is not 48"
+    unit = 64 * (needs.accumulators if matmul.scales else 1)
+    return (
+        f"tile_n must be a multiple of {unit} where the operands are swapped"
+        if schedule.tile_n % unit
+        else None
+    )
+
+
 def _objection(schedule: Schedule, needs: Needs, matmul: tile.MatmulOp) -> str | None:
     width = schedule.tile_n // needs.accumulators
-    if schedule.swap:
-        if schedule.tile_m > 64:
-            return "tile_m is at most 64 where the operands are swapped"
-        if schedule.tile_n % 64 or (matmul.scales and width % 64):
-            unit = 64 * (needs.accumulators if matmul.scales else 1)
-            return f"tile_n must be a multiple of {unit} where the operands are swapped"
-        if schedule.tile_m < 8 * schedule.cluster_n:
-            return "each CTA of a cluster loads at least 8 rows"
-    elif schedule.tile_m < 64:
-        return "tile_m is at least 64 unless the operands are swapped"
-    elif schedule.tile_n > WIDEST.get((schedule.tile_m, schedule.pingpong), 0):
-        return "the accumulator does not fit the registers"
+    if reason := (_swapped_objection if schedule.swap else _unswapped_objection)(schedule, needs, matmul):
+        return reason
     if schedule.cluster > 8:
         return "a cluster has at most 8 CTAs"
     if schedule.split_k > 1 and matmul.ends:
