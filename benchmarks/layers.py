@@ -1,4 +1,4 @@
-"""Seeded random GEMMs with the widths of public models' layers, in the forms that training and serving need."""
+"""Seeded random GEMMs with the widths of public models' layers, for training and for serving."""
 
 import functools
 import itertools
@@ -39,18 +39,36 @@ _EXPERTS = {
     "Mixtral-8x7B": (4096, 14336, 8, 2),
 }
 _MOST_ROUTED_ROWS = 65536
-_NARROW = "  %y = epi.cast %acc {to = bf16}\n  epi.return %y\n}\n"
+_NARROW = """%y = epi.cast %acc {to = bf16}
+  epi.return %y"""
 PROGRAMS = {
-    "forward": "epi.func @forward(%x: tensor<M x K x bf16>, %w: tensor<N x K x bf16>) {\n"
-    f"  %wt = epi.transpose %w\n  %acc = epi.matmul %x, %wt\n{_NARROW}",
-    "dgrad": "epi.func @dgrad(%dy: tensor<M x K x bf16>, %w: tensor<K x N x bf16>) {\n"
-    f"  %acc = epi.matmul %dy, %w\n{_NARROW}",
-    "wgrad": "epi.func @wgrad(%dy: tensor<K x M x bf16>, %x: tensor<K x N x bf16>, %g: tensor<M x N x f32>) {\n"
-    "  %dyt = epi.transpose %dy\n  %acc = epi.matmul %dyt, %x\n  %sum = epi.add %g, %acc\n  epi.return %sum\n}\n",
-    "experts": "epi.func @experts(%x: tensor<M x K x bf16>, %w: tensor<G x N x K x bf16>, %e: tensor<G x i32>) {\n"
-    f"  %wt = epi.transpose %w\n  %acc = epi.grouped_matmul %x, %wt, %e\n{_NARROW}",
-    "experts_kn": "epi.func @experts_kn(%x: tensor<M x K x bf16>, %w: tensor<G x K x N x bf16>, "
-    f"%e: tensor<G x i32>) {{\n  %acc = epi.grouped_matmul %x, %w, %e\n{_NARROW}",
+    "forward": f"""epi.func @forward(%x: tensor<M x K x bf16>, %w: tensor<N x K x bf16>) {{
+  %wt = epi.transpose %w
+  %acc = epi.matmul %x, %wt
+  {_NARROW}
+}}""",
+    "dgrad": f"""epi.func @dgrad(%dy: tensor<M x K x bf16>, %w: tensor<K x N x bf16>) {{
+  %acc = epi.matmul %dy, %w
+  {_NARROW}
+}}""",
+    "wgrad": """epi.func @wgrad(
+    %dy: tensor<K x M x bf16>, %x: tensor<K x N x bf16>, %grad: tensor<M x N x f32>) {
+  %dyt = epi.transpose %dy
+  %acc = epi.matmul %dyt, %x
+  %sum = epi.add %grad, %acc
+  epi.return %sum
+}""",
+    "experts": f"""epi.func @experts(
+    %x: tensor<M x K x bf16>, %w: tensor<G x N x K x bf16>, %ends: tensor<G x i32>) {{
+  %wt = epi.transpose %w
+  %acc = epi.grouped_matmul %x, %wt, %ends
+  {_NARROW}
+}}""",
+    "experts_kn": f"""epi.func @experts_kn(
+    %x: tensor<M x K x bf16>, %w: tensor<G x K x N x bf16>, %ends: tensor<G x i32>) {{
+  %acc = epi.grouped_matmul %x, %w, %ends
+  {_NARROW}
+}}""",
 }
 FORMS = ("forward", "dgrad", "wgrad", "grouped")
 
@@ -73,7 +91,10 @@ class Layer:
         return {"M": self.m, "N": self.n, "K": self.k} | ({"G": self.groups} if self.groups else {})
 
     def arguments(self, device: str) -> list[Tensor]:
-        """Normal values, with the second operand scaled by K^-0.5. Groups are as in the suite's `moe_swiglu`."""
+        """Normal values, with the second operand scaled by K^-0.5.
+
+        The groups' sizes are in proportion to exp(normal(0, 0.5)).
+        """
         generator, (m, n, k) = torch.Generator(device).manual_seed(0), (self.m, self.n, self.k)
         normal = functools.partial(torch.randn, generator=generator, device=device, dtype=torch.bfloat16)
         weights = (*[self.groups] * bool(self.groups), *((n, k) if self._is_transposed else (k, n)))
