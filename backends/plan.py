@@ -19,7 +19,8 @@ from typing import Literal
 
 from ..dialects.core.dims import Dim, Facts
 from ..dialects.core.types import Element
-from .variant import LayoutFlag, Variant
+from .formula import Formula
+from .variant import Fields, LayoutFlag, Layouts
 
 Role = Literal["argument", "result", "workspace"]
 
@@ -66,11 +67,12 @@ class View:
     row_step: int = 1  # TMA takes every `row_step`th position of the box's second dimension
     tf32: bool = False  # TMA rounds f32 to tf32 as it loads
     clipped: bool = False
+    shortened: bool = False  # the box has no more rows than the view, and at least one
 
 
 @dataclass(frozen=True)
 class LayoutCheck:
-    """A view that the host only measures, to find a call's `Variant.layouts`. All variants have the same.
+    """A view that the host only measures, to find a call's layouts. All variants have the same.
 
     The flag `transposed` is set if the second dimension is the better one to take as contiguous. The flag
     `unaligned` is set if TMA cannot take the view as it lies, nor transposed if the kernel `transposes`.
@@ -117,13 +119,14 @@ class Plan:
 
     name: str
     arch: str
-    variant: Variant
+    layouts: Layouts
     facts: Facts
     derived: tuple[tuple[str, Dim], ...]  # sizes that follow from those which the arguments bind
-    problem: tuple[Dim, Dim, Dim, Dim] | None  # the batch, M, N and K that decide the size class
+    cycles: Formula  # the cost model's estimate of a call
     buffers: tuple[Buffer, ...]
     in_place: frozenset[tuple[int, int]]  # (result, argument) buffers that may be the same tensor
     paddings: tuple[Padding, ...]
     launches: tuple[Launch, ...]
     backend: str = "cutedsl"  # with "evt", launch i is started by its source's `fgc_start_i`
     layout_checks: tuple[LayoutCheck, ...] = ()
+    tuned_shapes: tuple[Fields, ...] = ()  # at which its schedules were measured to be the fastest

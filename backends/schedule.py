@@ -124,6 +124,10 @@ class Schedule:
     def stage_bytes(self) -> int:
         return (self.tile_m + self.tile_n) * K_BYTES
 
+    def shortens_a(self, k_major: bool, grouped: bool) -> bool:
+        """Whether the box of an A with fewer than `tile_m` rows has only those, so that TMA fills none."""
+        return k_major and not grouped and self.cluster_n == 1
+
     @property
     def stage_scale_bytes(self) -> int:
         return (self.tile_m + self.tile_n) * SCALE_BYTES * self.staged_scales

@@ -10,7 +10,7 @@ Cuts at any k-tile would balance better. But clusters that are at different plac
 their operands in L2, and with a long K the last wave would then wait for memory.
 """
 
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple
 
 from .schedule import Schedule
 
@@ -21,23 +21,16 @@ _FEWEST_K_TILES = 6
 FLAG_BYTES = 8
 
 
-class Integers(Protocol):
-    """What the kernel and the cost model each provide, besides +, -, * and //."""
-
-    def minimum(self, a: Any, b: Any, /) -> Any: ...
-
-    def maximum(self, a: Any, b: Any, /) -> Any: ...
-
-    def where(self, condition: Any, chosen: Any, other: Any, /) -> Any: ...
-
-
 class Split(NamedTuple):
     parts: Any
     share: Any
 
 
-def split(tiles: Any, clusters: Any, k_tiles: Any, ops: Integers) -> Split:
-    """For a last wave of `tiles`, which may be 0. One part means that each tile stays whole."""
+def split(tiles: Any, clusters: Any, k_tiles: Any, ops: Any) -> Split:
+    """For a last wave of `tiles`, which may be 0. One part means that each tile stays whole.
+
+    The kernel and the cost model both call this. `ops` has their `minimum`, `maximum` and `where`.
+    """
     most = ops.maximum(ops.minimum(k_tiles // _FEWEST_K_TILES, MOST_PARTS), 1)
     each = clusters // ops.maximum(tiles, 1)
     # With over half a wave, each spare cluster takes one part from each of `helped` tiles, on average.

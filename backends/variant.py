@@ -1,18 +1,18 @@
-"""Variants: which calls a build is tuned for. Only here are they packed into the native entry's bits."""
+"""Variants: which calls a build is meant for. Only here are layouts packed into the native entry's bits."""
 
 import re
-from dataclasses import dataclass, replace
-from typing import NamedTuple, TypeAlias
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, NamedTuple, TypeAlias
 
-from ..runtime.native import UNALIGNED_SHIFT, variant_code, variant_parts
-from .size_class import SIZE_CLASSES
+from ..runtime.native import UNALIGNED_SHIFT
 
 TRANSPOSED = ("a_transposed", "b_transposed")
 """An operand comes with its other axis contiguous."""
 UNALIGNED = ("a_unaligned", "b_unaligned", "epilogue_unaligned")
 """TMA cannot take an operand, or one of the epilogue's full-size inputs and outputs, where it lies."""
 GEMMS_WITH_TRANSPOSED, GEMMS_WITH_UNALIGNED = UNALIGNED_SHIFT // len(TRANSPOSED), 8
-"""How many of a function's GEMMs a variant's number has room for."""
+"""How many of a function's GEMMs those bits have room for."""
 
 
 class LayoutFlag(NamedTuple):
@@ -69,24 +69,36 @@ class OperandLayouts(NamedTuple):
         return OperandLayouts(**{flag.kind: True for flag in layouts if flag.gemm == gemm})
 
 
+def aligned(layouts: Layouts) -> Layouts:
+    """Those that the same call would have if TMA could take all its tensors."""
+    return frozenset(flag for flag in layouts if flag.kind in TRANSPOSED)
+
+
+Fields: TypeAlias = tuple[tuple[str, Any], ...]
+"""A dictionary that can be hashed."""
+
+
+def frozen(fields: Mapping[str, Any]) -> Fields:
+    return tuple(sorted(fields.items()))
+
+
 @dataclass(frozen=True)
 class Variant:
-    """Every variant gives the right result for every call. A plan's layout checks find a call's `layouts`."""
+    """One build of a program. Each gives the right result for every call, and the general one is `Variant()`.
 
-    size_class: str = "general"
+    `schedules` has one for each GEMM, and `shapes` some of the sizes that they are meant for. Unless they
+    were `tuned` there, a schedule gives way to another if its build spills.
+    """
+
     layouts: Layouts = frozenset()
-
-    @staticmethod
-    def from_code(code: int) -> "Variant":
-        size_class, bits = variant_parts(code)
-        return Variant(SIZE_CLASSES[size_class], unpack_layouts(bits))
+    schedules: tuple[Fields, ...] = ()
+    shapes: tuple[Fields, ...] = ()
+    tuned: bool = False
 
     @property
-    def code(self) -> int:
-        """Its number in the native entry and in saved kernels."""
-        return variant_code(SIZE_CLASSES.index(self.size_class), pack_layouts(self.layouts))
+    def gemms(self) -> list[dict[str, Any]]:
+        return list(map(dict, self.schedules))
 
     @property
-    def aligned(self) -> "Variant":
-        """The variant that the same call would want if TMA could take all its tensors."""
-        return replace(self, layouts=frozenset(flag for flag in self.layouts if flag.kind in TRANSPOSED))
+    def sizes(self) -> list[dict[str, int]]:
+        return list(map(dict, self.shapes))

@@ -9,13 +9,13 @@ import warnings
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import quack_peer
 import torch
-from fgc.compiler import parse
+from fgc.compiler import compile, parse
 from fgc.compiler.driver.variants import Variants, variants_of
 from fgc.runtime import Kernel
-from fgc.runtime.native import load_library
 from workloads import BF16, F32, FP8, Call, Results, Row
 
 Binder = Callable[[Results, Results], Call]
@@ -35,21 +35,27 @@ class Fgc:
         backend = "fgc" if self.backend == "cutedsl" else self.backend
         return " ".join(filter(None, [backend, "fast" * self.fast_math, "tuned" * bool(self.tuning), pinned]))
 
-    def _variants(self, row: Row) -> Variants:
-        options = {"backend": self.backend, "fast_math": self.fast_math, "schedule": dict(self.schedule)}
-        return variants_of(parse(row.text), [row.sizes], tuning=self.tuning, **options)
-
     def is_tuned(self, row: Row) -> bool:
         if not (self.tuning and self.tuning.exists()):
             return False
         with warnings.catch_warnings(action="ignore"):
-            variants = self._variants(row)
-        return bool(variants.schedules(variants.wanted()[0]))
+            return self._variants(row).for_contiguous(row.sizes).tuned
+
+    @property
+    def _options(self) -> dict[str, Any]:
+        options = {"backend": self.backend, "fast_math": self.fast_math, "schedule": dict(self.schedule)}
+        return options | {"tuning": self.tuning}
+
+    def _variants(self, row: Row) -> Variants:
+        return variants_of(parse(row.text), [], **self._options)
+
+    def warm(self, row: Row) -> None:
+        """Fills the disk cache with what the first call will build."""
+        compile(row.text, shapes=[row.sizes], **self._options)
 
     def kernel(self, row: Row) -> Kernel:
-        """Only the variant that the row's sizes want."""
-        variants = self._variants(row)
-        return Kernel([load_library(variants.image(variants.wanted()[0]))])
+        """As a user gets it, with no `shapes`."""
+        return compile(row.text, **self._options)
 
     def binder(self, row: Row) -> Binder:
         kernel = self.kernel(row)

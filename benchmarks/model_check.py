@@ -67,7 +67,6 @@ def record(program: Program, outcome: Outcome) -> dict[str, Any]:
     return {
         "program": program.function.sym_name,
         "sizes": outcome.request.shapes[0],
-        "size_class": outcome.request.variant.size_class,
         "speed": 0 if untuned.fault else min(winner.mean_seconds / untuned.mean_seconds, 1),
         "untuned": _candidate(untuned),
         "tuned": _candidate(winner),
@@ -84,7 +83,7 @@ def _line(case: Mapping[str, Any]) -> str:
     faults = [each for screening in case["screenings"] for each in screening if "fault" in each]
     sizes = "x".join(str(case["sizes"][name]) for name in sorted(case["sizes"], key="BGMNK".find))
     return (
-        f"{case['program']:<14}{sizes:<20}{case['size_class']:<8}"
+        f"{case['program']:<14}{sizes:<20}"
         f"{untuned.get('microseconds', math.nan):8.1f}{tuned['microseconds']:8.1f}  {case['speed']:.3f}  "
         + ", ".join(changes)
         + "".join(f"\n    {each['schedules']} {each['fault']}" for each in faults[:3])
@@ -126,7 +125,7 @@ def _measure(
     program: Program, shapes: list[dict[str, int]], options: argparse.Namespace
 ) -> Iterator[Outcome]:
     whole = [checked_sizes(program.function, sizes) for sizes in shapes]
-    requests = [Request(program.variant_for(sizes), [sizes]) for sizes in whole]
+    requests = [Request(program.layouts_for(sizes), [sizes]) for sizes in whole]
     gemms = len(resolved(program, requests[0].variant))
     with contextlib.closing(Tuner(program, jobs=options.jobs, shown=False)) as tuner:
         pinned = []
@@ -151,7 +150,7 @@ def main() -> None:
     options, start = _options(), time.perf_counter()
     done: list[dict[str, Any]] = []
     programs: dict[str, str] = {}
-    print("program, sizes, class, untuned and tuned microseconds, speed, and what tuning changed")
+    print("program, sizes, untuned and tuned microseconds, speed, and what tuning changed")
     for text, shapes in cases(options).items():
         program = Program(parse(text), fast_math=not options.exact, schedule=options.pin)
         name = program.function.sym_name

@@ -8,73 +8,102 @@ import argparse
 import dataclasses
 import json
 import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
+from fgc.backends.schedule import Schedule
+from fgc.backends.variant import Fields, Variant, frozen
 from fgc.compiler import parse
-from fgc.compiler.driver.lowering import gemms_of, selection
 from fgc.compiler.driver.program import Program
-from fgc.passes.schedule.mainloop import Mainloop
+from fgc.passes.schedule.estimate import Estimates
+from fgc.passes.schedule.mainloop import Mainloop, Request
 from fgc.passes.schedule.mainloops import MAINLOOPS
+from fgc.passes.schedule.problem import Shape
+from fgc.passes.schedule.select_schedule import options_for
 from report import markdown
 
 _MODELLED = {each.name: each for each in MAINLOOPS if each.backend == "cutedsl"}
-_PULL = 0.03
+_PULL = 0.1
 """A weight that changes by a factor of e costs as much as one timing that is out by this share."""
 _FAR = 1.3
 """A candidate this much slower than its screening's best counts half, since it is never chosen."""
+_CYCLES_PER_MICROSECOND = 1755
+_DRIFT_SHARE = 0.75
+"""How much of an error that all of a screening's candidates share is put down to the clock."""
 _STEP = 1e-3
 _MOST_ITERATIONS = 40
 
 
-class Screening(NamedTuple):
-    """Candidates that were timed in turns. The card's clock drifts, so only their ratios count."""
+@dataclasses.dataclass(frozen=True)
+class Timings:
+    """One program's. The card's clock drifts, so only ratios among candidates timed in turns count.
 
+    `microseconds` has a row for each schedule and a column for each such screening, with NaN for none.
+    """
+
+    mainloop: Mainloop
+    request: Request
+    schedules: Sequence[Schedule]
+    shapes: Sequence[Shape]
     microseconds: np.ndarray
-    estimators: Sequence[Callable[[Any], float]]
 
     def estimates(self, weights: Any) -> np.ndarray:
-        return np.array([estimate(weights) for estimate in self.estimators])
+        estimates = [self.mainloop.estimate(self.request, each, weights) for each in self.schedules]
+        return np.where(np.isnan(self.microseconds), np.nan, Estimates(estimates).cycles(self.shapes))
 
     def errors(self, weights: Any) -> np.ndarray:
-        """The logarithm of each estimate over its time, less their mean."""
-        importance = 1 / (1 + np.log(self.microseconds / self.microseconds.min()) / np.log(_FAR))
-        errors = np.log(self.estimates(weights) / self.microseconds)
-        return (errors - np.average(errors, weights=importance)) * importance
+        """The logarithm of each estimate over its time, less their screening's mean."""
+        importance = 1 / (1 + np.log(self.microseconds / np.nanmin(self.microseconds, 0)) / np.log(_FAR))
+        errors = np.log(self.estimates(weights) / (self.microseconds * _CYCLES_PER_MICROSECOND))
+        errors -= _DRIFT_SHARE * np.nansum(errors * importance, 0) / np.nansum(importance, 0)
+        return (errors * importance)[~np.isnan(self.microseconds)]
 
-    def speed(self, weights: Any) -> float:
-        """That of the model's choice, over that of the fastest candidate."""
-        return self.microseconds.min() / self.microseconds[self.estimates(weights).argmin()]
+    def speeds(self, weights: Any) -> np.ndarray:
+        """In each screening, that of the model's choice over that of the fastest candidate."""
+        chosen = np.nanargmin(self.estimates(weights), 0)
+        return np.nanmin(self.microseconds, 0) / self.microseconds[chosen, np.arange(len(chosen))]
 
 
-def screenings(path: Path, mainloop: Mainloop) -> Iterator[Screening]:
-    """Those of programs with one GEMM. Builds that spill are left out, as `compile` turns them down."""
+def timings(path: Path, mainloop: Mainloop) -> Iterator[Timings]:
+    """Those of programs with one GEMM. It leaves out builds that `compile` turns down.
+
+    Those spill, or have no room to move every tensor through shared memory.
+    """
     results = json.loads(path.read_bytes())
-    programs = {
-        name: Program(parse(text), fast_math=not results["options"]["exact"])
-        for name, text in results["programs"].items()
-    }
-    for case in results["cases"]:
-        program, sizes = programs[case["program"]], case["sizes"]
-        gemm, *others = gemms_of(program.general.module)
-        select = selection(program.arch, program.backend, program.variant_for(sizes), None, shapes=[sizes])
-        request = select.request(gemm, 0)
-        for trials in () if others else case["screenings"]:
-            timed = [
-                (trial["microseconds"], mainloop.checked(gemm, fields, program.target))
-                for trial in trials
-                if (fields := trial["schedules"][0])["mainloop"] == mainloop.name
-                and "microseconds" in trial
-                and not trial["local_bytes"]
-            ]
-            if len(timed) > 1:
-                estimators = [mainloop.estimator(request, schedule) for _, schedule in timed]
-                yield Screening(np.array([time for time, _ in timed]), estimators)
+    for name, text in results["programs"].items():
+        program = Program(
+            parse(text), fast_math=not results["options"]["exact"], schedule={"mainloop": mainloop.name}
+        )
+        gemm, *others = program.general.gemms
+        screenings = [
+            (case["sizes"], times)
+            for case in results["cases"]
+            for trials in (case["screenings"] if case["program"] == name else ())
+            if len(times := dict(_timed(trials, mainloop))) > 1
+        ]
+        if others or not screenings:
+            continue
+        request = program.selection(Variant(), [sizes for sizes, _ in screenings]).request(gemm, 0)
+        every = list(dict.fromkeys(fields for _, times in screenings for fields in times))
+        staged = [
+            len(options_for(dataclasses.replace(request, pinned=dict(each)))[0].copy_kinds) for each in every
+        ]
+        every = [fields for fields, count in zip(every, staged, strict=True) if count == max(staged)]
+        table = np.array([[times.get(fields, np.nan) for _, times in screenings] for fields in every])
+        schedules = [mainloop.checked(gemm, dict(fields), program.target) for fields in every]
+        yield Timings(mainloop, request, schedules, request.shapes, table)
 
 
-def fit(start: Any, data: Sequence[Screening]) -> Any:
+def _timed(trials: Sequence[Any], mainloop: Mainloop) -> Iterator[tuple[Fields, float]]:
+    for trial in trials:
+        fields = trial["schedules"][0]
+        if fields["mainloop"] == mainloop.name and "microseconds" in trial and not trial["local_bytes"]:
+            yield frozen(fields), trial["microseconds"]
+
+
+def fit(start: Any, data: Sequence[Timings]) -> Any:
     """Levenberg-Marquardt on the weights' logarithms. One that the data says nothing about stays as it is."""
     names, values = zip(*dataclasses.asdict(start).items(), strict=True)
 
@@ -102,8 +131,11 @@ def fit(start: Any, data: Sequence[Screening]) -> Any:
     return weights(changes)
 
 
-def _quality(weights: Any, data: Sequence[Screening]) -> list[str]:
-    errors, speeds = np.concatenate([each.errors(weights) for each in data]), [s.speed(weights) for s in data]
+def _quality(weights: Any, data: Sequence[Timings]) -> list[str]:
+    errors, speeds = (
+        np.concatenate([each.errors(weights) for each in data]),
+        np.concatenate([each.speeds(weights) for each in data]),
+    )
     return [f"{each:.3f}" for each in (np.sqrt(np.mean(errors**2)), np.mean(speeds), min(speeds))]
 
 
@@ -116,7 +148,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
     mainloop = _MODELLED[options.mainloop]
     try:
         fitted_to, held_out = (
-            [each for path in paths for each in screenings(path, mainloop)]
+            [each for path in paths for each in timings(path, mainloop)]
             for paths in (options.results, options.check)
         )
     except OSError as fault:
@@ -130,7 +162,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
     for name, value in dataclasses.asdict(new).items():
         print(f"    {name}: float = {float(f'{value:.3g}'):g}  # was {getattr(old, name):g}")
     lines = (
-        [what, str(len(data)), which, *_quality(weights, data)]
+        [what, str(sum(len(each.shapes) for each in data)), which, *_quality(weights, data)]
         for what, data in (("fitted to", fitted_to), ("held out", held_out))
         for which, weights in (("old", old), ("new", new))
         if data

@@ -63,13 +63,13 @@ def _take_turns_at_autotuning(lock: str) -> None:
 
 
 def _warm(row: Row, candidate: Fgc | Peer) -> None:
-    binder = candidate.binder(row)
-    if isinstance(candidate, Peer):
-        args = row.arguments(DEVICE)
-        binder(args, _outputs(row, args))()
-        del args
-        torch.compiler.reset()
-        torch.cuda.empty_cache()
+    if isinstance(candidate, Fgc):
+        return candidate.warm(row)
+    args = row.arguments(DEVICE)
+    candidate.binder(row)(args, _outputs(row, args))()
+    del args
+    torch.compiler.reset()
+    torch.cuda.empty_cache()
 
 
 def warm_builds(work: Mapping[Row, Sequence[Fgc | Peer]], jobs: int) -> None:
@@ -157,7 +157,7 @@ def measure(row: Row, entrants: Sequence[Fgc | Peer]) -> dict[str, Any]:
 def tune_fgc(row: Row, path: Path, count: int | None) -> float | None:
     """Returns the seconds that it took."""
     start, program = time.perf_counter(), Program(parse(row.text), fast_math=True)
-    request = Request(program.variant_for(row.sizes), [row.sizes], row.workload.transposed)
+    request = Request(program.layouts_for(row.sizes), [row.sizes], row.workload.transposed)
     try:
         (outcome,) = keeping.tune(program, [request], path, candidates=count)
     except (CompileError, RuntimeError) as failure:

@@ -7,7 +7,7 @@ from typing import Any
 
 from . import dlpack, scalars
 from .elements import BY_DTYPE, STORAGE
-from .native import ABSENT, CPU, CUDA, CUDA_MANAGED, Call, Exchange, Library, Tensor
+from .native import ABSENT, CPU, CUDA, CUDA_MANAGED, Call, Exchange, Library, Tensor, Wanted
 
 
 class Frame:
@@ -26,6 +26,8 @@ class Frame:
         self.copied = (c_uint8 * count)()
         self._shapes = (c_int64 * sum(result.rank or 0 for result in signature.results))()
         self.call = Call(tensors=self.tensors, count=count, result_shapes=self._shapes, copied=self.copied)
+        self._names, self._sizes = signature.sizes, (c_int64 * len(signature.sizes))()
+        self.call.sizes = self._sizes
         self.call_pointer = ctypes.byref(self.call)
         self.held: list[object] = []
 
@@ -102,6 +104,10 @@ class Frame:
         self.tensors[index], read_only = dlpack.contents(capsule)
         if read_only and self.is_given_result(index, value):
             raise ValueError(self.refusal(index, "a tensor that can be written", "a read-only one"))
+
+    def wanted(self) -> Wanted:
+        """Once the entry has asked for another variant."""
+        return Wanted(dict(zip(self._names, self._sizes, strict=True)), self.call.layouts)
 
     def result_shapes(self) -> Iterator[tuple[int, tuple[int, ...]]]:
         """Each result's index and shape, once the entry has reported them."""

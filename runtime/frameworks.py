@@ -6,14 +6,15 @@ A framework is only ever looked up among the modules that the caller has importe
 import contextlib
 import ctypes
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from . import dlpack
 from .device import DeviceArray, StreamMemory
 from .elements import numpy_dtype
 from .frame import Frame
-from .native import Describers
+from .native import Describers, Library
+from .quick_call import QuickCall
 
 _TENSOR_INSET = object.__basicsize__
 """Where a PyTorch tensor's Python object holds its `at::Tensor`: straight after the object's header."""
@@ -44,6 +45,10 @@ class Framework:
         """An owner and an address. The owner is dropped as soon as the kernels are queued on `stream`."""
         memory = StreamMemory(size, device, stream)
         return memory, memory.address
+
+    def quick_call(self, library: Library, warn: Callable[[bytes], None]) -> QuickCall | None:
+        """A way to make the usual calls without running Python, if there is one."""
+        return None
 
 
 class _Own(Framework):
@@ -116,7 +121,7 @@ class _Torch(Framework):
 
 
 class _ExchangingTorch(_Torch):
-    """A PyTorch that describes its tensors from C. This is the path on which host time counts most."""
+    """A PyTorch that describes its tensors from C."""
 
     def __init__(self, torch: Any, table: int) -> None:
         """The storage is read by PyTorch's stable C functions, whose handle points to an `at::Tensor`."""
@@ -154,6 +159,12 @@ class _ExchangingTorch(_Torch):
             frame.call.stream = stream
         for index in others:
             describe_value(frame, index, values[index])
+
+    def quick_call(self, library: Library, warn: Callable[[bytes], None]) -> QuickCall | None:
+        has_gil = getattr(sys, "_is_gil_enabled", lambda: True)()  # which guards its state
+        return (
+            QuickCall(library, self._torch, self._address, warn) if has_gil and library.revision > 1 else None
+        )
 
 
 class _ForeignStream:

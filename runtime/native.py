@@ -1,4 +1,4 @@
-"""The native entry through ctypes. The structures mirror backends/host/entry.h and exchange.c."""
+"""The native entry through ctypes. The structures mirror backends/host/entry.h and exchange.h."""
 
 import ctypes
 import functools
@@ -6,16 +6,15 @@ import json
 import re
 import tempfile
 from collections.abc import Callable
-from ctypes import POINTER, c_char, c_int32, c_int64, c_uint8, c_uint16, c_uint64, c_void_p
+from ctypes import POINTER, c_char, c_double, c_int32, c_int64, c_uint8, c_uint16, c_uint64, c_void_p
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 ENTRY_REVISION = 2
-"""Revision 2 follows the stream's context and checks storage. The structures are the same in both."""
+"""`older_entry.py` says how revision 1 differs. It ignores the fields of `Call` after `message`."""
 CPU, CUDA, CUDA_MANAGED = 1, 2, 13
 ABSENT = ANY_VARIANT = -1
-NO_VARIANT = -2
-"""No call wants it, so the entry always says which variant the call does want."""
+NO_VARIANT, RANK = -2, -3
 UNALIGNED_SHIFT = 30
 OK, NEED_RESULTS, OTHER_VARIANT, NEED_WORKSPACE, TYPE_ERROR, VALUE_ERROR, DRIVER_ERROR = range(7)
 ERRORS = {TYPE_ERROR: TypeError, VALUE_ERROR: ValueError, DRIVER_ERROR: RuntimeError}
@@ -52,11 +51,14 @@ class Call(ctypes.Structure):
         ("wanted", c_int64),
         ("device", c_int64),
         ("message", c_char * 1024),
+        ("sizes", POINTER(c_int64)),
+        ("layouts", c_int64),
+        ("rank", c_double),
     )
 
 
 class Describers(ctypes.Structure):
-    """exchange.c's `fgc_framework`."""
+    """exchange.h's `fgc_framework`."""
 
     _fields_ = (
         ("table", c_uint64 * 7),
@@ -75,20 +77,11 @@ class Exchange(ctypes.Structure):
     )
 
 
-def variant_code(size_class: int, layouts: int) -> int:
-    """A variant as the entry reports it. The general size class is 0."""
-    return size_class | layouts << 8
+class Wanted(NamedTuple):
+    """What decides a call's variant. `fgc.backends.variant` knows the bits of `layouts`."""
 
-
-def variant_parts(code: int) -> tuple[int, int]:
-    layouts, size_class = divmod(code, 256)
-    return size_class, layouts
-
-
-def layout_parts(layouts: int) -> tuple[int, int]:
-    """The bits for transposed operands, and those for tensors that are not aligned for TMA."""
-    transposed = layouts % (1 << UNALIGNED_SHIFT)
-    return transposed, layouts - transposed
+    sizes: dict[str, int]
+    layouts: int
 
 
 @dataclass(frozen=True)
@@ -106,6 +99,7 @@ class Signature:
     name: str
     arguments: tuple[Parameter, ...]
     results: tuple[Parameter, ...]
+    sizes: tuple[str, ...]  # the names that the arguments bind
 
     @property
     def first_tensor(self) -> int:
@@ -122,6 +116,7 @@ class Library:
             file.flush()
             library = ctypes.CDLL(file.name)
             self.describe = ctypes.PyDLL(file.name).fgc_describe  # calls into Python, so it keeps the GIL
+        self._library, self.run_address = library, _address(library.fgc_run)
         self.run: Callable[[Any], int] = library.fgc_run
         description = json.loads(
             ctypes.string_at(ctypes.addressof(c_char.in_dll(library, "fgc_description")))
@@ -132,13 +127,17 @@ class Library:
         self.capability: int = description.get("capability") or int(re.findall(r"\d+", self.arch)[-1])
         self.backend: str | None = description.get("backend")
         self._capability_of = getattr(library, "fgc_capability", None)
-        self.variant: int = description["variant"]
+        self.variant: int = description.get("variant", 0)  # of revision 1
         self.launches: int = description["launches"]
         self.signature = Signature(
             description["name"],
             tuple(Parameter(**fields) for fields in description["arguments"]),
             tuple(Parameter(**fields) for fields in description["results"]),
+            tuple(description.get("sizes", ())),
         )
+
+    def address_of(self, function: str) -> int:
+        return _address(getattr(self._library, function))
 
     def describer(self, tensors: "ctypes.Array[Tensor]") -> Callable[[Any], int]:
         """`fgc_describe`, for a frame with these tensors."""
@@ -147,6 +146,10 @@ class Library:
     def capability_of(self, device: int) -> int:
         """A GPU's compute capability, or 0 if it cannot be told."""
         return self._capability_of(device) if self._capability_of else 0
+
+
+def _address(function: Any) -> int:
+    return ctypes.cast(function, c_void_p).value or 0
 
 
 @functools.cache

@@ -1,21 +1,46 @@
-"""Guards for saved kernels whose native entry is of revision 1.
+"""Runs saved kernels whose native entry is of revision 1.
 
 That entry loads its kernels once for each device, always launches in the primary context, and does not look
-at a tensor's storage. Calls of newer libraries never come here.
+at a tensor's storage. Nor can it rank itself: a variant is a size class, with a call's layouts above its low
+byte, and a call's `wanted` is such a number. Calls of newer libraries never come here.
 """
 
 import ctypes
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from ctypes import byref, c_int, c_uint64, c_void_p
 from typing import Any
 
 from . import gpus
 from .driver import DEFAULT_STREAMS
-from .native import CUDA, DRIVER_ERROR, Library, Tensor
+from .native import CUDA, DRIVER_ERROR, UNALIGNED_SHIFT, Library, Tensor
 
 _LOW_ADDRESS = 1 << 40
 """A tensor with no memory has its offset for an address. Real memory seldom lies below this."""
+
+
+def nearest(libraries: Iterable[Library], wanted: int) -> Library:
+    """Prefers a variant that takes no aligned tensor for unaligned, then the wanted or the general size
+    class, then the fewest transposing copies, then the wanted class, and then the fewest aligning copies.
+    """
+
+    def parts(variant: int) -> tuple[int, int, int]:
+        layouts, size_class = divmod(variant, 256)
+        return size_class, *divmod(layouts, 1 << UNALIGNED_SHIFT)
+
+    size_class, unaligned, transposed = parts(wanted)
+
+    def distance(library: Library) -> tuple[int, ...]:
+        its_class, its_unaligned, its_transposed = parts(library.variant)
+        return (
+            (its_unaligned & ~unaligned).bit_count(),
+            its_class not in (size_class, 0),
+            (its_transposed ^ transposed).bit_count(),
+            its_class != size_class,
+            (unaligned & ~its_unaligned).bit_count(),
+        )
+
+    return min(libraries, key=distance)
 
 
 def guard(library: Library) -> None:

@@ -6,14 +6,14 @@ import os
 import re
 import tempfile
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from .native import Library, load_library
 
-FORMAT, VERSION = "fgc-kernel", 2
-"""Version 2 names each variant's architecture. A kernel of one architecture is still saved as version 1."""
+FORMAT, VERSION = "fgc-kernel", 3
+"""Version 2 names each variant's architecture. Version 3 numbers them in order, and has the calls of each."""
 MANIFEST = "manifest.json"
 
 
@@ -70,25 +70,28 @@ def _is_replaceable(directory: Path) -> bool:
     return entries <= own and all(entry.is_file() for entry in entries)
 
 
-def write(directory: Path, libraries: Sequence[Library]) -> None:
-    """The directory appears by a rename, so it is never seen half written."""
+def write(directory: Path, libraries: Sequence[Library], choices: Mapping[int, Sequence[int]]) -> None:
+    """`choices` is as for `Kernel`. The directory appears by a rename, so it is never seen half written."""
     directory = directory.resolve()
     if directory.exists() and not _is_replaceable(directory):
         raise FileExistsError(
             f"{directory} holds something other than a saved kernel, so it is left as it is"
         )
     signature, archs = libraries[0].signature, list(dict.fromkeys(library.arch for library in libraries))
-    version = 1 if len(archs) == 1 else 2
     entries = [
-        {"variant": library.variant, "sha256": hashlib.sha256(library.image).hexdigest()}
-        | ({"arch": library.arch} if version > 1 else {})
-        for library in libraries
+        {
+            "variant": place,
+            "arch": library.arch,
+            "sha256": hashlib.sha256(library.image).hexdigest(),
+            "calls": " ".join(f"{wanted:x}" for wanted in sorted(choices.get(place, ()))),
+        }
+        for place, library in enumerate(libraries)
     ]
     manifest = {
         "format": FORMAT,
-        "version": version,
+        "version": VERSION,
         "name": signature.name,
-        "arch": archs if version > 1 else archs[0],
+        "arch": archs,
         "arguments": [parameter.type for parameter in signature.arguments],
         "results": [parameter.type for parameter in signature.results],
         "variants": entries,
@@ -98,7 +101,7 @@ def write(directory: Path, libraries: Sequence[Library]) -> None:
         new, old = Path(staging, "new"), Path(staging, "old")
         new.mkdir()
         for library, entry in zip(libraries, entries, strict=True):
-            (new / _file_name(entry, version)).write_bytes(library.image)
+            (new / _file_name(entry, VERSION)).write_bytes(library.image)
         (new / MANIFEST).write_text(json.dumps(manifest, indent=2) + "\n")
         try:
             if directory.exists():
@@ -109,19 +112,22 @@ def write(directory: Path, libraries: Sequence[Library]) -> None:
                 os.rename(old, directory)
 
 
-def read(directory: Path) -> list[Library]:
+def read(directory: Path) -> tuple[list[Library], dict[int, list[int]]]:
+    """The libraries and the choices."""
     manifest, path = _read_manifest(directory), directory / MANIFEST
     version = check_version(path, manifest.get("version"), VERSION)
     try:
         files = [(directory / _file_name(entry, version), entry["sha256"]) for entry in manifest["variants"]]
-    except (KeyError, TypeError, ValueError):
-        files = []
+        calls = [entry.get("calls", "").split() for entry in manifest["variants"]]
+        choices = {place: [int(each, 16) for each in its] for place, its in enumerate(calls)}
+    except (KeyError, TypeError, ValueError, AttributeError):
+        files, choices = [], {}
     if not files:
         raise ValueError(f"{path} is damaged: it lists no valid variants")
     libraries = [load_library(_verified(file, checksum)) for file, checksum in files]
     if any(library.signature != libraries[0].signature for library in libraries):
         raise ValueError(f"{path} is damaged: its variants belong to different programs")
-    return libraries
+    return libraries, choices
 
 
 def _verified(file: Path, checksum: str) -> bytes:

@@ -20,16 +20,13 @@ from .tune import schedules_text
 
 
 def bench(module: ModuleOp, shapes: Sequence[Mapping[str, int]], **options: Any) -> None:
-    """The kernel is the one that `compile` gives for all of `shapes`."""
-    variants = variants_of(module, shapes, **options)
-    program, wanted = variants.program, [variants.program.variant_for(sizes) for sizes in shapes]
+    """The kernel is the one that a call with each of `shapes` gets."""
+    variants = variants_of(module, [], **options)
+    program, wanted = variants.program, list(map(variants.for_contiguous, shapes))
     name = f"@{program.function.sym_name}"
     with contextlib.closing(Bench(program, shown=False)) as runner:
         for sizes, variant in zip(shapes, wanted, strict=True):
-            tuned = variants.schedules(variant)
-            trial = Trial(
-                as_built(program, variant, tuned, variants.served(variant)), image=variants.image(variant)
-            )
+            tuned, trial = variant.tuned, Trial(as_built(program, variant), image=program.image(variant))
             runner.check_exactly([trial], sizes, frozenset())
             runner.time([trial], [sizes], frozenset(), FINAL_ROUNDS)
             where = f"{name}{f' at {sizes_text(sizes)}' * bool(sizes)} on {runner.gpu.name}"

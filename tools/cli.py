@@ -23,12 +23,15 @@ def _is_integer(text: str) -> bool:
     return re.fullmatch(r"-?[0-9]{1,30}", text) is not None
 
 
-def parse_shape(text: str) -> dict[str, int]:
-    """`M=512,N=1024` as a dictionary."""
-    values = _assignments(text)
-    if not all(map(_is_integer, values.values())):
-        raise argparse.ArgumentTypeError(f"needs integer sizes, as in M=512,N=1024, got {text!r}")
-    return {name: int(value) for name, value in values.items()}
+def parse_shape(text: str) -> dict[str, int | range]:
+    """`M=1..512,N=1024` as a dictionary. A range has both its ends."""
+    values = {name: value.split("..") for name, value in _assignments(text).items()}
+    if not all(len(ends) <= 2 and all(_is_integer(end.strip()) for end in ends) for ends in values.values()):
+        raise argparse.ArgumentTypeError(f"needs integer sizes, as in M=512,N=1024 or M=1..512, got {text!r}")
+    return {
+        name: range(int(first), int(last[0]) + 1) if last else int(first)
+        for name, (first, *last) in values.items()
+    }
 
 
 def parse_schedule(text: str) -> dict[str, object]:
@@ -56,7 +59,7 @@ def _argument_parser() -> argparse.ArgumentParser:
         "bench": "time a program, and show its TFLOP/s, its bandwidth and how near it is to the roofline",
     }
     shapes = {
-        "build": "add a variant for these sizes; may be repeated; the C library is tuned for the first",
+        "build": "add the variants for these sizes, or for a range as in M=1..4096; may be repeated",
         "tune": "sizes to tune for; may be repeated",
     }
     for name, summary in summaries.items():

@@ -5,7 +5,7 @@ import sys
 import warnings
 
 from ..compiler import CompileError, parse
-from ..compiler.driver.shapes import checked_sizes
+from ..compiler.driver.shapes import checked_sizes, single_sizes
 from ..compiler.syntax.parser import entry_function
 from .exits import is_interrupted
 
@@ -40,7 +40,7 @@ def _dispatch(options: argparse.Namespace) -> None:
         targets = ", ".join(f"{arch} by {backend}" for arch, backend in kernel.targets.items())
         print(f"saved {kernel} for {targets} in {options.output}, with {', '.join(files)}")
         return
-    given = options.shape
+    given = [single_sizes(options.command, sizes) for sizes in options.shape]
     shapes = [checked_sizes(entry_function(module, options.entry), sizes) for sizes in given or [{}]]
     if options.command == "tune":
         from ..compiler.driver.variants import variants_of

@@ -35,15 +35,15 @@ _ROUNDS, _CALLS = 9, 10
 
 def run(module: ModuleOp, sizes: Mapping[str, int], **options: Any) -> None:
     """`options` are those of `variants_of`."""
-    variants = variants_of(module, [sizes], **options)
+    variants = variants_of(module, [], **options)
     program = variants.program
     function, entry, arch, fast_math = program.epi_function, program.entry, program.arch, program.fast_math
     obstacle = _obstacle(program)
     _refuse_absurd(function, sizes, interpreted=obstacle is not None)
-    shown, variant = sizes_text(sizes), program.variant_for(sizes)
+    shown, variant = sizes_text(sizes), variants.for_contiguous(sizes)
 
     start = time.perf_counter()
-    image = variants.image(variant)
+    image = program.image(variant)
     kernel, spilled = Kernel([load_library(image)]), local_bytes(image)
     built = f"built for {arch} by {program.backend} in {time.perf_counter() - start:.1f} s"
     print(f"@{function.sym_name}: {built}" + f"; it {spill_report(spilled)}" * bool(spilled))
@@ -60,7 +60,7 @@ def run(module: ModuleOp, sizes: Mapping[str, int], **options: Any) -> None:
 
     if obstacle:
         print(f"the kernel was NOT launched: {obstacle}")
-        lowered = variants.lower(variant)
+        lowered = program.lower_checked(variant)
         verify(interpret(lowered.module, *args, entry=entry), "the lowered IR in the interpreter")
         return
 

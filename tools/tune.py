@@ -10,7 +10,6 @@ from ..compiler.driver.explain import sizes_text
 from ..compiler.driver.lowering import Schedules
 from ..compiler.driver.program import Program
 from ..compiler.tuning import keeping
-from ..compiler.tuning.lookup import Tuning
 from ..compiler.tuning.search import Outcome
 from ..compiler.tuning.trials import Trial
 from ..dialects.core.ops import counted
@@ -19,17 +18,8 @@ from ..dialects.core.ops import counted
 def tune(program: Program, shapes: Sequence[Mapping[str, int]], path: Path, candidates: int | None) -> None:
     start = time.perf_counter()
     for outcome in keeping.tune(program, keeping.requests_for(program, shapes), path, candidates=candidates):
-        request = outcome.request
-        where = f"on {outcome.gpu}, size class {request.variant.size_class}"
-        print(f"@{program.function.sym_name} {where}, for {program.arch} by {program.backend}")
+        print(f"@{program.function.sym_name} on {outcome.gpu}, for {program.arch} by {program.backend}")
         print("\n".join(_report(outcome)), flush=True)
-        serving = Tuning(program, path).serving(request.variant)
-        entries = [entry for entry in serving if entry.layouts == request.variant.layouts]
-        if others := [sizes for entry in entries for sizes in entry.shapes if sizes not in request.shapes]:
-            print(
-                f"note: the file also has {sizes_text(others[-1])} in this class, and a kernel has one "
-                "variant for both; give both to one run, or name the one to build for with --shape"
-            )
     print(f"kept in {path} after {time.perf_counter() - start:.0f} s; use it with --tuning, or tuning=")
 
 

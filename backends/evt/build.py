@@ -12,7 +12,9 @@ from ..tool import run_tool
 from . import toolkit
 
 INCLUDE = Path(__file__).parent / "include"
-_FLAGS = ("-std=c++17", "-O3", "-DNDEBUG", "--expt-relaxed-constexpr", "-Xcompiler=-fPIC,-fvisibility=hidden")
+_HOST_FLAGS = "-Xcompiler=-fPIC,-fvisibility=hidden,-fno-gnu-unique"
+"""A unique symbol could not be made local, as a C library of several variants needs."""
+_FLAGS = ("-std=c++17", "-O3", "-DNDEBUG", "--expt-relaxed-constexpr", _HOST_FLAGS)
 _SETTINGS = ("NVCC_PREPEND_FLAGS", "NVCC_APPEND_FLAGS", "NVCC_CCBIN")
 
 

@@ -42,13 +42,28 @@ def plan_object(plan: Plan, kernels: Sequence[KernelCode], extra: Mapping[str, b
     """
     files = {cubin_file(index): each.cubin for index, each in enumerate(kernels) if each.cubin is not None}
     files |= {"tables.c": generate_tables(plan, kernels).encode(), **extra}
-    return _gcc(["-O1", "-r", "-nostdlib", *(name for name in files if name.endswith(".c"))], files)
+    return compile_object(files)
+
+
+def compile_object(files: Mapping[str, bytes]) -> bytes:
+    return _gcc(["-O1", "-r", "-nostdlib", *(name for name in files if name.endswith(".c"))], dict(files))
+
+
+def seal(objects: Sequence[bytes], symbol: str) -> bytes:
+    """Several objects as one, in which every symbol but this one is local."""
+    files = {f"object{index}.o": each for index, each in enumerate(objects)}
+    joined = _gcc(["-r", "-nostdlib", "-Wl,--force-group-allocation", *files], files)
+    command = ["objcopy", f"--keep-global-symbol={symbol}", "joined.o", "sealed.o"]
+    try:
+        return run_tool(command, "objcopy failed to seal a variant", {"joined.o": joined}, ["sealed.o"])[0]
+    except FileNotFoundError:
+        raise RuntimeError("building a C library needs objcopy, which comes with gcc's linker") from None
 
 
 def link_library(objects: Sequence[bytes], libraries: Sequence[str] = ()) -> bytes:
     files = {f"object{index}.o": each for index, each in enumerate(objects)}
     link = ["-shared", "-s", "-Wl,--no-undefined,--as-needed,--exclude-libs,ALL"]
-    return _gcc([*link, *files, *libraries, "-ldl", "-lpthread"], files)
+    return _gcc([*link, *files, *libraries, "-ldl", "-lm", "-lpthread"], files)
 
 
 def link_parts(sources: Mapping[str, bytes], parts: Mapping[str, bytes]) -> bytes:

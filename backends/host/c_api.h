@@ -11,9 +11,6 @@
 #include "c_api_parts.h"
 #include "host.h"
 
-/* Every library defines these. Were they exported, one library's call would run another's kernels. */
-__asm__(".hidden fgc_run, fgc_capability, fgc_description, fgc_describe");
-
 enum { POINTER_DEVICE_ORDINAL = 9 }; /* the driver's own number */
 
 /* An argument or a result. A host scalar's data is its value. */
@@ -180,8 +177,10 @@ static fgc_status serve(fgc_call *call, const api_arguments *arguments, const ap
   call->swizzle = arguments->swizzle;
   TRY(evaluate_sizes(&s, arguments->sizes));
   TRY(describe_tensors(&s, arguments->tensors, shapes));
+  if (request->offer && request->offer->ranks) call->variant = FGC_RANK;
   fgc_status status = rehearse(call);
-  if (status != FGC_OK && status != FGC_NEED_WORKSPACE) return status;
+  if (status != FGC_OK && status != FGC_NEED_WORKSPACE && status != FGC_OTHER_VARIANT) return status;
+  if (request->offer) request->offer->key = call->wanted, request->offer->rank = call->rank;
   if (request->query) *request->needed = call->workspace_needed;
   return request->query || status == FGC_OK ? FGC_OK : launch_call(&s, request);
 }

@@ -6,7 +6,7 @@ comment. So none is a keyword, a macro or code.
 
 import hashlib
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from ...dialects.core.dims import bindings
@@ -86,17 +86,23 @@ def _lines(rows: Iterable[str]) -> str:
     return "".join(f"      {row},\n" for row in rows)
 
 
+def variant_symbol(number: int) -> str:
+    return f"fgc_variant_{number}"
+
+
 def library_file(header_file: str, part: str = "") -> str:
     """The name of the library that goes with a header, or of its part for one architecture."""
     return f"lib{header_file.removesuffix('.h')}{part and f'.{part}'}.so"
 
 
 class CApi:
-    """The C API of a plan for each architecture. `name` starts its files' names and its identifiers."""
+    """The C API of a program's variants. `name` starts its files' names and its identifiers."""
 
-    def __init__(self, plan: Plan, *others: Plan) -> None:
-        self._plan, self._plans = plan, (plan, *others)
-        self._archs = " or ".join(each.arch for each in self._plans)
+    def __init__(self, plans: Sequence[Plan]) -> None:
+        plan = plans[0]
+        self._plan, self._plans = plan, plans
+        self._arch_names = list(dict.fromkeys(each.arch for each in plans))
+        self._archs = " or ".join(self._arch_names)
         self.name = _identifier("fgc", plan.name, hashlib.sha256(ascii(plan.name).encode()).hexdigest()[:8])
         self.header_file = f"{self.name}.h"
         arguments = [buffer for buffer in plan.buffers if buffer.role == "argument"]
@@ -118,27 +124,35 @@ class CApi:
             "    void *workspace, int64_t workspace_bytes, void *stream)"
         )
 
-    def sources(self) -> dict[str, bytes]:
-        """What to compile into the library, by file name.
+    def variant_sources(self, number: int) -> dict[str, bytes]:
+        """What to compile beside a variant's tables, by file name."""
+        return self._files("c_api.h", self._forward(variant_symbol(number)))
 
-        With one plan, that is the plan's own library. With several, it is one that links their parts.
-        """
-        if len(self._plans) > 1:
-            return self._files("c_api_parts.h", self._choice())
-        return self._files(
-            "c_api.h", self._forward("static", "forward") + self._functions("forward", "forward")
-        )
+    def sources(self, variants: int, part: str | None = None) -> dict[str, bytes]:
+        """What chooses among one architecture's variants: the whole API, or that architecture's `part`."""
+        symbols, name = ", ".join(map(variant_symbol, range(variants))), self._part(part) if part else "serve"
+        choice = f"""\
+api_part {symbols};
 
-    def part_sources(self, plan: Plan) -> dict[str, bytes]:
-        """What to compile into the library of one of several plans."""
-        return self._files("c_api.h", self._forward("FGC_EXPORT", self._part(plan)))
+static api_part *const variants[] = {{{symbols}}};
+static api_variants all = {{{variants}, variants}};
+
+{"FGC_EXPORT" if part else "static"} fgc_api_status {name}(const void *arguments, api_request request) {{
+  return serve_best(&all, arguments, request);
+}}
+"""
+        return self._files("c_api_variants.h", choice + ("" if part else self._functions(name, name)))
+
+    def sources_over_parts(self) -> dict[str, bytes]:
+        """The API of a library that links a part for each architecture."""
+        return self._files("c_api_parts.h", self._choice())
 
     def _files(self, body: str, code: str) -> dict[str, bytes]:
         source = f'#include "{self.header_file}"\n#include "{body}"\n\n{code}'
         return {self.header_file: self.header().encode(), "c_api.c": source.encode()}
 
-    def _part(self, plan: Plan) -> str:
-        return f"{self.name}_{plan.arch}_part"
+    def _part(self, arch: str) -> str:
+        return f"{self.name}_{arch}_part"
 
     def _size_members(self) -> str:
         facts = self._plan.facts
@@ -156,8 +170,8 @@ class CApi:
         return f"""\
 {BANNER} Link with -l{self.name}.
  *
- * @{_comment_text(plan.name)} for {self._archs}, tuned for the size class "{plan.variant.size_class}".
- * It is right for every size. Any thread may call it, on any stream. */
+ * @{_comment_text(plan.name)} for {self._archs}. A call takes the fastest of the library's
+ * variants, each of which is right for every size. Any thread may call it, on any stream. */
 #ifndef {self.name}_INCLUDED
 #define {self.name}_INCLUDED
 
@@ -183,7 +197,8 @@ typedef struct {{
 {self._query};
 
 /* Checks the arguments and queues the kernels on `stream`, a cudaStream_t or a CUstream.
- * `workspace` is GPU memory aligned to 256 bytes, which may be null if none is needed. */
+ * `workspace` is GPU memory aligned to 256 bytes, which may be null if none is needed.
+ * With fewer bytes than the query gives, a slower variant serves if one needs no more. */
 {self._launch};
 
 #ifdef __cplusplus
@@ -193,9 +208,9 @@ typedef struct {{
 #endif
 """
 
-    def _forward(self, linkage: str, name: str) -> str:
+    def _forward(self, name: str) -> str:
         return f"""\
-{linkage} fgc_api_status {name}(const void *arguments, api_request request) {{
+fgc_api_status {name}(const void *arguments, api_request request) {{
   const {self.name}_arguments *a = arguments;
   if (!a) return api_call(NULL, &request);
   const int64_t sizes[{len(self._sizes) + 1}] = {{
@@ -207,13 +222,13 @@ typedef struct {{
 """
 
     def _choice(self) -> str:
-        name, parts = _string(self._plan.name), ", ".join(map(self._part, self._plans))
+        name, parts = _string(self._plan.name), ", ".join(map(self._part, self._arch_names))
         return f"""\
 api_part {parts};
 
 static api_part *const parts[] = {{{parts}}};
 static int latest;
-static const api_parts all = {{{name}, "{self._archs}", {len(self._plans)}, parts, &latest}};
+static const api_parts all = {{{name}, "{self._archs}", {len(self._arch_names)}, parts, &latest}};
 {self._functions("query_parts", "launch_parts", "&all, ")}"""
 
     def _functions(self, query: str, launch: str, first: str = "") -> str:

@@ -11,6 +11,13 @@ typedef struct {
   int device, capability;
 } api_gpu;
 
+/* What a variant says of a call, for choosing among variants. See `fgc_call`. */
+typedef struct {
+  bool ranks; /* whether the caller wants `rank`, which takes longer to find */
+  uint64_t key;
+  double rank;
+} api_offer;
+
 /* A query has somewhere to put the workspace's size, and launches nothing. */
 typedef struct {
   bool query;
@@ -19,6 +26,7 @@ typedef struct {
   int64_t workspace_bytes;
   void *stream;
   api_gpu *unserved; /* if not null, set where the tensors' GPU is of another architecture */
+  api_offer *offer;  /* null, unless a query wants it filled */
 } api_request;
 
 typedef fgc_api_status api_part(const void *arguments, api_request request);

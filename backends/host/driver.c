@@ -102,16 +102,13 @@ static void slide_rows(plan_view *view, placement *place, uint64_t *address) {
   *address -= view->box[1] * place->strides[1];
 }
 
-fgc_status encode_view(const state *s, const plan_view *view, const placement *place, uint64_t address,
+fgc_status encode_view(const state *s, const plan_view *planned, const placement *placed, uint64_t address,
                        void *map) {
   static const int types[] = {[1] = MAP_UINT8, [2] = MAP_UINT16, [4] = MAP_UINT32, [8] = MAP_UINT64};
-  plan_view slid_view;
-  placement slid_place;
-  if (view->clipped) {
-    slid_view = *view, slid_place = *place;
-    slide_rows(&slid_view, &slid_place, &address);
-    view = &slid_view, place = &slid_place;
-  }
+  plan_view adjusted = *planned, *view = &adjusted;
+  placement moved = *placed, *place = &moved;
+  if (view->clipped) slide_rows(view, place, &address);
+  if (view->shortened) view->box[1] = larger(smaller(view->box[1], place->rows), 1);
   const uint32_t steps[MAX_VIEW_RANK] = {1, view->row_step, 1, 1, 1};
   int element_bytes = s->buffers[view->buffer].element_bytes;
   int type = view->tf32 ? MAP_TFLOAT32 : types[element_bytes];

@@ -151,9 +151,12 @@ fgc_status fgc_run(fgc_call *call) {
   if (!busy) return FGC_OK;
 
   s.buffer_bytes = lay_out_buffers(&s);
-  call->wanted = plan_size_class(sizes) | check_layouts(&s) << 8;
-  if (call->variant != FGC_ANY_VARIANT && call->variant != call->wanted) return FGC_OTHER_VARIANT;
+  identify_call(&s);
+  bool ranks = call->variant == FGC_RANK;
+  if (!ranks && call->variant != FGC_ANY_VARIANT && call->variant != call->wanted) return FGC_OTHER_VARIANT;
   place_views(&s);
-  TRY(check_workspace(&s));
+  fgc_status fits = check_workspace(&s);
+  if (ranks) return call->rank = rank_variant(&s), FGC_OTHER_VARIANT;
+  TRY(fits);
   return with_context(&s, run_launches);
 }

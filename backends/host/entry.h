@@ -12,7 +12,8 @@
   "architecture named, or add this GPU's with --arch"
 
 enum { FGC_CPU = 1, FGC_CUDA = 2, FGC_CUDA_MANAGED = 13 };
-enum { FGC_ABSENT = -1, FGC_ANY_VARIANT = -1, FGC_WORKSPACE_ALIGNMENT = 256 };
+enum { FGC_ABSENT = -1, FGC_WORKSPACE_ALIGNMENT = 256 };
+enum { FGC_ANY_VARIANT = -1, FGC_NO_VARIANT = -2, FGC_RANK = -3 };
 
 /* Laid out as DLPack's DLTensor. A host scalar is a tensor of rank 0 on the CPU. */
 typedef struct {
@@ -33,17 +34,22 @@ typedef struct {
   void *stream;
   void *workspace;
   int64_t workspace_bytes;
-  int64_t variant; /* launch only if the call wants this variant, or FGC_ANY_VARIANT */
+  /* The `wanted` of the calls that this variant was chosen for, or FGC_ANY_VARIANT. Any other call is not
+   * launched. FGC_NO_VARIANT launches none, and nor does FGC_RANK, which reports `rank` and the workspace. */
+  int64_t variant;
   int64_t swizzle; /* how many clusters' rows of tiles are swept together, or 0 for the schedule's */
 
-  /* Reported by the entry. Either array may be null. */
+  /* Reported by the entry. Any array may be null. */
   int64_t *result_shapes; /* every result's sizes, one after the other */
   uint8_t *copied;        /* set to 1 for each tensor that goes through a temporary */
   int64_t copies;
   int64_t workspace_needed;
-  int64_t wanted; /* the size class in the low byte, and the bits of the operand layouts above it */
+  int64_t wanted; /* a 56-bit hash of `sizes` and `layouts`, which decide the call's variant */
   int64_t device;
   char message[1024];
+  int64_t *sizes;  /* those that the arguments bind */
+  int64_t layouts; /* the bits of variant.py */
+  double rank;     /* of the variants that a kernel holds, that with the least should run the call */
 } fgc_call;
 
 /* Only FGC_OK and FGC_DRIVER_ERROR can follow a launch. Errors fill `message`. */

@@ -31,6 +31,7 @@ typedef struct {
   enum { DIRECT, COPIED, EMPTY } kind;
   uint64_t address; /* of the view's origin in its buffer */
   int64_t temporary_bytes;
+  int64_t rows; /* the second dimension's size, which `shape` lacks if the view is empty */
   uint64_t shape[MAX_VIEW_RANK], strides[MAX_VIEW_RANK];
 } placement;
 
@@ -88,6 +89,10 @@ fgc_status check_overlap(const state *s);
 int64_t check_layouts(const state *s);
 void place_views(const state *s);
 fgc_status copy_view(const state *s, const plan_view *view, const placement *place, uint64_t temporary);
+
+/* ranking.c. A variant is ranked once its views are placed. */
+void identify_call(const state *s);
+double rank_variant(const state *s);
 
 /* copy.c. A source of 0 fills with zeros. Reorders `dims`. */
 fgc_status launch_copy(const state *s, uint64_t source, uint64_t destination, int element_bytes,

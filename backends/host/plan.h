@@ -37,7 +37,7 @@ typedef struct {
 } plan_piece;
 
 typedef struct {
-  int buffer, rank, written, tf32, clipped, swizzle, row_step;
+  int buffer, rank, written, tf32, clipped, shortened, swizzle, row_step;
   uint32_t box[MAX_VIEW_RANK];
   const slot *origin;
   int piece_count;
@@ -84,7 +84,9 @@ typedef struct {
   int capability; /* 10 * major + minor */
   int argument_count, tensor_count, buffer_count, total_rank, size_count, view_count;
   int binding_count, condition_count, in_place_count, padding_count, launch_count, kernel_count;
-  int layout_check_count;
+  int layout_check_count, tuned_count;
+  int64_t layouts;            /* of the calls that the variant is meant for */
+  const int64_t *tuned_sizes; /* for each tuned shape, one for each binding */
   const plan_buffer *buffers;
   const char *const *size_texts;
   const plan_binding *bindings;
@@ -105,7 +107,8 @@ extern const plan_tables plan;
 
 /* Computes every other size from those that the arguments bind. */
 void plan_evaluate(int64_t *sizes);
-int plan_size_class(const int64_t *sizes);
+/* The cost model's estimate of a call. */
+double plan_cycles(const int64_t *sizes, double copies, double copied_bytes);
 
 /* Sizes saturate, so that one which overflows fails a check instead of passing as a small one. */
 static inline int64_t size_mul(int64_t a, int64_t b) {

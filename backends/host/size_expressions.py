@@ -4,8 +4,8 @@ import functools
 from collections.abc import Iterable
 
 from ...dialects.core.dims import Dim
+from ..formula import Formula
 from ..plan import Plan
-from ..size_class import RULES, SIZE_CLASSES
 
 
 def _product(factors: Iterable[str]) -> str:
@@ -44,21 +44,33 @@ class Sizes:
         whole = _product(factors)
         return whole if coefficient.denominator == 1 else f"{whole} / {_literal(coefficient.denominator)}"
 
-    def _classification(self) -> list[str]:
-        lines = []
-        for rule in RULES if self._plan.problem else ():
-            sizes = zip(self._plan.problem or (), rule.block, strict=True)
-            count = _product(f"s[{self.slot(size.ceildiv(block))}]" for size, block in sizes if block)
-            holds = f"{count} >= {rule.least} && {count} <= {rule.most}"
-            lines.append(f"  if ({holds}) return {SIZE_CLASSES.index(rule.size_class)};\n")
-        return lines
+    def _formula(self, root: Formula) -> str:
+        """Statements that compute each part once, and return the whole."""
+        names: dict[str, str] = {}  # by expression
+        known: dict[Formula, str] = {}
+
+        def text(operand: Formula | Dim | float) -> str:
+            if isinstance(operand, Dim):
+                return f"(double)s[{self.slot(operand)}]"
+            return known[operand] if isinstance(operand, Formula) else f"({float(operand)!r})"
+
+        work = [root]
+        while work:
+            node = work[-1]
+            if waiting := [each for each in node.operands if isinstance(each, Formula) and each not in known]:
+                work += waiting
+                continue
+            expression = node.template.format(*map(text, work.pop().operands))
+            known[node] = names.setdefault(expression, f"v{len(names)}")
+        statements = (f"  double {name} = {expression};\n" for expression, name in names.items())
+        return f"{''.join(statements)}  return {known[root]};\n"
 
     def finish(self) -> tuple[str, list[str]]:
         """The functions that plan.h declares, and the text of each slot's size."""
-        classification = "".join(self._classification())
+        cycles = self._formula(self._plan.cycles)
         return (
             f"void plan_evaluate(int64_t *s) {{\n{''.join(self._statements)}}}\n\n"
-            f"int plan_size_class(const int64_t *s) {{\n{classification}  return 0;\n}}\n"
+            f"double plan_cycles(const int64_t *s, double copies, double copied_bytes) {{\n{cycles}}}\n"
         ), [str(dim) for dim in self._slots]
 
 

@@ -11,6 +11,7 @@ from ...runtime.elements import STORAGE
 from ...runtime.native import ENTRY_REVISION, Parameter
 from ..plan import Buffer, Launch, LayoutCheck, Plan, View
 from ..targets import TARGETS
+from ..variant import pack_layouts
 from .size_expressions import Sizes
 
 DRIVER = "libcuda.so.1"
@@ -91,7 +92,7 @@ class _Tables:
             "arch": plan.arch,
             "capability": TARGETS[plan.arch].runs_on,
             "backend": plan.backend,
-            "variant": plan.variant.code,
+            "sizes": list(self._bindings),
             "launches": len(plan.launches),
             "arguments": parameters[:count],
             "results": parameters[count:],
@@ -153,6 +154,7 @@ class _Tables:
             written=view.written,
             tf32=view.tf32,
             clipped=view.clipped,
+            shortened=view.shortened,
             swizzle=view.swizzle,
             row_step=view.row_step,
             box=f"{{{', '.join(map(str, view.box))}}}",
@@ -239,11 +241,21 @@ class _Tables:
             "paddings": _table("plan_padding", paddings),
             "launches": _table("plan_launch", (self._launch(*each) for each in enumerate(plan.launches))),
             "kernels": "kernels",
+            "layouts": pack_layouts(plan.layouts),
+            "tuned_count": len(plan.tuned_shapes),
+            "tuned_sizes": _array(
+                "int64_t", (dict(each)[n] for each in plan.tuned_shapes for n in self._bindings)
+            ),
             "layout_check_count": len(plan.layout_checks),
             "layout_checks": _table("plan_layout_check", map(self._layout_check, plan.layout_checks)),
         }
         functions, texts = self._sizes.finish()
         fields |= {"size_count": len(texts), "size_texts": _array("char *const", map(_string, texts))}
         tables = "".join(f".{name} = {value},\n" for name, value in fields.items())
-        parts = ['#include "plan.h"\n', self._description(), self._kernels(kernels), functions]
+        parts = [
+            '#include <math.h>\n\n#include "plan.h"\n',
+            self._description(),
+            self._kernels(kernels),
+            functions,
+        ]
         return "\n".join([*parts, f"const plan_tables plan = {{\n{tables}}};\n"])

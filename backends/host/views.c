@@ -59,6 +59,7 @@ static bool fits_tma(const state *s, const plan_view *view, uint64_t address, co
 static void place_view(const state *s, const plan_view *view, const run *runs, placement *place) {
   place->kind = is_empty(view, runs) ? EMPTY : fits_tma(s, view, place->address, runs, 0) ? DIRECT : COPIED;
   place->temporary_bytes = 0;
+  place->rows = view->rank > 1 ? runs[1].size : 1;
   for (int d = 0; d < view->rank; d++) {
     place->shape[d] = place->kind == EMPTY ? 1 : runs[d].size;
     place->strides[d] = place->shape[d] == 1 ? TMA_ALIGNMENT : runs[d].stride;

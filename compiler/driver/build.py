@@ -46,8 +46,12 @@ def launch_footprints(plan: Plan) -> list[Footprint | None]:
     return [next(iter(footprints(cubin).values()), None) for cubin in cubins]
 
 
-def build_library(plan: Plan, extra: Mapping[str, bytes] | None = None) -> bytes:
-    """`extra` holds further C sources and headers to build into it, by name."""
+def build_library(plan: Plan) -> bytes:
+    return host.link_library(*build_objects(plan, {}))
+
+
+def build_objects(plan: Plan, extra: Mapping[str, bytes]) -> tuple[list[bytes], list[str]]:
+    """A variant's objects, and the libraries that they need. `extra` has further C files, by name."""
     is_evt = plan.backend == "evt"
     libraries = evt.libraries() if is_evt else []
     with ThreadPoolExecutor(2) as pool:
@@ -56,5 +60,5 @@ def build_library(plan: Plan, extra: Mapping[str, bytes] | None = None) -> bytes
         cubins = _cubins([device.COPY_SOURCE, *sources], plan.arch)
     kernels = [KernelCode(device.kernel_name(cubin), cubin) for cubin in cubins]
     kernels += [KernelCode(f"fgc_start_{i}") for i in range(len(plan.launches)) if is_evt]
-    tables = host.plan_object(plan, kernels, extra or {})
-    return host.link_library([tables, *(each.result() for each in objects)], libraries)
+    tables = host.plan_object(plan, kernels, extra)
+    return [tables, *(each.result() for each in objects)], libraries

@@ -6,20 +6,18 @@ from pathlib import Path
 
 from xdsl.dialects.builtin import ModuleOp
 
-from ...backends.variant import Variant
 from ...dialects.core.diagnostics import CompileError
 from ...passes.verify import verify
 from ...runtime import gpus
-from ...runtime.kernel import Builder, Kernel
-from ...runtime.native import load_library
+from ...runtime.kernel import Kernel
 from ..syntax.parser import parse
 from . import options
 from .cache import default_tuning_file
 from .choice import programs_for
+from .libraries import libraries_of
 from .program import Program
 from .recipe import Recipe
-from .shapes import checked_sizes
-from .variants import Variants
+from .shapes import checked_sizes, single_sizes
 
 
 def compile(
@@ -29,7 +27,7 @@ def compile(
     backend: str | None = None,
     arch: str | Iterable[str] | None = None,
     fast_math: bool = False,
-    shapes: Iterable[Mapping[str, int]] | None = None,
+    shapes: Iterable[Mapping[str, int | range]] | None = None,
     jit: bool = True,
     schedule: Mapping[str, object] | None = None,
     batch_invariant: bool = False,
@@ -41,12 +39,12 @@ def compile(
     `arch` is one architecture or several. With none it is this machine's, and with `jit` a call on a GPU
     of another builds for that too. With no `backend`, each architecture gets the best that can do the job.
 
-    The kernel has a variant that serves every size, and one for the size class of each of `shapes`.
-    With `jit`, a call that would run better on another variant builds it. `schedule` pins fields of
-    the schedule in every variant. With `batch_invariant`, every size runs the same kernels.
+    The kernel has a variant that serves every size, and those that suit `shapes`, in which a size may
+    be a `range`. With `jit`, a call that would run better on another variant builds it. `schedule` pins
+    fields of the schedule in every variant. With `batch_invariant`, every size runs the same kernels.
 
     `tuning` is a tuning file to take schedules from. `tune` adds those that it lacks: now for `shapes`,
-    and with `jit` at the first call that wants any other variant.
+    and with `jit` at a call whose sizes are far from any that it has.
     """
     base = Program(
         _private_module(program),
@@ -59,29 +57,20 @@ def compile(
     jit, tune = options.switch("jit", jit), options.switch("tune", tune)
     backend = options.name("backend", backend)
     programs = programs_for(base, arch, backend)
+    singles = []
     if tune:
-        given = [checked_sizes(base.function, sizes) for sizes in given]
+        given = singles = [checked_sizes(base.function, single_sizes("tune", sizes)) for sizes in given]
         path = (path or default_tuning_file()).absolute()
-    tunes = tune and programs[0].general.plan.problem is not None
+    tunes = tune and bool(programs[0].general.gemms)
     if tunes and path:
-        _tune_now(programs, given, jit, path)
+        _tune_now(programs, singles, jit, path)
     source = path if not tune or (tunes and given) else None
     recipe = Recipe(programs, given, source, any_gpu=arch is None, backend=backend)
     if tunes and path and jit and not base.batch_invariant:
         from ..tuning.on_call import TunedOnCall
 
         return TunedOnCall(recipe, None if tuning is None else path)
-    return kernel_of(recipe.targets(), recipe if jit else None)
-
-
-def kernel_of(targets: Sequence[Variants], build: Builder | None = None) -> Kernel:
-    """Builds what each of `targets` wants. With `build`, calls get what else they want."""
-    libraries = [
-        load_library(variants.image(variant))
-        for variants in targets
-        for variant in dict.fromkeys([Variant(), *variants.wanted()])
-    ]
-    return Kernel(libraries, build)
+    return Kernel(libraries_of(recipe.targets()), recipe if jit else None)
 
 
 def _tune_now(

@@ -12,7 +12,7 @@ from xdsl.passes import ModulePass
 from ...backends.variant import Variant
 from ...passes.schedule.select_schedule import SelectSchedule
 from .pipeline import CompoundPass, run_passes
-from .shapes import checked_sizes
+from .shapes import LAYER_SIZE, checked_sizes
 from .variants import variants_of
 
 
@@ -29,6 +29,8 @@ class CompilePass(SelectSchedule, CompoundPass):
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        if self.size_class != "general":
+            raise ValueError("it takes shape in place of size_class")
         if not re.fullmatch(r"(\s*\w+\s*=\s*[0-9]{1,19}\s*(,|$))*", self.shape):
             raise ValueError(f'shape needs sizes such as "M=4096, N=1024", not {self.shape!r}')
 
@@ -46,10 +48,12 @@ class CompilePass(SelectSchedule, CompoundPass):
             fast_math=self.fast_math,
             schedule=schedule,
         )
-        program, variant = variants.program, Variant(self.size_class, self.layout_flags)
+        program, layouts = variants.program, self.layout_flags
+        variant = Variant(layouts)
         if shapes:
-            variant = program.variant_for(checked_sizes(program.function, shapes[0]), variant.layouts)
-        return variants.lower(variant).passes
+            sizes = checked_sizes(program.function, shapes[0], LAYER_SIZE)
+            variant = variants.for_call(sizes, layouts | program.layouts_for(sizes))
+        return program.lower_checked(variant).passes
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         for function in list(op.ops):

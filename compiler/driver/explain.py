@@ -1,7 +1,7 @@
 """A report, in words, of what the compiler makes of a function."""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from xdsl.dialects.builtin import ModuleOp
@@ -16,7 +16,7 @@ from ...dialects.core.diagnostics import position_of
 from ...dialects.core.dims import Dim
 from ...dialects.core.factors import Index
 from ...dialects.core.ops import counted
-from ...dialects.core.types import type_of
+from ...dialects.core.types import Element, type_of
 from ...passes.schedule.mainloops import scheduled_mainloop
 from ...passes.schedule.row_shape import row_shape
 from ...passes.schedule.views import box_of
@@ -24,7 +24,7 @@ from ..syntax.parser import entry_function
 from .program import Program
 from .variants import Variants, each_variants_of
 
-_ROUTES = {
+_COPY_KINDS = {
     "tma": "by TMA",
     "plain": "through shared memory, with no TMA",
     "shared": "staged in shared memory",
@@ -33,19 +33,19 @@ _ROUTES = {
 
 def explain(module: ModuleOp, *, sizes: Mapping[str, int], **options: Any) -> str:
     """A report for each architecture. `options` are those of `each_variants_of`."""
-    return "\n".join(_explained(variants, sizes) for variants in each_variants_of(module, [sizes], **options))
+    return "\n".join(_explained(variants, sizes) for variants in each_variants_of(module, [], **options))
 
 
 def _explained(variants: Variants, sizes: Mapping[str, int]) -> str:
     program = variants.program
-    variant = program.variant_for(sizes)
+    variant = variants.for_contiguous(sizes)
     unchecked = _lacking_tool(program)
-    lowered = variants.lower(variant, checked=not unchecked)
+    lowered = program.lower(variant) if unchecked else program.lower_checked(variant)
     function = entry_function(lowered.module, None)
     assert isinstance(function, tile.FuncOp)
     kernels = counted(len(function.kernels), "kernel")
-    heading = f"@{function.sym_name}: {kernels} for {program.arch}, size class {variant.size_class}"
-    heading += f" ({sizes_text(sizes)})" * bool(sizes) + ", tuned" * bool(variants.schedules(variant))
+    heading = f"@{function.sym_name}: {kernels} for {program.arch}"
+    heading += f" ({sizes_text(sizes)})" * bool(sizes) + ", tuned" * variant.tuned
     chosen = [f"backend: {program.backend}"] * (program.backend != "cutedsl")
     chosen += [f"backend: cutedsl, because {program.why_not_evt}"] * bool(program.why_not_evt)
     chosen += [f"not checked for spills, because {unchecked}"] * bool(unchecked)
@@ -103,9 +103,11 @@ class _Report:
         self.names |= {value: f"workspace {i}" for i, value in enumerate(self.temporaries)}
 
     def _size(self, value: SSAValue) -> float:
-        held = type_of(value)
-        bits = 8 if held.element.bits == 1 else held.element.bits
-        return math.prod(dim.evaluate(self.sizes) for dim in held.shape) * bits / 8
+        return self._bytes_of(type_of(value).element, type_of(value).shape)
+
+    def _bytes_of(self, element: Element, shape: Sequence[Dim]) -> float:
+        bits = 8 if element.bits == 1 else element.bits
+        return math.prod(dim.evaluate(self.sizes) for dim in shape) * bits / 8
 
     def lines(self, plan: Plan) -> Iterator[str]:
         tensors = [*self.function.body.args, *self.function.returned]
@@ -116,7 +118,9 @@ class _Report:
             for copied in (tensors[each] for each in copied_buffers(plan, launch, self.sizes)):
                 size = _bytes(self._size(copied))
                 yield f"  {'copy':<10}{self.names[copied]}: {size} more of workspace, to align it for TMA"
-        yield f"\nworkspace: {_bytes(sum(map(self._size, self.temporaries)))}"
+        held = (each for each in plan.buffers if each.role == "workspace")
+        size = sum(self._bytes_of(each.element, each.shape or ()) for each in held)
+        yield f"\nworkspace: {_bytes(size)}"
 
     def _facts(self, kernel: tile.KernelOp) -> Iterator[tuple[str, str]]:
         if kernel.attr("boundary"):
@@ -141,7 +145,7 @@ class _Report:
                 stores = box_of(op).written
                 (written if stores else read).add(op.tensor)
                 kind = _access_kind(op.per if isinstance(op, tile.StoreOp) else op.index, kernel.domain)
-                copy_kind = _ROUTES.get(op.attr("via"), "element by element")
+                copy_kind = _COPY_KINDS.get(op.attr("via"), "element by element")
                 yield "output" if stores else "input", f"{self.names[op.tensor]}: {kind}, {copy_kind}"
             elif isinstance(op, tile.ReduceOp):
                 over = op.attr("over") or " x ".join(map(str, op.pair("group")))

@@ -7,47 +7,56 @@ from typing import Any
 
 from xdsl.dialects.builtin import ModuleOp
 
-from ...backends.host.build import link_parts
-from ...backends.host.c_api import BANNER, CApi, library_file
+from ...backends.host.build import compile_object, link_library, link_parts, seal
+from ...backends.host.c_api import BANNER, CApi, library_file, variant_symbol
 from ...backends.plan import Plan
 from ...backends.targets import TARGETS
-from ...backends.variant import Variant
 from ...runtime.kernel import Kernel
 from ...runtime.saved import MANIFEST
-from .build import build_library
-from .compile import kernel_of
-from .variants import Variants, each_variants_of
+from . import build
+from .libraries import in_parallel, libraries_of
+from .variants import GivenShapes, each_variants_of
 
 
 def export(
-    module: ModuleOp, directory: Path, shapes: Sequence[Mapping[str, int]] = (), **options: Any
+    module: ModuleOp, directory: Path, shapes: GivenShapes = (), **options: Any
 ) -> tuple[Kernel, list[str]]:
     """Returns the kernel and the C files' names. `options` are those of `each_variants_of`.
 
-    The saved kernel has a variant for each of `shapes` and each that is tuned. The C library has the first.
+    The saved kernel and the C library have the same variants: those for `shapes`, and those that are tuned.
     """
     targets = each_variants_of(module, shapes, **options)
-    kernel, files = kernel_of(targets), c_files([_first_plan(each) for each in targets])
+    kernel = Kernel(libraries_of(targets))
+    plans = dict(
+        in_parallel(lambda program, each: (program.image(each), program.lower_checked(each).plan), targets)
+    )
+    files = c_files(list(plans.values()))
     _save(kernel, files, directory.resolve())
     return kernel, list(files)
 
 
-def _first_plan(variants: Variants) -> Plan:
-    declared = (variant for variant in variants.wanted() if not variant.aligned.layouts)
-    return variants.lower(next(declared, Variant())).plan
-
-
 def c_files(plans: Sequence[Plan]) -> dict[str, bytes]:
-    """The header and the library, by name. With several plans, each is a library that that one links."""
-    api = CApi(*plans)
-    header, library = {api.header_file: api.header().encode()}, library_file(api.header_file)
-    if len(plans) == 1:
-        return header | {library: build_library(plans[0], api.sources())}
-    parts = {
-        library_file(api.header_file, each.arch): build_library(each, api.part_sources(each))
-        for each in plans
+    """The header and the library, by name. Several architectures each get a library that it links."""
+    by_arch = {
+        arch: [each for each in plans if each.arch == arch]
+        for arch in dict.fromkeys(each.arch for each in plans)
     }
-    return header | {library: link_parts(api.sources(), parts)} | parts
+    api = CApi(plans)
+    header, library = {api.header_file: api.header().encode()}, library_file(api.header_file)
+    if len(by_arch) == 1:
+        return header | {library: _library(api, plans, api.sources(len(plans)))}
+    parts = {
+        library_file(api.header_file, arch): _library(api, its, api.sources(len(its), part=arch))
+        for arch, its in by_arch.items()
+    }
+    return header | {library: link_parts(api.sources_over_parts(), parts)} | parts
+
+
+def _library(api: CApi, plans: Sequence[Plan], sources: Mapping[str, bytes]) -> bytes:
+    """Every variant has the whole native entry, so each is sealed into an object with one global symbol."""
+    built = [build.build_objects(plan, api.variant_sources(number)) for number, plan in enumerate(plans)]
+    sealed = [seal(objects, variant_symbol(number)) for number, (objects, _) in enumerate(built)]
+    return link_library([compile_object(sources), *sealed], built[0][1])
 
 
 def _earlier_files(directory: Path) -> list[Path]:

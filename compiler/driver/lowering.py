@@ -1,15 +1,17 @@
 """The list of passes that takes a function to printed kernels."""
 
-from collections.abc import Mapping, Sequence
+import itertools
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.passes import ModulePass
 
+from ...backends.formula import COPIED_BYTES, COPIES, FORMULAS, NUMBERS, Formula, Ops
 from ...backends.plan import Plan
 from ...backends.targets import DEFAULT_ARCH, TARGETS
-from ...backends.variant import Layouts, Variant
+from ...backends.variant import Layouts
 from ...dialects import tile
 from ...dialects.core.diagnostics import CompileError, error
 from ...dialects.tile.attributes import canonical_fields, check_fields
@@ -22,10 +24,12 @@ from ...passes.fusion.group_local_reduce import GroupLocalReduce
 from ...passes.fusion.partition_kernels import PartitionKernels
 from ...passes.schedule.assign_sweeps import AssignSweeps
 from ...passes.schedule.built_tiles import BuiltTiles
+from ...passes.schedule.estimate import Estimate, copy_cycles
 from ...passes.schedule.layout_checks import checked_views
 from ...passes.schedule.mainloop import Request
-from ...passes.schedule.mainloops import schedule_of
+from ...passes.schedule.mainloops import schedule_of, scheduled_mainloop
 from ...passes.schedule.place_reductions import PlaceReductions
+from ...passes.schedule.problem import Extents
 from ...passes.schedule.select_schedule import SelectSchedule
 from ...passes.simplify.canonicalize import Canonicalize
 from ...passes.simplify.cse import CommonSubexpressions
@@ -50,6 +54,18 @@ class Lowered:
     module: ModuleOp
     plan: Plan
     passes: Sequence[ModulePass]
+    estimates: Sequence[tuple[Extents, Estimate]]  # of each GEMM
+
+    @property
+    def gemms(self) -> list[tile.GemmOp]:
+        return gemms_of(self.module)
+
+    def cycles(self, sizes: Mapping[str, int]) -> float:
+        return _total(self.estimates, sizes.__getitem__, NUMBERS)
+
+
+def _total(estimates: Sequence[tuple[Extents, Estimate]], size_of: Callable[[str], Any], ops: Ops) -> Any:
+    return sum(each.model(each.rates, extents.at(size_of, ops), ops) for extents, each in estimates)
 
 
 @dataclass(frozen=True)
@@ -87,7 +103,7 @@ def gemms_of(module: ModuleOp) -> list[tile.GemmOp]:
 def selection(
     arch: str,
     backend: str,
-    variant: Variant,
+    layouts: Layouts,
     schedule: Mapping[str, Any] | None,
     gemms: Schedules = (),
     shapes: Shapes = (),
@@ -104,10 +120,8 @@ def selection(
             check_fields(each)
     except ValueError as fault:
         raise CompileError(str(fault)) from None
-    options: dict[str, Any] = {"target": arch, "backend": backend, "size_class": variant.size_class, **pinned}
-    return SelectForVariant(
-        **options, variant_layouts=variant.layouts, gemms=gemms, shapes=shapes, built=built or {}
-    )
+    options: dict[str, Any] = {"target": arch, "backend": backend, **pinned}
+    return SelectForVariant(**options, variant_layouts=layouts, gemms=gemms, shapes=shapes, built=built or {})
 
 
 def scheduling_passes(
@@ -137,8 +151,16 @@ def scheduled(module: ModuleOp, arch: str = DEFAULT_ARCH) -> tile.FuncOp:
     """A copy of a module's one function, taken as far as `place-reductions`."""
     run_passes(
         copy := _private_copy(module, None),
-        scheduling_passes(selection(arch, "cutedsl", Variant(), None), None),
+        scheduling_passes(selection(arch, "cutedsl", frozenset(), None), None),
     )
+    assert isinstance(copy.ops.first, tile.FuncOp)
+    return copy.ops.first
+
+
+def unscheduled(module: ModuleOp, entry: str | None, passes: Sequence[ModulePass]) -> tile.FuncOp:
+    """A copy of a function, as `select-schedule` among these passes would get it."""
+    earlier = itertools.takewhile(lambda each: not isinstance(each, SelectSchedule), passes)
+    run_passes(copy := _private_copy(module, entry), earlier)
     assert isinstance(copy.ops.first, tile.FuncOp)
     return copy.ops.first
 
@@ -150,14 +172,13 @@ def lower(
     backend: str = "cutedsl",
     arch: str = DEFAULT_ARCH,
     fast_math: bool = False,
-    variant: Variant | None = None,
+    layouts: Layouts = frozenset(),
     schedule: Mapping[str, Any] | None = None,
     gemms: Schedules = (),
     shapes: Shapes = (),
     built: Built | None = None,
 ) -> Lowered:
-    variant = variant or Variant()
-    select = selection(arch, backend, variant, schedule, gemms, shapes, built)
+    select = selection(arch, backend, layouts, schedule, gemms, shapes, built)
     scheduling = scheduling_passes(select, (schedule or {}).get("row_reduce"))
     printing = [ConvertTileToEvt(), EmitEvt(fast_math)] if backend == "evt" else [EmitCuteDSL(fast_math)]
     run_passes(tiled := _private_copy(module, entry), scheduling)
@@ -171,7 +192,15 @@ def lower(
         )
     )
     run_passes(emitted, printing)
-    return Lowered(tiled, plan_of(function, checks, backend, arch, variant), [*scheduling, *printing])
+    estimates = [(Extents.of(gemm), _estimate(select, gemm, i)) for i, gemm in enumerate(gemms_of(tiled))]
+    cycles = _total(estimates, Formula.size, FORMULAS) + copy_cycles(COPIES, COPIED_BYTES)
+    plan = plan_of(function, checks, backend, arch, layouts, cycles)
+    return Lowered(tiled, plan, [*scheduling, *printing], estimates)
+
+
+def _estimate(select: SelectSchedule, gemm: tile.GemmOp, number: int) -> Estimate:
+    mainloop, schedule = scheduled_mainloop(gemm, "compile")
+    return mainloop.estimate(select.request(gemm, number), schedule)
 
 
 def emitted_source(module: ModuleOp) -> str:

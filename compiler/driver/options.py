@@ -42,7 +42,7 @@ def path(option: str, value: object) -> Path | None:
     raise CompileError(f"{option} needs the path of a file, got {value!r}")
 
 
-def _fields(given: Any, needs: str) -> dict[str, Any]:
+def _fields(given: Any, needs: str, ranges: bool = False) -> dict[str, Any]:
     """From a mapping, or from pairs as `dict` takes them."""
     fault = CompileError(f"{needs}, got {given!r}")
     if isinstance(given, _TEXT) or not isinstance(given, Iterable):
@@ -54,8 +54,8 @@ def _fields(given: Any, needs: str) -> dict[str, Any]:
         key, value = map(_plain, pair)
         if key in fields:
             raise CompileError(f"{key} is given twice in {given!r}")
-        if not isinstance(value, int | float | str | None):
-            raise CompileError(f"{key} needs a Python or NumPy scalar, got {value!r}")
+        if not isinstance(value, int | float | str | None) and not (ranges and isinstance(value, range)):
+            raise CompileError(f"{key} needs a Python or NumPy scalar{' or a range' * ranges}, got {value!r}")
         fields[key] = value
     return fields
 
@@ -65,10 +65,10 @@ def pins(schedule: object) -> dict[str, Any]:
     return {} if schedule is None else _fields(schedule, needs)
 
 
-def shapes(given: object) -> list[dict[str, int]]:
+def shapes(given: object) -> list[dict[str, int | range]]:
     needs = "shapes needs a list of sizes by name, such as [{'M': 16, 'N': 4096, 'K': 4096}]"
     if given is None:
         return []
     if isinstance(given, (*_TEXT, Mapping)) or not isinstance(given, Iterable):
         raise CompileError(f"{needs}, got {given!r}")
-    return [_fields(sizes, needs) for sizes in given]
+    return [_fields(sizes, needs, ranges=True) for sizes in given]

@@ -5,8 +5,9 @@ from typing import Any, get_args
 
 from xdsl.ir import SSAValue
 
+from ...backends.formula import Formula
 from ...backends.plan import Buffer, Launch, LayoutCheck, Padding, Piece, Plan, Role, View
-from ...backends.variant import Variant
+from ...backends.variant import Layouts
 from ...dialects import tile
 from ...dialects.core.dims import Dim
 from ...dialects.core.types import ScalarType, type_of
@@ -43,7 +44,12 @@ def _layout_check(checked: CheckedView, numbers: Mapping[SSAValue, int]) -> Layo
 
 
 def plan_of(
-    function: tile.FuncOp, checks: Sequence[CheckedView], backend: str, arch: str, variant: Variant
+    function: tile.FuncOp,
+    checks: Sequence[CheckedView],
+    backend: str,
+    arch: str,
+    layouts: Layouts,
+    cycles: Formula,
 ) -> Plan:
     arguments, results = function.body.args, function.returned
     made = [op for op in function.body.ops if isinstance(op, tile.BufferOp)]
@@ -58,16 +64,15 @@ def plan_of(
                 Buffer(name, role, held.element, None if isinstance(held, ScalarType) else held.shape)
             )
     launches = [op for op in function.body.ops if isinstance(op, tile.LaunchOp)]
-    problem = next(filter(None, (op.attr("launch")["problem"] for op in launches)), None)
     padded = [op for op in made if op.attr("written") is not None]
     return Plan(
         name=function.sym_name,
         backend=backend,
         arch=arch,
-        variant=variant,
+        layouts=layouts,
         facts=function.facts,
         derived=tuple((name, Dim.of(size)) for name, size in function.attr("derived").items()),
-        problem=problem and (*_dims(problem),),  # pyright: ignore[reportArgumentType]
+        cycles=cycles,
         buffers=tuple(buffers),
         in_place=frozenset((len(arguments) + i, j) for i, j in function.attr("in_place")),
         paddings=tuple(Padding(numbers[op.result], Dim.of(op.attr("written"))) for op in padded),

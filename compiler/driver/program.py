@@ -10,18 +10,29 @@ from typing import Any
 from xdsl.dialects.builtin import ModuleOp
 
 from ...backends.evt import build as evt
-from ...backends.layout_checks import contiguous_layouts, with_derived
-from ...backends.size_class import size_class
+from ...backends.layout_checks import contiguous_layouts
 from ...backends.targets import DEFAULT_ARCH, TARGETS, Target
-from ...backends.variant import Layouts, Variant
-from ...dialects import epi
+from ...backends.variant import Layouts, Variant, aligned, pack_layouts
+from ...dialects import epi, tile
+from ...dialects.core.diagnostics import CompileError
 from ...dialects.core.ops import Function
 from ...dialects.tile.attributes import canonical_fields
 from ..syntax.parser import entry_function, epi_function
 from ..syntax.printer import print_ir
 from .cache import Entry
-from .lowering import Built, Lowered, Schedules, Shapes, lower
+from .lowering import (
+    Built,
+    Lowered,
+    Schedules,
+    SelectForVariant,
+    Shapes,
+    lower,
+    scheduling_passes,
+    selection,
+    unscheduled,
+)
 from .rebuilding import with_builds
+from .shapes import size_names
 
 
 @functools.cache
@@ -52,6 +63,8 @@ class Program:
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "schedule", canonical_fields(self.schedule))
+        if self.batch_invariant and self.schedule.get("stream_k"):
+            raise CompileError("stream_k makes a row's bits depend on M, so it cannot be batch_invariant")
 
     @property
     def target(self) -> Target:
@@ -71,60 +84,85 @@ class Program:
     def text(self) -> str:
         return print_ir(self.function)
 
-    def modelled(self, variant: Variant) -> Variant:
-        """The variant whose kernels `variant` gets. Alignment can change with M, and so must not matter."""
-        return Variant(layouts=variant.layouts).aligned if self.batch_invariant else variant
+    @functools.cached_property
+    def size_names(self) -> list[str]:
+        return size_names(self.function)
 
-    def lower(
-        self, variant: Variant, gemms: Schedules = (), shapes: Shapes = (), built: Built | None = None
-    ) -> Lowered:
-        """What `gemms` leaves open is chosen for `shapes`, or else for all of the variant's size class."""
+    @property
+    def pins(self) -> Mapping[str, Any]:
+        """The fields that every GEMM has. Stream-K would make a row's bits depend on the number of rows."""
+        return {**self.schedule, "stream_k": False} if self.batch_invariant else self.schedule
+
+    def _modelled(self, layouts: Layouts) -> Layouts:
+        """Those that its kernels are made for. Alignment can change with M, and so may not matter."""
+        return aligned(layouts) if self.batch_invariant else layouts
+
+    def selection(self, variant: Variant, shapes: Shapes = ()) -> SelectForVariant:
+        return selection(self.arch, self.backend, self._modelled(variant.layouts), self.pins, shapes=shapes)
+
+    @functools.cached_property
+    def unscheduled(self) -> tile.FuncOp:
+        passes = scheduling_passes(self.selection(Variant()), self.schedule.get("row_reduce"))
+        return unscheduled(self.module, self.entry, passes)
+
+    def lower(self, variant: Variant, gemms: Schedules | None = None, built: Built | None = None) -> Lowered:
+        """`gemms` stands in for the variant's schedules. What they leave open is chosen for its shapes."""
         lowered = lower(
             self.module,
             entry=self.entry,
             backend=self.backend,
             arch=self.arch,
             fast_math=self.fast_math,
-            variant=self.modelled(variant),
-            schedule=self.schedule,
-            gemms=gemms,
-            shapes=() if self.batch_invariant else shapes,
+            layouts=self._modelled(variant.layouts),
+            schedule=self.pins,
+            gemms=variant.gemms if gemms is None else gemms,
+            shapes=() if self.batch_invariant else variant.sizes,
             built=built,
         )
-        return replace(lowered, plan=replace(lowered.plan, variant=variant))
-
-    def lower_checked(self, variant: Variant, gemms: Schedules = (), shapes: Shapes = ()) -> Lowered:
-        """Builds the cost model's choice, and chooses again while a GEMM spills or has too much code."""
-        lowered = (
-            self.lower(variant, gemms, shapes) if gemms or shapes or variant != Variant() else self.general
+        tuned_shapes = variant.shapes if variant.tuned and not self.batch_invariant else ()
+        return replace(
+            lowered, plan=replace(lowered.plan, layouts=variant.layouts, tuned_shapes=tuned_shapes)
         )
+
+    def lower_checked(self, variant: Variant) -> Lowered:
+        """Builds a variant's schedules, and chooses again while a GEMM spills or has too much code."""
+        lowered = self.general if variant == Variant() else self.lower(variant)
         built: Built = {}
-        while (shown := with_builds(built, lowered, self.schedule, gemms)) is not None:
-            lowered = self.lower(variant, gemms, shapes, built := shown)
+        while not variant.tuned and (shown := with_builds(built, lowered, self.schedule)) is not None:
+            pairs = zip(lowered.gemms, variant.gemms, strict=False)
+            kept = [
+                {} if gemm.sym_name in shown and shown[gemm.sym_name].any_slow else its for gemm, its in pairs
+            ]
+            lowered = self.lower(variant, kept, built := shown)
         return lowered
 
     @functools.cached_property
     def general(self) -> Lowered:
         return self.lower(Variant())
 
-    def variant_for(self, sizes: Mapping[str, int], layouts: Layouts = frozenset()) -> Variant:
-        """The variant that a call with these sizes wants. Its tensors are aligned if contiguous ones are."""
-        plan = self.general.plan
-        layouts |= contiguous_layouts(plan, sizes)
-        if not plan.problem:
-            return Variant(layouts=layouts)
-        known = with_derived(plan, sizes)
-        return Variant(size_class(*(dim.evaluate(known) for dim in plan.problem)), layouts)
+    def layouts_for(self, sizes: Mapping[str, int]) -> Layouts:
+        """Those of a call with these sizes, whose tensors lie as the program's types say."""
+        return contiguous_layouts(self.general.plan, sizes)
 
-    def image(self, variant: Variant, gemms: Schedules = (), shapes: Shapes = ()) -> bytes:
-        """A variant's shared library. One that is in the cache is not even lowered."""
-        pins = [sorted(fields.items()) for fields in (self.schedule, *gemms)]
-        sizes = [sorted(each.items()) for each in shapes]
-        options = (self.backend, self.arch, self.target, self.fast_math, self.batch_invariant, pins, sizes)
-        tools = _toolchain() + (evt.fingerprint() if self.backend == "evt" else "")
-        entry = Entry("libraries", tools, self.text, options, variant.code)
-        if image := entry.read():
+    def image(self, variant: Variant) -> bytes:
+        """A variant's shared library. One that is in the cache is not even lowered.
+
+        Variants of different weight shapes often come to the same kernels, and then share a library.
+        """
+        layouts, pins = pack_layouts(variant.layouts), sorted(self.schedule.items())
+        options = (self.backend, self.arch, self.target, self.fast_math, self.batch_invariant, pins, layouts)
+        key = _toolchain() + (evt.fingerprint() if self.backend == "evt" else ""), self.text, options
+        pointer = Entry("variants", *key, variant.schedules, variant.shapes, variant.tuned)
+        if (digest := pointer.read()) and (image := Entry("libraries", *key, digest).read()):
             return image
         from .build import build_library
 
-        return entry.write(build_library(self.lower_checked(variant, gemms, shapes).plan))
+        lowered = self.lower_checked(variant)
+        slowdowns = [estimate.rates.slowdown for _, estimate in lowered.estimates]
+        digest = hashlib.sha256(
+            ascii((print_ir(lowered.module), lowered.plan.tuned_shapes, slowdowns)).encode()
+        ).digest()
+        entry = Entry("libraries", *key, digest)
+        image = entry.read() or entry.write(build_library(lowered.plan))
+        pointer.write(digest)
+        return image

@@ -6,7 +6,7 @@ from typing import Any
 from ...dialects import tile
 from ...passes.schedule.built_tiles import BuiltTiles, Footprint
 from ...passes.schedule.mainloops import scheduled_mainloop
-from .lowering import Built, Lowered, Schedules, gemms_of
+from .lowering import Built, Lowered
 
 _RANGE_REDUCTION_BYTES = 32
 """The array on the stack through which the exact `sin` and `cos` reduce a large angle."""
@@ -18,15 +18,12 @@ def _avoidable(kernel: tile.KernelOp, footprint: Footprint) -> Footprint:
     return footprint
 
 
-def with_builds(built: Built, lowered: Lowered, pinned: Mapping[str, Any], gemms: Schedules) -> Built | None:
+def with_builds(built: Built, lowered: Lowered, pinned: Mapping[str, Any]) -> Built | None:
     """`built` and what building `lowered` adds. None if that shows nothing new that would slow a GEMM."""
     unknown = {}
-    for number, gemm in enumerate(gemms_of(lowered.module)):
-        (mainloop, schedule), pins = (
-            scheduled_mainloop(gemm, "compile"),
-            {*pinned, *(gemms[number] if number < len(gemms) else ())},
-        )
-        has_choice = not pins.issuperset(mainloop.register_fields)
+    for gemm in lowered.gemms:
+        mainloop, schedule = scheduled_mainloop(gemm, "compile")
+        has_choice = not pinned.keys() >= set(mainloop.register_fields)
         if has_choice and not built.get(gemm.sym_name, BuiltTiles()).footprint(schedule):
             unknown[gemm.sym_name] = schedule
     if not unknown:

@@ -2,19 +2,19 @@
 
 import dataclasses
 import tempfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 from ...backends.targets import own_arch
-from ...backends.variant import Variant
-from ...runtime.native import Library, load_library
+from ...backends.variant import Variant, unpack_layouts
+from ...runtime.native import Library, Wanted, load_library
 from ...runtime.saved import check_version
 from ..syntax.parser import parse
 from ..tuning import file
 from .choice import program_on
 from .program import Program
-from .variants import Variants
+from .variants import GivenShapes, Variants
 
 _VERSION = 1
 _OPTIONS = ("fast_math", "schedule", "batch_invariant")
@@ -27,7 +27,7 @@ class Recipe:
     def __init__(
         self,
         programs: Sequence[Program],
-        shapes: Sequence[Mapping[str, int]],
+        shapes: GivenShapes,
         tuning: Path | None,
         any_gpu: bool,
         backend: str | None,
@@ -36,7 +36,7 @@ class Recipe:
         self._programs = {each.target.runs_on: each for each in programs}
         self._shapes, self._any_gpu, self._backend = shapes, any_gpu, backend
         self._known = {on: Variants(each, shapes, tuning) for on, each in self._programs.items()}
-        self._entries = None
+        self._entries, self._libraries = None, dict[tuple[str, Variant], Library]()
         if tuning:
             name = programs[0].function.sym_name
             self._entries = [dataclasses.asdict(each) for each in file.read(tuning) if each.name == name]
@@ -62,9 +62,16 @@ class Recipe:
             kept.flush()
             return Variants(program, self._shapes, kept.name)
 
-    def __call__(self, capability: int, code: int) -> Library | None:
-        variants = self.variants_on(capability)
-        return load_library(variants.image(Variant.from_code(code))) if variants else None
+    def __call__(self, capability: int, call: Wanted | None) -> Library | None:
+        if not (variants := self.variants_on(capability)):
+            return None
+        variant = variants.for_call(call.sizes, unpack_layouts(call.layouts)) if call else variants.general
+        return self.library(variants.program, variant)
+
+    def library(self, program: Program, variant: Variant) -> Library:
+        if (program.arch, variant) not in self._libraries:
+            self._libraries[program.arch, variant] = load_library(program.image(variant))
+        return self._libraries[program.arch, variant]
 
     def __deepcopy__(self, _: object) -> "Recipe":
         return self  # it changes only in what it remembers
@@ -88,4 +95,5 @@ class Recipe:
         programs = [Program(module, **state["options"], **choices) for choices in state["targets"]]
         self._programs, self._known = {each.target.runs_on: each for each in programs}, {}
         self._shapes, self._entries = state["shapes"], state["tuning"]
+        self._libraries = {}
         self._any_gpu, self._backend = state["any_gpu"], state["backend"]

@@ -11,13 +11,14 @@ from ...dialects.core.dims import bindings
 from ...dialects.core.ops import Function
 from ...dialects.core.types import type_of
 
+LAYER_SIZE = 4096
 _DEFAULT_SIZE = 512
 _DEFAULT_GROUPS = 8
 _DEFAULT_ELEMENTS = 2**22
 """What the largest tensor may hold before the chosen sizes shrink."""
 
 
-def _names(function: Function) -> list[str]:
+def size_names(function: Function) -> list[str]:
     return list(bindings([type_of(argument).shape for argument in function.body.args]))
 
 
@@ -29,9 +30,12 @@ def largest_tensor(function: Function, sizes: Mapping[str, int]) -> int:
     return max((math.prod(dim.evaluate(sizes) for dim in shape) for shape in shapes), default=0)
 
 
-def checked_sizes(function: Function, given: Mapping[str, int]) -> dict[str, int]:
-    """`given`, with a moderate value for each name that it leaves out. Raises CompileError."""
-    names = _names(function)
+def checked_sizes(function: Function, given: Mapping[str, int], usual: int | None = None) -> dict[str, int]:
+    """`given`, with a value near `usual`, or else a moderate one, for each name that it leaves out.
+
+    Raises CompileError.
+    """
+    names = size_names(function)
     for name, size in given.items():
         if name not in names:
             known = ", ".join(names) or "none"
@@ -43,7 +47,8 @@ def checked_sizes(function: Function, given: Mapping[str, int]) -> dict[str, int
 
     try:
         check_facts(function.facts, given)
-        target, smallest = _DEFAULT_SIZE, _DEFAULT_SIZE if given else 1
+        target = usual or _DEFAULT_SIZE
+        smallest = target if given or usual else 1
         while True:
             sizes = _completed(function, given, target)
             check_facts(function.facts, sizes)
@@ -52,6 +57,14 @@ def checked_sizes(function: Function, given: Mapping[str, int]) -> dict[str, int
             target //= 2
     except ValueError as fault:
         raise CompileError(f"the sizes do not fit @{function.sym_name}: {fault}") from None
+
+
+def single_sizes(user: str, given: Mapping[str, int | range]) -> dict[str, int]:
+    """Raises CompileError if a size is a range."""
+    for name, size in given.items():
+        if isinstance(size, range):
+            raise CompileError(f"{user} needs one value for {name}, and not a range")
+    return {name: size for name, size in given.items() if not isinstance(size, range)}
 
 
 def shrunk(function: Function, sizes: Mapping[str, int], side: int, elements: int) -> dict[str, int] | None:
@@ -73,7 +86,7 @@ def shrunk(function: Function, sizes: Mapping[str, int], side: int, elements: in
 def _completed(function: Function, given: Mapping[str, int], target: int) -> dict[str, int]:
     """Each missing name gets the multiple of its divisors that is nearest below `target`, or the first."""
     facts = function.facts
-    steps = {name: 1 for name in _names(function) if name not in given}
+    steps = {name: 1 for name in size_names(function) if name not in given}
     for quotient in facts.exact:
         coefficient, atoms = quotient.factored()
         inner = math.prod(atom[1] for atom in atoms if not isinstance(atom, str))
@@ -88,4 +101,4 @@ def _completed(function: Function, given: Mapping[str, int], target: int) -> dic
     for name, step in steps.items():
         wanted = max(min(target, _DEFAULT_GROUPS) if name in groups else target, step)
         sizes[name] = min(wanted, facts.bounds.get(name, wanted)) // step * step
-    return {name: sizes[name] for name in _names(function)}
+    return {name: sizes[name] for name in size_names(function)}

@@ -5,7 +5,7 @@ import math
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
-from ...backends.variant import Variant, pack_layouts
+from ...backends.variant import pack_layouts
 from ..driver.program import Program
 from . import file
 from .lookup import Tuning, distance, gpu_name
@@ -13,12 +13,11 @@ from .search import Outcome, Request, Tuner
 
 
 def requests_for(program: Program, shapes: Sequence[Mapping[str, int]]) -> list[Request]:
-    """Shapes that share their kernels are tuned together."""
-    groups: dict[Variant, list[Mapping[str, int]]] = {}
-    for sizes in shapes:
-        group = groups.setdefault(program.modelled(program.variant_for(sizes)), [])
-        group += [sizes] * (sizes not in group)
-    return [Request(variant, group) for variant, group in groups.items()]
+    """Each shape gets a variant of its own, unless `batch_invariant` makes them share one."""
+    distinct = [sizes for i, sizes in enumerate(shapes) if sizes not in shapes[:i]]
+    if program.batch_invariant:
+        return [Request(frozenset(), distinct)] * bool(distinct)
+    return [Request(program.layouts_for(sizes), [sizes]) for sizes in distinct]
 
 
 def tune(
@@ -36,7 +35,7 @@ def tune(
                 fast_math=program.fast_math,
                 batch_invariant=program.batch_invariant,
                 pinned=dict(program.schedule),
-                flipped=pack_layouts(request.variant.layouts),
+                flipped=pack_layouts(request.layouts),
                 gpu=outcome.gpu,
                 shapes=[dict(sizes) for sizes in request.shapes],
                 schedules=[dict(schedule) for schedule in outcome.winner.gemms],
@@ -59,7 +58,7 @@ def tune_missing(
             gpu in (None, entry.gpu)
             and entry.pinned == program.schedule
             and all(distance(entry, sizes) <= math.log2(factor) for sizes in request.shapes)
-            for entry in (tuning.serving(request.variant) if tuning else ())
+            for entry in (tuning.near(request.shapes[0], request.layouts) if tuning else ())
         )
 
     if missing := [request for request in requests if not is_tuned(request)]:

@@ -1,12 +1,12 @@
-"""Which entry of a tuning file serves each variant of a program."""
+"""Which entry of a tuning file serves each call of a program."""
 
 import dataclasses
 import math
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from pathlib import Path
 
-from ...backends.variant import Variant
+from ...backends.variant import Layouts, Variant, aligned, frozen
 from ...dialects.core.diagnostics import CompileError
 from ...dialects.tile.attributes import SCHEDULE_CHOICES
 from ...runtime import device
@@ -18,6 +18,9 @@ from ..syntax.printer import print_ir
 from . import file
 from .file import Entry
 from .space import tuned_fields
+
+REACH = 2
+"""An entry serves calls whose sizes are all within this factor of its own."""
 
 
 def gpu_name(index: int = 0) -> str | None:
@@ -77,9 +80,11 @@ class Tuning:
         try:
             if unknown := sorted({name for each in entry.schedules for name in each} - known):
                 raise CompileError(f"this fgc has no schedule field {unknown[0]!r}")
+            if program.batch_invariant and any(each.get("stream_k") for each in entry.schedules):
+                raise CompileError("stream_k cannot be batch_invariant")
             if any(checked_sizes(program.function, sizes) != sizes for sizes in entry.shapes):
                 raise CompileError("a shape lacks a size")
-            lowered = program.lower(Variant(layouts=entry.layouts), self._whole(entry))
+            lowered = program.lower(Variant(entry.layouts), self._whole(entry))
             if len(gemms_of(lowered.module)) != len(entry.schedules):
                 raise CompileError("it has not one schedule for each GEMM")
         except CompileError as fault:
@@ -87,54 +92,50 @@ class Tuning:
             return False
         return True
 
-    def _variants_of(self, entry: Entry) -> list[Variant]:
-        return [self._program.variant_for(sizes, entry.layouts) for sizes in entry.shapes]
+    def calls(self) -> list[tuple[Mapping[str, int], Layouts]]:
+        """The sizes and layouts that have an entry, and the same with aligned tensors."""
+        found = [
+            (sizes, entry.layouts | self._program.layouts_for(sizes))
+            for entry in self.entries
+            for sizes in entry.shapes
+        ]
+        return [*found, *((sizes, aligned(layouts)) for sizes, layouts in found)]
 
-    def variants(self) -> list[Variant]:
-        """Those that have an entry."""
-        return list(dict.fromkeys(each for entry in self.entries for each in self._variants_of(entry)))
-
-    def serving(self, variant: Variant) -> list[Entry]:
+    def near(self, sizes: Mapping[str, int], layouts: Layouts) -> list[Entry]:
         """An entry for aligned tensors serves unaligned ones too, but never the reverse."""
         if self._program.batch_invariant:
             return self.entries
         return [
             entry
             for entry in self.entries
-            if entry.layouts <= variant.layouts
-            and any(each.aligned == variant.aligned for each in self._variants_of(entry))
+            if aligned(layouts) <= entry.layouts <= layouts and distance(entry, sizes) <= math.log2(REACH)
         ]
 
-    def schedules(
-        self, variant: Variant, shapes: Sequence[Mapping[str, int]], gpu: str | None = None
-    ) -> Schedules:
-        """Those of the best entry for a variant that is built for `shapes`, or none.
+    def variant(self, sizes: Mapping[str, int], layouts: Layouts, gpu: str | None = None) -> Variant | None:
+        """That of the best entry for a call, if there is one.
 
         That is one from this GPU, then one with the same pins, then one for the same alignment, then the
         nearest, and then the newest.
         """
-        program, entries = self._program, self.serving(variant)
+        program, entries = self._program, self.near(sizes, layouts)
         if not entries:
-            return ()
+            return None
         if gpu is None and len({entry.gpu for entry in entries}) > 1:  # only then is the driver started
             gpu = gpu_name()
-        if not program.batch_invariant:
-            shapes = [
-                sizes for sizes in shapes if program.variant_for(sizes).size_class == variant.size_class
-            ]
-        by_layout = not program.batch_invariant
 
-        def preference(entry: Entry) -> tuple[bool, bool, int, float]:
-            unlike = min(len(each.layouts ^ variant.layouts) for each in self._variants_of(entry))
-            away = sum(distance(entry, sizes) for sizes in shapes)
-            return entry.gpu != gpu, entry.pinned != program.schedule, unlike * by_layout, away
+        def preference(entry: Entry) -> tuple[object, ...]:
+            fit = () if program.batch_invariant else (len(entry.layouts ^ layouts), distance(entry, sizes))
+            return entry.gpu != gpu, entry.pinned != program.schedule, *fit
 
         best = min(reversed(entries), key=preference)
-        return self._whole(best) if best.layouts == variant.layouts or self._lowers(best, variant) else ()
+        variant = Variant(
+            layouts, tuple(map(frozen, self._whole(best))), tuple(map(frozen, best.shapes)), tuned=True
+        )
+        return variant if best.layouts == layouts or self._lowers(variant) else None
 
-    def _lowers(self, entry: Entry, variant: Variant) -> bool:
+    def _lowers(self, variant: Variant) -> bool:
         try:
-            self._program.lower(variant, self._whole(entry))
+            self._program.lower(variant)
         except CompileError:
             return False
         return True

@@ -2,35 +2,40 @@
 
 import itertools
 import json
-import os
 from collections.abc import Iterable, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, as_completed
 from dataclasses import dataclass, replace
 
-from ...backends.variant import Variant
+from ...backends.variant import Layouts, Variant, aligned, frozen
 from ...dialects.core.diagnostics import CompileError
 from ..driver.build import build_library, entry_object
 from ..driver.cubins import local_bytes
+from ..driver.libraries import job_count
 from ..driver.lowering import Schedules
 from ..driver.program import Program
+from ..driver.shortlist import Shortlists
 from .progress import progress
 from .space import Space, as_built, resolved
 from .trials import Bench, Trial, sound
 
 CANDIDATES = {"cutedsl": 32, "evt": 12}
 SCREENING_ROUNDS, FINAL_ROUNDS = 5, 21
-_MOST_JOBS = 16
 _FINALISTS = 4
 _SPILL_HANDICAP = 1.1
 
 
 @dataclass(frozen=True)
 class Request:
-    """Sizes that share one variant. `transposed` numbers the arguments that come as transposed views."""
+    """Sizes to share one variant. `transposed` numbers the arguments that come as transposed views."""
 
-    variant: Variant
+    layouts: Layouts
     shapes: Sequence[Mapping[str, int]]
     transposed: frozenset[int] = frozenset()
+
+    @property
+    def variant(self) -> Variant:
+        """With its schedules still open."""
+        return Variant(self.layouts, shapes=tuple(map(frozen, self.shapes)))
 
 
 @dataclass(frozen=True)
@@ -70,10 +75,11 @@ class Tuner:
         self, program: Program, device: int = 0, jobs: int | None = None, shown: bool = True
     ) -> None:
         self._program, self._shown = program, shown
-        if not program.general.plan.problem:
+        if not program.general.gemms:
             raise CompileError(f"@{program.function.sym_name} has no matmul, so there is nothing to tune")
-        self._pool = ThreadPoolExecutor(jobs or min(len(os.sched_getaffinity(0)), _MOST_JOBS))
+        self._pool = ThreadPoolExecutor(jobs or job_count())
         self._builds: dict[tuple[Variant, str], Future[bytes]] = {}
+        self._shortlists = Shortlists(program)
         self._entry = self._pool.submit(entry_object)
         self._bench = Bench(program, device, shown)
 
@@ -81,18 +87,21 @@ class Tuner:
         self._bench.close()
         self._pool.shutdown(cancel_futures=True)
 
+    def _untuned(self, request: Request) -> Variant:
+        """The variant that a call would get."""
+        sizes = request.shapes[0]
+        return self._shortlists.of(sizes, request.layouts).best(sizes)[0]
+
     def _start(self, request: Request, gemms: Schedules) -> Future[bytes]:
-        """Whole schedules leave the sizes only the routes of unaligned tensors, so others share a build."""
-        variant, shapes = request.variant, request.shapes
-        if variant == variant.aligned:
-            variant, shapes = Variant(layouts=variant.layouts), ()
+        """Whole schedules leave the sizes only unaligned tensors' copy kinds, so others share a build."""
+        variant = Variant(request.layouts) if request.layouts == aligned(request.layouts) else request.variant
 
         def build() -> bytes:
-            plan = self._program.lower(variant, gemms, shapes).plan
+            plan = self._program.lower(variant, gemms).plan
             self._entry.result()
             return build_library(plan)
 
-        key = variant, _key([*shapes, *gemms])
+        key = variant, _key(gemms)
         if key not in self._builds:
             self._builds[key] = self._pool.submit(build)
         return self._builds[key]
@@ -120,8 +129,8 @@ class Tuner:
 
     def prepare(self, request: Request, candidates: int, also: Sequence[Schedules] = ()) -> list[Schedules]:
         """Starts the first builds that `tune` will want, and returns their schedules."""
-        untuned = resolved(self._program, request.variant, shapes=request.shapes)
-        space = Space(self._program, request.variant, request.shapes, untuned, 0)
+        untuned = resolved(self._program, self._untuned(request))
+        space = Space(self._program, request.variant, untuned, 0)
         tried: dict[str, Trial] = {}
         self._new(request, itertools.chain([untuned], space.tilings()), candidates, tried)
         self._new(request, also, len(also), tried)
@@ -149,7 +158,7 @@ class Tuner:
             raise CompileError("tuning needs sizes of at least 1")
         count = candidates or CANDIDATES[program.backend]
         tried: dict[str, Trial] = {}
-        untuned = self._new(request, [as_built(program, request.variant, shapes=shapes)], 1, tried)[0]
+        untuned = self._new(request, [as_built(program, self._untuned(request))], 1, tried)[0]
         screenings = []
         leaders: list[Trial] = []
 
@@ -165,7 +174,7 @@ class Tuner:
             return self._working([*leaders, *new])[:_FINALISTS]
 
         for number in range(len(untuned.gemms)):
-            space = Space(program, request.variant, shapes, (leaders or [untuned])[0].gemms, number)
+            space = Space(program, request.variant, (leaders or [untuned])[0].gemms, number)
             new = self._new(request, space.tilings(), count - 1, tried)
             if number == 0:
                 new = [untuned, *new, *self._new(request, also, len(also), tried)]

@@ -2,16 +2,16 @@
 
 import math
 from collections.abc import Iterator, Mapping
-from dataclasses import Field, asdict, fields
+from dataclasses import Field, fields
 from typing import Any
 
 from ...backends.schedule import Schedule
 from ...backends.variant import Variant
 from ...dialects.core.diagnostics import CompileError
 from ...dialects.tile.attributes import SCHEDULE_CHOICES
-from ...passes.schedule.mainloops import MAINLOOPS, schedule_of
+from ...passes.schedule.mainloops import MAINLOOPS, scheduled_mainloop
 from ...passes.schedule.select_schedule import ranked
-from ..driver.lowering import Lowered, Schedules, Shapes, gemms_of, selection
+from ..driver.lowering import Lowered, Schedules
 from ..driver.program import Program
 
 _LIKENESS = 0.03
@@ -41,19 +41,19 @@ def _fields(backend: str, mainloop: str) -> list[str]:
     return [*(field.name for field in tuned_fields(backend)), *own]
 
 
-def resolved(program: Program, variant: Variant, gemms: Schedules = (), shapes: Shapes = ()) -> Schedules:
+def resolved(program: Program, variant: Variant, gemms: Schedules | None = None) -> Schedules:
     """Every GEMM's whole schedule, given some of its fields. Raises CompileError if there is none."""
-    return _schedules(program, program.lower(variant, gemms, shapes))
+    return _schedules(program.lower(variant, gemms))
 
 
-def as_built(program: Program, variant: Variant, gemms: Schedules = (), shapes: Shapes = ()) -> Schedules:
+def as_built(program: Program, variant: Variant) -> Schedules:
     """The same as `compile` gets them, once it has turned down tiles that spill."""
-    return _schedules(program, program.lower_checked(variant, gemms, shapes))
+    return _schedules(program.lower_checked(variant))
 
 
-def _schedules(program: Program, lowered: Lowered) -> Schedules:
-    schedules = (asdict(schedule_of(gemm, "tune")) for gemm in gemms_of(lowered.module))
-    return [{name: each[name] for name in _fields(program.backend, each["mainloop"])} for each in schedules]
+def _schedules(lowered: Lowered) -> Schedules:
+    pairs = (scheduled_mainloop(gemm, "tune") for gemm in lowered.gemms)
+    return [mainloop.free_fields(schedule) for mainloop, schedule in pairs]
 
 
 class Space:
@@ -63,14 +63,12 @@ class Space:
         self,
         program: Program,
         variant: Variant,
-        shapes: Shapes,
         base: Schedules,
         number: int,
     ) -> None:
         self._program, self._variant, self._base, self._number = program, variant, base, number
-        select = selection(program.arch, program.backend, variant, program.schedule, shapes=shapes)
-        gemm = gemms_of(program.general.module)[number]
-        estimates = ranked(select.request(gemm, number))
+        select = program.selection(variant, variant.sizes)
+        estimates = ranked(select.request(program.unscheduled.gemms[number], number))
         by_mainloop: dict[str, list[Schedule]] = {}
         for _, tiling in estimates:
             by_mainloop.setdefault(tiling.mainloop, []).append(tiling)
@@ -120,11 +118,19 @@ class Space:
         changes = [
             ((name in tiling, turn), {name: value})
             for name in schedule
-            if name != "mainloop" and name not in self._program.schedule
-            for turn, value in enumerate(_next_to(schedule[name], list(SCHEDULE_CHOICES[name])))
+            if name != "mainloop" and name not in self._program.pins
+            for turn, value in enumerate(_next_to(schedule[name], _values(name, schedule)))
         ]
         for _, change in sorted(changes, key=lambda pair: pair[0]):
             yield from self.completed(tiling | change)
+
+
+def _values(name: str, schedule: Mapping[str, Any]) -> list[Any]:
+    """Only a swapped tile of over 64 rows can have every `tile_m`."""
+    values = list(SCHEDULE_CHOICES[name])
+    if name == "tile_m" and not (schedule["swap"] and schedule["tile_m"] > 64):
+        return [each for each in values if each % 64 == 0 or 64 % each == 0]
+    return values
 
 
 def _next_to(value: Any, values: list[Any]) -> list[Any]:

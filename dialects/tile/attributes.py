@@ -97,6 +97,7 @@ class ViewAttr(RecordAttr):
         "row_step": SIZE.optional(1),
         "tf32": BOOL.optional(False),
         "clipped": BOOL.optional(False),
+        "shortened": BOOL.optional(False),
     }
 
 
@@ -113,6 +114,6 @@ class LaunchAttr(RecordAttr):
         "most_clusters": SIZE.optional(),
         "views": list_of(instance_of(ViewAttr)),
         "limited": list_of(DIM),
-        "problem": tuple_of("a GEMM's batch, M, N and K", DIM, DIM, DIM, DIM).optional(),
+        "problem": tuple_of("a GEMM's batch, M, N and K", DIM, DIM, DIM, DIM).optional(),  # older text
         "sizes": list_of(STRING),
     }

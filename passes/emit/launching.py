@@ -11,7 +11,7 @@ from xdsl.ir import SSAValue
 
 from ...backends.schedule import BOX_ROWS, K_BYTES, Schedule
 from ...backends.stream_k import MOST_PARTS
-from ...dialects import tile
+from ...dialects import evt, tile
 from ...dialects.core import factors
 from ...dialects.core.diagnostics import error
 from ...dialects.core.dims import Dim, product
@@ -141,6 +141,9 @@ class GemmLaunch:
         depth, strip = K_BYTES * 8 // self.element.bits, math.gcd(rows, 64)
         box = (depth, rows * step // sharers) if k_major else (strip, depth // sharers)
         rest: dict[str, Any] = {"row_step": step, "tf32": self.element is Element.f32}
+        grouped, is_evt = self.kernel.matmul.ends is not None, isinstance(self.kernel, evt.GemmOp)
+        if side == 0 and not is_evt and self.schedule.shortens_a(k_major, grouped):
+            rest["shortened"] = True
         return self._view(tensor, view, box, K_BYTES if k_major else 2 * strip, **rest), view
 
     def left(self) -> Segment:
@@ -219,5 +222,4 @@ class GemmLaunch:
             **({"most_clusters": most_clusters} if most_clusters else {}),
             views=self._views,
             limited=list(dict.fromkeys([domain["m"], columns, domain["k"], work])),
-            problem=[domain.get("b", ONE), domain["m"], columns, domain["k"]],
         )

@@ -42,7 +42,17 @@ class Footprint(NamedTuple):
 
 def _register_tile(s: Schedule) -> tuple[object, ...]:
     """The fields that decide what a thread holds. Clusters and pipelines hardly change a footprint."""
-    return s.mainloop, s.tile_m, s.tile_n, s.pingpong, s.swap, s.warps, s.warps_across
+    return (
+        s.mainloop,
+        s.tile_m,
+        s.tile_n,
+        s.pingpong,
+        s.swap,
+        s.warps,
+        s.warps_across,
+        s.stream_k,
+        s.staged_scales,
+    )
 
 
 def _spare_registers(s: Schedule) -> int:
@@ -66,6 +76,10 @@ class BuiltTiles:
         """None unless this tile has been built."""
         tile = _register_tile(schedule)
         return next((footprint for built, footprint in self.builds if _register_tile(built) == tile), None)
+
+    @property
+    def any_slow(self) -> bool:
+        return any(footprint.slowdown > 1 for _, footprint in self.builds)
 
     def adding(self, schedule: Schedule, footprint: Footprint) -> "BuiltTiles":
         return self if self.footprint(schedule) else BuiltTiles((*self.builds, (schedule, footprint)))

@@ -3,8 +3,8 @@
 import functools
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import asdict, dataclass, replace
 from typing import Any, ClassVar, NamedTuple
 
 from ...backends.schedule import Schedule, SharedMemory
@@ -12,12 +12,14 @@ from ...backends.targets import Target
 from ...backends.variant import OperandLayouts
 from ...dialects import tile
 from .built_tiles import BuiltTiles
-from .problem import Problem, problem_of
+from .estimate import Estimate, Estimates, geometric_means
+from .problem import Problem, Shape, likely_shapes, problem_of
 from .staging import CopyKinds
 from .tiling import Needs
 
-_RASTER_ROWS = 2048
+RASTER_ROWS = 2048
 """How many rows the tiles that run together cover, so that their operands stay in L2."""
+_BEST_OVERALL, _BEST_AT_A_SHAPE = 16, 3
 _COLUMN_UNIT = 16
 _WIDEST_SEARCHED = 1 << 16
 
@@ -38,13 +40,17 @@ class Request:
 
     @functools.cached_property
     def problem(self) -> Problem:
-        return replace(problem_of(self.gemm, self.size_class, self.backend, self.sizes), built=self.built)
+        return problem_of(self.gemm, self.backend)
+
+    @functools.cached_property
+    def shapes(self) -> Sequence[Shape]:
+        return likely_shapes(self.gemm, self.size_class, self.sizes)
 
 
 class Option(NamedTuple):
-    """A whole way to run a GEMM. Its cycles include any copies of unaligned tensors."""
+    """A whole way to run a GEMM."""
 
-    cycles: float
+    estimate: Estimate
     schedule: Schedule
     copy_kinds: CopyKinds
     k_major: tuple[bool, ...]
@@ -134,16 +140,24 @@ class Mainloop(ABC):
         """Raises CompileError if the GEMM or a pin rules out the mainloop itself."""
 
     @abstractmethod
-    def ranked(self, request: Request, legal: Sequence[Schedule]) -> list[tuple[float, Schedule]]:
-        """Each tiling with its estimated cycles, the best first."""
+    def rough_estimates(self, request: Request, legal: Sequence[Schedule]) -> Mapping[Schedule, Estimate]:
+        """For each tiling that it can print, with the pipelines that the tiling is likely to get."""
 
     @abstractmethod
     def options(self, request: Request, legal: Sequence[Schedule]) -> Iterable[Option]:
-        """The best tilings, with their pipelines and copy kinds decided."""
+        """The `front_runners` among the tilings, with their pipelines and copy kinds decided."""
 
-    def estimator(self, request: Request, schedule: Schedule) -> Callable[[Any], float]:
-        """A whole schedule's cycles as a function of the `weights`, for fitting them."""
-        raise NotImplementedError(f"mainloop={self.name} has no cost model")
+    @abstractmethod
+    def estimate(self, request: Request, schedule: Schedule, weights: Any = None) -> Estimate:
+        """For a whole schedule, with the copy kinds that the GEMM has, and apart from the host's copies.
+
+        `weights` stand in for the model's own, to fit them.
+        """
+
+    def free_fields(self, schedule: Schedule) -> dict[str, Any]:
+        """Those that are fgc's to decide. Pinning them gives the same schedule again."""
+        fixed = {*self.fixed_fields, *["mainloop"] * (self.backend == "evt")}  # it has one for each target
+        return {name: value for name, value in asdict(schedule).items() if name not in fixed}
 
     # Output
 
@@ -162,14 +176,19 @@ def _listed(numbers: Sequence[int]) -> str:
     return " or ".join(filter(None, [", ".join(map(str, numbers[:-1])), str(numbers[-1])]))
 
 
-def by_cycles(estimates: Iterable[tuple[float, Schedule]]) -> list[tuple[float, Schedule]]:
-    return sorted(estimates, key=lambda pair: pair[0])
+def front_runners(estimates: Mapping[Schedule, Estimate], shapes: Sequence[Shape]) -> list[Schedule]:
+    """The few that are best over all the shapes, and the few that are best at each."""
+    tilings, table = list(estimates), Estimates(list(estimates.values())).cycles(shapes)
+    overall = sorted(range(len(tilings)), key=geometric_means(table).__getitem__)[:_BEST_OVERALL]
+    at_each = table.argsort(axis=0, kind="stable")[:_BEST_AT_A_SHAPE].ravel().tolist()
+    return [tilings[i] for i in dict.fromkeys([*overall, *at_each])]
 
 
-def best_option(options: Iterable[Option], pinned: Mapping[str, Any]) -> Option:
-    """The fastest of those that move the most tensors through shared memory, with its raster swizzle."""
-    best = min(options, key=lambda option: (-len(option.copy_kinds), option.cycles))
-    swizzle = pinned.get(
-        "raster_swizzle", max(_RASTER_ROWS // (best.schedule.tile_m * best.schedule.cluster_m), 1)
-    )
-    return best._replace(schedule=replace(best.schedule, raster_swizzle=swizzle))
+def finished(options: Iterable[Option], pinned: Mapping[str, Any]) -> Iterator[Option]:
+    """Those that move the most tensors through shared memory, each with its raster swizzle."""
+    options = list(options)
+    most = max(len(option.copy_kinds) for option in options)
+    for option in (each for each in options if len(each.copy_kinds) == most):
+        s = option.schedule
+        swizzle = pinned.get("raster_swizzle", max(RASTER_ROWS // (s.tile_m * s.cluster_m), 1))
+        yield option._replace(schedule=replace(s, raster_swizzle=swizzle))

@@ -1,22 +1,20 @@
 """A GEMM as the cost models see it: its likely shapes, and what its epilogue does at each point."""
 
+import itertools
 import math
-import statistics
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from xdsl.ir import SSAValue
 
+from ...backends.formula import NUMBERS, Ops
 from ...backends.schedule import Schedule
-from ...backends.size_class import size_class as class_of
-from ...backends.variant import OperandLayouts
 from ...dialects import epi, evt, tile
 from ...dialects.core import factors
 from ...dialects.core.dims import Dim, Facts
+from ...dialects.core.factors import ONE
 from ...dialects.core.types import type_of
-from .built_tiles import BuiltTiles
-from .machine import H100
 from .tiling import group_of
 
 _GROUP_ROWS = 512
@@ -24,15 +22,15 @@ _FEWEST_GROUPS = 8
 _ROWS = (2048, 4096, 8192, 16384)
 _COLUMNS = (2048, 3072, 4096, 6144, 8192, 12288, 16384, 24576)
 _TYPICAL = {
-    "general": (_ROWS, _COLUMNS, 1024),
-    "deep": (_ROWS, _COLUMNS, 4096),
-    "vast": ((12288, 16384), (14336, 16384, 28672), 2048),
-    "small": ((160, 256, 384, 512, 768, 1024, 2048), (768, 1024, 2048, 3072, 4096, 6144, 8192), 4096),
-    "tiny": ((48, 64, 96, 128, 256, 512), (1024, 2048, 3072, 4096), 4096),
-    "short": ((40, 64, 96, 128), (6144, 8192, 14336, 28672), 4096),
-    "thin": ((1, 8, 16, 32), (2048, 4096, 6144, 14336, 28672), 4096),
+    "general": (_ROWS, _COLUMNS, (1024, 4096)),
+    "deep": (_ROWS, _COLUMNS, (4096,)),
+    "vast": ((12288, 16384), (14336, 16384, 28672), (2048,)),
+    "small": ((256, 384, 512, 768, 1024), (2048, 3072, 4096), (4096,)),
+    "tiny": ((48, 64, 96, 128), (1024, 2048, 3072, 4096), (4096,)),
+    "short": ((40, 64, 96, 128), (6144, 8192, 14336, 28672), (4096,)),
+    "thin": ((1, 8, 16, 32), (2048, 4096, 6144, 14336, 28672), (4096,)),
 }
-"""The values of M and N, and the K, that stand for each size class where the program leaves them open."""
+"""For each `size_class` of `select-schedule`, the values that stand for an M, N and K that are not known."""
 
 ISSUE_SLOTS = {
     **dict.fromkeys(("exp", "exp2", "tanh", "sigmoid", "recip", "rsqrt", "sqrt", "log", "log2", "div"), 6),
@@ -45,18 +43,66 @@ _ELEMENT_SLOTS = 7
 
 
 class Shape(NamedTuple):
-    batch: int
-    m: int
-    n: int
-    k_bytes: int
-    groups: int  # that divide `m`, or 0
+    """Each field is a number, an array or a formula. None is 0, except `groups`."""
+
+    batch: Any
+    m: Any
+    n: Any
+    k_bytes: Any
+    groups: Any  # that divide `m`, or 0
+
+    def tile_rows(self, span: Any, ops: Ops) -> Any:
+        """With groups, half of each one's last row of tiles is empty on average."""
+        ragged = ops.maximum(self.m / span + self.groups / 2, self.groups)
+        return ops.where(self.groups > 0, ragged, ops.ceil(self.m / span))
+
+    def traffic(self, accumulators: Any, point_bytes: Any, ops: Ops) -> Any:
+        """The bytes of the operands, inputs and outputs."""
+        operands = (self.m + ops.maximum(self.groups, 1) * self.n * accumulators) * self.k_bytes
+        return self.batch * (operands + self.m * self.n * point_bytes)
+
+
+@dataclass(frozen=True)
+class Extents:
+    """A GEMM's sizes, in terms of the function's."""
+
+    batch: Dim
+    m: Dim
+    n: Dim
+    k: Dim
+    groups: Dim
+    element_bytes: float
+    grouped_axis: str | None
+
+    @staticmethod
+    def of(gemm: tile.GemmOp) -> "Extents":
+        domain, matmul = gemm.domain, gemm.matmul
+        sizes = domain.get("b", ONE), domain["m"], domain["n"], domain["k"], matmul.outer.get("g", ONE)
+        return Extents(*sizes, matmul.elements[0].bits / 8, matmul.attr("grouped_axis"))
+
+    @property
+    def dims(self) -> tuple[Dim, ...]:
+        return self.batch, self.m, self.n, self.k, self.groups
+
+    def at(self, size_of: Callable[[str], Any], ops: Ops) -> Shape:
+        """`size_of` gives the value of each name. They need not divide as the program requires."""
+
+        def value(dim: Dim) -> Any:
+            coefficient, atoms = dim.factored()
+            values = (size_of(a) if isinstance(a, str) else ops.ceil(value(a[0]) / a[1]) for a in atoms)
+            return math.prod(values, start=float(coefficient))
+
+        return self.shape(*(ops.maximum(value(dim), 1) for dim in self.dims), ops=ops)
+
+    def shape(self, batch: Any, m: Any, n: Any, k: Any, groups: Any, ops: Ops) -> Shape:
+        k_bytes = k * self.element_bytes / (batch if self.grouped_axis == "k" else 1)
+        return Shape(batch, m, n, k_bytes, ops.minimum(groups, m) if self.grouped_axis == "m" else 0)
 
 
 @dataclass(frozen=True)
 class Problem:
-    """`shapes` are the likely ones. The epilogue's figures are for one point."""
+    """What a GEMM does, whatever its sizes. The epilogue's figures are for one point."""
 
-    shapes: tuple[Shape, ...]
     transfers: int
     streams: int
     tile_loads: bool
@@ -70,12 +116,6 @@ class Problem:
     scale_run: int  # the columns of each part that share a scale, or 0 with no scales
     evt: bool
     grouped: bool
-    built: BuiltTiles = BuiltTiles()  # noqa: RUF009 (it is frozen)
-
-    def traffic(self, shape: Shape) -> float:
-        """The bytes of one batch's operands, inputs and outputs."""
-        operands = (shape.m + max(shape.groups, 1) * shape.n * self.accumulators) * shape.k_bytes
-        return operands + shape.m * shape.n * self.bytes_moved
 
 
 def _extents(dim: Dim, typical: Iterable[float], facts: Facts) -> list[int]:
@@ -125,28 +165,25 @@ def _streams(transfers: Sequence[tile.AccessOp]) -> int:
     return len(transfers) if len(others) == len(transfers) else len(set(others))
 
 
-def _shapes(gemm: tile.GemmOp, size_class: str, facts: Facts) -> Iterator[Shape]:
+def _typical_shapes(gemm: tile.GemmOp, size_class: str, facts: Facts) -> Iterator[Shape]:
     """A size is its bound, and those that have none are typical of the class."""
-    (rows, columns, depth), domain = _TYPICAL[size_class], gemm.domain
-    matmul = gemm.matmul
-    (k,) = _extents(domain["k"], [depth], facts)
-    for m in _extents(domain["m"], rows, facts):
-        (batch,) = _extents(domain.get("b", Dim.of(1)), [rows[-1] / m], facts)
-        (groups,) = _extents(matmul.outer.get("g", Dim.of(1)), [max(m / _GROUP_ROWS, _FEWEST_GROUPS)], facts)
-        k_bytes = k * matmul.elements[0].bits // 8 // (batch if matmul.attr("grouped_axis") == "k" else 1)
-        for n in _extents(domain["n"], [each / gemm.accumulators for each in columns], facts):
-            yield Shape(batch, m, n, k_bytes, min(groups, m) * gemm.grouped_rows)
+    (rows, columns, depths), extents = _TYPICAL[size_class], Extents.of(gemm)
+    widths = _extents(extents.n, [each / gemm.accumulators for each in columns], facts)
+    for m in _extents(extents.m, rows, facts):
+        (batch,) = _extents(extents.batch, [rows[-1] / m], facts)
+        (groups,) = _extents(extents.groups, [max(m / _GROUP_ROWS, _FEWEST_GROUPS)], facts)
+        for n, k in itertools.product(widths, _extents(extents.k, depths, facts)):
+            yield extents.shape(batch, m, n, k, groups, NUMBERS)
 
 
-def problem_of(
-    gemm: tile.GemmOp, size_class: str, backend: str, sizes: Sequence[Mapping[str, int]] = ()
-) -> Problem:
-    known = [replace(gemm.facts, bounds={**gemm.facts.bounds, **each}) for each in sizes] or [gemm.facts]
-    shapes = [shape for facts in known for shape in _shapes(gemm, size_class, facts)]
-    if size_class in ("small", "tiny") and not sizes:  # their ranges of M and N overlap
-        shapes = [
-            s for s in shapes if class_of(s.batch, s.m, s.n * gemm.accumulators, 0) == size_class
-        ] or shapes
+def likely_shapes(gemm: tile.GemmOp, size_class: str, sizes: Sequence[Mapping[str, int]]) -> list[Shape]:
+    """One for each of `sizes`, which give all of the GEMM's. With none, those of the size class."""
+    extents = Extents.of(gemm)
+    given = [extents.at(each.__getitem__, NUMBERS) for each in sizes]
+    return given or list(_typical_shapes(gemm, size_class, gemm.facts))
+
+
+def problem_of(gemm: tile.GemmOp, backend: str) -> Problem:
     full, slots, moved, transfers = _full_values(gemm), 0.0, 0.0, list[tile.AccessOp]()
     for op in gemm.body.ops:
         if isinstance(op, tile.AccessOp) and op.values[0] in full:
@@ -161,7 +198,6 @@ def problem_of(
     loads = [op for op in gemm.all(tile.LoadOp) if op.results[0] in full]
     tile_loads, gathers = bool(loads), any(op.computed for op in loads)
     return Problem(
-        tuple(shapes),
         len(transfers),
         _streams(transfers),
         tile_loads,
@@ -180,22 +216,9 @@ def problem_of(
 def epilogue_code_bytes(gemm: tile.GemmOp, schedule: Schedule) -> float:
     """Roughly. The epilogue is unrolled over a thread's points, and an instruction takes 16 bytes."""
     points = schedule.accumulator_registers / gemm.accumulators
-    return 16 * points * problem_of(gemm, "general", "cutedsl").issue_slots
+    return 16 * points * problem_of(gemm, "cutedsl").issue_slots
 
 
 def with_plain_transfers(problem: Problem) -> Problem:
     """The problem when the warps move its inputs and outputs element by element."""
     return replace(problem, issue_slots=problem.issue_slots + _ELEMENT_SLOTS * problem.transfers)
-
-
-def copy_cycles(problem: Problem, layouts: OperandLayouts) -> float:
-    """What it takes to copy the unaligned tensors to or from aligned temporaries."""
-    copied = layouts.a_unaligned, layouts.b_unaligned, layouts.epilogue_unaligned
-    launches = layouts.a_unaligned + layouts.b_unaligned + layouts.epilogue_unaligned * problem.transfers
-
-    def total(batch: int, m: int, n: int, k_bytes: int, groups: int) -> float:
-        sizes = m * k_bytes, max(groups, 1) * n * problem.accumulators * k_bytes, m * n * problem.bytes_moved
-        moved = batch * sum(size for size, each in zip(sizes, copied, strict=True) if each)
-        return 2 * moved / H100.strided_copy_bytes_per_cycle + H100.launch_cycles * launches
-
-    return statistics.geometric_mean(total(*shape) for shape in problem.shapes) if any(copied) else 0

@@ -17,7 +17,8 @@ from ...dialects.core.diagnostics import error
 from ...dialects.tile.attributes import SCHEDULE_CHOICES, check_fields
 from ..set_target import SetTarget
 from .built_tiles import BuiltTiles
-from .mainloop import Mainloop, Request, by_cycles
+from .estimate import Estimates
+from .mainloop import Mainloop, Option, Request
 from .mainloops import Destination, pinned_mainloop
 from .tiling import needs_of
 
@@ -31,6 +32,7 @@ class SelectSchedule(ModulePass):
     target: str | None = None
     backend: Literal["cutedsl", "evt"] | None = None
     size_class: Literal["general", "thin", "tiny", "short", "small", "deep", "vast"] = "general"
+    """The kind of sizes to choose for. `compile` has the real ones."""
     layouts: str = ""
     """How the call's tensors differ from the usual, as in "b_transposed, 1:epilogue_unaligned"."""
     flipped: int = 0
@@ -115,19 +117,27 @@ def _legal(request: Request) -> Mapping[Mainloop, Sequence[Schedule]]:
 
 def ranked(request: Request) -> list[tuple[float, Schedule]]:
     """For tuning: each legal tiling with its estimated cycles, the best first."""
-    return by_cycles(
-        each for mainloop, legal in _legal(request).items() for each in mainloop.ranked(request, legal)
-    )
+    estimates = {
+        tiling: estimate
+        for mainloop, legal in _legal(request).items()
+        for tiling, estimate in mainloop.rough_estimates(request, legal).items()
+    }
+    means = Estimates(list(estimates.values())).means(request.shapes)
+    return sorted(zip(means, estimates, strict=True), key=lambda pair: pair[0])
+
+
+def options_for(request: Request) -> list[Option]:
+    """Among them are the best for the request's shapes together, and the best for each."""
+    return [each for mainloop, legal in _legal(request).items() for each in mainloop.options(request, legal)]
 
 
 def _record(request: Request) -> None:
     gemm = request.gemm
     for reduce in gemm.all(tile.ReduceOp):  # they followed from an earlier schedule
         set_attr(reduce, "level", None)
-    options = (
-        each for mainloop, legal in _legal(request).items() for each in mainloop.options(request, legal)
-    )
-    _, schedule, copy_kinds, k_major = min(options, key=lambda option: option.cycles)
+    options = options_for(request)
+    means = Estimates([each.estimate for each in options]).means(request.shapes)
+    _, schedule, copy_kinds, k_major = options[means.index(min(means))]
     for access in gemm.all(tile.AccessOp):
         set_attr(access, "via", copy_kinds.get(access, "direct"))
     set_attr(gemm, "schedule", tile.ScheduleAttr.of(**dataclasses.asdict(schedule)))

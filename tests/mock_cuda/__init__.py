@@ -3,6 +3,7 @@
 import contextlib
 import ctypes
 import functools
+import re
 import subprocess
 import tempfile
 import threading
@@ -10,9 +11,10 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
+from fgc.backends.formula import COPIES, FORMULAS, Formula
 from fgc.backends.host import build, tables
 from fgc.backends.plan import Buffer, Launch, LayoutCheck, Piece, Plan, View
-from fgc.backends.variant import LayoutFlag, Variant, unpack_layouts
+from fgc.backends.variant import LayoutFlag, unpack_layouts
 from fgc.dialects.core.dims import Dim, Facts
 from fgc.dialects.core.types import Element
 from fgc.runtime import frameworks
@@ -116,19 +118,23 @@ def driver():
         return _driver()
 
 
-def image(plan, extra=None):
+def image(plan):
+    return build.link_library(objects(plan))
+
+
+def objects(plan, extra=None):
     """The plan's native entry, on the mock driver. A kernel's name is its launch's source."""
     names = ["copy", *(launch.source for launch in plan.launches)]
     kernels = [tables.KernelCode(name, name.encode() + b"\0") for name in names]
     # Builds run in threads, so nothing that a real build reads may be patched, even for a moment.
     source = tables.generate_tables(plan, kernels).replace(tables.DRIVER, driver().path)
     files = {"tables.c": source.encode(), **(extra or {})}
-    return build.link_library([build.plan_object(plan, kernels, files), _entry()])
+    return [build.plan_object(plan, kernels, files), _entry()]
 
 
 @functools.cache
 def library(plan):
-    return load_library(image(plan, {}))
+    return load_library(image(plan))
 
 
 def as_revision_1(library):
@@ -137,19 +143,22 @@ def as_revision_1(library):
 
 
 def named(plan, extra=None):
-    """Stands in for `build_library`. Each kernel is named for its architecture and its size class."""
-    name = f"{plan.arch} {plan.variant.size_class}"
-    launches = tuple(replace(each, source=name) for each in plan.launches)
-    return image(replace(plan, launches=launches), extra)
+    """Stands in for `build_objects`. Each kernel is named for its architecture and its tile."""
+    launches = tuple(replace(each, source=f"{plan.arch} {tile_of(each.source)}") for each in plan.launches)
+    return objects(replace(plan, launches=launches), extra), []
+
+
+def tile_of(source):
+    """As in "128x256", with a "k" after it for stream-K."""
+    found = re.search(r"tile_m=(\d+), tile_n=(\d+)|Tile<(\d+), (\d+)", source)
+    return "x".join(filter(None, found.groups())) + "k" * ("stream_k=True" in source) if found else "rows"
 
 
 def builds_named(monkeypatch, record=lambda plan: None):
     """Whatever fgc builds goes through `named`, with no cubins to judge its tiles by."""
-    for module in ("build", "export"):
-        monkeypatch.setattr(
-            f"fgc.compiler.driver.{module}.build_library",
-            lambda plan, *extra: record(plan) or named(plan, *extra),
-        )
+    monkeypatch.setattr(
+        "fgc.compiler.driver.build.build_objects", lambda plan, extra: record(plan) or named(plan, extra)
+    )
     monkeypatch.setattr(
         "fgc.compiler.driver.build.launch_footprints", lambda plan: [None] * len(plan.launches)
     )
@@ -216,13 +225,20 @@ def launch(source="kernel", **fields):
 
 
 def plan(buffers, *launches, **fields):
-    defaults = {"name": "f", "arch": "sm_90a", "variant": Variant(), "facts": Facts(), "derived": ()}
-    defaults |= {"problem": None, "in_place": frozenset(), "paddings": ()}
+    defaults = {"name": "f", "arch": "sm_90a", "layouts": frozenset(), "facts": Facts(), "derived": ()}
+    defaults |= {"cycles": COPIES, "in_place": frozenset(), "paddings": ()}
     return Plan(buffers=tuple(buffers), launches=launches, **defaults | fields)
 
 
-def gemm(size_class="general", flipped=0, **fields):
-    """The plan of x wᵀ + r, whose result may be written over r."""
+CYCLES = {
+    "general": 1000 + COPIES * 100,
+    "thin": FORMULAS.where(Formula.size("M") < 33, 500, 2000) + COPIES * 100,
+    "deep": FORMULAS.where(Formula.size("K") > 2047, 800, 2000) + COPIES * 100,
+}
+
+
+def gemm(kind="general", flipped=0, **fields):
+    """The plan of x wᵀ + r, whose result may be written over r. `kind` names its estimate in `CYCLES`."""
     buffers = [
         tensor("x", "argument", "f16", M, K),
         tensor("w", "argument", "f16", N, K),
@@ -236,7 +252,7 @@ def gemm(size_class="general", flipped=0, **fields):
         matrix_view(3, M, N, written=True),
     )
     only = launch(
-        f"{size_class}{flipped}",
+        f"{kind}{flipped}",
         cluster=2,
         shared_bytes=200_000,
         work=M.ceildiv(256) * N.ceildiv(128),
@@ -245,8 +261,8 @@ def gemm(size_class="general", flipped=0, **fields):
         limited=(M, N, K),
     )
     defaults = {
-        "variant": Variant(size_class, unpack_layouts(flipped)),
-        "problem": (ONE, M, N, K),
+        "layouts": unpack_layouts(flipped),
+        "cycles": CYCLES[kind],
         "in_place": frozenset({(3, 2)}),
         "layout_checks": (
             LayoutCheck(matrix_view(0, M, K), LayoutFlag(0, "a_transposed")),

@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterable, Sequence
 from contextlib import AbstractContextManager
 from typing import Literal
 
-from ...schedule import BOX_ROWS, SharedMemory
+from ...schedule import BOX_ROWS, Box, SharedMemory
 from ..core import formats, ptx
 from ..core.dsl import Value, as_value, either, when
 from ..core.graph import (
@@ -30,8 +30,20 @@ from .pipelines import InputPipeline, OutputPipeline, box_of
 from .plain_pipelines import CopyGroups, PlainInputPipeline, PlainOutputPipeline
 from .reductions import Reduction, exchange_of
 
+_LINE_BYTES = 128
 _EARLY_REGISTERS = 8
 """How many registers may hold inputs through the mainloop, which then hides the time to load them."""
+
+
+def _line_span(boxes: Sequence[Box], width: int, columns: int) -> int:
+    """The columns to finish in a sub-tile's rows before going on to other rows.
+
+    An output may be written over an input. It is several times slower to load one half of a line of L2 as
+    the other is stored, so sub-tiles that share lines follow each other, and are requested before either.
+    """
+    read, written = ({box.bits for box in boxes if box.written == each} for each in (False, True))
+    halves = any(2 * width * bits == 8 * _LINE_BYTES for bits in read & written)
+    return 2 * width if halves and columns % (2 * width) == 0 else width
 
 
 class Epilogue(Evaluator):
@@ -43,10 +55,16 @@ class Epilogue(Evaluator):
         layout, width = consumers.layout, consumers.schedule.epilogue_n
         tops = [row for row in layout.rows.registers if row % BOX_ROWS == 0]
         self.warp_columns = layout.columns.run("register", "lane")
-        self.subtiles = [(top, left) for left in range(0, self.warp_columns, width) for top in tops]
+        boxes = [box_of(transfer) for transfer in graph.transfers]
+        span = _line_span(boxes, width, self.warp_columns) if len(tops) > 1 else width
+        self.subtiles = [
+            (top, left)
+            for first in range(0, self.warp_columns, span)
+            for top in tops
+            for left in range(first, first + span, width)
+        ]
         self.vectors = [node for node in graph.nodes if isinstance(node, Load) and node.staged]
         reduces = [node for node in graph.nodes if isinstance(node, Reduce)]
-        boxes = [box_of(transfer) for transfer in graph.transfers]
         exchanges = [exchange_of(node, layout) for node in reduces]
         self.memory = memory = SharedMemory(consumers.schedule, layout, boxes, len(self.vectors), exchanges)
 
@@ -74,7 +92,7 @@ class Epilogue(Evaluator):
         self.sweeps = 1 + max((sink.sweep for sink in sinks), default=0)
         self.fed_back = self._fed_back()
         widths = (layout.columns.extent if each.in_shared_memory else each.group[1] for each in self.fed_back)
-        self.chunk = math.lcm(width, *widths)
+        self.chunk = math.lcm(span, *widths)
 
     def _fed_back(self) -> list[Reduction]:
         """The reductions whose results a later sweep uses. The others stay open until the tile's end."""

@@ -11,6 +11,7 @@ In a cooperative kernel the consumer warpgroups form one group, and share each t
 two, which take alternate tiles, so that one's epilogue runs under the other's mainloop.
 """
 
+import functools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -96,6 +97,7 @@ class _Cta:
                 full=Barriers(consumers.shared + memory.full),
                 empty=Barriers(consumers.shared + memory.empty),
             ),
+            shortens_a=s.shortens_a(gemm.k_major[0], grouped=not grid.uniform),
             # The shift's offset would slow a block-scaled mainloop.
             shifts_residue=gemm.k_major[0] and grid.uniform and not graph.scales,
         )
@@ -200,7 +202,9 @@ class _ConsumerRole:
             elif stream_k and sharing:
                 totals = stream_k.receive(sharing.senders, accumulators)
                 either(
-                    sharing.finishes, lambda: self._finish(work, tile, totals), lambda: stream_k.send(totals)
+                    sharing.finishes,
+                    lambda: self._finish(work, tile, totals),
+                    functools.partial(stream_k.send, totals),
                 )
             else:
                 self._finish(work, tile, accumulators)
@@ -283,5 +287,4 @@ class _ConsumerRole:
         if not (s.pingpong and self.epilogue.inputs):
             return None
         per_k_tile = int(s.tile_m * s.tile_n / _ELEMENTS_PER_CYCLE * _OVERLAP_SHARE)
-        followed = self.scheduler.likely_has_next(work)
-        return followed.select(work.k_tiles.binary("minui", _MOST_OVERLAP_K_TILES) * per_k_tile, 0)
+        return self.scheduler.likely_next_k_tiles(work).binary("minui", _MOST_OVERLAP_K_TILES) * per_k_tile

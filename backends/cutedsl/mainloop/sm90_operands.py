@@ -116,6 +116,7 @@ class OperandStages:
     start: Value  # the address of stage 0
     scales_start: Value  # the same for the tables of staged scales
     pipeline: Pipeline
+    shortens_a: bool
     shifts_residue: bool
 
     @property
@@ -131,6 +132,13 @@ class OperandStages:
 
     def address(self, state: PipelineState) -> Value:
         return self.start + state.stage * self.schedule.stage_bytes
+
+    def loaded_bytes(self, rows: Value) -> Value | int:
+        """Those of a stage, when A has this many rows."""
+        s = self.schedule
+        if not self.shortens_a:
+            return s.stage_bytes
+        return (rows.binary("minui", s.tile_m).binary("maxui", 1) + s.tile_n) * K_BYTES
 
     def scales_address(self, state: PipelineState) -> Value:
         return self.scales_start + state.stage * self.schedule.stage_scale_bytes

@@ -44,7 +44,9 @@ class Producer:
         return state
 
     def _load_k_tile(self, work: WorkTile, k_tile: Value, state: PipelineState) -> None:
-        barrier = self.stages.pipeline.producer_expect(state, self.schedule.stage_bytes)
+        barrier = self.stages.pipeline.producer_expect(
+            state, self.stages.loaded_bytes(self.grid.extents["m"])
+        )
         stage = self.stages.address(state)
         for side, multicast_mask in self.multicast_masks.items():
             for tensor_map, at, offset in self._boxes(side, work, k_tile):
@@ -61,19 +63,31 @@ class Producer:
     def _boxes(
         self, side: str, work: WorkTile, k_tile: Value
     ) -> Iterator[tuple[Value, list[Value | int], Value | int]]:
-        """The tensor map, the coordinates and the offset in a stage of each box that this CTA loads."""
+        """The tensor map, the coordinates and the offset in a stage of each box that this CTA loads.
+
+        TMA takes longer to fill rows with zeros than to load them. What lies past the GEMM's edge does not
+        count, so a box that has nothing else takes the tile's first rows or the operand's instead.
+        """
         stages, grid = self.stages, self.grid
         if side == "a":
             operand, first_row, rank = stages.a, 0, grid.rank.n
         else:
             operand, first_row, rank = stages.b, self.schedule.tile_m, grid.rank.m
-        top = work.origin["m"] - stages.residue_shift(work, grid.extents["m"]).early_rows
-        at = {**work.origin, "m": top, "k": work.k_offset + k_tile * stages.tile_k}
+        axis = "m" if side == "a" else "n"
+        first, extent = work.origin[axis], grid.extents[axis]
+        if side == "a" and stages.shifts_residue:
+            first -= stages.residue_shift(work, extent).early_rows
+        elif (self.schedule.cluster_m if side == "a" else self.schedule.cluster_n) > 1:
+            first = (first < extent).select(first, 0)
+        has_plain_strips = not operand.k_major and (side == "a" or grid.tile_n == self.schedule.tile_n)
+        at = {**work.origin, axis: first, "k": work.k_offset + k_tile * stages.tile_k}
         for segment, (tensor_map, locate, row_step) in enumerate(self.graph.operands[side]):
             assert isinstance(tensor_map, Value)
             k, row, *outer = locate(at)
             segment_start = (first_row + segment * operand.width) * K_BYTES
             for box in operand.boxes(rank):
                 box_k, box_row = k + box.k, row + box.row * row_step
+                if has_plain_strips and box.row:
+                    box_row = (first + box.row < extent).select(box_row, row)
                 inner = [box_k, box_row] if operand.k_major else [box_row, box_k]
                 yield tensor_map, inner + outer, box.byte + segment_start

@@ -77,7 +77,7 @@ class StreamKTileScheduler(TileScheduler):
             work,
             k_offset=work.k_offset + skipped * grid.tile_k,
             k_tiles=self._k_tiles_in(end) - skipped,
-            sharing=Sharing(finishes, senders, is_last=(number + 1).equals(self.count)),
+            sharing=Sharing(finishes, senders, number),
         )
 
     def for_each(
@@ -95,9 +95,11 @@ class StreamKTileScheduler(TileScheduler):
 
     def may_have_next(self, work: WorkTile) -> Value:
         assert work.sharing is not None
-        return work.sharing.is_last ^ 1
+        return work.sharing.number + 1 < self.count
 
-    likely_has_next = may_have_next
+    def likely_next_k_tiles(self, work: WorkTile) -> Value:
+        assert work.sharing is not None
+        return self.may_have_next(work).select(self._work_tile(work.sharing.number + 1).k_tiles, 0)
 
     def k_tiles_before(self, count: Value, period: int) -> Value:
         first_piece = self._k_tiles_in(self.end - self.last_tile * self.parts)

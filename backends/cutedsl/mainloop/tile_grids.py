@@ -22,7 +22,7 @@ class Sharing(NamedTuple):
 
     finishes: Value  # whether it has the last k-tiles, and so runs the epilogue
     senders: Value  # if it finishes, how many clusters have the earlier k-tiles
-    is_last: Value  # of its cluster's work tiles
+    number: Value  # among its cluster's work tiles
 
 
 @dataclass(frozen=True)

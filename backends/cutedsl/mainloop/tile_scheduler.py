@@ -72,9 +72,9 @@ class TileScheduler(ABC):
     def may_have_next(self, work: WorkTile) -> Value:
         """False only if this is the cluster's last work tile."""
 
-    def likely_has_next(self, work: WorkTile) -> Value:
-        """Whether another work tile follows, if the clusters keep pace with each other."""
-        return work.index + self.grid.clusters < self.grid.size
+    def likely_next_k_tiles(self, work: WorkTile) -> Value:
+        """Those of the work tile that follows if the clusters keep pace with each other, or 0 for none."""
+        return (work.index + self.grid.clusters < self.grid.size).select(work.k_tiles, 0)
 
     def k_tiles_before(self, count: Value, period: int) -> Value:
         """On a uniform grid, those of the cluster's first `count` work tiles, less a multiple of `period`."""
@@ -106,7 +106,7 @@ class StaticTileScheduler(TileScheduler):
         return Finished(loop(start, grid.size, grid.clusters * stride, visit_index, state), None)
 
     def may_have_next(self, work: WorkTile) -> Value:
-        return self.likely_has_next(work)
+        return work.index + self.grid.clusters < self.grid.size
 
 
 class DynamicTileScheduler(TileScheduler):

@@ -1,7 +1,6 @@
 """CUTLASS's SM100 mainloop, for the EVT backend. Nothing here was timed by this project."""
 
 import itertools
-import statistics
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, ClassVar
@@ -10,14 +9,15 @@ from ....backends.schedule import K_BYTES, SHARED_BYTES, Schedule
 from ....backends.targets import Target
 from ....dialects import evt, tile
 from ....dialects.core.diagnostics import error
-from ....dialects.core.dims import Facts
 from ....dialects.core.ops import counted
 from ....dialects.core.types import type_of
 from ...emit.evt.limits import OTHER_BACKEND
 from ...emit.evt.sm100 import Sm100GemmPrinter
+from ..estimate import Estimate
 from ..layout_checks import check_majors, readable_k_major
-from ..mainloop import Mainloop, Option, Request, Tilings, by_cycles
+from ..mainloop import Mainloop, Option, Request, Tilings, front_runners
 from ..tiling import Needs
+from .preference import preference
 from .views import is_blocked, kind_of
 
 _CHOICES = {"tile_m": (128, 256), "tile_n": (64, 128, 192, 256), "cluster_m": (1, 2), "cluster_n": (1, 2)}
@@ -30,12 +30,6 @@ _FIXED = {
     "staged_scales": False,
     "mainloop": "tcgen05",
 }
-_TYPICAL = {
-    **dict.fromkeys(("thin", "tiny", "short", "small"), (256, 1536)),
-    **dict.fromkeys(("general", "deep"), (1536, 1536)),
-    "vast": (8192, 8192),
-}
-"""The M and N that stand for each size class where the program leaves them open."""
 _MOST_STAGES, _GOOD_STAGES = 16, 3
 _RESERVED_BYTES = 3 * 1024
 """For the barriers, and the padding between CUTLASS's parts of shared memory."""
@@ -89,20 +83,17 @@ class Sm100CutlassMainloop(Mainloop):
                 legal.append(replace(schedule, stages=pinned.get("stages", room)))
         return Tilings(legal, objections[-1:])
 
-    def ranked(self, request: Request, legal: Sequence[Schedule]) -> list[tuple[float, Schedule]]:
-        """There is no cost model. A schedule ranks by how far it is from the default."""
-        preferred = _preferred(request.gemm, request.size_class, request.sizes)
-
-        def distance(schedule: Schedule) -> float:
-            pairs = zip((getattr(schedule, name) for name in _CHOICES), preferred, strict=True)
-            return sum(abs(ours - best) / max(ours, best) for ours, best in pairs)
-
-        return by_cycles((1 + distance(each), each) for each in legal)
+    def rough_estimates(self, request: Request, legal: Sequence[Schedule]) -> Mapping[Schedule, Estimate]:
+        return {each: self.estimate(request, each) for each in legal}
 
     def options(self, request: Request, legal: Sequence[Schedule]) -> Iterable[Option]:
-        gemm, (rank, schedule) = request.gemm, self.ranked(request, legal)[0]
-        copy_kinds = _copy_kinds(gemm, schedule, schedule.stages)
-        return [Option(rank, schedule, copy_kinds, readable_k_major(gemm, request.layouts))]
+        gemm, k_major = request.gemm, readable_k_major(request.gemm, request.layouts)
+        estimates = self.rough_estimates(request, legal)
+        for s in front_runners(estimates, request.shapes):
+            yield Option(estimates[s], s, _copy_kinds(gemm, s, s.stages), k_major)
+
+    def estimate(self, request: Request, schedule: Schedule, weights: Any = None) -> Estimate:
+        return preference(schedule, bool(request.gemm.matmul.scales))
 
     def emit(
         self, gemm: tile.GemmOp, schedule: Schedule, target: Target, number: int, fast_math: bool
@@ -120,20 +111,6 @@ class Sm100CutlassMainloop(Mainloop):
 def sms(schedule: Schedule, scaled: bool) -> int:
     """How many SMs share an instruction. With scales, each has 128 rows."""
     return schedule.tile_m // 128 if scaled else schedule.cluster_m
-
-
-def default_tiling(m: int, n: int, scaled: bool) -> tuple[int, int, int, int]:
-    """The tile and the cluster. For dense GEMMs they are PyTorch's measured defaults."""
-    small, large = sorted((m, n))
-    if scaled:
-        return (128, 128, 1, 1) if small < 512 else (256, 256, 2, 1)
-    if small < 512 or small == large == 1024:
-        return 128, 192, 2, 1
-    if small == 1024 and large >= 4096:
-        return 256, 256, 2, 1
-    if small >= 2048 or (768 <= small < 1024 and large >= 4096):
-        return 256, 256, 2, 2
-    return 128, 256, 2, 1
 
 
 def _check_ops(gemm: tile.GemmOp) -> None:
@@ -196,15 +173,3 @@ def _copy_kinds(gemm: tile.GemmOp, schedule: Schedule, least: int) -> dict[tile.
         if copy_kind and _room(gemm, schedule, copy_kinds | {op: copy_kind}) >= least:
             copy_kinds[op] = copy_kind
     return copy_kinds
-
-
-def _preferred(gemm: tile.GemmOp, size_class: str, sizes: Sequence[Mapping[str, int]]) -> tuple[int, ...]:
-    """The default for most of the sizes. A size that is not given is its bound, or typical of the class."""
-
-    def default(facts: Facts) -> tuple[int, ...]:
-        bounds = (facts.upper_bound(gemm.domain[name]) for name in tile.AXES)
-        m, n = (typical if b is None else b for b, typical in zip(bounds, _TYPICAL[size_class], strict=True))
-        return default_tiling(m, n, bool(gemm.matmul.scales))
-
-    known = (replace(gemm.facts, bounds={**gemm.facts.bounds, **each}) for each in sizes or [{}])
-    return statistics.mode(map(default, known))

@@ -1,12 +1,15 @@
 """Estimates of a GEMM's time on the SM80 mainloop, in cycles. `benchmarks/refit.py` fits the weights."""
 
 import math
-import statistics
 from dataclasses import dataclass
+from typing import Any, NamedTuple
 
+from ....backends.formula import Ops
 from ....backends.sm80_schedule import MOST_REGISTERS, Sm80Schedule
 from ....backends.targets import Target
 from ....backends.variant import OperandLayouts
+from ..built_tiles import BuiltTiles
+from ..estimate import Estimate, blend
 from ..machine import H100
 from ..problem import Problem, Shape, with_plain_transfers
 
@@ -90,10 +93,31 @@ def _step(loading: Loading, s: Sm80Schedule, spilled: float, w: Weights) -> tupl
     return busy, alone + round_trips * H100.load_latency / steps_in_stage
 
 
-def cycles(
-    problem: Problem, loading: Loading, s: Sm80Schedule, shared_bytes: int, w: Weights = WEIGHTS
-) -> float:
-    """The geometric mean over the problem's shapes."""
+class Rates(NamedTuple):
+    tile_m: float
+    width: float  # of one accumulator
+    accumulators: float
+    stage_bytes: float  # of K, in memory
+    stage_steps: float
+    busy: float
+    alone: float
+    epilogue_issue: float
+    ends: float
+    multiprocessors: float
+    resident: float
+    point_bytes: float
+    norm: float
+    slowdown: float
+
+
+def estimate(
+    problem: Problem,
+    loading: Loading,
+    s: Sm80Schedule,
+    shared_bytes: int,
+    built: BuiltTiles,
+    w: Weights = WEIGHTS,
+) -> Estimate:
     target, registers = loading.target, _registers(problem, loading, s, w)
     by_registers = H100.registers // (s.threads * int(min(registers + 16, MOST_REGISTERS)))
     reserved = H100.reserved_shared_bytes
@@ -109,16 +133,30 @@ def cycles(
     work = points * problem.issue_slots + moving + w.spill_instructions * spilled
     waits = problem.tile_loads * subtiles * w.input_latency / s.input_stages
     ends = H100.load_latency + w.epilogue_start + max(work * (1 + s.warps / 4), waits)
+    rates = Rates(
+        tile_m=s.tile_m,
+        width=s.tile_n / problem.accumulators,
+        accumulators=problem.accumulators,
+        stage_bytes=s.stage_depth / loading.growth,
+        stage_steps=s.stage_depth // 32,
+        busy=busy,
+        alone=alone,
+        epilogue_issue=work * s.warps / 4,
+        ends=ends,
+        multiprocessors=target.multiprocessors,
+        resident=resident,
+        point_bytes=problem.bytes_moved,
+        norm=w.bounds_norm,
+        slowdown=built.slowdown(s),
+    )
+    return Estimate(_cycles, rates)
 
-    def total(shape: Shape) -> float:
-        batch, m, n, k_bytes, groups = shape
-        tile_rows = max(m / s.tile_m + groups / 2, groups) if groups else math.ceil(m / s.tile_m)
-        tiles = batch * tile_rows * math.ceil(n * problem.accumulators / s.tile_n)
-        steps = max(math.ceil(k_bytes * loading.growth / s.stage_depth), 1) * (s.stage_depth // 32)
-        per_sm = math.ceil(tiles / target.multiprocessors)
-        throughput = per_sm * (steps * busy + work * s.warps / 4)
-        chain = math.ceil(per_sm / resident) * (steps * alone + ends)
-        limits = throughput, chain, batch * problem.traffic(shape) / H100.memory_bytes_per_cycle
-        return H100.launch_cycles + sum(limit**w.bounds_norm for limit in limits) ** (1 / w.bounds_norm)
 
-    return statistics.geometric_mean(map(total, problem.shapes)) * problem.built.slowdown(s)
+def _cycles(r: Rates, shape: Shape, ops: Ops) -> Any:
+    tiles = shape.batch * shape.tile_rows(r.tile_m, ops) * ops.ceil(shape.n / r.width)
+    steps = ops.ceil(shape.k_bytes / r.stage_bytes) * r.stage_steps
+    per_sm = ops.ceil(tiles / r.multiprocessors)
+    throughput = per_sm * (steps * r.busy + r.epilogue_issue)
+    chain = ops.ceil(per_sm / r.resident) * (steps * r.alone + r.ends)
+    memory = shape.traffic(r.accumulators, r.point_bytes, ops) / H100.memory_bytes_per_cycle
+    return (H100.launch_cycles + blend(r.norm, throughput, chain, memory)) * r.slowdown

@@ -1,11 +1,11 @@
 """The SM80 multistage mainloop, which every target can run: `cp.async`, `ldmatrix` and `mma.sync`."""
 
-import functools
 import itertools
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, ClassVar
 
+from ....backends.formula import NUMBERS
 from ....backends.schedule import Schedule
 from ....backends.sm80_schedule import Sm80Schedule
 from ....backends.targets import Target
@@ -15,12 +15,13 @@ from ....dialects.epi.matmul import FP8
 from ....dialects.tile.attributes import SCHEDULE_CHOICES
 from ...emit.cutedsl.gemm import emit_gemm
 from ...emit.launching import GemmLaunch
+from ..estimate import Estimate
 from ..layout_checks import lying_k_major
-from ..mainloop import Mainloop, Option, Request, Tilings, best_option, by_cycles
-from ..problem import Problem
+from ..mainloop import Mainloop, Option, Request, Tilings, finished, front_runners
+from ..problem import Shape
 from ..staging import CopyKinds, Staging, shared_memory
 from ..tiling import Needs, needs_of
-from .cost import WEIGHTS, Loading, cycles
+from .cost import WEIGHTS, Loading, estimate
 
 _OWN = {name: SCHEDULE_CHOICES[name] for name in ("warps_m", "warps_n", "stage_depth")}
 _ABSENT = {
@@ -37,6 +38,9 @@ _USUAL = {"tile_m": (16, 32, 64, 128, 256), "tile_n": (32, 64, 96, 128, 192, 256
 _ALL = {"tile_m": (16, 32, 64, 128, 192, 256), "tile_n": SCHEDULE_CHOICES["tile_n"]}
 _MOST_ACCUMULATORS = 208
 _STAGES = (2, 3, 4, 6, 8)
+_LARGE = Shape(batch=1, m=4096, n=4096, k_bytes=4096, groups=0)
+_NO_ROOM = 1e3
+"""The factor on a tiling whose epilogue would have to go without its pipelines."""
 
 
 class Sm80Mainloop(Mainloop):
@@ -71,26 +75,26 @@ class Sm80Mainloop(Mainloop):
                     legal.append(each)
         return Tilings(legal, objections)
 
-    def ranked(self, request: Request, legal: Sequence[Any]) -> list[tuple[float, Any]]:
-        shapes, loading = request.problem.shapes, loading_of(request)
-        few = replace(request.problem, shapes=shapes[:: len(shapes) // 6 + 1])
-        return by_cycles((_estimate(few, loading, each, request.pinned), each) for each in legal)
+    def rough_estimates(self, request: Request, legal: Sequence[Any]) -> Mapping[Schedule, Estimate]:
+        return {each: _rough_estimate(request, loading_of(request), each) for each in legal}
 
     def options(self, request: Request, legal: Sequence[Schedule]) -> Iterable[Option]:
         staging = Staging(request.gemm, needs_of(request.gemm), request.pinned)
         loading, k_major = loading_of(request), lying_k_major(request.gemm, request.layouts)
         options = (
-            Option(cycles(request.problem, loading, schedule, size), schedule, copy_kinds, k_major)
-            for _, tiling in self.ranked(request, legal)[:6]
-            for schedule, copy_kinds, size in _plans(staging, tiling, request.target)
+            Option(estimate(request.problem, loading, s, size, request.built), s, copy_kinds, k_major)
+            for tiling in front_runners(self.rough_estimates(request, legal), request.shapes)
+            for s, copy_kinds, size in _plans(staging, tiling, request.target)
         )
-        return [best_option(options, request.pinned)]
+        return finished(options, request.pinned)
 
-    def estimator(self, request: Request, schedule: Schedule) -> Callable[[Any], float]:
+    def estimate(self, request: Request, schedule: Schedule, weights: Any = None) -> Estimate:
         assert isinstance(schedule, Sm80Schedule)
-        staging = Staging(request.gemm, needs_of(request.gemm), request.pinned)
-        size = shared_memory(schedule, staging.needs, staging.copy_kinds(schedule.epilogue_n, "plain")).size
-        return functools.partial(cycles, request.problem, loading_of(request), schedule, size)
+        copy_kinds = {op: op.attr("via") for op in request.gemm.all(tile.AccessOp)}
+        size = shared_memory(schedule, needs_of(request.gemm), copy_kinds).size
+        return estimate(
+            request.problem, loading_of(request), schedule, size, request.built, weights or WEIGHTS
+        )
 
     def emit(
         self, gemm: tile.GemmOp, schedule: Schedule, target: Target, number: int, fast_math: bool
@@ -148,20 +152,23 @@ def _objection(s: Sm80Schedule, needs: Needs, target: Target) -> str | None:
     return None if fits else "epilogue_n must divide the columns that a warp has of an accumulator"
 
 
-def _estimate(problem: Problem, loading: Loading, tiling: Sm80Schedule, pinned: Mapping[str, Any]) -> float:
-    """A tiling's cycles with the pipelines that it is likely to get."""
+def _rough_estimate(request: Request, loading: Loading, tiling: Sm80Schedule) -> Estimate:
+    """With the count of stages that suits a large GEMM best."""
+    problem, pinned = request.problem, request.pinned
     epilogue_bytes = tiling.warps * 2048 * problem.transfers
     counts = [pinned["stages"]] if "stages" in pinned else _STAGES[:4]
     sized = [(count, count * tiling.stage_bytes + epilogue_bytes) for count in counts]
-    sized = [each for each in sized if each[1] <= loading.target.shared_bytes]
+    fitting = [each for each in sized if each[1] <= loading.target.shared_bytes]
     likely = replace(tiling, epilogue_n=32, input_stages=2)
-    costs = (cycles(problem, loading, replace(likely, stages=count), size) for count, size in sized)
-    return min(costs, default=1e15 + tiling.stage_bytes)
+    estimates = [
+        estimate(problem, loading, replace(likely, stages=count), size, request.built)
+        for count, size in fitting or sized[:1]
+    ]
+    best = min(estimates, key=lambda each: each.model(each.rates, _LARGE, NUMBERS))
+    return best if fitting else best.times(_NO_ROOM)
 
 
-def _plans(
-    staging: Staging, tiling: Sm80Schedule, target: Target
-) -> Iterator[tuple[Sm80Schedule, CopyKinds, int]]:
+def _plans(staging: Staging, tiling: Any, target: Target) -> Iterator[tuple[Sm80Schedule, CopyKinds, int]]:
     """The ways to fit a tiling's pipelines that stage the most tensors, each with its shared memory."""
     widths, pinned = staging.widths(tiling, "plain"), staging.pinned
     options = [

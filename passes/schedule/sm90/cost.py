@@ -4,12 +4,19 @@ Three things bound the time: the slowest CTA's chain of tiles, the card's power,
 `benchmarks/refit.py` fits the weights to timings, and `benchmarks/model_check.py` checks the choices.
 """
 
+import functools
 import math
-import statistics
+from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any, NamedTuple
 
-from ....backends.schedule import Schedule
+from ....backends import stream_k
+from ....backends.formula import Ops
+from ....backends.schedule import K_BYTES, Schedule
+from ..built_tiles import BuiltTiles
+from ..estimate import Estimate, blend
 from ..machine import H100
+from ..mainloop import RASTER_ROWS
 from ..problem import Problem, Shape
 
 
@@ -18,51 +25,81 @@ class Weights:
     """In cycles, unless a comment says otherwise. A step is one `wgmma`'s 32 bytes of K."""
 
     # A step of the mainloop
-    shared_memory_read: float = 0.69  # for 128 bytes
-    least_step: float = 44
+    shared_memory_read: float = 0.762  # for 128 bytes
+    least_step: float = 50.1
     least_swapped_step: float = 28
-    single_chain_factor: float = 1.15  # one chain of dependent instructions leaves the tensor cores gaps
-    narrow_strip_factor: float = 0.11  # for each further TMA box in 64 columns of an N-major B
-    loaded_row: float = 0.3
-    zero_filled_row: float = 1.1
-    fetched_row: float = 0.0075
-    multicast_step: float = 7.5
+    single_chain_factor: float = 1.1  # one chain of dependent instructions leaves the tensor cores gaps
+    narrow_strip_factor: float = 0.0503  # for each further TMA box in 64 columns of an N-major B
+    loaded_row: float = 0.126
+    zero_filled_row: float = 0.386
+    stored_row: float = 0.3
+    latency: float = 2440
+    step_norm: float = 6.7
+    straggler_power: float = 0.419
+    zero_filled_l2_factor: float = 15.1
+    l2_bytes_per_cycle: float = 24300
+    l2_output_factor: float = 0.422
+    l2_bytes: float = 2.53e07
+    missed_share: float = 0.35
+    cached_output_share: float = 0.936
+    sending_share: float = 2.52
+    partial_sums_hop: float = 446
+    partial_wave_l2_share: float = 1.11
+    start: float = 2210
+    pingpong_last_epilogue_share: float = 0.988
+    request: float = 0.0685
+    request_l2_factor: float = 1.47
+    drift_share: float = 0.218
+    drift_bytes: float = 12000
+    drift_waves: float = 37.5
+    pingpong_drift_factor: float = 1.68
+    unstaged_scale: float = 2.44
+    column_scale: float = 0.479
+    grouped_tile: float = 143
+    pingpong_start: float = 198
+    memory_factor: float = 0.986
+    narrow_box_memory_factor: float = 0.0131
+    multicast_step: float = 3.56
     # Promoting fp8 partial sums
-    promotion_drain: float = 150
-    promotion_add: float = 1.3  # for each register
-    promotion_spare_registers: float = 24
-    promotion_spill: float = 8  # for each register
+    promotion_drain: float = 72.5
+    promotion_add: float = 0.783  # for each register
+    promotion_spare_registers: float = 28.5
+    promotion_spill: float = 0.692  # for each register
     # Energy, as the cycles that it takes at the power limit
-    tensor_core_energy: float = 0.25
-    fetch_energy: float = 0.05
-    shared_memory_energy: float = 0.42
-    pingpong_energy_factor: float = 0.87
-    epilogue_energy: float = 0.66
-    memory_energy: float = 0.43
+    tensor_core_energy: float = 0.139
+    fetch_energy: float = 0.0741
+    shared_memory_energy: float = 0.358
+    pingpong_energy_factor: float = 0.831
+    epilogue_energy: float = 2.58
+    memory_energy: float = 0.278
     # The epilogue
-    spare_registers: float = 36
+    spare_registers: float = 36.8
     reduction_registers: float = 12
     gather_registers: float = 48
     evt_stream_registers: float = 18  # EVT moves tensors through registers
     evt_instruction_factor: float = 1.5
-    subtile_instructions: float = 74  # for each input or output
+    subtile_instructions: float = 39.4  # for each input or output
     spill_instructions: float = 24
-    epilogue_start: float = 410
-    epilogue_bytes_per_cycle: float = 22
-    input_latency: float = 750
-    pingpong_issue: float = 2.1  # for each instruction, beside the other warpgroup's mainloop
-    pingpong_interference: float = 0.16
-    last_epilogue_share: float = 0.73
-    transpose: float = 520
+    epilogue_start: float = 245
+    epilogue_bytes_per_cycle: float = 82
+    input_latency: float = 801
+    single_stage_input_latency: float = 3000
+    pingpong_issue: float = 3.14  # for each instruction, beside the other warpgroup's mainloop
+    pingpong_interference: float = 0.0625
+    last_epilogue_share: float = 1.83
+    transpose: float = 81
     # Clusters and waves
-    cluster_start: float = 760
-    split_k_start: float = 1000
-    split_k_hop: float = 440
-    split_k_memory_factor: float = 0.96
-    partial_wave_share: float = 0.34
+    cluster_start: float = 128
+    split_k_start: float = 994
+    split_k_hop: float = 197
+    split_k_memory_factor: float = 0.972
+    stream_k_start: float = 453
+    partial_sums_latency: float = 707
+    partial_sums_bytes_per_cycle: float = 71.8
+    partial_wave_share: float = 0.214
     # The powers of the norms that blend the bounds
-    chain_and_power_norm: float = 2.9
-    bounds_norm: float = 4
+    chain_and_power_norm: float = 2.21
+    bounds_norm: float = 4.01
 
 
 WEIGHTS = Weights()
@@ -88,6 +125,9 @@ def _promoted_step(problem: Problem, s: Schedule, pieces: int, w: Weights) -> tu
     run = math.gcd(problem.scale_run, s.tile_n // problem.accumulators)
     own_rows = s.tile_m / 4 if s.swap else 4 * registers / s.tile_n
     scales = s.tile_n / run + own_rows if problem.scale_run else 0
+    by_column = bool(problem.scale_run) and run < 8
+    waits += w.column_scale * registers * by_column + w.unstaged_scale * scales * (not s.staged_scales)
+    scales = own_rows if by_column and s.staged_scales else scales
     spilled = max(registers + apart + w.promotion_spare_registers + 4 * scales - s.registers[1], 0)
     return tensor / s.tile_warpgroups + waits / 4, w.promotion_spill * spilled
 
@@ -111,13 +151,20 @@ def _step(problem: Problem, s: Schedule, k_major: tuple[bool, ...], w: Weights) 
         + w.fetch_energy * _fetched(s)
         + w.shared_memory_energy * shared * strips
     )
-    cycles = max(busy * strips, w.loaded_row * (s.tile_m + s.tile_n), H100.tma_latency / 4 / s.stages)
+    cycles = max(busy * strips, w.stored_row * (s.tile_m + s.tile_n), w.latency / 4 / s.stages)
     return cycles, energy * (w.pingpong_energy_factor if s.pingpong else 1)
 
 
 def _fetched(s: Schedule) -> float:
     """The rows of a stage that a CTA loads itself."""
     return s.tile_m / s.cluster_n + s.tile_n / s.cluster_m
+
+
+def _requests(problem: Problem, s: Schedule, k_major: tuple[bool, ...]) -> float:
+    """The lines that a CTA asks of L2 for a stage. Those of narrow MN-major strips are shorter, and more."""
+    sides = zip((s.tile_m, s.tile_n // problem.accumulators), k_major, strict=True)
+    a, b = (1 if contiguous else 64 / math.gcd(rows, 64) for rows, contiguous in sides)
+    return a * s.tile_m / s.cluster_n + b * s.tile_n / s.cluster_m
 
 
 def _epilogue(problem: Problem, s: Schedule, w: Weights) -> tuple[float, float]:
@@ -128,47 +175,162 @@ def _epilogue(problem: Problem, s: Schedule, w: Weights) -> tuple[float, float]:
     work = points * problem.issue_slots * (w.evt_instruction_factor if problem.evt else 1)
     work += w.subtile_instructions * problem.transfers * subtiles + spills
     memory = s.tile_m * width * problem.bytes_moved / w.epilogue_bytes_per_cycle
-    waits = problem.tile_loads * subtiles * w.input_latency / s.input_stages
+    latency = w.input_latency if s.input_stages > 1 else w.single_stage_input_latency
+    waits = problem.tile_loads * subtiles * latency / s.input_stages
     issuing = work * (w.pingpong_issue if s.pingpong else 1 + s.tile_warpgroups)
     hops = math.ceil((s.split_k - 1) / max(s.fan_in, 1)) * w.split_k_hop * (1 + s.tile_m * s.tile_n / 8192)
     return work, w.epilogue_start + max(issuing, memory, waits) + hops + w.transpose * s.swap
 
 
-def _blend(power: float, *limits: float) -> float:
-    """The largest limit, or more where others come near it."""
-    return sum(each**power for each in limits) ** (1 / power)
+class Rates(NamedTuple):
+    """Cycles, unless they count something."""
+
+    tile_m: float
+    box_m: float  # the rows that are loaded whole, or else not at all
+    box_n: float
+    shortens: float
+    drift: float
+    requests: float
+    shift: float  # how many rows past A's end the residue shift avoids
+    wave_rows: float  # a tile's share of the rows of A and B that a wave reads
+    cluster_m: float
+    span_m: float  # of a cluster
+    span_n: float
+    cluster: float
+    cluster_n: float
+    clusters: float
+    split_k: float
+    stream_k: float
+    pingpong: float
+    accumulators: float
+    point_bytes: float
+    fetched: float
+    busy: float
+    multicast: float
+    step_energy: float
+    epilogue_energy: float
+    interference: float
+    epilogue: float
+    partial_sums: float
+    ends: float
+    memory_factor: float
+    slowdown: float
 
 
-def cycles(problem: Problem, s: Schedule, k_major: tuple[bool, ...], w: Weights = WEIGHTS) -> float:
-    """The geometric mean over the problem's shapes."""
+def estimate(
+    problem: Problem, s: Schedule, k_major: tuple[bool, ...], built: BuiltTiles, w: Weights = WEIGHTS
+) -> Estimate:
     (busy, energy), (work, epilogue) = _step(problem, s, k_major, w), _epilogue(problem, s, w)
-    width, span, multicasts = s.tile_n // problem.accumulators, s.tile_m * s.cluster_m, s.multicast_ctas > 1
-    clusters = (
-        H100.multiprocessors if s.cluster <= 2 else H100.multiprocessors_in_large_clusters
-    ) // s.cluster
-    start = H100.launch_cycles + w.cluster_start * multicasts + w.split_k_start * (s.split_k > 1)
-    ends = start + w.last_epilogue_share * epilogue
+    multicasts, width = s.multicast_ctas > 1, s.tile_n // problem.accumulators
+    multiprocessors = H100.multiprocessors if s.cluster <= 2 else H100.multiprocessors_in_large_clusters
+    start = (
+        w.start
+        + w.pingpong_start * s.pingpong
+        + w.cluster_start * multicasts
+        + w.split_k_start * (s.split_k > 1)
+    )
+    rates = Rates(
+        tile_m=s.tile_m,
+        box_m=s.tile_m if k_major[0] else math.gcd(s.tile_m, 64),
+        box_n=width if k_major[1] or problem.accumulators > 1 else math.gcd(width, 64),
+        drift=w.drift_share * (w.pingpong_drift_factor if s.pingpong else 1),
+        shortens=s.shortens_a(k_major[0], problem.grouped),
+        requests=_requests(problem, s, k_major),
+        shift=s.tile_n * (k_major[0] and not problem.scale_run),
+        wave_rows=RASTER_ROWS / H100.multiprocessors + s.tile_m * s.tile_n / RASTER_ROWS,
+        cluster_m=s.cluster_m,
+        span_m=s.tile_m * s.cluster_m,
+        span_n=width * s.cluster_n,
+        cluster=s.cluster,
+        cluster_n=s.cluster_n,
+        clusters=multiprocessors // s.cluster,
+        split_k=s.split_k,
+        stream_k=s.stream_k,
+        pingpong=s.pingpong,
+        accumulators=problem.accumulators,
+        point_bytes=problem.bytes_moved,
+        fetched=_fetched(s),
+        busy=busy,
+        multicast=w.multicast_step * multicasts,
+        step_energy=energy,
+        epilogue_energy=w.epilogue_energy * work * s.tile_warpgroups / s.split_k,
+        interference=w.pingpong_interference * work,
+        epilogue=epilogue,
+        partial_sums=w.partial_sums_hop + s.tile_m * s.tile_n * 4 / w.partial_sums_bytes_per_cycle,
+        ends=start
+        + w.stream_k_start * s.stream_k
+        + (w.pingpong_last_epilogue_share if s.pingpong else w.last_epilogue_share) * epilogue,
+        memory_factor=w.memory_factor
+        * (w.split_k_memory_factor if s.split_k > 1 else 1)
+        * (1 + w.narrow_box_memory_factor * (not k_major[1]) * 128 / s.tile_n),
+        slowdown=built.slowdown(s),
+    )
+    return Estimate(_model(w), rates)
 
-    def total(shape: Shape) -> float:
-        batch, m, n, k_bytes, groups = shape
-        # On average, half of each group's last row of tiles is empty.
-        tile_rows = max(m / span + groups / 2, groups) if groups else math.ceil(m / span)
-        work_tiles = batch * tile_rows * math.ceil(n / (width * s.cluster_n))
-        waves, steps = math.ceil(work_tiles / clusters), max(k_bytes / 32 / s.split_k, 4)
-        zero_filled = max(s.tile_m - m, 0) / s.cluster_n
-        loaded = _fetched(s) - zero_filled
-        loading = w.loaded_row * loaded + w.zero_filled_row * zero_filled
-        mainloop = steps * (max(busy, loading) + w.fetched_row * loaded + w.multicast_step * multicasts)
-        overlapped = max(mainloop + w.pingpong_interference * work, (mainloop + epilogue) / 2)
-        chain = mainloop + (waves - 1) * (overlapped if s.pingpong else mainloop + epilogue)
 
-        memory, tiles = batch * problem.traffic(shape) / H100.memory_bytes_per_cycle, work_tiles * s.cluster
-        tile_energy = steps * energy + w.epilogue_energy * work * s.tile_warpgroups / s.split_k
-        power = tiles * tile_energy / H100.multiprocessors + w.memory_energy * memory
-        memory *= w.split_k_memory_factor if s.split_k > 1 else 1
-        # A thin last wave leaves the memory idle.
-        memory += w.partial_wave_share * mainloop * (waves - work_tiles / clusters) * (waves > 1)
-        l2 = tiles * steps * 32 * loaded / H100.l2_bytes_per_cycle
-        return ends + _blend(w.bounds_norm, _blend(w.chain_and_power_norm, chain, power), memory, l2)
+@functools.lru_cache(maxsize=2)
+def _model(w: Weights) -> Callable[[Rates, Shape, Ops], Any]:
+    return functools.partial(_cycles, w)
 
-    return statistics.geometric_mean(map(total, problem.shapes)) * problem.built.slowdown(s)
+
+def _zero_filled(r: Rates, shape: Shape, rows: Any, columns: Any, ops: Ops) -> tuple[Any, Any]:
+    """The rows of a stage that lie past an operand's end: in the worst CTA, and on average over the tiles.
+
+    TMA takes longer over these than over real ones.
+    """
+    past_m = ops.where(shape.groups > 0, 0, rows * r.span_m - shape.m)
+    past_m = past_m - past_m // r.box_m * r.box_m
+    past_m = ops.where(shape.m < r.tile_m, past_m * (1 - r.shortens), ops.maximum(past_m - r.shift, 0))
+    past_n = columns * r.span_n - shape.n
+    past_n = (past_n - past_n // r.box_n * r.box_n) * r.accumulators
+    worst = past_m / r.cluster_n + past_n / r.cluster_m
+    return worst, (past_m / rows + past_n / columns) / (r.cluster_m * r.cluster_n)
+
+
+def _cycles(w: Weights, r: Rates, shape: Shape, ops: Ops) -> Any:
+    rows, columns = shape.tile_rows(r.span_m, ops), ops.ceil(shape.n / r.span_n)
+    work_tiles = shape.batch * rows * columns
+    tiles, steps = work_tiles * r.cluster, 4 * ops.ceil(shape.k_bytes / K_BYTES / r.split_k)
+    most_zeros, mean_zeros = _zero_filled(r, shape, rows, columns, ops)
+    waves = ops.ceil(work_tiles / r.clusters)
+    zeros = mean_zeros + (most_zeros - mean_zeros) / waves**w.straggler_power
+    loading = w.loaded_row * r.fetched + w.request * r.requests + w.zero_filled_row * zeros
+    mainloop = steps * (blend(w.step_norm, r.busy, loading) + r.multicast)
+    mainloop = mainloop + w.grouped_tile * (shape.groups > 0)
+    overlapped = ops.maximum(mainloop + r.interference, (mainloop + r.epilogue) / 2)
+
+    last_tiles = work_tiles - work_tiles // r.clusters * r.clusters
+    parts, share = stream_k.split(last_tiles, r.clusters, steps // 4, ops)
+    shares = (r.stream_k > 0) & (last_tiles > 0) & (parts > 1)
+    last_wave = ops.where(shares, share / parts, 1)
+    senders = ops.ceil(parts / share) - 1
+    exchange = ops.where(shares, w.partial_sums_latency + r.partial_sums * (senders + w.sending_share), 0)
+    later_waves = (waves - 1) * ops.where(r.pingpong, overlapped, mainloop + r.epilogue)
+    chain = mainloop * last_wave + later_waves
+
+    # Operands that outgrow L2 are read again for each wave.
+    least = shape.traffic(r.accumulators, r.point_bytes, ops)
+    outputs = shape.batch * shape.m * shape.n * r.point_bytes
+    again = ops.maximum(tiles * steps * 32 * r.wave_rows - (least - outputs), 0)
+    missed = again * (least - outputs) / (least - outputs + w.l2_bytes)
+    # Over many long waves the CTAs drift apart along K, and no longer find each other's operands in L2.
+    apart = shape.k_bytes**2 / (shape.k_bytes**2 + w.drift_bytes**2) * (waves - 1) / (waves + w.drift_waves)
+    drifted = r.drift * apart * tiles * steps * 32 * r.fetched
+    cached = w.cached_output_share * outputs * w.l2_bytes / (outputs + w.l2_bytes)
+    memory = (least - cached + w.missed_share * missed + drifted) / H100.memory_bytes_per_cycle
+    l2 = (
+        tiles
+        * steps
+        * 32
+        * (r.fetched + w.request_l2_factor * r.requests + w.zero_filled_l2_factor * mean_zeros)
+        + w.l2_output_factor * outputs
+    ) / w.l2_bytes_per_cycle
+    power = (
+        tiles * (steps * r.step_energy + r.epilogue_energy) / H100.multiprocessors + w.memory_energy * memory
+    )
+    # A thin last wave leaves the memory idle.
+    idle = (waves - 1 + last_wave - work_tiles / r.clusters) * (waves > 1)
+    memory = memory * r.memory_factor + w.partial_wave_share * mainloop * idle
+    l2 = l2 + w.partial_wave_l2_share * mainloop * idle
+    bound = blend(w.bounds_norm, blend(w.chain_and_power_norm, chain, power), memory, l2)
+    return (r.ends + exchange + bound) * r.slowdown

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import Any, ClassVar
 
 from ....backends.schedule import SHARED_BYTES, Schedule
@@ -12,7 +13,7 @@ from ...emit.evt.limits import OTHER_BACKEND, table_bytes
 from ...emit.evt.sm90 import Sm90GemmPrinter
 from ...emit.launching import GemmLaunch
 from ..layout_checks import readable_k_major
-from ..mainloop import Request
+from ..mainloop import Request, Tilings
 from ..tiling import Needs, needs_of
 from .mainloop import Sm90Mainloop
 
@@ -47,6 +48,9 @@ class Sm90CutlassMainloop(Sm90Mainloop):
         if reason := _objection(schedule, needs_of(gemm), gemm.k_major[1]):
             raise error(gemm, reason)
         return schedule
+
+    def tilings(self, request: Request) -> Tilings:
+        return super().tilings(replace(request, pinned={"staged_scales": False, **request.pinned}))
 
     def printable(
         self, request: Request, legal: Sequence[Schedule]

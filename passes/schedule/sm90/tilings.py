@@ -1,0 +1,129 @@
+"""The tilings that fgc's SM90 mainloop allows, and why it refuses the others."""
+
+import functools
+import itertools
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
+
+from ....backends.schedule import Schedule
+from ....dialects import tile
+from ....dialects.core.types import Element, type_of
+from ....dialects.tile.attributes import SCHEDULE_CHOICES
+from ..mainloop import Tilings
+from ..tiling import Needs
+
+WIDEST = {
+    (128, True): 208,
+    (128, False): 256,
+    (256, False): 208,
+    (192, True): 128,
+    (192, False): 192,
+    (64, True): 256,
+    (64, False): 256,
+}
+"""For each (tile_m, pingpong), the largest tile_n whose accumulator fits the registers."""
+_TALLEST_SWAPPED = {128: 256, 192: 192}
+"""For each tile_n of a swapped tile with a warpgroup to every 64 columns, the largest tile_m."""
+ROW_CLUSTERS = (1, 2, 4, 8)
+_TILE_FIELDS = ("tile_m", "tile_n", "pingpong", "swap")
+_PIPELINE_FIELDS = ("input_stages", "output_stages", "raster_swizzle")
+"""Fields that have no bearing on whether a tiling is legal."""
+
+
+class Traits(NamedTuple):
+    """What matters about a GEMM's matmul."""
+
+    grouped: bool
+    scaled: bool
+    f32_scales: bool
+
+    @staticmethod
+    def of(matmul: tile.MatmulOp) -> "Traits":
+        elements = {type_of(each).element for each in matmul.scales}
+        return Traits(matmul.ends is not None, bool(elements), elements == {Element.f32})
+
+
+@functools.lru_cache(maxsize=64)
+def tilings(needs: Needs, traits: Traits, pins: frozenset[tuple[str, Any]], sizes_known: bool) -> Tilings:
+    """Stream-K takes workspace and makes the bits depend on M, so it is offered only for known sizes."""
+    pinned = {name: value for name, value in pins if name not in _PIPELINE_FIELDS}
+    legal, objections = list[Schedule](), list[str]()
+    for fields in _combinations({name: SCHEDULE_CHOICES[name] for name in _TILE_FIELDS}, pinned):
+        if fields["swap"] and fields["tile_m"] in (128, 192, 256) and "swap" not in pinned:
+            continue  # the unswapped tile has a cheaper epilogue
+        if reason := _tile_objection(Schedule(**fields), needs, traits):
+            objections.append(reason)
+            continue
+        for schedule in _arrangements(fields, needs, traits, sizes_known):
+            if reason := objection(schedule, needs, traits):
+                objections.append(reason)
+            else:
+                legal.append(schedule)
+    # Larger clusters leave some of the GPU idle, so they serve only where asked for.
+    legal = [each for each in legal if 1 in (each.cluster_m, each.cluster_n)] or legal
+    return Tilings(tuple(legal), tuple(dict.fromkeys(objections)))
+
+
+def _combinations(choices: Mapping[str, Sequence[Any]], given: Mapping[str, Any]) -> Iterator[dict[str, Any]]:
+    free = {name: values for name, values in choices.items() if name not in given}
+    return ({**given, **dict(zip(free, values, strict=True))} for values in itertools.product(*free.values()))
+
+
+def _arrangements(
+    given: Mapping[str, Any], needs: Needs, traits: Traits, sizes_known: bool
+) -> Iterator[Schedule]:
+    """The ways to run a tile. One that is always refused comes only if pinned, for the message's sake."""
+    choices = {
+        "cluster_m": (1, 2),
+        "cluster_n": (1, 2) if needs.axes[1].covers is None else ROW_CLUSTERS,
+        "split_k": SCHEDULE_CHOICES["split_k"],
+        "stream_k": (False, True) if sizes_known and not traits.grouped else (False,),
+        # Pinned stages may leave no room for the scales.
+        "staged_scales": (True, False)[: 1 + ("stages" in given)] if traits.f32_scales else (False,),
+    }
+    for fields in _combinations(choices, given):
+        shares_k = fields["cluster_m"] * fields["cluster_n"] > 1 or fields["stream_k"]
+        if not (fields["split_k"] > 1 and shares_k and "split_k" not in given):
+            yield Schedule(**fields)
+
+
+def _tile_objection(s: Schedule, needs: Needs, traits: Traits) -> str | None:
+    if not s.swap:
+        if s.tile_m % 64:
+            return "tile_m is a multiple of 64 unless the operands are swapped"
+        fits = s.tile_n <= WIDEST.get((s.tile_m, s.pingpong), 0)
+    elif s.transposes_in_registers:
+        if s.pingpong or needs.accumulators > 1 or traits.scaled:
+            return "tile_m is at most 64 where the operands are swapped, with ping-pong, parts or scales"
+        if s.tile_n not in _TALLEST_SWAPPED:
+            return "tile_n is 128 or 192 where the operands are swapped and tile_m is over 64"
+        fits = s.tile_m <= _TALLEST_SWAPPED[s.tile_n]
+    else:
+        if 64 % s.tile_m:
+            return "tile_m is 16, 32, or 64 or more where the operands are swapped"
+        unit = 64 * (needs.accumulators if traits.scaled else 1)
+        return (
+            f"tile_n must be a multiple of {unit} where the operands are swapped" if s.tile_n % unit else None
+        )
+    return None if fits else "the accumulator does not fit the registers"
+
+
+def objection(s: Schedule, needs: Needs, traits: Traits) -> str | None:
+    if reason := _tile_objection(s, needs, traits):
+        return reason
+    if s.tile_m % (8 * s.cluster_n):
+        return "each CTA of a cluster loads a multiple of 8 rows"
+    if s.cluster > 8:
+        return "a cluster has at most 8 CTAs"
+    if s.split_k > 1 and traits.grouped:
+        return "a grouped GEMM cannot split K"
+    if s.split_k > 1 and s.multicast_ctas > 1:
+        return "the cluster that splits K has one CTA along M and along N"
+    if s.stream_k and (traits.grouped or s.split_k > 1 or s.dynamic):
+        return "stream_k does not go with groups, split_k or dynamic"
+    if s.staged_scales and not traits.f32_scales:
+        return "staged_scales needs block scales of f32"
+    if reason := needs.objection(s):
+        return reason
+    fits = s.tile_n // needs.accumulators // s.warps_across % s.epilogue_n == 0
+    return None if fits else "epilogue_n must divide the columns that a warp has of an accumulator"
