@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import deepgemm_peer
 import quack_peer
 import torch
 from fgc.compiler import compile, parse
@@ -19,7 +20,7 @@ from fgc.runtime import Kernel
 from workloads import BF16, F32, FP8, Call, Results, Row
 
 Binder = Callable[[Results, Results], Call]
-PEERS = ("bare", "library", "compiled", "autotuned", "quack", "quack-tuned")
+PEERS = ("bare", "library", "compiled", "autotuned", "deepgemm", "quack", "quack-tuned")
 
 
 @dataclass(frozen=True)
@@ -79,7 +80,9 @@ class Peer:
             return lambda args, _: lambda: compiled(*args)
         if self.name.startswith("quack"):
             return functools.partial(quack_peer.bind, row, dict(self.config))
-        return functools.partial({"bare": _bare, "library": _library}[self.name], row)
+        return functools.partial(
+            {"bare": _bare, "library": _library, "deepgemm": deepgemm_peer.bind}[self.name], row
+        )
 
 
 def candidates(
@@ -95,10 +98,11 @@ def candidates(
     forms = [{"row_reduce": form} for form in ("cluster", "split") if row.both_row_forms]
     pinned = [Fgc(True, tuple(schedule.items())) for schedule in (*forms, *schedules)]
     fp8 = row.workload.element == FP8
-    library = fp8 or row.program in ("bias_gelu", "wgrad", "residual")
+    library = row.program in ("bias_gelu", "wgrad", "residual", "fp8_rowwise", "fp8_fast", "fp8_block")
     compiled = not fp8 and row.program not in ("plain", "wgrad")
     exists = {"bare": not fp8, "library": library, "compiled": compiled, "autotuned": compiled}
     exists |= {"quack": row.program in quack_peer.PROGRAMS, "quack-tuned": bool(quack_config)}
+    exists["deepgemm"] = row.program in deepgemm_peer.PROGRAMS
     configs = {"quack-tuned": tuple((quack_config or {}).items())}
     others = [Peer(name, configs.get(name, ())) for name in peers if exists[name]]
     evt = evt and not row.both_row_forms

@@ -6,6 +6,7 @@ fits the model's weights to such files.
 
 import argparse
 import contextlib
+import itertools
 import math
 import random
 import statistics
@@ -15,6 +16,7 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
+import layers
 from fgc.compiler import CompileError, parse
 from fgc.compiler.driver.program import Program
 from fgc.compiler.driver.shapes import checked_sizes
@@ -46,7 +48,9 @@ def cases(options: argparse.Namespace) -> Cases:
     found: Cases = {}
     for name in options.rows:
         found.setdefault(ROWS[name].text, []).append(ROWS[name].sizes)
-    names = options.programs or (() if options.rows else PROGRAMS)
+    for layer in itertools.islice(layers.random_layers(options.seed), options.layers):
+        found.setdefault(layers.PROGRAMS[layer.program], []).append(layer.sizes)
+    names = options.programs or (() if options.rows or options.layers else PROGRAMS)
     texts = [
         (Path(name) if name.endswith(".mlir") else EXAMPLES / f"{name}.mlir").read_text() for name in names
     ]
@@ -99,6 +103,9 @@ def _options() -> argparse.Namespace:
     add("--programs", nargs="+", metavar="NAME", help=f"examples or files (default: {' '.join(PROGRAMS)})")
     add("--shape", type=parse_shape, action="append", help="for each program, in place of random shapes")
     add("--rows", nargs="+", choices=ROWS, default=[], metavar="ROW", help="rows of the suite")
+    add(
+        "--layers", type=int, default=0, metavar="COUNT", help="shapes such as the sweep's, with its programs"
+    )
     add("--candidates", type=int, default=16, help="the tilings for each shape (default: %(default)s)")
     add(
         "--share",

@@ -1,46 +1,48 @@
-"""Rewrites the suite's table in docs/benchmarks.md, and its chart, from the committed results file."""
+"""Rewrites the suite's and the sweep's tables in docs/benchmarks.md, and their charts, from the results."""
 
 import json
-import math
 import re
 import statistics
 from collections.abc import Mapping
-from html import escape
+from pathlib import Path
 from typing import Any
 
-from report import EXACT, FAST, RESULTS, TUNED, fastest, markdown, ratios
+import charts
+from report import EXACT, FAST, RESULTS, TUNED, fastest, markdown, ratios, sweep_table
 
 DOCS = RESULTS.parents[1] / "docs"
-PAGE, CHART = DOCS / "benchmarks.md", DOCS / "benchmarks.svg"
+PAGE, SUITE_CHART, SWEEP_CHART = DOCS / "benchmarks.md", DOCS / "benchmarks.svg", DOCS / "sweep.svg"
 Rows = Mapping[str, Mapping[str, Any]]
 
 _TIMES = "\N{MULTIPLICATION SIGN}"
 _SIZES = f"M {_TIMES} N {_TIMES} K"
 _COLUMNS = {
-    "fgc, tuned": [TUNED],
     "fgc": [FAST],
-    "fgc, default maths": [EXACT],
+    "No `fast_math`": [EXACT],
+    "Tuned": [TUNED],
     "Bare": ["bare"],
     "Library": ["library"],
     "Compiled": ["compiled", "autotuned"],
     "QuACK, tuned": ["quack-tuned"],
     "QuACK": ["quack"],
+    "DeepGEMM": ["deepgemm"],
 }
-_BESIDE_THE_SUITE = ("layernorm", "softmax")
-"""Programs that are shown, but are no part of the mean."""
-_COLOURS = {TUNED: "#1f5fbf", FAST: "#9dbbe8"}
-_LEFT, _UNIT, _TOP, _PITCH = 130, 360, 74, 24
-"""The chart's margin, the length of a score of 1, its heading's height and a row's, in pixels."""
+_BESIDE_THE_SUITE = ("layernorm", "softmax", "fp8_block-wide", "moe_fp8", "fp8_wgrad")
+"""Rows and programs that are shown, but are no part of the mean."""
 
 
-def committed() -> dict[str, Any]:
-    return json.loads((RESULTS / "suite.json").read_text())
+def committed(name: str) -> dict[str, Any]:
+    return json.loads((RESULTS / f"{name}.json").read_text())
+
+
+def _in_the_mean(rows: Rows) -> Rows:
+    return {name: row for name, row in rows.items() if not {name, row["program"]} & {*_BESIDE_THE_SUITE}}
 
 
 def _scored(rows: Rows) -> dict[str, str]:
     """The candidates that have a score, and what the page calls each."""
     if any(TUNED in row["microseconds"] for row in rows.values()):
-        return {TUNED: "Score, tuned", FAST: "Score, untuned"}
+        return {FAST: "Score", TUNED: "Score, tuned"}
     return {FAST: "Score"}
 
 
@@ -70,62 +72,47 @@ def table(rows: Rows) -> str:
 
 
 def headline(rows: Rows, name: str) -> str:
-    suite = (row for row in rows.values() if row["program"] not in _BESIDE_THE_SUITE)
-    scores = [score for row in suite if (score := ratios(row, name)[-1])]
+    scores = [score for row in _in_the_mean(rows).values() if (score := ratios(row, name)[-1])]
     mean = f"geometric mean {statistics.geometric_mean(scores):.3f}"
-    return (
-        f"{'Tuned' if name == TUNED else 'Untuned'}: {mean} over {len(scores)} rows, least {min(scores):.3f}"
+    how = "Tuned" if name == TUNED else "By default"
+    return f"{how}: {mean} over {len(scores)} rows, least {min(scores):.3f}"
+
+
+def suite_chart(results: Mapping[str, Any]) -> str:
+    rows, device = _in_the_mean(results["rows"]), results["environment"]["device"]
+    series = {
+        headline(rows, name): {row: ratios(rows[row], name)[-1] for row in rows} for name in _scored(rows)
+    }
+    return charts.bars(f"fgc's speed over the fastest peer's, on an {device}", series)
+
+
+def sweep_chart(results: Mapping[str, Any]) -> str:
+    device = results["environment"]["device"]
+    return charts.scatter(
+        f"fgc's speed over cuBLAS's or torch._grouped_mm's, on an {device}", results["cases"]
     )
 
 
-def chart(results: Mapping[str, Any]) -> str:
-    """A bar for each score, from 0, with a line where fgc is level with the fastest peer."""
-    rows = {name: row for name, row in results["rows"].items() if row["program"] not in _BESIDE_THE_SUITE}
-    names = list(_scored(rows))
-    scores = {(row, name): ratios(rows[row], name)[-1] for row in rows for name in names}
-    longest = math.ceil(_UNIT * max(1, *filter(None, scores.values())))
-    width, bottom, bar = max(_LEFT + longest + 50, 640), _TOP + _PITCH * len(rows), (_PITCH - 4) // len(names)
-
-    def text(x: int, y: int, words: str, more: str = "") -> str:
-        return f'<text x="{x}" y="{y}"{more}>{escape(words)}</text>'
-
-    def box(x: int, y: int, length: int, height: int, colour: str) -> str:
-        return f'<rect x="{x}" y="{y}" width="{length}" height="{height}" fill="{colour}"/>'
-
-    title = f"fgc's speed over the fastest peer's, on an {results['environment']['device']}"
-    parts = [box(0, 0, width, bottom + 24, "white"), text(10, 20, title, ' font-weight="bold"')]
-    for i, name in enumerate(names):
-        parts += [box(10, 30 + 17 * i, 12, 12, _COLOURS[name]), text(28, 40 + 17 * i, headline(rows, name))]
-    parts += [text(_LEFT + _UNIT, bottom + 15, "level", ' text-anchor="middle"')]
-    for j, row in enumerate(rows):
-        parts.append(text(_LEFT - 8, _TOP + _PITCH * j + 14, row, ' text-anchor="end"'))
-        for i, name in enumerate(names):
-            if score := scores[row, name]:
-                y, length = _TOP + _PITCH * j + bar * i, round(_UNIT * score)
-                parts.append(box(_LEFT, y, length, bar, _COLOURS[name]))
-                x = _LEFT + max(length, _UNIT) + 5
-                parts.append(text(x, y + bar // 2 + 4, f"{score:.2f}", ' font-size="10"'))
-    parts.append(box(_LEFT + _UNIT, _TOP - 4, 1, bottom - _TOP + 6, "#444"))
-    size = f'width="{width}" height="{bottom + 24}" viewBox="0 0 {width} {bottom + 24}"'
-    opening = f'<svg xmlns="http://www.w3.org/2000/svg" {size} font-family="sans-serif" font-size="12">'
-    return "\n".join([opening, *parts, "</svg>\n"])
-
-
-def rewritten(page: str, rows: Rows) -> str:
-    """The page, with the table whose heading starts as `table`'s does replaced."""
-    text, count = re.subn(
-        rf"(?m)^\| Row \| {_SIZES} \|.*\n(\|.*\n)*", lambda _: table(rows) + "\n", page, count=1
-    )
+def _with_table(page: str, start: str, new: str) -> str:
+    text, count = re.subn(rf"(?m)^{re.escape(start)}.*\n(\|.*\n)*", lambda _: new + "\n", page, count=1)
     if not count:
-        raise ValueError(f"{PAGE} has no table that starts with '| Row | {_SIZES} |'")
+        raise ValueError(f"{PAGE} has no table that starts with '{start}'")
     return text
 
 
+def contents() -> dict[Path, str]:
+    """What the page and the charts should hold."""
+    suite, sweep = committed("suite"), committed("sweep")
+    page = _with_table(PAGE.read_text("utf-8"), f"| Row | {_SIZES} |", table(suite["rows"]))
+    page = _with_table(page, "| Form | Shapes |", sweep_table(sweep["cases"]))
+    return {PAGE: page, SUITE_CHART: suite_chart(suite), SWEEP_CHART: sweep_chart(sweep)}
+
+
 def main() -> None:
-    results = committed()
-    PAGE.write_text(rewritten(PAGE.read_text("utf-8"), results["rows"]), "utf-8")
-    CHART.write_text(chart(results), "utf-8")
-    print(*(headline(results["rows"], name) for name in _scored(results["rows"])), sep="\n")
+    for path, text in contents().items():
+        path.write_text(text, "utf-8")
+    rows = committed("suite")["rows"]
+    print(*(headline(rows, name) for name in _scored(rows)), sep="\n")
 
 
 if __name__ == "__main__":

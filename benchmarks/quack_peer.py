@@ -19,6 +19,12 @@ PROGRAMS = (
     *("plain", "bias_gelu", "residual", "wgrad", "swiglu", "moe_swiglu", "dswiglu", "dgelu_dbias"),
     *("residual_rms", "head_rmsnorm", "rope", "logsumexp", "fp8_rowwise", "fp8_fast"),
 )
+_FP8_TILE = {"tile_M": 128, "tile_N": 192, "cluster_M": 2, "cluster_N": 1}
+FP8_CONFIGS = {
+    "fp8_rowwise": _FP8_TILE | {"pingpong": False},
+    "fp8_fast": _FP8_TILE | {"pingpong": True, "post_init_attrs": (("fp8_slow_accum", False),)},
+}
+"""QuACK's own configs all spill with fp8, since it doubles the accumulators unless it is told not to."""
 _DECODING_ROWS = 64
 
 
@@ -114,13 +120,12 @@ def _call(row: Row, args: Results, out: Results, tuned: bool) -> Call:
             angles = torch.stack(list(extras), dim=-1).flatten(1)
             run = call(importlib.import_module("quack_epilogues").rotated, out={"D": out[0]}, angles=angles)
             return picking(run, lambda _: [out[0].unflatten(1, (-1, HEAD // 2, 2)).mT])
-        case "fp8_rowwise" | "fp8_fast":  # its calls do not offer fast accumulation
+        case "fp8_rowwise" | "fp8_fast":
             vectors = {
                 name: each.view(1, -1) for name, each in zip(("sa", "sb", "bias"), extras, strict=True)
             }
-            return picking(
-                call(importlib.import_module("quack_epilogues").rescaled, out={"D": out[0]}, **vectors)
-            )
+            gemm, options = importlib.import_module("quack_epilogues").rescaled.gemm, FP8_CONFIGS[row.program]
+            return picking(functools.partial(gemm, *args[:2], out[0], epi_args=vectors, **options))
         case "logsumexp":
             return picking(call(epilogues.lse_epi, store_d=False), lambda results: [results["lse"]])
     raise ValueError(f"QuACK has no call for {row.program}")

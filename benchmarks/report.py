@@ -2,6 +2,7 @@
 
 import json
 import platform
+import statistics
 from collections.abc import Iterable, Mapping, Sequence
 from importlib import metadata
 from pathlib import Path
@@ -9,12 +10,18 @@ from typing import Any
 
 RESULTS = Path(__file__).parent / "results"
 FAST, TUNED, EXACT, EVT = "fgc fast", "fgc fast tuned", "fgc", "evt fast"
+FORM_TITLES = {
+    "forward": "Forward",
+    "dgrad": "Input gradient",
+    "wgrad": "Weight gradient",
+    "grouped": "Grouped",
+}
 
 
 def environment() -> dict[str, object]:
     import torch  # the page is made without it
 
-    wanted = ("fgc", "torch", "triton", "nvidia-cutlass-dsl", "quack-kernels")
+    wanted = ("fgc", "torch", "triton", "nvidia-cutlass-dsl", "quack-kernels", "deep_gemm")
     versions = {name: each.version for name in wanted for each in metadata.distributions(name=name)}
     device = torch.cuda.get_device_name() if torch.cuda.is_available() else None
     return {"device": device, "cuda": torch.version.cuda, "python": platform.python_version(), **versions}
@@ -37,9 +44,33 @@ def ratios(row: Mapping[str, Any], name: str) -> list[float | None]:
     """The times of QuACK, of the faster compiled mode and of the fastest whole peer, over that of `name`."""
     times = row["microseconds"]
     quack = ["quack", "quack-tuned"]
-    whole = ["library", "compiled", "autotuned", *quack, *(["bare"] if row["program"] == "plain" else [])]
+    whole = [
+        "library",
+        "compiled",
+        "autotuned",
+        "deepgemm",
+        *quack,
+        *(["bare"] if row["program"] == "plain" else []),
+    ]
     peers = (fastest(times, names) for names in (quack, ["compiled", "autotuned"], whole))
     return [peer / times[name] if peer and name in times else None for peer in peers]
+
+
+def speed(case: Mapping[str, Any]) -> float:
+    """fgc's over the peer's, for a shape of the sweep."""
+    return case["microseconds"]["peer"] / case["microseconds"]["fgc"]
+
+
+def sweep_table(cases: Sequence[Mapping[str, Any]]) -> str:
+    def line(title: str, its: Sequence[Mapping[str, Any]]) -> list[str]:
+        speeds, worst = list(map(speed, its)), min(its, key=speed)
+        mean, slow = statistics.geometric_mean(speeds), sum(each < 0.93 for each in speeds)
+        sizes = " \N{MULTIPLICATION SIGN} ".join(str(worst["sizes"][name]) for name in "MNK")
+        return [title, str(len(its)), f"{mean:.3f}", str(slow), f"{speed(worst):.2f} at {sizes}"]
+
+    by_form = {title: [each for each in cases if each["form"] == form] for form, title in FORM_TITLES.items()}
+    lines = (line(title, its) for title, its in ({"All": cases} | by_form).items() if its)
+    return markdown(["Form", "Shapes", "Geometric mean", "Under 0.93", "Worst"], lines)
 
 
 def suite_tables(rows: Mapping[str, Mapping[str, Any]], peers: Sequence[str]) -> str:

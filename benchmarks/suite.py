@@ -9,7 +9,6 @@ import fcntl
 import json
 import multiprocessing
 import os
-import statistics
 import sys
 import tempfile
 import time
@@ -19,6 +18,7 @@ from pathlib import Path
 from typing import Any
 
 import quack_peer
+import timing
 import torch
 from candidates import PEERS, Binder, Fgc, Peer, candidates
 from fgc.compiler import CompileError, parse
@@ -28,9 +28,8 @@ from fgc.compiler.tuning.search import Request
 from fgc.tools.cli import parse_schedule
 from fgc.tools.tune import schedules_text
 from report import RESULTS, suite_tables, write_results
-from workloads import ROWS, UNALIGNED_ROWS, Call, Results, Row
+from workloads import ROWS, UNALIGNED_ROWS, Results, Row
 
-CALLS, ROUNDS = 5, 21
 DEVICE = "cuda"
 _ALL = ROWS | UNALIGNED_ROWS
 
@@ -100,40 +99,10 @@ def _fault(row: Row, binder: Binder, args: Results, reference: Results) -> str |
     return row.workload.fault(results, reference)
 
 
-def _capture(calls: Sequence[Call]) -> torch.cuda.CUDAGraph:
-    for call in calls:
-        call()
-    graph = torch.cuda.CUDAGraph()
-    with torch.cuda.graph(graph):
-        for index in range(CALLS):
-            calls[index % len(calls)]()
-    return graph
-
-
-def _replay(graphs: Mapping[str, torch.cuda.CUDAGraph]) -> dict[str, float]:
-    names = list(graphs)
-    events: dict[str, list[list[torch.cuda.Event]]] = {name: [] for name in names}
-    for graph in graphs.values():
-        graph.replay()
-    for turn in range(ROUNDS):
-        for index in range(len(names)):
-            name = names[(turn + index) % len(names)]
-            start, end = pair = [torch.cuda.Event(enable_timing=True) for _ in range(2)]
-            start.record()
-            graphs[name].replay()
-            end.record()
-            events[name].append(pair)
-    torch.cuda.synchronize()
-    return {
-        name: statistics.median(a.elapsed_time(b) for a, b in events[name]) * 1e3 / CALLS for name in names
-    }
-
-
 def measure(row: Row, entrants: Sequence[Fgc | Peer]) -> dict[str, Any]:
     args = row.arguments(DEVICE)
     reference, out = row.workload.reference(args), _outputs(row, args)
-    cached = args[1].nbytes <= torch.cuda.get_device_properties(0).L2_cache_size
-    copies = [[args[0], args[1].clone(), *args[2:]] for _ in range(CALLS)] if cached else [args]
+    copies = timing.rotated(args)
     binders, calls, graphs, faults = {}, {}, {}, {}
     for candidate in entrants:
         try:
@@ -148,10 +117,15 @@ def measure(row: Row, entrants: Sequence[Fgc | Peer]) -> dict[str, Any]:
     for name, binder in binders.items():  # only now, because these calls change an argument that is in place
         try:
             calls[name] = [binder(copy, out) for copy in copies]  # they own memory that the graph uses
-            graphs[name] = _capture(calls[name])
+            graphs[name] = timing.capture(calls[name])
         except Exception as failure:
             faults[name] = _brief(failure)
-    return {"program": row.program, "sizes": row.sizes, "microseconds": _replay(graphs), "faults": faults}
+    return {
+        "program": row.program,
+        "sizes": row.sizes,
+        "microseconds": timing.microseconds(graphs),
+        "faults": faults,
+    }
 
 
 def tune_fgc(row: Row, path: Path, count: int | None) -> float | None:
@@ -177,7 +151,11 @@ def quack_configs(rows: Sequence[Row], path: Path, tune: bool, swaps: bool) -> d
     """Each row's winning config. With `tune`, rows that the file lacks are tuned and added."""
     configs = json.loads(path.read_text()) if path.exists() else {}
     for row in rows:
-        if tune and row.name not in configs and row.program in quack_peer.PROGRAMS:
+        if (
+            tune
+            and row.name not in configs
+            and row.program in {*quack_peer.PROGRAMS} - {*quack_peer.FP8_CONFIGS}
+        ):
             start, args = time.perf_counter(), row.arguments(DEVICE)
             try:
                 configs[row.name] = quack_peer.tune(row, args, _outputs(row, args), swaps)

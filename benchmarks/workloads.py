@@ -102,6 +102,35 @@ class Experts(Workload):
         )
 
 
+class ScaledExperts(Experts):
+    """Block-scaled fp8. Each group ends on a multiple of 128 rows, as DeepGEMM needs, or at M."""
+
+    def arguments(self, m: int, n: int, k: int, normal: Callable[..., Tensor]) -> list[Tensor]:
+        a, b, ends = super().arguments(m, n, k, normal)
+        of_a, of_b = ((normal(each) / 4).exp() for each in ((k // 128, m), (EXPERTS, n // 128, k // 128)))
+        return [a.to(FP8), b.to(FP8), ((ends + 127) // 128 * 128).clamp(max=m), of_a.T, of_b]
+
+    def reference(self, args: Results) -> Results:
+        a, b, ends, of_a, of_b = args
+        a, of_b = a.double() * of_a.repeat_interleave(128, 1), of_b.repeat_interleave(128, 1)
+        return super().reference([a, b.double() * of_b.repeat_interleave(128, 2), ends])
+
+
+class ScaledWeightGradient(Workload):
+    """Both operands have a scale for each 128 tokens of each row, and the scales run along the rows."""
+
+    def arguments(self, m: int, n: int, k: int, normal: Callable[..., Tensor]) -> list[Tensor]:
+        of_a, of_b = ((normal((k // 128, rows)) / 4).exp() for rows in (m, n))
+        return [*super().arguments(m, n, k, normal), of_a.T, of_b, normal((m, n))]
+
+    def reference(self, args: Results) -> Results:
+        (a, b), (of_a, of_b, grad) = self.operands(args), args[2:]
+        return [
+            grad
+            + (a.double() * of_a.repeat_interleave(128, 1)) @ (b.double() * of_b.repeat_interleave(128, 0))
+        ]
+
+
 def _swiglu(acc: Tensor, *_: Tensor) -> Results:
     gate, up = acc.chunk(2, dim=1)
     return [functional.silu(gate) * up]
@@ -170,6 +199,10 @@ WORKLOADS = {
     "fp8_fast": replace(_ROWWISE, tolerance=2**-3),
     "fp8_block": BlockScaled(lambda acc, *_: [acc], element=FP8, transposed=frozenset({2, 3})),
     "moe_swiglu": Experts(_swiglu),
+    "moe_fp8": ScaledExperts(lambda acc, *_: [acc], element=FP8, transposed=frozenset({3})),
+    "fp8_wgrad": ScaledWeightGradient(
+        lambda acc, *rest: [rest[-1] + acc], (F32,), in_place=True, element=FP8, transposed=frozenset({2})
+    ),
     "layernorm": Workload(
         lambda acc, g, b: [functional.layer_norm(acc, g.shape, g, b)], extras=lambda m, n: [((n,), BF16)] * 2
     ),
@@ -235,6 +268,9 @@ ROWS = {
         Row("moe_swiglu", 32768, 1536, 2048),
         Row("swiglu", 16, 28672, 4096, "-decode"),
         Row("residual", 16, 4096, 14336, "-decode"),
+        Row("fp8_block", 4096, 24576, 1536, "-wide"),
+        Row("moe_fp8", 32768, 4096, 2048),
+        Row("fp8_wgrad", 7168, 4096, 8192),
         *(
             Row(program, 16384, width, width, f"-{width}", both_row_forms=True)
             for program in ("layernorm", "softmax")

@@ -11,6 +11,7 @@ torch = pytest.importorskip("torch")
 from candidates import PEERS, candidates  # noqa: E402
 from fgc.compiler import interpret, parse  # noqa: E402
 from fgc.dialects.reference.types import DTYPES  # noqa: E402
+from layers import PROGRAMS, random_layers  # noqa: E402
 from model_check import random_shapes  # noqa: E402
 from report import suite_tables  # noqa: E402
 from workloads import ROWS  # noqa: E402
@@ -62,11 +63,36 @@ def test_random_shapes_follow_their_seed():
     assert all(sizes["N"] % 256 == 0 and sizes["M"] >= 16 for sizes in first)
 
 
+def test_the_sweep_has_every_form_and_its_programs_compute_what_the_peers_do():
+    layers = list(itertools.islice(random_layers(0), 120))
+    assert (
+        layers
+        == list(itertools.islice(random_layers(0), 120))
+        != list(itertools.islice(random_layers(1), 120))
+    )
+    assert {each.program for each in layers} == set(PROGRAMS)
+    for program, text in PROGRAMS.items():
+        layer = dataclasses.replace(
+            next(each for each in layers if each.program == program), m=48, n=32, k=16
+        )
+        args = layer.arguments("cpu")
+        arrays = [each.float().numpy().astype(str(each.dtype).removeprefix("torch.")) for each in args]
+        ours = torch.tensor(interpret(parse(text), *arrays).astype(np.float32))
+        # PyTorch has no addmm from bf16 to f32 on the CPU.
+        peer = args[2] + args[0].T.float() @ args[1].float() if program == "wgrad" else None
+        torch.testing.assert_close(
+            ours,
+            (layer.peer(args, layer.output(args))() if peer is None else peer).float(),
+            rtol=0.02,
+            atol=0.02,
+        )
+
+
 def test_the_score_is_over_peers_that_give_every_result():
     times = {"fgc fast": 10, "fgc fast stages=2": 20, "bare": 5, "compiled": 30, "autotuned": 20}
     row = {"sizes": {"M": 1, "N": 2, "K": 3}, "microseconds": times, "faults": {"quack": "refuses"}}
     table = suite_tables({name: row | {"program": name} for name in ("rope", "plain")}, PEERS)
-    assert "| rope | 1x2x3 | 10.0 |  |  | 5.0 |  | 30.0 | 20.0 | fails |  |  | 2.000 | 2.000 |" in table
+    assert "| rope | 1x2x3 | 10.0 |  |  | 5.0 |  | 30.0 | 20.0 |  | fails |  |  | 2.000 | 2.000 |" in table
     assert "| fails |  |  | 2.000 | 0.500 |" in table
     assert "| rope | stages=2 | 20.0 |  | 1.000 | 1.000 |" in table
     assert "- rope, quack: refuses" in table
