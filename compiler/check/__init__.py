@@ -14,6 +14,7 @@ from ...dialects.reference.arguments import shape_of
 from ...dialects.reference.functions import accumulators, bind, evaluate_all, propagate
 from ...dialects.reference.types import DTYPES, Array
 from ..syntax.parser import epi_function
+from .offsets import offset_range, offset_sums
 from .pointwise import pointwise_range
 from .ranges import Range
 from .sums import matmul_range, reduction_range
@@ -40,11 +41,16 @@ def check(
 def allowed_ranges(function: epi.FuncOp, args: Sequence[Any], fast_math: bool = False) -> list[Range]:
     """What each element of each result may be."""
     arrays, sizes = bind(function, args)
+    offsets = offset_sums(function)
+
+    def step(op: epi.EpiOp, operands: list[Range]) -> list[Range]:
+        ranges = _step(op, operands, sizes, fast_math)
+        return [offset_range(ranges[0], operands, offsets[op])] if op in offsets else ranges
+
     with np.errstate(all="ignore"):
         pairs = zip(arrays, function.body.args, strict=True)
         points = [Range.point(array, type_of(argument).element) for array, argument in pairs]
-        ranges = propagate(function, points, lambda op, operands: _step(op, operands, sizes, fast_math))
-        return [each.rounded() for each in ranges]
+        return [each.rounded() for each in propagate(function, points, step)]
 
 
 def _compare(label: str, result: Array, element: Element, allowed: Range) -> None:

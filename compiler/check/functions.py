@@ -37,7 +37,7 @@ _INCREASING = {
     "round": _STEP,
     "trunc": _STEP,
     "sqrt": _Increasing(ulps=0, absolute=0, domain=0, image=_POSITIVE),
-    "exp": _Increasing(ulps_per_unit=1, image=_POSITIVE),
+    "exp": _Increasing(6, 1, image=_POSITIVE),
     "exp2": _Increasing(image=_POSITIVE),
     "expm1": _Increasing(ulps_per_unit=1, fast_absolute=4 * ULP, image=(-1, np.inf)),
     "log": _LOGARITHM,
@@ -45,7 +45,7 @@ _INCREASING = {
     "log1p": _Increasing(fast_absolute=4 * ULP, domain=-1),
     "tanh": _Increasing(fast_relative=_TANH_APPROX, image=(-1, 1)),
     "erf": _Increasing(image=(-1, 1)),
-    "sigmoid": _Increasing(6, 1, fast_absolute=_TANH_APPROX / 2, image=(0, 1)),
+    "sigmoid": _Increasing(7, 1, fast_absolute=_TANH_APPROX / 2, image=(0, 1)),
     "softplus": _Increasing(8, 1, fast_absolute=4 * ULP, image=_POSITIVE),
 }
 

@@ -7,11 +7,12 @@ from typing import ClassVar
 
 from xdsl.ir import SSAValue
 
-from ...dialects import epi, tile
+from ...dialects import epi, evt, tile
 from ...dialects.core import factors
 from ...dialects.core.diagnostics import error
 from ...dialects.core.dims import Dim
 from ...dialects.core.factors import ONE, Axis, Computed, Factor, Index, TileNumber
+from ..simplify.forms import cheaper_form
 
 _TILE_NUMBERS: dict[object, str] = {TileNumber("m"): "tm", TileNumber("n"): "tn"}
 """What device code calls them."""
@@ -53,12 +54,14 @@ class IndexText:
         return self.buffers[value]
 
     def function(self, op: epi.PointwiseOp) -> str:
-        """The name that both backends give a pointwise op's function."""
+        """The name of a pointwise op's function. Both backends have all but the cheaper forms."""
         name = op.mnemonic
         if name in _DECOMPOSED:
             raise error(op, f"{op.name} cannot be printed; write it with primitive ops, as decompose does")
         if self.fast_math and name in _APPROXIMATE:
             return f"fast_{name}"
+        if not isinstance(self.kernel, evt.GemmOp | evt.RowsOp) and (form := cheaper_form(op)):
+            return form
         return "unfused_mul" if name == "mul" and not self.tile else name + "_" * (name in _RESERVED)
 
     def dim(self, dim: Dim) -> str:
