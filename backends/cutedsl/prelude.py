@@ -1,5 +1,6 @@
 """Every name that printed kernels use. They import this module alone, so the others may move."""
 
+from ..row_schedule import RowLoop, RowSchedule
 from ..schedule import Schedule
 from ..sm80_schedule import Sm80Schedule
 from .core import scalar
@@ -11,16 +12,20 @@ from .kernels.rows import RowKernel
 from .kernels.sm80_gemm import Sm80Gemm
 from .kernels.sm90_gemm import Sm90Gemm
 from .kernels.strided_copy import StridedCopy
+from .rows.indices import digit
 
 __all__ = [
     "ParameterLayout",
     "RowKernel",
+    "RowLoop",
+    "RowSchedule",
     "Schedule",
     "Sm80Gemm",
     "Sm80Schedule",
     "Sm90Gemm",
     "StridedCopy",
     "cast",
+    "digit",
     "group_of",
     "scalar",
     "wide",

@@ -18,7 +18,7 @@ from ...dialects.core.factors import Index
 from ...dialects.core.ops import counted
 from ...dialects.core.types import Element, type_of
 from ...passes.schedule.mainloops import scheduled_mainloop
-from ...passes.schedule.row_shape import row_shape
+from ...passes.schedule.row_shape import shape_for_backend
 from ...passes.schedule.views import box_of
 from ..syntax.parser import entry_function
 from .program import Program
@@ -161,7 +161,7 @@ class _Report:
     @staticmethod
     def _schedule(kernel: tile.KernelOp) -> str:
         if isinstance(kernel, tile.RowsOp):
-            return f"{row_shape(kernel).lanes} threads to a row"
+            return shape_for_backend(kernel).describe()
         assert isinstance(kernel, tile.GemmOp)
         mainloop, schedule = scheduled_mainloop(kernel, "explain")
         return mainloop.describe(kernel, schedule)

@@ -221,8 +221,8 @@ class ReduceOp(PointOp):
                     raise CompileError(f"a step of {step} does not divide a group of {group}")
         elif self.attr("over") not in self.kernel.domain.keys() - {"m"}:
             raise CompileError("tile.reduce in a tile.rows needs 'over', naming one of its loops")
-        elif self.attr("level") not in (None, *LEVELS_IN_A_CTA):
-            raise CompileError('one CTA holds each row of a tile.rows, so its levels end at "block"')
+        elif self.attr("level") == "cluster":
+            raise CompileError('a tile.rows has no clusters, so it lacks the level "cluster"')
 
 
 class BufferOp(PlainOp):

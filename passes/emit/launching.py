@@ -9,6 +9,7 @@ from typing import Any
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import SSAValue
 
+from ...backends.row_schedule import THREADS
 from ...backends.schedule import BOX_ROWS, K_BYTES, Schedule
 from ...backends.stream_k import MOST_PARTS
 from ...dialects import evt, tile
@@ -16,8 +17,7 @@ from ...dialects.core import factors
 from ...dialects.core.diagnostics import error
 from ...dialects.core.dims import Dim, product
 from ...dialects.core.factors import ONE, PART, Axis, Factor, Index
-from ...dialects.core.types import Element, type_of
-from ..schedule.row_shape import THREADS, row_shape
+from ...dialects.core.types import Element, TensorType, type_of
 from ..schedule.tiling import needs_of
 from ..schedule.views import TensorView, b_index, box_of, is_clipped, operand_view, tile_view
 from .index_text import IndexText
@@ -50,25 +50,21 @@ def view_attr(view: TensorView, box: Sequence[int], swizzle: int, **rest: Any) -
     return tile.ViewAttr.of(origin=view.origin, dims=dims, box=padded, swizzle=swizzle, **rest)
 
 
-def replace_rows(kernel: tile.RowsOp, text: IndexText, source: str) -> None:
-    domain, lanes = kernel.domain, row_shape(kernel).lanes
-    stored = (name for op in kernel.all(tile.StoreOp) for name in factors.sources(op.per) if name != "m")
-    extent = next((domain[name] for name in stored if isinstance(name, str) and name in domain), ONE)
-    # CTAs that share a row each repeat its reductions, which pays only when the rows are few.
-    few_rows = (kernel.facts.upper_bound(domain["m"]) or THREADS) < THREADS
-    shared = few_rows or not kernel.all(tile.ReduceOp)
-    replace_kernel(
-        text,
-        [],
-        source,
-        threads=THREADS,
-        cluster=1,
-        shared_bytes=8 * THREADS,
-        work=domain["m"].ceildiv(THREADS // lanes),
-        spread=extent.ceildiv(16 * lanes) if shared else ONE,
-        views=[],
-        limited=[],
-    )
+def add_workspace(
+    kernel: tile.KernelOp, name: str, element: Element, size: Dim, written: int | None = None
+) -> SSAValue:
+    """A vector that only this kernel uses. `written` is as for `tile.buffer`."""
+    held = TensorType.of(element, (size,))
+    op = tile.BufferOp.build([], {"written": written}, [held], location=kernel.location, facts=kernel.facts)
+    assert kernel.parent is not None
+    kernel.parent.insert_op_before(op, kernel)
+    op.result.name_hint = name
+    return op.result
+
+
+def replace_rows(text: IndexText, source: str, work: Dim, spread: Dim, shared_bytes: int) -> None:
+    launch = {"threads": THREADS, "cluster": 1, "shared_bytes": shared_bytes, "work": work, "spread": spread}
+    replace_kernel(text, [], source, **launch, views=[], limited=[])
 
 
 @dataclass(frozen=True)

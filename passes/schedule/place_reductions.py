@@ -10,7 +10,7 @@ from ...dialects import tile
 from ...dialects.core.attributes import set_attr
 from ...dialects.core.diagnostics import error
 from .mainloops import schedule_of
-from .row_shape import row_shape
+from .row_shape import shape_for_backend
 from .tiling import needs_of
 
 
@@ -35,7 +35,7 @@ def place_reductions(kernel: tile.KernelOp, user: str) -> None:
 def _cheapest_levels(kernel: tile.KernelOp, user: str) -> dict[tile.ReduceOp, str]:
     reduces = kernel.all(tile.ReduceOp)
     if isinstance(kernel, tile.RowsOp):
-        return dict.fromkeys(reduces, row_shape(kernel).level) if reduces else {}
+        return dict.fromkeys(reduces, shape_for_backend(kernel).level) if reduces else {}
     assert isinstance(kernel, tile.GemmOp)
     schedule = schedule_of(kernel, user)
     if not reduces:

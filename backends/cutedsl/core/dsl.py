@@ -66,6 +66,11 @@ class Value:
         a, b = self._pair(other)
         return Value(getattr(arith, name)(a.handle, b.handle), a.element)
 
+    def multiply_high(self, other: Value) -> Value:
+        """The upper half of the unsigned product."""
+        a, b = self._pair(other)
+        return Value(arith.MulUIExtendedOp(a.handle, b.handle).high, a.element)
+
     def _arithmetic(self, name: str, other: Value | float, neutral: int) -> Value:
         if self.element == "f32":
             return self.binary(name + "f", other)
@@ -329,6 +334,11 @@ class KernelBody(Protocol):
         """What profilers call the kernel."""
         ...
 
+    @property
+    def ctas_per_sm(self) -> int:
+        """How many CTAs an SM's registers must hold, as in `__launch_bounds__`."""
+        ...
+
     def __call__(self, block: ParameterBlock) -> None: ...
 
 
@@ -346,7 +356,9 @@ def build_cubin(body: KernelBody, parameter_bytes: int, threads: int, gpu: Targe
     @cute.jit(preprocess=False)
     def host() -> None:
         block = ParameterBlock(llvm.mlir_zero(llvm.PointerType.get()), parameter_bytes)
-        fgc(block).launch(grid=[1, 1, 1], block=[threads, 1, 1], min_blocks_per_mp=1, smem=0)
+        bounds = {"block": [threads, 1, 1], "min_blocks_per_mp": body.ctas_per_sm}
+        # With no carveout given, it would ask a GPU for one.
+        fgc(block).launch(grid=[1, 1, 1], **bounds, smem=0, preferred_smem_carveout=0)
 
     options = (cute.GPUArch(gpu.machine), cute.KeepCUBIN(True), cute.KeepPTX(True), DumpDir(str(folder)))
     cute.compile[options](host)

@@ -370,3 +370,15 @@ def wgmma_wait(pending: int, accumulator: Sequence[Value] = ()) -> list[Value]:
     """Waits for all but `pending` groups. Passing the accumulator through keeps its uses after the wait."""
     elements = [value.element for value in accumulator]
     return asm(f"wgmma.wait_group.sync.aligned {pending};", accumulator, elements, tied=len(elements))
+
+
+def atomic_add_ordered(address: Value, amount: Value) -> Value:
+    """Adds to an i32 in global memory, as a release and an acquire for the whole GPU. Gives what it was."""
+    return asm("atom.acq_rel.gpu.global.add.u32 $0, [$1], $2;", [address, amount], ["i32"])[0]
+
+
+def await_at_least(address: Value, value: Value) -> None:
+    """Waits, as an acquire, until an unsigned i32 in global memory has reached this value."""
+    attempt = "ld.acquire.gpu.global.u32 seen, [$0]; setp.lt.u32 early, seen, $1;"
+    again = "@early nanosleep.u32 128; @early bra AGAIN;"
+    asm(f"{{ .reg .pred early; .reg .u32 seen; AGAIN: {attempt} {again} }}", [address, value])

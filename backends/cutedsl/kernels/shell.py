@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import ClassVar
 
 from ...schedule import Schedule
 from ..core import ptx
@@ -20,12 +21,18 @@ class Kernel(ABC):
     signature: ParameterLayout
     name: str
 
+    graph_class: ClassVar[type[KernelGraph]] = KernelGraph
+
     @property
     def parameter_bytes(self) -> int:
         return self.signature.size
 
+    @property
+    def ctas_per_sm(self) -> int:
+        return 1
+
     def __call__(self, block: ParameterBlock) -> None:
-        graph = KernelGraph(Parameters(self.signature, block))
+        graph = self.graph_class(Parameters(self.signature, block))
         self.program(graph)
         self.run(graph)
 

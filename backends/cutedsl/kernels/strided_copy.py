@@ -21,6 +21,7 @@ def _dimension(block: ParameterBlock, axis: Value | int) -> list[Value]:
 class StridedCopy:
     name = "fgc_strided_copy"
     threads = 256
+    ctas_per_sm = 1
     parameter_bytes = 8 * (_HEADER_WORDS + 3 * _MAX_RANK)
 
     def __call__(self, block: ParameterBlock) -> None:

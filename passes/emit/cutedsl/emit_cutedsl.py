@@ -10,9 +10,8 @@ from ....dialects import evt, tile
 from ....dialects.core.diagnostics import error
 from ...schedule.mainloops import Destination, scheduled_mainloop
 from ...schedule.place_reductions import place_reductions
-from ...schedule.row_shape import THREADS, row_shape
-from ..launching import kernels_of, replace_rows
-from .printer import BodyPrinter
+from ..launching import kernels_of
+from .rows import emit_rows
 
 
 @dataclass(frozen=True)
@@ -33,12 +32,4 @@ class EmitCuteDSL(ModulePass):
                 mainloop.emit(kernel, schedule, Destination.of(kernel).target, number, self.fast_math)
             else:
                 assert isinstance(kernel, tile.RowsOp)
-                _rows(kernel, self.fast_math)
-
-
-def _rows(kernel: tile.RowsOp, fast_math: bool) -> None:
-    shape, printer = row_shape(kernel), BodyPrinter(kernel, fast_math, {})
-    for op in kernel.body.ops:
-        printer.op(op)
-    arguments = {"threads": THREADS, "lanes": shape.lanes, "down": shape.down}
-    replace_rows(kernel, printer, printer.source(0, "RowKernel", arguments))
+                emit_rows(kernel, self.fast_math)

@@ -2,17 +2,15 @@
 
 from collections.abc import Mapping
 
-from xdsl.ir import SSAValue
-
 from ....backends.stream_k import slot_bytes
 from ....backends.targets import Target
 from ....dialects import tile
 from ....dialects.core.diagnostics import error
 from ....dialects.core.dims import Dim
-from ....dialects.core.types import Element, TensorType
+from ....dialects.core.types import Element
 from ...schedule.problem import epilogue_code_bytes
 from ...schedule.staging import is_vector, shared_memory
-from ..launching import GemmLaunch
+from ..launching import GemmLaunch, add_workspace
 from .printer import BodyPrinter
 
 _DUPLICATED_BYTES = 48 * 1024
@@ -24,15 +22,6 @@ _PTX_TYPES = {
     Element.i8: "s8",
     Element.ui8: "u8",
 }
-
-
-def _workspace(kernel: tile.GemmOp, name: str, words: int, zeroed: bool) -> SSAValue:
-    held, attrs = TensorType.of(Element.i32, (Dim.of(words),)), {"written": 0} if zeroed else {}
-    op = tile.BufferOp.build([], attrs, [held], location=kernel.location, facts=kernel.facts)
-    assert kernel.parent is not None
-    kernel.parent.insert_op_before(op, kernel)
-    op.result.name_hint = name
-    return op.result
 
 
 def emit_gemm(
@@ -54,12 +43,13 @@ def emit_gemm(
     if first.ends:
         printer.groups(first)
     if launch.schedule.dynamic:
-        printer.lines.append(f"t.counter = {printer.buffer(_workspace(kernel, 'counter', 1, zeroed=True))}")
+        counter = add_workspace(kernel, "counter", Element.i32, Dim.of(1), written=0)
+        printer.lines.append(f"t.counter = {printer.buffer(counter)}")
     most_clusters = None
     if launch.schedule.stream_k:
         most_clusters = target.multiprocessors // launch.schedule.cluster
         words = target.multiprocessors * slot_bytes(launch.schedule) // 4
-        sums = _workspace(kernel, "partial_sums", words, zeroed=False)
+        sums = add_workspace(kernel, "partial_sums", Element.i32, Dim.of(words))
         printer.lines.append(f"t.partial_sums = {printer.buffer(sums)}")
     if kernel.all(tile.ReduceOp) and epilogue_code_bytes(kernel, launch.schedule) > _DUPLICATED_BYTES:
         printer.lines.append("t.masks_every_tile = True")

@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 
 from xdsl.ir import Operation, SSAValue
 
@@ -34,6 +34,11 @@ class BodyPrinter(IndexText):
     def define(self, value: SSAValue, text: str) -> None:
         self._names[value] = self.fresh(value.name_hint)
         self.lines.append(f"{self._names[value]} = {text}")
+
+    def define_all(self, values: Sequence[SSAValue], text: str) -> None:
+        """For a call that gives a list."""
+        self._names |= {value: self.fresh(value.name_hint) for value in values}
+        self.lines.append(f"[{', '.join(self._names[value] for value in values)}] = {text}")
 
     def _value(self, value: SSAValue, element: Element | None = None) -> str:
         if value not in self._names:
@@ -112,9 +117,7 @@ class BodyPrinter(IndexText):
             values, clipped = ", ".join(map(self._value, op.values)), ", clipped=True" * is_clipped(op)
             self.lines.append(f"t.store_tile({head}, [{values}]{self._sweep(op)}{clipped})")
             return
-        self._names |= {value: self.fresh(value.name_hint) for value in op.results}
-        names = ", ".join(self._names[value] for value in op.results)
-        self.lines.append(f"[{names}] = t.load_tile({head}, {len(op.results)}{self._sweep(op)})")
+        self.define_all(op.results, f"t.load_tile({head}, {len(op.results)}{self._sweep(op)})")
 
     def op(self, op: Operation) -> None:
         match op:
@@ -165,8 +168,6 @@ class BodyPrinter(IndexText):
                 )
 
     def _geometry(self, op: tile.ReduceOp) -> str:
-        if not self.tile:
-            return f"over={ {op.attr('over'): 1} }, steps={ {'m': 1} }"
         group, over, steps, masked = group_of(op), {}, {}, []
         for i, name in enumerate(tile.AXES):
             extent = self.kernel.domain[name]

@@ -10,8 +10,8 @@ from xdsl.passes import ModulePass
 from ....dialects import evt, tile
 from ....dialects.core import factors
 from ....dialects.core.diagnostics import error
+from ...schedule.evt_row_shape import evt_row_shape
 from ...schedule.mainloops import Destination, scheduled_mainloop
-from ...schedule.row_shape import row_shape
 from ..launching import kernels_of, replace_rows
 from .printer import COMBINE, NodePrinter
 from .text import using
@@ -37,7 +37,7 @@ class EmitEvt(ModulePass):
 
 
 def _rows(kernel: evt.RowsOp, fast_math: bool, number: int) -> None:
-    printer, shape, loops = NodePrinter(kernel, fast_math, {}), row_shape(kernel), kernel.loops()
+    printer, shape, loops = NodePrinter(kernel, fast_math, {}), evt_row_shape(kernel), kernel.loops()
     extents = {
         name: printer.where([printer.dim(size)]) for name, size in kernel.domain.items() if name != "m"
     }
@@ -73,4 +73,4 @@ def _rows(kernel: evt.RowsOp, fast_math: bool, number: int) -> None:
         using("Kernel", "Rows", ["Arguments", printer.count, shape.lanes, shape.down, "Steps"])
     )
     rows = f"FGC_FN i64 rows(Arguments const& a) {{ return {printer.dim(kernel.domain['m'])}; }}"
-    replace_rows(kernel, printer, printer.source(number, "rows", [rows], "ctas"))
+    replace_rows(printer, printer.source(number, "rows", [rows], "ctas"), *shape.grid(kernel), shared_bytes=0)
