@@ -4,7 +4,7 @@ from ..row_schedule import RowLoop, RowSchedule
 from ..schedule import Schedule
 from ..sm80_schedule import Sm80Schedule
 from .core import scalar
-from .core.dsl import wide
+from .core.dsl import narrow, wide
 from .core.formats import cast
 from .core.groups import group_of
 from .core.parameters import ParameterLayout
@@ -27,6 +27,7 @@ __all__ = [
     "cast",
     "digit",
     "group_of",
+    "narrow",
     "scalar",
     "wide",
 ]

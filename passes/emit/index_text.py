@@ -32,6 +32,8 @@ class IndexText:
     divide: ClassVar[str]
     widen: ClassVar[str]
     """The function that makes a 32-bit coordinate 64 bits wide."""
+    narrow: ClassVar[str]
+    """The function that makes a 64-bit size 32 bits wide."""
     size_prefix: ClassVar[str] = ""
 
     def __init__(self, kernel: tile.KernelOp, fast_math: bool, tile_shape: Mapping[str, int]) -> None:
@@ -85,10 +87,15 @@ class IndexText:
             case _:
                 text = self.coordinate(_TILE_NUMBERS.get(source) or str(source))
         if factor.step != ONE:
-            text += f" {self.divide} {self.dim(factor.step)}"
+            text += f" {self.divide} {self._divisor(factor, factor.step)}"
         # The slowest digit runs past its size at a ragged edge, which TMA then clips.
         slowest = factor.span == self.coordinates.get(source)
-        return text if slowest else f"{text} % {self.dim(factor.size)}"
+        return text if slowest else f"{text} % {self._divisor(factor, factor.size)}"
+
+    def _divisor(self, factor: Factor, size: Dim) -> str:
+        """A GEMM's rows count with 32 bits, and dividing by 64 would take a subroutine."""
+        narrows = self.tile and factor.source == "m" and size.literal is None
+        return f"{self.narrow}({self.dim(size)})" if narrows else self.dim(size)
 
     def position(self, axis: Axis, wide: bool = True) -> str:
         terms = []

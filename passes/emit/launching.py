@@ -19,7 +19,7 @@ from ...dialects.core.dims import Dim, product
 from ...dialects.core.factors import ONE, PART, Axis, Factor, Index
 from ...dialects.core.types import Element, TensorType, type_of
 from ..schedule.tiling import needs_of
-from ..schedule.views import TensorView, b_index, box_of, is_clipped, operand_view, tile_view
+from ..schedule.views import Rows, TensorView, b_index, box_of, is_clipped, operand_view, tile_view
 from .index_text import IndexText
 
 
@@ -74,6 +74,7 @@ class Strided:
     tensor: SSAValue
     view: TensorView
     as_bytes: bool = False
+    wraps: bool = False  # whether a sub-tile may go on from its last row to its first
 
 
 @dataclass(frozen=True)
@@ -179,8 +180,8 @@ class GemmLaunch:
                 segment,
             )
 
-    def _tile_view(self, op: tile.AccessOp, mover: str) -> TensorView:
-        view = tile_view(op, self.schedule.epilogue_n, self.kernel.facts)
+    def _tile_view(self, op: tile.AccessOp, mover: str, rows: Rows) -> TensorView:
+        view = tile_view(op, self.schedule.epilogue_n, self.kernel.facts, rows)
         if view is None:
             raise error(
                 op, f"{mover} cannot move this {op.name} in sub-tiles {self.schedule.epilogue_n} wide"
@@ -188,12 +189,13 @@ class GemmLaunch:
         return view
 
     def plain_transfer(self, op: tile.AccessOp) -> tuple[Strided, TensorView]:
-        view = self._tile_view(op, "a warp")
-        return Strided(op.tensor, view, type_of(op.tensor).element is Element.f4E2M1FN), view
+        view = self._tile_view(op, "a warp", "wrapping")
+        wraps = view != tile_view(op, self.schedule.epilogue_n, self.kernel.facts)
+        return Strided(op.tensor, view, type_of(op.tensor).element is Element.f4E2M1FN, wraps), view
 
-    def transfer(self, op: tile.AccessOp) -> tuple[int, TensorView]:
+    def transfer(self, op: tile.AccessOp, rows: Rows = "boxed") -> tuple[int, TensorView]:
         """The view of a full-size input or output, and its number."""
-        view = self._tile_view(op, "TMA")
+        view = self._tile_view(op, "TMA", rows)
         swizzle, unit = box_of(op).swizzle(self.schedule), max(type_of(op.tensor).element.bits // 8, 1)
         rest = {"written": box_of(op).written} | ({"clipped": True} if is_clipped(op) else {})
         return self._view(op.tensor, view, (swizzle // unit, BOX_ROWS), swizzle, **rest), view

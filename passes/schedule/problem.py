@@ -15,6 +15,8 @@ from ...dialects.core import factors
 from ...dialects.core.dims import Dim, Facts
 from ...dialects.core.factors import ONE
 from ...dialects.core.types import type_of
+from .instructions import issue_slots
+from .staging import is_vector
 from .tiling import group_of
 
 _GROUP_ROWS = 512
@@ -131,7 +133,9 @@ def _full_values(gemm: tile.GemmOp) -> set[SSAValue]:
         if isinstance(op, tile.MatmulOp):
             names.update(tile.AXES)
         elif isinstance(op, tile.IndexedOp):
-            names.update(factors.sources(op.index))
+            names.update(
+                ["n"] if isinstance(op, tile.LoadOp) and is_vector(op) else factors.sources(op.index)
+            )
         elif isinstance(op, tile.ReduceOp):
             names -= {name for i, name in enumerate(tile.AXES) if group_of(op).reduces(i)}
         varies |= dict.fromkeys(op.results, names)

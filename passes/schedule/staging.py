@@ -8,9 +8,11 @@ from typing import Any
 from ...backends.schedule import SHARED_BYTES, Schedule, SharedMemory
 from ...dialects import tile
 from ...dialects.core import factors
+from ...dialects.core.dims import Dim
+from ...dialects.core.factors import ONE
 from ...dialects.core.types import type_of
 from .tiling import Needs
-from .views import box_of, tile_view
+from .views import Rows, box_of, movable_rows, tile_view
 
 EPILOGUE_WIDTHS = (16, 32, 64)
 MOST_STAGES = 16
@@ -27,10 +29,19 @@ def shared_memory(schedule: Schedule, needs: Needs, copy_kinds: CopyKinds) -> Sh
     return SharedMemory(schedule, layout, boxes, vectors, needs.exchanges_for(schedule))
 
 
+def row_run(op: tile.AccessOp) -> Dim | None:
+    """How many consecutive rows share each element, if the index has `m` and that is more than one."""
+    steps = [factor.step for axis in op.index for factor in axis if factor.source == "m"]
+    finest = (step for step in steps if all(op.kernel.facts.quotient(other, step) for other in steps))
+    return next((step for step in finest if step != ONE), None)
+
+
 def is_vector(op: tile.AccessOp) -> bool:
-    """Whether a load depends on the column alone, and so can be staged once for a tile."""
-    along = set(factors.sources(op.index)) - {"b"}
-    return isinstance(op, tile.LoadOp) and along == {"n"} and type_of(op.tensor).element.bits <= 32
+    """Whether a load depends on the column alone, at least within runs of rows, so that a tile can stage it."""
+    along, bits = set(factors.sources(op.index)) - {"b"}, type_of(op.tensor).element.bits
+    if along == {"m", "n"} and row_run(op) and not op.kernel.grouped_rows and bits != 4:
+        along = {factor.source for axis in op.index for factor in axis if factor.step == ONE} & along
+    return isinstance(op, tile.LoadOp) and along == {"n"} and bits <= 32
 
 
 class Staging:
@@ -40,8 +51,10 @@ class Staging:
         self.gemm, self.needs, self.pinned = gemm, needs, pinned
         accesses = sorted(gemm.all(tile.AccessOp), key=lambda op: isinstance(op, tile.LoadOp))
         self.vectors = [op for op in accesses if is_vector(op) and len(op.values) <= 2][:_MOST_VECTORS]
+        self.rows: Rows = movable_rows(gemm)
         self.boxed = {
-            width: [op for op in accesses if tile_view(op, width, gemm.facts)] for width in EPILOGUE_WIDTHS
+            width: [op for op in accesses if tile_view(op, width, gemm.facts, self.rows)]
+            for width in EPILOGUE_WIDTHS
         }
         self.narrowest = min((box_of(op).bits for ops in self.boxed.values() for op in ops), default=16)
 
@@ -62,7 +75,13 @@ class Staging:
 
     def copy_kinds(self, width: int, mover: str) -> CopyKinds:
         """Each access that shared memory can stage, the least valuable last. `mover` is "tma" or "plain"."""
-        return dict.fromkeys(self.vectors, "shared") | dict.fromkeys(self.boxed[width], mover)
+        by_warp = (
+            op
+            for op in self.boxed[width]
+            if self.rows == "wrapping" and not tile_view(op, width, self.gemm.facts)
+        )
+        movers = dict.fromkeys(self.boxed[width], mover) | dict.fromkeys(by_warp, "plain")
+        return dict.fromkeys(self.vectors, "shared") | movers
 
     def plan(self, tiling: Schedule, mover: str) -> tuple[Schedule, CopyKinds]:
         """The pipelines of a tiling for the SM90 mainloop."""
@@ -88,7 +107,7 @@ class Staging:
         wanted = min(self.pinned.get("stages", _GOOD_STAGES), max(rooms))
         schedule, room = next(each for each in zip(options, rooms, strict=True) if each[1] >= wanted)
         loads = any(
-            isinstance(op, tile.LoadOp) and copy_kind == mover for op, copy_kind in copy_kinds.items()
+            isinstance(op, tile.LoadOp) and copy_kind != "shared" for op, copy_kind in copy_kinds.items()
         )
         # Waiting for inputs costs more than a mainloop stage beyond the first few gains.
         while loads and "input_stages" not in depths and schedule.input_stages < 4:

@@ -1,6 +1,7 @@
 """An index as TMA sees it: the dimensions of a tensor map, and the coordinate along each."""
 
 from dataclasses import dataclass, replace
+from typing import Literal
 
 from ...backends.plan import Piece
 from ...backends.schedule import BOX_ROWS, Box
@@ -14,6 +15,11 @@ from ...dialects.core.types import Element, type_of
 _MOST_DIMS = 5
 _MOST_INTERLEAVED = 8
 _Run = list[tuple[Factor, Piece]]
+Rows = Literal["boxed", "wrapping", "any"]
+"""What a mover needs of a load's rows in a sub-tile.
+
+TMA needs a box. A warp can also go on from the tensor's last row to its first, and EVT addresses each row.
+"""
 
 
 @dataclass(frozen=True)
@@ -142,12 +148,28 @@ def is_clipped(op: tile.AccessOp) -> bool:
     return op.kernel.grouped_rows and isinstance(op, tile.StoreOp)
 
 
-def tile_view(op: tile.AccessOp, width: int, facts: Facts) -> TensorView | None:
-    """The view in which each sub-tile `width` columns wide is a box, if there is one."""
+def _is_evt(kernel: tile.KernelOp) -> bool:
+    function = function_of(kernel)
+    return function is not None and function.attr("backend") == "evt"
+
+
+def movable_rows(kernel: tile.KernelOp) -> Rows:
+    """The most that the kernel's backend can move."""
+    return "any" if _is_evt(kernel) else "wrapping"
+
+
+def repeats_rows(op: tile.AccessOp) -> bool:
+    """Whether several rows read the same elements."""
+    own = (factor for axis in op.index for factor in axis if factor.source == "m")
+    return isinstance(op, tile.LoadOp) and factors.size_of(own) != op.kernel.domain["m"]
+
+
+def tile_view(op: tile.AccessOp, width: int, facts: Facts, needs: Rows = "boxed") -> TensorView | None:
+    """The view in which each sub-tile `width` columns wide is a box, or what the mover `needs`, if any is."""
     count, domain = len(op.values), op.kernel.domain
     packed = type_of(op.tensor).element is Element.f4E2M1FN
     grouped = op.kernel.grouped_rows
-    if is_clipped(op) and (function := function_of(op)) and function.attr("backend") == "evt":
+    if is_clipped(op) and _is_evt(op.kernel):
         return None  # its nodes clip a box only at the tensor's edge
     if op.computed or count > _MOST_INTERLEAVED or box_of(op).bits * width % 128:
         return None
@@ -174,6 +196,10 @@ def tile_view(op: tile.AccessOp, width: int, facts: Facts) -> TensorView | None:
     columns = take("n", len(rest) - 1, width)
     first_row = next((i for i, (f, _) in enumerate(rest) if f.source == "m" and f.step == ONE), None)
     rows = None if first_row is None else take("m", first_row, BOX_ROWS)
+    if rows is None and needs != "boxed" and repeats_rows(op) and not grouped:
+        own = [i for i, (factor, _) in enumerate(rest) if factor.source == "m"]
+        if own and (needs == "any" or own == [first_row]):
+            rows = [rest.pop(own[-1])]
     if not columns or not rows or len(rest) > _MOST_DIMS - 2 - is_clipped(op):
         return None
     if any(not isinstance(factor.source, str) or factor.source not in domain for factor, _ in rest):

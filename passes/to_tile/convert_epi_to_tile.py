@@ -13,7 +13,7 @@ from ...dialects.core import factors
 from ...dialects.core.attributes import get_attrs, set_attr
 from ...dialects.core.diagnostics import error
 from ...dialects.core.dims import Dim
-from ...dialects.core.factors import ONE, Factor
+from ...dialects.core.factors import ONE, Factor, Index
 from ...dialects.core.types import Element, TensorType, ValueType, type_of
 from ..fusion.analyze_broadcast import analyze_broadcast
 from ..fusion.contract_outputs import contract_outputs
@@ -23,6 +23,7 @@ from ..fusion.partition_kernels import partition_kernels
 from ..indexing import element_count, has_blocked_scales, matmul_operands
 from ..rewriting import epi_functions
 from ..schedule.mainloops import Destination
+from ..schedule.views import repeats_rows
 from ..simplify.decompose import Decompose
 from .block_scales import block_scales
 from .in_place import in_place_pairs
@@ -30,6 +31,7 @@ from .kernel_body import KernelBody
 
 _PITCH = 16
 """Temporaries' rows are padded to this many elements, so that TMA can take them at any size."""
+_TALLEST_TILE = 256
 
 
 @dataclass(frozen=True)
@@ -108,7 +110,7 @@ class _Conversion:
             return body
 
         body = built(fold := self._may_fold_batch(kernel))
-        if fold and not _treats_rows_alike(body.op):
+        if fold and not _pays_to_fold(body.op, kernel.domain["m"]):
             body.op.erase()
             body = built(fold=False)
         set_attr(body.op, "domain", body.domain)
@@ -140,8 +142,20 @@ def _padded(held: ValueType) -> tuple[Dim, ...]:
     return shape if len(shape) < 2 or quantised else (*shape[:-1], shape[-1].ceildiv(pitch) * pitch)
 
 
-def _treats_rows_alike(kernel: tile.KernelOp) -> bool:
-    """Whether every access runs through a folded batch and its rows as one axis."""
+def _pays_to_fold(kernel: tile.KernelOp, rows: Dim) -> bool:
+    """Whether a GEMM moves its tensors as well with the batch in `m` as it would with so many `rows` to each."""
     whole = Factor.of("m", kernel.domain["m"])
-    indices = (factors.flat(op.index) for op in kernel.all(tile.AccessOp))
-    return all(factor == whole for index in indices for factor in index if factor.source == "m")
+
+    def is_one_axis(index: Index) -> bool:
+        return all(factor == whole for factor in factors.flat(index) if factor.source == "m")
+
+    others = [op for op in kernel.all(tile.AccessOp) if not is_one_axis(op.index)]
+    if not others:
+        return True
+    # Batches that fill their tiles gain nothing, and an A whose batches lie apart would be copied.
+    if kernel.facts.quotient(rows, _TALLEST_TILE) or not is_one_axis(kernel.all(tile.MatmulOp)[0].indices[0]):
+        return False
+    return all(
+        isinstance(op, tile.LoadOp) and (repeats_rows(op) or "n" not in factors.sources(op.index))
+        for op in others
+    )

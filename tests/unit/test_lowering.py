@@ -11,6 +11,8 @@ from fgc.compiler.check import check
 from fgc.compiler.driver.lowering import gemms_of, lower
 from fgc.compiler.inputs import random_inputs
 from fgc.dialects import tile
+from folded_batches import FOLDED
+from folded_batches import SIZES as FOLDED_SIZES
 from geometries import CASES, case
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -101,10 +103,41 @@ _LEADING = """epi.func @f(%x: tensor<B x S x K x bf16>, %w: tensor<K x N x bf16>
 
 
 @pytest.mark.parametrize(
-    ("bias", "rows"), [("N", "B*S"), ("B x S x N", "B*S"), ("B x 1 x N", "S"), ("S x N", "S")]
+    ("bias", "via"), [("N", "shared"), ("B x S x N", "tma"), ("B x 1 x N", "shared"), ("S x N", "plain")]
 )
-def test_leading_dimensions_become_rows_unless_an_input_tells_them_apart(bias, rows):
-    assert str(_gemm(_LEADING.replace("BIAS", bias)).domain["m"]) == rows
+def test_leading_dimensions_become_rows(bias, via):
+    gemm = _gemm(_LEADING.replace("BIAS", bias))
+    assert (str(gemm.domain["m"]), gemm.all(tile.LoadOp)[0].attr("via")) == ("B*S", via)
+
+
+@pytest.mark.parametrize(
+    ("edits", "rows"),
+    [
+        ({"x S x": "x 512 x"}, "512"),
+        ({"x S x": "x 16 x"}, "16*B"),
+        ({"epi.return %y": "%t = epi.transpose %y\nepi.return %t"}, "S"),
+        ({"epi.return %y": '%t = epi.reduce %y {kind = "sum", axes = [1]}\nepi.return %t'}, "S"),
+        ({"S x K": "K x S", "%acc = epi.matmul %x": "%t = epi.transpose %x\n%acc = epi.matmul %t"}, "S"),
+    ],
+)
+def test_a_batch_with_a_gate_stays_where_folding_it_gains_nothing(edits, rows):
+    text = _LEADING.replace("BIAS", "B x 1 x N")
+    for old, new in edits.items():
+        text = text.replace(old, new)
+    assert str(_gemm(text).domain["m"]) == rows
+
+
+@pytest.mark.parametrize(
+    ("arch", "backend"), [("sm_90a", "cutedsl"), ("sm_80", "cutedsl"), ("sm_90a", "evt"), ("sm_100a", "evt")]
+)
+@pytest.mark.parametrize("name", FOLDED)
+def test_a_folded_batch_keeps_its_inputs_apart(name, arch, backend):
+    module = parse(FOLDED[name])
+    lowered = lower(module, arch=arch, backend=backend).module
+    assert "b" not in gemms_of(lowered)[0].domain
+    for sizes in FOLDED_SIZES[2:5]:
+        args = random_inputs(module, sizes, 0)
+        check(module, args, interpret(lowered, *args))
 
 
 @pytest.mark.parametrize(

@@ -171,6 +171,10 @@ def wide(number: Value | int) -> Value:
     return as_value(number).to("i64")
 
 
+def narrow(number: Value) -> Value:
+    return number.to("i32")
+
+
 def library(name: str, *operands: Value) -> Value:
     """Calls an f32 function of MLIR's `math` dialect, which lowers to libdevice."""
     return Value(getattr(mlir_math, name)(*(operand.handle for operand in operands)), "f32")

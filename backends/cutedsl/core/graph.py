@@ -47,6 +47,9 @@ class Load(Node):
     locate: Locate
     limits: Mapping[int, Value | int]
     staged: bool
+    run: Value | int | None = None  # how many rows share a staged vector, unless all do
+    contiguous: bool = False  # whether such a vector lies along the tensor's last axis
+    sweep: int = 0  # that first needs it
 
     def read(self, at: Coordinates, computed: Sequence[Value], inside: Value | bool) -> Value:
         index = self.locate(at, *computed)
@@ -80,6 +83,7 @@ class Transfer:
     sweep: int
     values: Sequence[Node] = ()
     clipped: bool = False  # whether it stops at the last row of the tile's group
+    wraps: bool = False  # whether the view's first row follows its last, as a per-position operand's does
 
 
 @dataclass(eq=False)
@@ -155,7 +159,7 @@ class KernelGraph:
     ends: tuple[Tensor, Value | int] | None = None
     counter: Tensor | None = None  # of the tiles that a dynamic tile scheduler has handed out
     partial_sums: Tensor | None = None  # the workspace of stream-K
-    masks_every_tile: bool = False  # or whole tiles get a copy of the epilogue with no masks
+    has_one_epilogue: bool = False  # or the usual tile gets a copy with no masks and all its vectors staged
 
     def _add(self, node: Node) -> Node:
         self.nodes.append(node)
@@ -206,18 +210,21 @@ class KernelGraph:
         *computed: Node,
         limits: Mapping[int, Value | int] | None = None,
         staged: bool = False,
+        **vectors: Any,
     ) -> Node:
         """Reads an element, or zero where an axis in `limits` has an index that is not below its limit.
 
-        A `staged` load depends on the column alone, and a tile reads it once, into shared memory.
+        A `staged` load is a vector along the columns, which a tile reads once, into shared memory. If runs of
+        rows have a vector each, `vectors` has the `Load`'s further fields.
         """
-        return self._add(Load(_common(computed, steps), computed, tensor, locate, limits or {}, staged))
+        common = _common(computed, steps)
+        return self._add(Load(common, computed, tensor, locate, limits or {}, staged, **vectors))
 
     def load_tile(
-        self, view: View, element: str, locate: Locate, count: int = 1, sweep: int = 0
+        self, view: View, element: str, locate: Locate, count: int = 1, sweep: int = 0, wraps: bool = False
     ) -> list[Node]:
         values = [self._add(Transferred({"m": 1, "n": 1}, ())) for _ in range(count)]
-        self.transfers.append(Transfer(view, element, locate, False, sweep, values))
+        self.transfers.append(Transfer(view, element, locate, False, sweep, values, wraps=wraps))
         return values
 
     def reduce(

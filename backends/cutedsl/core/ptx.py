@@ -382,3 +382,7 @@ def await_at_least(address: Value, value: Value) -> None:
     attempt = "ld.acquire.gpu.global.u32 seen, [$0]; setp.lt.u32 early, seen, $1;"
     again = "@early nanosleep.u32 128; @early bra AGAIN;"
     asm(f"{{ .reg .pred early; .reg .u32 seen; AGAIN: {attempt} {again} }}", [address, value])
+
+
+def prefetch(address: Value) -> None:
+    asm("prefetch.global.L1 [$0];", [address])

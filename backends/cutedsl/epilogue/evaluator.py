@@ -5,10 +5,10 @@ that feed back. A chunk takes each of the graph's sweeps in turn, sub-tile by su
 Values are computed when first needed, so accumulator registers come free as it goes.
 """
 
+import functools
 import math
 from collections.abc import Callable, Iterable, Sequence
-from contextlib import AbstractContextManager
-from typing import Literal
+from typing import Literal, TypeVar
 
 from ...schedule import BOX_ROWS, Box, SharedMemory
 from ..core import formats, ptx
@@ -26,13 +26,15 @@ from ..core.graph import (
     Store,
 )
 from ..core.tile import AXES, ConsumerGroup, Point, Tile
-from .pipelines import InputPipeline, OutputPipeline, box_of
+from .pipelines import EpiloguePipeline, InputPipeline, OutputPipeline, box_of
 from .plain_pipelines import CopyGroups, PlainInputPipeline, PlainOutputPipeline
 from .reductions import Reduction, exchange_of
+from .row_vectors import RowVectors
 
 _LINE_BYTES = 128
 _EARLY_REGISTERS = 8
 """How many registers may hold inputs through the mainloop, which then hides the time to load them."""
+_Pipeline = TypeVar("_Pipeline", bound=EpiloguePipeline)
 
 
 def _line_span(boxes: Sequence[Box], width: int, columns: int) -> int:
@@ -64,13 +66,16 @@ class Epilogue(Evaluator):
             for left in range(first, first + span, width)
         ]
         self.vectors = [node for node in graph.nodes if isinstance(node, Load) and node.staged]
+        self.row_vectors = [
+            RowVectors(node, consumers, self.subtiles) for node in self.vectors if node.run is not None
+        ]
         reduces = [node for node in graph.nodes if isinstance(node, Reduce)]
         exchanges = [exchange_of(node, layout) for node in reduces]
         self.memory = memory = SharedMemory(consumers.schedule, layout, boxes, len(self.vectors), exchanges)
 
         self.inputs: list[InputPipeline | PlainInputPipeline] = []
         self.outputs: list[OutputPipeline] = []
-        self.by_tma = all(isinstance(transfer.view, Value) for transfer in graph.transfers)
+        self.by_tma = any(isinstance(transfer.view, Value) for transfer in graph.transfers)
         copies = CopyGroups()
         for transfer, offset, barriers in zip(
             graph.transfers, memory.boxes, memory.box_barriers, strict=True
@@ -78,7 +83,7 @@ class Epilogue(Evaluator):
             if transfer.written:
                 kind = OutputPipeline if self.by_tma else PlainOutputPipeline
                 self.outputs.append(kind(transfer, consumers, self.subtiles, offset))
-            elif self.by_tma:
+            elif isinstance(transfer.view, Value):
                 self.inputs.append(InputPipeline(transfer, consumers, self.subtiles, offset, barriers))
             else:
                 self.inputs.append(PlainInputPipeline(transfer, consumers, self.subtiles, offset, copies))
@@ -89,6 +94,7 @@ class Epilogue(Evaluator):
         }
         self.full_stores = [store for store in graph.stores if self._runs(store.steps) == (1, 1)]
         sinks = [*(pipeline.transfer for pipeline in self.outputs), *self.full_stores, *reduces]
+        self.unstaged: dict[Load, RowVectors] = {}  # those that the code being traced reads from memory
         self.sweeps = 1 + max((sink.sweep for sink in sinks), default=0)
         self.fed_back = self._fed_back()
         widths = (layout.columns.extent if each.in_shared_memory else each.group[1] for each in self.fed_back)
@@ -113,20 +119,33 @@ class Epilogue(Evaluator):
         for part in (*self.tma_inputs, *self.reductions.values()):
             part.initialise()
 
-    def _as_mover(self) -> AbstractContextManager[None]:
+    @staticmethod
+    def _move(pipelines: Sequence[_Pipeline], move: Callable[[Sequence[_Pipeline]], None]) -> None:
         """One lane speaks to TMA, and all of them move a plain pipeline."""
-        return when(not self.by_tma or ptx.elect())
+        if by_tma := [each for each in pipelines if isinstance(each.transfer.view, Value)]:
+            with when(ptx.elect()):
+                move(by_tma)
+        if plain := [each for each in pipelines if each not in by_tma]:
+            move(plain)
 
     def begin(
         self, origin: Coordinates, extents: Coordinates, count: Value, finishes: Value | Literal[True] = True
     ) -> Tile:
         """Starts loading a tile's inputs, before its mainloop. Unless it `finishes`, nothing else follows."""
         self.tile = tile = Tile(self.consumers, extents, origin, count)
+
+        def request(pipelines: Sequence[InputPipeline | PlainInputPipeline]) -> None:
+            for pipeline in pipelines:
+                for subtile in range(pipeline.stages):
+                    pipeline.request(tile, subtile)
+
         if self.inputs:
-            with when(finishes), self._as_mover():
-                for pipeline in self.inputs:
-                    for subtile in range(pipeline.stages):
-                        pipeline.request(tile, subtile)
+            with when(finishes):
+                self._move(self.inputs, request)
+        if (staged := self._stages_every_vector()) is not True:
+            with when(as_value(staged, "i1") ^ 1):
+                for vectors in self.row_vectors:
+                    vectors.prefetch(tile)
         self.fetched: dict[Node, list[Value]] = {}
         spare = _EARLY_REGISTERS
         for node in self.graph.nodes:
@@ -137,6 +156,14 @@ class Epilogue(Evaluator):
                 spare -= len({self(node, (row, 0)) for row in self.consumers.layout.rows.registers})
         return tile
 
+    def _stages_every_vector(self) -> Value | bool:
+        """Whether the tile's rows share all their vectors. It takes a second copy of the epilogue to ask."""
+        answers = [vectors.is_one(self.tile) for vectors in self.row_vectors]
+        unknown = [each for each in answers if isinstance(each, Value)]
+        if any(each is False for each in answers) or (unknown and self.graph.has_one_epilogue):
+            return False
+        return functools.reduce(Value.__and__, unknown) if unknown else True
+
     def _fetch_vector(self, node: Load) -> list[Value]:
         """This thread's share of a vector: every `consumers.threads`th column of the tile."""
         tile, width = self.tile, self.consumers.layout.columns.extent
@@ -144,6 +171,8 @@ class Epilogue(Evaluator):
         for first in range(0, width, self.consumers.threads):
             column = tile.origin["n"] + tile.thread + first
             inside = (column < tile.extents["n"]) & (tile.thread < width - first)
+            if node.run is not None:
+                inside &= tile.origin["m"] < tile.extents["m"]
             values.append(formats.to_bits(node.read({**tile.origin, "n": column}, (), inside)))
         return values
 
@@ -184,15 +213,24 @@ class Epilogue(Evaluator):
         if self.vectors:
             self._stage_vectors()
         masked = {name for node in self.reductions for name in node.masked}
-        if masked and not self.graph.masks_every_tile:  # only ragged tiles pay for the masks
-            either(tile.is_whole(masked), lambda: self._evaluate(set()), lambda: self._evaluate(masked))
+        staged = self._stages_every_vector()
+        # Only ragged tiles pay for the masks, and only those that span several runs of rows for their vectors.
+        usual = [tile.is_whole(masked)] if masked and not self.graph.has_one_epilogue else []
+        usual += [staged] if isinstance(staged, Value) else []
+        if usual:
+            either(
+                functools.reduce(Value.__and__, usual),
+                lambda: self._evaluate(set(), staged is not False),
+                lambda: self._evaluate(masked, staged is True),
+            )
         else:
-            self._evaluate(masked)
+            self._evaluate(masked, staged is True)
 
-    def _evaluate(self, ragged: set[str]) -> None:
+    def _evaluate(self, ragged: set[str], staged: bool) -> None:
         """Runs every sweep over every chunk. Reductions mask the axes in `ragged`."""
         known = self.known
         self.known, self.ragged, self.stored, self.visits = dict(known), ragged, False, 0
+        self.unstaged = {} if staged else {vectors.node: vectors for vectors in self.row_vectors}
         for left in range(0, self.warp_columns, self.chunk):
             in_chunk = [
                 i for i, (_, column) in enumerate(self.subtiles) if left <= column < left + self.chunk
@@ -264,6 +302,10 @@ class Epilogue(Evaluator):
         ]
         inputs = [pipeline for pipeline in self.inputs if pipeline.transfer.sweep == sweep]
         outputs = [pipeline for pipeline in self.outputs if pipeline.transfer.sweep == sweep]
+        for node, vectors in self.unstaged.items():
+            if node.sweep == sweep:
+                for point, value in vectors.read(tile, subtile).items():
+                    self.known.setdefault((node, self.project(node, point)), value)
         if self.pace and self.visits and (inputs or outputs):
             start, overlap_budget = self.pace
             cycles_per_visit = overlap_budget // (self.sweeps * len(self.subtiles))
@@ -304,13 +346,17 @@ class Epilogue(Evaluator):
         if self.by_tma:
             ptx.fence_for_tma()
         ptx.sync_warp()  # every lane has read the input stages and written the output stages
-        with self._as_mover():
-            for pipeline in inputs:
-                pipeline.request(self.tile, subtile + pipeline.stages)
-            for pipeline in outputs:
-                pipeline.send(self.tile, subtile)
-            if outputs and self.by_tma:
+
+        def move(pipelines: Sequence[InputPipeline | PlainInputPipeline | OutputPipeline]) -> None:
+            for pipeline in pipelines:
+                if isinstance(pipeline, OutputPipeline):
+                    pipeline.send(self.tile, subtile)
+                else:
+                    pipeline.request(self.tile, subtile + pipeline.stages)
+            if self.by_tma and any(isinstance(pipeline, OutputPipeline) for pipeline in pipelines):
                 ptx.commit_stores()
+
+        self._move([*inputs, *outputs], move)
 
     def _store(self, store: Store, points: Iterable[Point]) -> None:
         tile, (rows, columns) = self.tile, self._runs(store.steps)
@@ -341,7 +387,9 @@ class Epilogue(Evaluator):
                 return self.reductions[node].result(tile, point)
             case Position():
                 return as_value(node.locate(tile.coordinates(point))).to("i64")
-            case Load(staged=True):
+            case Load(staged=True) if node not in self.unstaged:
+                if point[0]:
+                    return self(node, (0, point[1]))
                 bits = formats.read_shared(self._vector_address(node, tile.offsets[1] + point[1]), "i32")
                 return formats.from_bits(bits, node.tensor.element)
             case Load():

@@ -4,6 +4,7 @@ A box whose rows are contiguous and aligned moves in vectors. Otherwise neighbou
 neighbouring elements, so that an access still covers whole sectors of memory.
 """
 
+import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 
@@ -18,6 +19,7 @@ from .pipelines import EpiloguePipeline, OutputPipeline
 
 _AT_ONCE = 16
 """How many elements a lane reads before it writes the first."""
+_WRAPPED_AT_ONCE = 4
 
 Access = tuple[Value, Value, Value]
 """An address in shared memory, one in global memory, and whether that lies inside the tensor."""
@@ -40,7 +42,8 @@ class _PlainPipeline(EpiloguePipeline):
         view, size = self._view, self._view.tensor.element_bytes
         at = self.transfer.locate(tile.warp_coordinates(self.subtiles[subtile]))
         column, row, *outer = (as_value(each).to("i32") for each in at)
-        rows = view.holds(at).select(view.room(1, row).binary("minsi", BOX_ROWS), 0)
+        wraps = self.transfer.wraps
+        rows = view.holds(at).select(BOX_ROWS if wraps else view.room(1, row).binary("minsi", BOX_ROWS), 0)
         if self.transfer.clipped:
             rows = rows.binary("minsi", tile.warp_rows(self.subtiles[subtile]))
         columns = view.room(0, column)
@@ -57,20 +60,30 @@ class _PlainPipeline(EpiloguePipeline):
                     position = tile.lane + WARP_THREADS * number
                     yield position // across + top, position % across * unit
 
+        def row_at(down: Value) -> Value:
+            return (row + down) % view.room(1, 0) if wraps else row + down
+
+        count = BOX_ROWS * self.row_bytes // VECTOR_BYTES
+        numbers = range(-(-count // WARP_THREADS))
+        # Found outside the branch, so that the sub-tiles of the same rows share the divisions.
+        wrapped = [row_at(down) for down, _ in places(VECTOR_BYTES, numbers, 0)] if wraps else []
+
         def in_vectors() -> None:
-            pitch, count = view.stride(1)[0], BOX_ROWS * self.row_bytes // VECTOR_BYTES
-            accesses = []
-            for down, byte in places(VECTOR_BYTES, range(-(-count // WARP_THREADS)), 0):
+            pitch, accesses = view.stride(1)[0], []
+            for number, (down, byte) in enumerate(places(VECTOR_BYTES, numbers, 0)):
                 shared = self._address(subtile, down % BOX_ROWS if count % WARP_THREADS else down, byte)
-                accesses.append((shared, first + pitch * down + byte, down < rows))
+                line = first - pitch * row + pitch * wrapped[number] if wraps else first + pitch * down
+                accesses.append((shared, line + byte, down < rows))
             vectors(accesses)
 
         height = next(each for each in (16, 8, 4, 2, 1) if each * width <= WARP_THREADS * _AT_ONCE)
+        if wraps:  # each row then has a division's worth of code
+            height = min(height, max(_WRAPPED_AT_ONCE, WARP_THREADS // math.gcd(width, WARP_THREADS)))
 
         def in_elements(top: Value) -> None:
             base, accesses = view.address([0, 0, *outer]), []
             for down, byte in places(size, range(height * width // WARP_THREADS), top):
-                address = base + view.offset(0, column + byte // size) + view.offset(1, row + down)
+                address = base + view.offset(0, column + byte // size) + view.offset(1, row_at(down))
                 shared = self._address(subtile, down, byte)
                 accesses.append((shared, address, (down < rows) & (byte // size < columns)))
             elements(accesses, size)

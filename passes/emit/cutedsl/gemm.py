@@ -9,12 +9,12 @@ from ....dialects.core.diagnostics import error
 from ....dialects.core.dims import Dim
 from ....dialects.core.types import Element
 from ...schedule.problem import epilogue_code_bytes
-from ...schedule.staging import is_vector, shared_memory
+from ...schedule.staging import is_vector, row_run, shared_memory
 from ..launching import GemmLaunch, add_workspace
 from .printer import BodyPrinter
 
 _DUPLICATED_BYTES = 48 * 1024
-"""The longest epilogue of which the instruction cache holds two copies, for whole and for ragged tiles."""
+"""The longest epilogue of which the instruction cache holds two copies, one of them for the usual tile."""
 _PTX_TYPES = {
     Element.f32: "tf32",
     Element.f8E4M3FN: "e4m3",
@@ -51,8 +51,11 @@ def emit_gemm(
         words = target.multiprocessors * slot_bytes(launch.schedule) // 4
         sums = add_workspace(kernel, "partial_sums", Element.i32, Dim.of(words))
         printer.lines.append(f"t.partial_sums = {printer.buffer(sums)}")
-    if kernel.all(tile.ReduceOp) and epilogue_code_bytes(kernel, launch.schedule) > _DUPLICATED_BYTES:
-        printer.lines.append("t.masks_every_tile = True")
+    has_cases = kernel.all(tile.ReduceOp) or any(
+        kind == "shared" and row_run(op) for op, kind in copy_kinds.items()
+    )
+    if has_cases and epilogue_code_bytes(kernel, launch.schedule) > _DUPLICATED_BYTES:
+        printer.lines.append("t.has_one_epilogue = True")
     printer.operand(first, 0, launch.left())
     for op in kernel.body.ops:
         if isinstance(op, tile.MatmulOp):
@@ -67,7 +70,7 @@ def emit_gemm(
         elif isinstance(op, tile.AccessOp) and copy_kinds[op] == "plain":
             printer.transfer(op, *launch.plain_transfer(op))
         elif isinstance(op, tile.AccessOp) and copy_kinds[op] == "shared" and not is_vector(op):
-            raise error(op, 'only a load that depends on the column alone can go via "shared"')
+            raise error(op, 'only a load that runs of rows share can go via "shared"')
         else:
             printer.op(op)
     shared_bytes, room = shared_memory(launch.schedule, launch.needs, copy_kinds).size, target.shared_bytes

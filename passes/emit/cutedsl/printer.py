@@ -8,9 +8,11 @@ from xdsl.ir import Operation, SSAValue
 
 from ....dialects import epi, evt, tile
 from ....dialects.core.dims import Dim
+from ....dialects.core.factors import Factor
 from ....dialects.core.ops import function_of
 from ....dialects.core.types import Element, ScalarType, type_of
 from ....dialects.tile.sweeps import Sweeps
+from ...schedule.staging import row_run
 from ...schedule.tiling import group_of
 from ...schedule.views import TensorView, is_clipped, merged
 from ..index_text import IndexText
@@ -20,7 +22,7 @@ _LONGEST_NAME = 64
 
 
 class BodyPrinter(IndexText):
-    divide, widen = "//", "wide"
+    divide, widen, narrow = "//", "wide", "narrow"
 
     def __init__(self, kernel: tile.KernelOp, fast_math: bool, tile_shape: Mapping[str, int]) -> None:
         super().__init__(kernel, fast_math, tile_shape)
@@ -117,7 +119,8 @@ class BodyPrinter(IndexText):
             values, clipped = ", ".join(map(self._value, op.values)), ", clipped=True" * is_clipped(op)
             self.lines.append(f"t.store_tile({head}, [{values}]{self._sweep(op)}{clipped})")
             return
-        self.define_all(op.results, f"t.load_tile({head}, {len(op.results)}{self._sweep(op)})")
+        wraps = ", wraps=True" * (isinstance(source, Strided) and source.wraps)
+        self.define_all(op.results, f"t.load_tile({head}, {len(op.results)}{self._sweep(op)}{wraps})")
 
     def op(self, op: Operation) -> None:
         match op:
@@ -158,14 +161,19 @@ class BodyPrinter(IndexText):
     def _load(self, op: tile.LoadOp) -> None:
         limits = [f"{axis}: {size}" for axis, size in self.limits(op).items()]
         rest = [str(self.steps(op.index)), *map(self._value, op.computed)]
-        rest += [f"limits={{{', '.join(limits)}}}"] * bool(limits) + ["staged=True"] * (
-            op.attr("via") == "shared"
-        )
+        rest += [f"limits={{{', '.join(limits)}}}"] * bool(limits)
+        rest += [self._staging(op)] if op.attr("via") == "shared" else []
         for offset, value in enumerate(op.results):
             if value.uses:
                 self.define(
                     value, f"t.load({', '.join([self.buffer(op.tensor), self._locate(op, offset), *rest])})"
                 )
+
+    def _staging(self, op: tile.LoadOp) -> str:
+        if (run := row_run(op)) is None:
+            return "staged=True"
+        contiguous = op.index[-1][-1:] == (Factor.of("n", self.kernel.domain["n"]),)
+        return f"staged=True, run={self.dim(run)}, contiguous={contiguous}{self._sweep(op)}"
 
     def _geometry(self, op: tile.ReduceOp) -> str:
         group, over, steps, masked = group_of(op), {}, {}, []

@@ -27,6 +27,7 @@ class NodePrinter(IndexText):
     """`nodes` gives the names of each op's nodes."""
 
     divide, widen, size_prefix = "/", "i64", "a."
+    narrow = "uint32_t"
 
     def __init__(self, kernel: tile.KernelOp, fast_math: bool, tile_shape: Mapping[str, int]) -> None:
         super().__init__(kernel, fast_math, tile_shape)
@@ -81,13 +82,15 @@ class NodePrinter(IndexText):
         where = self.where([self.position(axis, wide=False) for axis in view.coordinates])
         width = self.tile["n"]
         spans = (span for span in range(width, 0, -16) if width % span == 0)
-        span = next(span for span in spans if tile_view(op, span, self.kernel.facts) == view)
+        span = next(span for span in spans if tile_view(op, span, self.kernel.facts, "any") == view)
         head = f"{element}, {member}, {where}, {span}"
         if isinstance(op, tile.StoreOp):
             self.node(op, None, f"StoreTile<{head}>", op.values)
         load = "LoadTable" if evt.reads_table(op) else "LoadTile"
+        rows = "" if tile_view(op, span, self.kernel.facts) == view else ", 1"
         for i, value in enumerate(op.results):
-            self.node(op, value, f"Interleaved<{element}>" if i else f"{load}<{head}, {len(op.results)}>")
+            kind = f"Interleaved<{element}>" if i else f"{load}<{head}, {len(op.results)}{rows}>"
+            self.node(op, value, kind)
 
     def op(self, op: Operation) -> None:
         if isinstance(op, tile.AccessOp):

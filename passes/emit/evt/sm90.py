@@ -66,7 +66,7 @@ class Sm90GemmPrinter:
         elif isinstance(op, tile.ReduceOp):
             self._reduce(op)
         elif isinstance(op, tile.AccessOp) and op.attr("via") == "tma":
-            printer.transfer(op, *self.launch.transfer(op))
+            printer.transfer(op, *self.launch.transfer(op, "any"))
             if isinstance(op, evt.OutputOp):
                 self.output = CUTLASS_TYPES[type_of(op.tensor).element], f"&a.{printer.views[-1]}"
         else:

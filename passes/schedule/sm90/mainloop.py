@@ -20,6 +20,7 @@ from ..mainloop import Mainloop, Option, Request, Tilings, finished, front_runne
 from ..problem import Problem, with_plain_transfers
 from ..staging import MOST_STAGES, Staging
 from ..tiling import Needs, needs_of
+from ..views import repeats_rows
 from .cost import WEIGHTS, estimate
 from .tilings import ROW_CLUSTERS, WIDEST, Traits, objection, tilings
 
@@ -106,7 +107,7 @@ class Sm90Mainloop(Mainloop):
     ) -> None:
         if not self.runs(target, gemm.matmul.widens):
             raise error(gemm, f"mainloop={self.name} needs {self.requirements}")
-        copy_kinds = {op.attr("via") for op in gemm.all(tile.AccessOp)}
+        copy_kinds = {op.attr("via") for op in gemm.all(tile.AccessOp) if not repeats_rows(op)}
         if copy_kinds >= {"tma", "plain"}:
             raise error(gemm, 'a kernel cannot load and store both via "tma" and via "plain"')
         emit_gemm(GemmLaunch(gemm, schedule, by_tma=True), "Sm90Gemm", {}, target, fast_math)

@@ -54,22 +54,23 @@ template <class T, int First, class... Splits> struct Accumulator {
 };
 
 // The address of this thread's pair of columns, in a view with `Count` values to a column. The view is linear
-// over 16 rows by `Span` columns, so most addresses are a constant away from another.
-template <class T, auto Member, class Where, int Span, int Count, class Site> FGC_FN char* pair_address(Site const& site) {
+// over `Rows` rows by `Span` columns, so most addresses are a constant away from another.
+template <class T, auto Member, class Where, int Span, int Count, int Rows = 16, class Site>
+FGC_FN char* pair_address(Site const& site) {
   View const& view = site.arguments.*Member;
   auto at = site.at;
-  at.m -= site.row % 16, at.n -= site.column % Span;
-  char* row = address_of<T>(view, Where::of(site.arguments, at)) + site.row % 16 * view.strides[1];
+  at.m -= site.row % Rows, at.n -= site.column % Span;
+  char* row = address_of<T>(view, Where::of(site.arguments, at)) + site.row % Rows * view.strides[1];
   return row + site.column % Span / 2 * Run<T, 2 * Count>::bytes;
 }
 
 // A full-size input with `Count` interleaved values to a column. It also fills the `Count - 1` nodes after it.
-template <class T, auto Member, class Where, int Span, int Count> struct LoadTile {
+template <class T, auto Member, class Where, int Span, int Count, int Rows = 16> struct LoadTile {
   using Type = T;
 
   template <int Id, class Site> FGC_FN T visit(Site& site) {
     if (site.column % 2 == 0) {
-      char const* address = pair_address<T, Member, Where, Span, Count>(site);
+      char const* address = pair_address<T, Member, Where, Span, Count, Rows>(site);
       Run<T, 2 * Count> pair;
       Run<T, Count> last;
       pair.load(site.inside(1, 1, 1), address);
@@ -84,8 +85,8 @@ template <class T, auto Member, class Where, int Span, int Count> struct LoadTil
   }
 };
 
-template <int Id, class T, auto Member, class Where, int Span, int Count>
-inline constexpr int fetched_bits<Vertex<Id, LoadTile<T, Member, Where, Span, Count>>> = Count * width<T>;
+template <int Id, class T, auto Member, class Where, int Span, int Count, int Rows>
+inline constexpr int fetched_bits<Vertex<Id, LoadTile<T, Member, Where, Span, Count, Rows>>> = Count * width<T>;
 
 // Asks L2 for the whole tile of each `LoadTile` in a step, so that its loads do not each wait for memory.
 template <class Shape, class Step> struct Prefetch {
@@ -96,8 +97,8 @@ template <class Shape, class... Nodes> struct Prefetch<Shape, Pass<Nodes...>> {
   template <class... Any> FGC_FN void of(Any const&... any) { (Prefetch<Shape, Nodes>::of(any...), ...); }
 };
 
-template <class Shape, int Id, class T, auto Member, class Where, int Span, int Count>
-struct Prefetch<Shape, Vertex<Id, LoadTile<T, Member, Where, Span, Count>>> {
+template <class Shape, int Id, class T, auto Member, class Where, int Span, int Count, int Rows>
+struct Prefetch<Shape, Vertex<Id, LoadTile<T, Member, Where, Span, Count, Rows>>> {
   template <class Arguments> FGC_FN void of(Arguments const& arguments, Point tile, int thread, int threads) {
     constexpr int step = std::gcd(512 / std::gcd(Count * width<T>, 512), Span), across = Shape::width / step;
     Point extent = tile.limits(arguments), at = tile;
@@ -111,13 +112,15 @@ struct Prefetch<Shape, Vertex<Id, LoadTile<T, Member, Where, Span, Count>>> {
 };
 
 // A `LoadTile` whose columns repeat along the row. The tiles of a band keep it in L2, so it is not prefetched.
-template <class T, auto Member, class Where, int Span, int Count> struct LoadTable {
+template <class T, auto Member, class Where, int Span, int Count, int Rows = 16> struct LoadTable {
   using Type = T;
-  template <int Id, class Site> FGC_FN T visit(Site& site) { return LoadTile<T, Member, Where, Span, Count>::template visit<Id>(site); }
+  template <int Id, class Site> FGC_FN T visit(Site& site) {
+    return LoadTile<T, Member, Where, Span, Count, Rows>::template visit<Id>(site);
+  }
 };
 
-template <int Id, class T, auto Member, class Where, int Span, int Count>
-inline constexpr int fetched_bits<Vertex<Id, LoadTable<T, Member, Where, Span, Count>>> = Count * width<T>;
+template <int Id, class T, auto Member, class Where, int Span, int Count, int Rows>
+inline constexpr int fetched_bits<Vertex<Id, LoadTable<T, Member, Where, Span, Count, Rows>>> = Count * width<T>;
 
 // A further value of a `LoadTile` or a `LoadTable`.
 template <class T> struct Interleaved {
