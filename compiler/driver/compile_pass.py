@@ -22,7 +22,6 @@ class CompilePass(SelectSchedule, CompoundPass):
 
     name = "compile"
 
-    fast_math: bool = False
     row_reduce: Literal["cluster", "split"] | None = None
     shape: str = ""
     """Sizes, as in "M=4096, N=4096, K=1024". They choose the variant and its schedules, as `shapes` does."""

@@ -108,6 +108,7 @@ def selection(
     gemms: Schedules = (),
     shapes: Shapes = (),
     built: Built | None = None,
+    fast_math: bool = False,
 ) -> SelectForVariant:
     """The `select-schedule` pass for a variant, with pins for all GEMMs and for each, at likely sizes."""
     if backend not in ("cutedsl", "evt"):
@@ -120,7 +121,7 @@ def selection(
             check_fields(each)
     except ValueError as fault:
         raise CompileError(str(fault)) from None
-    options: dict[str, Any] = {"target": arch, "backend": backend, **pinned}
+    options: dict[str, Any] = {"target": arch, "backend": backend, "fast_math": fast_math, **pinned}
     return SelectForVariant(**options, variant_layouts=layouts, gemms=gemms, shapes=shapes, built=built or {})
 
 
@@ -178,7 +179,7 @@ def lower(
     shapes: Shapes = (),
     built: Built | None = None,
 ) -> Lowered:
-    select = selection(arch, backend, layouts, schedule, gemms, shapes, built)
+    select = selection(arch, backend, layouts, schedule, gemms, shapes, built, fast_math)
     scheduling = scheduling_passes(select, (schedule or {}).get("row_reduce"))
     printing = [ConvertTileToEvt(), EmitEvt(fast_math)] if backend == "evt" else [EmitCuteDSL(fast_math)]
     run_passes(tiled := _private_copy(module, entry), scheduling)

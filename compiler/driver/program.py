@@ -98,7 +98,8 @@ class Program:
         return aligned(layouts) if self.batch_invariant else layouts
 
     def selection(self, variant: Variant, shapes: Shapes = ()) -> SelectForVariant:
-        return selection(self.arch, self.backend, self._modelled(variant.layouts), self.pins, shapes=shapes)
+        layouts = self._modelled(variant.layouts)
+        return selection(self.arch, self.backend, layouts, self.pins, shapes=shapes, fast_math=self.fast_math)
 
     @functools.cached_property
     def unscheduled(self) -> tile.FuncOp:

@@ -9,11 +9,11 @@ from ...passes.schedule.mainloops import scheduled_mainloop
 from .lowering import Built, Lowered
 
 _RANGE_REDUCTION_BYTES = 32
-"""The array on the stack through which the exact `sin` and `cos` reduce a large angle."""
+"""The array on the stack through which CUDA's `sinf` and `cosf`, which EVT calls, reduce a large angle."""
 
 
-def _avoidable(kernel: tile.KernelOp, footprint: Footprint) -> Footprint:
-    if any(op.name in ("epi.sin", "epi.cos") for op in kernel.body.ops):
+def _avoidable(kernel: tile.KernelOp, footprint: Footprint, backend: str) -> Footprint:
+    if backend == "evt" and any(op.name in ("epi.sin", "epi.cos") for op in kernel.body.ops):
         return footprint._replace(stack_bytes=max(footprint.stack_bytes - _RANGE_REDUCTION_BYTES, 0))
     return footprint
 
@@ -32,7 +32,7 @@ def with_builds(built: Built, lowered: Lowered, pinned: Mapping[str, Any]) -> Bu
 
     kernels = (op for op in lowered.module.walk() if isinstance(op, tile.KernelOp))
     new = {
-        kernel.sym_name: _avoidable(kernel, footprint)
+        kernel.sym_name: _avoidable(kernel, footprint, lowered.plan.backend)
         for kernel, footprint in zip(kernels, launch_footprints(lowered.plan), strict=True)
         if footprint and kernel.sym_name in unknown
     }

@@ -37,10 +37,11 @@ class Request:
     sizes: Sequence[Mapping[str, int]]
     layouts: OperandLayouts
     built: BuiltTiles
+    fast_math: bool
 
     @functools.cached_property
     def problem(self) -> Problem:
-        return problem_of(self.gemm, self.backend)
+        return problem_of(self.gemm, self.backend, self.fast_math)
 
     @functools.cached_property
     def shapes(self) -> Sequence[Shape]:

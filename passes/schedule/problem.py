@@ -34,12 +34,6 @@ _TYPICAL = {
 }
 """For each `size_class` of `select-schedule`, the values that stand for an M, N and K that are not known."""
 
-ISSUE_SLOTS = {
-    **dict.fromkeys(("exp", "exp2", "tanh", "sigmoid", "recip", "rsqrt", "sqrt", "log", "log2", "div"), 6),
-    **dict.fromkeys(("erf", "sin", "cos", "expm1", "log1p", "softplus", "pow", "rem"), 24),
-    "erfc": 18,
-}
-"""The instructions of each pointwise op that takes several."""
 _ELEMENT_SLOTS = 7
 """The instructions that move one element of an unaligned input or output."""
 
@@ -187,7 +181,7 @@ def likely_shapes(gemm: tile.GemmOp, size_class: str, sizes: Sequence[Mapping[st
     return given or list(_typical_shapes(gemm, size_class, gemm.facts))
 
 
-def problem_of(gemm: tile.GemmOp, backend: str) -> Problem:
+def problem_of(gemm: tile.GemmOp, backend: str, fast_math: bool) -> Problem:
     full, slots, moved, transfers = _full_values(gemm), 0.0, 0.0, list[tile.AccessOp]()
     for op in gemm.body.ops:
         if isinstance(op, tile.AccessOp) and op.values[0] in full:
@@ -197,7 +191,7 @@ def problem_of(gemm: tile.GemmOp, backend: str) -> Problem:
         elif isinstance(op, tile.ReduceOp) and op.operands[0] in full:
             slots += 3
         elif isinstance(op, epi.PointwiseOp) and op.result in full:
-            slots += ISSUE_SLOTS.get(op.mnemonic, 0.8)
+            slots += issue_slots(op, fast_math)
     matmul = gemm.matmul
     loads = [op for op in gemm.all(tile.LoadOp) if op.results[0] in full]
     tile_loads, gathers = bool(loads), any(op.computed for op in loads)
@@ -217,10 +211,10 @@ def problem_of(gemm: tile.GemmOp, backend: str) -> Problem:
     )
 
 
-def epilogue_code_bytes(gemm: tile.GemmOp, schedule: Schedule) -> float:
+def epilogue_code_bytes(gemm: tile.GemmOp, schedule: Schedule, fast_math: bool) -> float:
     """Roughly. The epilogue is unrolled over a thread's points, and an instruction takes 16 bytes."""
     points = schedule.accumulator_registers / gemm.accumulators
-    return 16 * points * problem_of(gemm, "cutedsl").issue_slots
+    return 16 * points * problem_of(gemm, "cutedsl", fast_math).issue_slots
 
 
 def with_plain_transfers(problem: Problem) -> Problem:

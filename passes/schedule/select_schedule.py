@@ -57,6 +57,8 @@ class SelectSchedule(ModulePass):
     warps_m: int | None = None
     warps_n: int | None = None
     stage_depth: int | None = None
+    fast_math: bool = False
+    """Whether the kernels will be printed with it, which makes their epilogues shorter."""
 
     def __post_init__(self) -> None:
         check_fields(self.pinned)
@@ -92,7 +94,7 @@ class SelectSchedule(ModulePass):
         """For the GEMM with this number in its function. `compile` adds sizes, tuned fields and builds."""
         destination, layouts = Destination.of(gemm), OperandLayouts.of(self.layout_flags, number)
         where = destination.arch, destination.target, destination.backend
-        return Request(gemm, *where, self.pinned, self.size_class, (), layouts, BuiltTiles())
+        return Request(gemm, *where, self.pinned, self.size_class, (), layouts, BuiltTiles(), self.fast_math)
 
 
 def _legal(request: Request) -> Mapping[Mainloop, Sequence[Schedule]]:

@@ -37,7 +37,7 @@ def row_run(op: tile.AccessOp) -> Dim | None:
 
 
 def is_vector(op: tile.AccessOp) -> bool:
-    """Whether a load depends on the column alone, at least within runs of rows, so that a tile can stage it."""
+    """Whether a tile can stage a load: it depends on the column alone, at least within runs of rows."""
     along, bits = set(factors.sources(op.index)) - {"b"}, type_of(op.tensor).element.bits
     if along == {"m", "n"} and row_run(op) and not op.kernel.grouped_rows and bits != 4:
         along = {factor.source for axis in op.index for factor in axis if factor.step == ONE} & along

@@ -143,7 +143,7 @@ def _padded(held: ValueType) -> tuple[Dim, ...]:
 
 
 def _pays_to_fold(kernel: tile.KernelOp, rows: Dim) -> bool:
-    """Whether a GEMM moves its tensors as well with the batch in `m` as it would with so many `rows` to each."""
+    """Whether a GEMM moves its tensors as well with the batch in `m` as with so many `rows` to each."""
     whole = Factor.of("m", kernel.domain["m"])
 
     def is_one_axis(index: Index) -> bool:

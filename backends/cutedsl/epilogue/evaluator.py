@@ -214,7 +214,7 @@ class Epilogue(Evaluator):
             self._stage_vectors()
         masked = {name for node in self.reductions for name in node.masked}
         staged = self._stages_every_vector()
-        # Only ragged tiles pay for the masks, and only those that span several runs of rows for their vectors.
+        # Only ragged tiles pay for masks, and only those that span several runs of rows for their vectors.
         usual = [tile.is_whole(masked)] if masked and not self.graph.has_one_epilogue else []
         usual += [staged] if isinstance(staged, Value) else []
         if usual:

@@ -54,7 +54,7 @@ def emit_gemm(
     has_cases = kernel.all(tile.ReduceOp) or any(
         kind == "shared" and row_run(op) for op, kind in copy_kinds.items()
     )
-    if has_cases and epilogue_code_bytes(kernel, launch.schedule) > _DUPLICATED_BYTES:
+    if has_cases and epilogue_code_bytes(kernel, launch.schedule, fast_math) > _DUPLICATED_BYTES:
         printer.lines.append("t.has_one_epilogue = True")
     printer.operand(first, 0, launch.left())
     for op in kernel.body.ops:
