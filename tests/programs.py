@@ -3,6 +3,7 @@
 import random
 from typing import NamedTuple
 
+from fgc.backends.variant import Variant, frozen
 from fgc.dialects.core.dims import Dim
 from fgc.dialects.core.types import Element, TensorType
 from fgc.dialects.epi.reduce import REDUCE_KINDS
@@ -435,3 +436,20 @@ class _Generator(Writer):
                     x, self.op("reduce", source, kind=self.pick("mean", "max", "logsumexp"), axes=(-1,))
                 )
         return self.smooth(self.op("transpose", x))
+
+
+_LAYERS = [
+    (8192, 8192, 1024),
+    (16, 4096, 4096),
+    (96, 2048, 4096),
+    (80, 14336, 4096),
+    (300, 5376, 8192),
+    (1500, 2304, 8192),
+    (16384, 16384, 2048),
+]
+
+
+def layer_variant(seed, sizes, layouts=frozenset()):
+    """Every variant serves every size, so a program may be scheduled for any of these layers."""
+    layer = dict(zip("MNK", _LAYERS[seed % len(_LAYERS)], strict=True))
+    return Variant(layouts, shapes=(frozen({name: layer.get(name, size) for name, size in sizes.items()}),))

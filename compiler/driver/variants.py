@@ -43,6 +43,8 @@ class Variants:
 
     def tuned(self, sizes: Mapping[str, int], layouts: Layouts, gpu: str | None = None) -> Variant | None:
         """A schedule that was tuned at other sizes may leave a wave nearly empty at these."""
+        if self.program.batch_invariant:  # the first of the shapes picks the one entry for every call
+            sizes = next((each.single for each in self._shapes if each.single), {})
         variant = self.tuning and self.tuning.variant(sizes, layouts, gpu)
         if not variant or self.program.batch_invariant or sizes in variant.sizes:
             return variant

@@ -124,8 +124,8 @@ class Tuning:
             gpu = gpu_name()
 
         def preference(entry: Entry) -> tuple[object, ...]:
-            fit = () if program.batch_invariant else (len(entry.layouts ^ layouts), distance(entry, sizes))
-            return entry.gpu != gpu, entry.pinned != program.schedule, *fit
+            unlike = 0 if program.batch_invariant else len(entry.layouts ^ layouts)
+            return entry.gpu != gpu, entry.pinned != program.schedule, unlike, distance(entry, sizes)
 
         best = min(reversed(entries), key=preference)
         variant = Variant(

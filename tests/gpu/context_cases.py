@@ -46,7 +46,7 @@ def current():
 
 def older():
     """The same code, labelled so that it gets the guards of kernels that older releases saved."""
-    images = (library.image for library in kernel._libraries.values())
+    images = (library.image for library in kernel._libraries)
     return Kernel([load_library(image.replace(b'"entry": 2', b'"entry": 1')) for image in images])
 
 

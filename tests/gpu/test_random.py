@@ -3,14 +3,12 @@
 import os
 
 import pytest
-from fgc.backends.size_class import SIZE_CLASSES
-from fgc.backends.variant import Variant
 from fgc.compiler.driver.build import build_library
 from fgc.compiler.driver.lowering import lower
 from fgc.runtime import Kernel
 from fgc.runtime.native import load_library
 from harness import BACKEND, Program, arch_for, default_backend_only, skipping_refusals
-from programs import MAINLOOPS, random_program
+from programs import MAINLOOPS, layer_variant, random_program
 
 COUNT = int(os.environ.get("FGC_RANDOM_PROGRAMS", 440))
 POINTWISE_COUNT = COUNT * 120 // 440
@@ -24,13 +22,12 @@ MIXES = [
 
 
 def run(seed, features, backend=BACKEND, mainloop=None):
-    """Every variant serves every size, so each program is built for one size class, in turn."""
     text, sizes, fast_math = random_program(seed, features, mainloop=mainloop)
-    variant = Variant(SIZE_CLASSES[seed % len(SIZE_CLASSES)])
+    variant = layer_variant(seed, sizes)
     program = Program(text, fast_math=fast_math, variant=variant)
     with program.reporting(sizes), skipping_refusals(backend, arch_for(backend)):
         options = {"backend": backend, "arch": arch_for(backend), "fast_math": fast_math, "schedule": None}
-        plan = lower(program.module, entry=None, variant=variant, **options).plan
+        plan = lower(program.module, entry=None, shapes=variant.sizes, **options).plan
         program.kernel = Kernel([load_library(build_library(plan))])
     program.run(sizes, seed=seed, dyadic=seed % 3 == 0, twice=True)
 

@@ -7,8 +7,7 @@ import microscaled
 import numpy as np
 import pytest
 from blackwell import DENSE, EVERY_NODE, MANY_TENSORS, product
-from fgc.backends.size_class import SIZE_CLASSES
-from fgc.backends.variant import Variant, unpack_layouts
+from fgc.backends.variant import unpack_layouts
 from fgc.compiler import CompileError, interpret, parse, print_ir, run_pipeline
 from fgc.compiler.check import check
 from fgc.compiler.driver.explain import explain
@@ -19,7 +18,7 @@ from fgc.dialects.core.types import type_of
 from geometries import case
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from programs import FEATURES, MAINLOOPS, random_program
+from programs import FEATURES, MAINLOOPS, layer_variant, random_program
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 PLAIN = DENSE["f16, transposed"]
@@ -40,9 +39,8 @@ def tiling(text, **options):
     st.integers(0, 2**32),
     st.sets(st.sampled_from(FEATURES), min_size=1),
     st.none() | st.sampled_from(MAINLOOPS),
-    st.sampled_from(SIZE_CLASSES),
 )
-def test_random_programs_keep_their_meaning(seed, features, mainloop, size_class):
+def test_random_programs_keep_their_meaning(seed, features, mainloop):
     text, sizes, _ = random_program(seed, features, max_size=200, mainloop=mainloop)
     matmuls = (op for op in parse(text).walk() if op.name == "epi.matmul")
     mixes_bytes = any({str(type_of(each).element) for each in op.operands} == {"i8", "ui8"} for op in matmuls)
@@ -52,7 +50,7 @@ def test_random_programs_keep_their_meaning(seed, features, mainloop, size_class
         return
     original, module = (
         parse(text),
-        lowered(text, variant=Variant(size_class, unpack_layouts(seed % 4))).module,
+        lowered(text, layouts=unpack_layouts(seed % 4), shapes=layer_variant(seed, sizes).sizes).module,
     )
     run_pipeline(module, "convert-tile-to-evt")
     args = random_inputs(original, sizes, seed, dyadic=seed % 2 == 0)

@@ -239,7 +239,7 @@ def test_libraries_of_any_names_share_a_program(tmp_path, compiler):
 
 
 def test_headers_of_two_versions_do_not_mix():
-    source = f"#define FGC_API_VERSION 0\n{CApi(gemm()).header()}"
+    source = f"#define FGC_API_VERSION 0\n{CApi([gemm()]).header()}"
     done = subprocess.run([*COMPILERS[0], "-fsyntax-only", "-"], input=source, text=True, capture_output=True)
     assert "different versions" in done.stderr
 
@@ -250,11 +250,10 @@ def test_building_again_replaces_its_own_files_alone(tmp_path, capsys):
     first = ["build", str(EXAMPLES / "bias_gelu.mlir"), "-o", str(folder)]
     assert main([*first, "--shape", "M=70,N=8,K=8"]) == 0
     header = (folder / "fgc_bias_gelu.h").read_text()
-    assert 'size class "tiny"' in header
     assert "%w: tensor<N x K x bf16>" in header
 
     assert main(["build", str(source), "-o", str(folder)]) == 0
-    files = {"manifest.json", "variant-0.so", "fgc_class.h", "libfgc_class.so"}
+    files = {"manifest.json", "variant-0-sm_90a.so", "fgc_class.h", "libfgc_class.so"}
     assert {path.name for path in folder.iterdir()} == files
     assert load(folder).launches == 1
     symbols = subprocess.check_output(["nm", "-D", "--defined-only", folder / "libfgc_class.so"], text=True)

@@ -38,8 +38,8 @@ def test_run_fails_on_a_wrong_result(capsys, monkeypatch):
     assert "is wrong at M = 70" in capsys.readouterr().err
 
 
-def test_build_saves_a_variant_for_each_size_class(tmp_path):
-    shapes = ["--shape", "M=70,N=8,K=8", "--shape", "M=80,N=8,K=8"]
+def test_build_saves_a_variant_once_for_the_shapes_that_share_it(tmp_path):
+    shapes = ["--shape", "M=7,N=8,K=8", "--shape", "M=8,N=8,K=8"]
     assert main(["build", BIAS_GELU, "-o", str(tmp_path / "kernel"), *shapes]) == 0
     assert len(json.loads((tmp_path / "kernel" / "manifest.json").read_text())["variants"]) == 2
     assert load(tmp_path / "kernel").launches == 1
@@ -60,7 +60,7 @@ def test_repeated_schedules_add_up(capsys):
 @pytest.mark.parametrize("command", ["explain", "run"])
 def test_each_repeated_shape_is_taken(capsys, monkeypatch, command):
     monkeypatch.setattr(device, "device_count", lambda: 0)
-    assert main([command, BIAS_GELU, "--shape", "M=70,N=8,K=8", "--shape", "M=80,N=8,K=8"]) == 0
+    assert main([command, BIAS_GELU, "--shape", "M=7,N=8,K=8", "--shape", "M=8,N=8,K=8"]) == 0
     assert re.findall(r"M = (\d+)", capsys.readouterr().out) == ["70", "80"]
 
 

@@ -40,14 +40,14 @@ def test_a_copy_of_a_kernel_that_builds_nothing_builds_nothing(copied, tmp_path)
     kernel = compile(PLAIN, arch=["sm_80", "sm_90a"], jit=False)
     kernel.save(tmp_path / "saved")
     for other in (copied(kernel), copied(load(tmp_path / "saved"))):
-        assert [ran(other, gpu, m=16) for gpu in (HOPPER, AMPERE)] == ["sm_90a general", "sm_80 general"]
+        assert [ran(other, gpu, m=16) for gpu in (HOPPER, AMPERE)] == ["sm_90a tall", "sm_80 tall"]
         with pytest.raises(RuntimeError, match="needs an sm_80 or sm_90a GPU"):
             ran(other, BLACKWELL)
 
 
 @pytest.mark.filterwarnings("ignore::fgc.runtime.SlowPathWarning")
 def test_a_pickle_builds_what_the_original_would_with_no_tuning_file(tmp_path, monkeypatch):
-    shapes, tuning = [{"M": 20, "N": 1024, "K": 64}], tmp_path / "tuning.json"
+    shapes, tuning = [{"M": 16, "N": 1024, "K": 64}], tmp_path / "tuning.json"
     text = compile(PLAIN)._build.targets()[0].program.text
     schedules = [{"tile_m": 64, "tile_n": 128, "stages": 3}]
     options = "plain", "cutedsl", "sm_90a", True, False, {"stages": 3}, 0, "Mock"
@@ -66,7 +66,7 @@ def test_a_pickle_builds_what_the_original_would_with_no_tuning_file(tmp_path, m
     for each in (kernel, other):
         each(empty((16, 63), "bfloat16"), empty((1024, 63), "bfloat16"))
     driver().take()
-    assert asked[0] == asked[1] and asked[0][5][0]["tile_n"] == 128
+    assert asked[0] == asked[1] and asked[0][4].gemms[0]["tile_n"] == 128
     with pytest.raises(RuntimeError, match="needs an sm_90a GPU"):
         ran(other, AMPERE)
 
@@ -84,8 +84,8 @@ def test_a_copy_tunes_only_what_the_original_has_not(copied, tmp_path, monkeypat
     with pytest.warns(UserWarning, match="runs untuned"):
         ran(kernel, HOPPER, m=16)
         other = copied(kernel)
-        assert [ran(other, HOPPER, m=m) for m in (16, 100, 100)] == ["sm_90a thin", *["sm_90a tiny"] * 2]
-    assert tuned == [(16, "mine.json"), (100, "mine.json")]
+        assert [ran(other, HOPPER, m=m) for m in (16, 1000, 1000)] == ["sm_90a thin", *["sm_90a tall"] * 2]
+    assert tuned == [(16, "mine.json"), (1000, "mine.json")]
 
 
 def test_a_module_that_holds_a_kernel():
@@ -113,7 +113,7 @@ print(fixed.launches, mock_cuda.driver().take()[0].name.decode())
 def test_another_process_needs_the_compiler_only_for_a_kernel_that_builds():
     pickles = b"".join(pickle.dumps(compile(PLAIN, jit=jit)) for jit in (False, True))
     command, folder = [sys.executable, "-c", ELSEWHERE], Path(mock_cuda.__file__).parents[1]
-    assert subprocess.check_output(command, input=pickles, cwd=folder) == b"1 sm_90a thin\n"
+    assert subprocess.check_output(command, input=pickles, cwd=folder) == b"1 sm_90a 16x64\n"
     assert not driver().take()
 
 

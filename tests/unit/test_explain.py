@@ -33,7 +33,7 @@ def test_one_kernel_with_every_kind_of_broadcast():
         ", %alpha: f32, %bias: tensor<N x f32>, %scale: tensor<M x 1 x f32>, %residual: tensor<M x N x bf16>"
     )
     assert report(ops, arguments, cluster_n=1) == [
-        "@f: 1 kernel for sm_90a, size class small (M = 1000, N = 2000, K = 500)",
+        "@f: 1 kernel for sm_90a (M = 1000, N = 2000, K = 500)",
         "",
         "kernel 0: GEMM over m = M, n = N, k = K",
         "  schedule  128x128 ping-pong, cluster 1x1, 3 stages",
@@ -99,15 +99,6 @@ def test_parts_and_packed_bytes():
     lines = report(ops)
     assert labelled(lines, "matmul") == ["%x by %w, 2 parts in runs of N/2 (line 2)"]
     assert labelled(lines, "moves") == ["3.0 MB read, 500.0 kB written"]
-
-
-@pytest.mark.parametrize(
-    ("m", "n", "k", "expected"),
-    [(32, 4096, 512, "thin"), (4096, 4096, 512, "general"), (4096, 4096, 2048, "deep")],
-)
-def test_the_size_class_follows_the_sizes(m, n, k, expected):
-    lines = report(["%y = epi.neg %acc"], sizes={"M": m, "N": n, "K": k})
-    assert f"size class {expected} (" in lines[0]
 
 
 def test_copies_are_named():

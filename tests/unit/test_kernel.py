@@ -13,11 +13,9 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 from fgc.backends.host.tables import KernelCode, generate_tables
-from fgc.backends.size_class import SIZE_CLASSES, size_class
 from fgc.runtime import Kernel, dlpack, frameworks, load
 from fgc.runtime.elements import STORAGE
-from fgc.runtime.kernel import _distance_to
-from fgc.runtime.native import variant_code, variant_parts
+from fgc.runtime.older_entry import nearest
 from mock_cuda import (
     M,
     as_revision_1,
@@ -45,9 +43,8 @@ def launched(kernel, *args, **options):
 def building_kernel():
     built = []
 
-    def build(capability, variant):
-        index, flipped = variant_parts(variant)
-        built.append((SIZE_CLASSES[index], flipped))
+    def build(capability, call):
+        built.append(("thin" if call.sizes["M"] < 33 else "general", call.layouts))
         return library(gemm(*built[-1]))
 
     return Kernel([library(gemm())], build), built
@@ -57,40 +54,36 @@ def unwritten(m, n, k):
     return empty((m, k)), empty((n, k)), empty((m, n))
 
 
-def test_size_classes():
-    assert size_class(1, 32, 10**5, 4096) == "thin"
-    assert size_class(1, 33, 192 * 28, 4096) == "tiny"
-    assert size_class(1, 128, 192 * 28 + 1, 4096) == "short"
-    assert size_class(1, 129, 192 * 49, 4096) == "small"
-    assert size_class(1, 129, 192 * 49 + 1, 2048) == "deep"
-    assert size_class(100, 129, 8, 2047) == "general"
+def test_the_builder_is_asked_once_for_each_call_s_sizes():
+    asked, sizes = [], list(itertools.product((32, 33), (8, 1728), (2040, 2048)))
+    kernel = Kernel([library(gemm())], lambda _, call: asked.append(call.sizes) or library(gemm("deep")))
+    for m, n, k in sizes * 2:
+        assert launched(kernel, *unwritten(m, n, k)) == ["deep0"]
+    assert asked == [{"M": m, "N": n, "K": k} for m, n, k in sizes]
 
 
-def test_saved_kernels_keep_the_numbers_of_their_size_classes():
-    assert SIZE_CLASSES[:7] == ("general", "thin", "small", "deep", "vast", "tiny", "short")
-
-
-def test_every_m_up_to_4096_needs_at_most_six_variants():
-    rows = [*range(1, 257), *range(257, 4097, 64), 4096]
-    for batch, n, k in itertools.product((1, 3), (8, 768, 4096, 5376, 5377, 9000, 128256), (64, 2048, 14336)):
-        assert len({"general", *(size_class(batch, m, n, k) for m in rows)}) <= 6
-
-
-def test_the_entry_classifies_as_python_does_and_builds_each_variant_once():
+def test_a_kernel_that_has_forgotten_its_choices_makes_them_again(monkeypatch):
+    monkeypatch.setattr("fgc.runtime.kernel._MOST_CHOICES", 2)
     kernel, built = building_kernel()
-    for m, n, k in itertools.product((32, 33, 128, 129, 1280), (8, 1728, 1736, 5376, 5384), (2040, 2048)):
-        assert launched(kernel, *unwritten(m, n, k)) == [size_class(1, m, n, k) + "0"]
-    assert sorted(built) == [(name, 0) for name in ("deep", "short", "small", "thin", "tiny")]
+    for m in (8, 40, 16, 48) * 2:
+        assert launched(kernel, *unwritten(m, 8, 8)) == ["thin0" if m < 33 else "general0"]
+    assert len(built) == 8
 
 
 def test_transposed_operands_flip_their_views():
     kernel, built = building_kernel()
     x, w, r = operands()
     xt, wt = counting((64, 256)).T, counting((64, 128)).T
-    cases = [(xt, w, "tiny1"), (xt, wt, "tiny3"), (x, wt, "tiny2"), (x, w, "tiny0"), (xt, w, "tiny1")]
+    cases = [
+        (xt, w, "general1"),
+        (xt, wt, "general3"),
+        (x, wt, "general2"),
+        (x, w, "general0"),
+        (xt, w, "general1"),
+    ]
     for a, b, name in cases:
         assert launched(kernel, a, b, r) == [name]
-    assert launched(kernel, counting((64, 257))[:, 1:].T, w, r) == ["copy", "tiny1"]
+    assert launched(kernel, counting((64, 257))[:, 1:].T, w, r) == ["copy", "general1"]
     assert len(built) == 4
 
 
@@ -103,7 +96,7 @@ def test_threads_build_a_variant_once():
 
 def test_mock_builds_in_threads_leave_real_builds_on_the_real_driver():
     with ThreadPoolExecutor(3) as pool:
-        images = list(pool.map(lambda name: image(gemm(name=name), {}), "abc"))
+        images = list(pool.map(lambda name: image(gemm(name=name)), "abc"))
     assert all(driver().path.encode() in each for each in images)
     assert '"libcuda.so.1"' in generate_tables(gemm(), [KernelCode("copy", b""), KernelCode("gemm", b"")])
 
@@ -113,12 +106,15 @@ def test_an_empty_call_builds_nothing():
     assert (launched(kernel, *operands(0)), built) == ([], [])
 
 
-def test_without_a_builder_the_nearest_variant_serves():
-    kernel = Kernel([library(gemm(*variant)) for variant in [("general", 0), ("thin", 0), ("general", 2)]])
+def test_without_a_builder_the_variant_with_the_least_estimate_serves():
+    kernel = Kernel(
+        [library(gemm(*variant)) for variant in [("general", 0), ("thin", 0), ("deep", 0), ("general", 2)]]
+    )
     x, w, r = operands()
     for _ in range(2):
         assert launched(kernel, *operands(16)) == ["thin0"]
         assert launched(kernel, x, w, r) == ["general0"]
+        assert launched(kernel, *unwritten(40, 8, 2048)) == ["deep0"]
         assert launched(kernel, counting((64, 256)).T, counting((64, 128)).T, r) == ["copy", "general2"]
 
 
@@ -126,7 +122,7 @@ A_UNALIGNED, B_UNALIGNED = 1 << 30, 1 << 31
 
 
 @pytest.mark.parametrize(
-    ("wanted", "nearest"),
+    ("wanted", "serving"),
     [
         (("thin", 0), ("general", 0)),
         (("thin", A_UNALIGNED | B_UNALIGNED), ("thin", A_UNALIGNED)),
@@ -135,12 +131,13 @@ A_UNALIGNED, B_UNALIGNED = 1 << 30, 1 << 31
         (("vast", B_UNALIGNED | 1), ("general", 1)),
     ],
 )
-def test_a_variant_for_unaligned_tensors_serves_only_calls_that_have_them(wanted, nearest):
+def test_an_older_variant_for_unaligned_tensors_serves_only_calls_that_have_them(wanted, serving):
     def code(size_class, flipped):
-        return variant_code(SIZE_CLASSES.index(size_class), flipped)
+        return ("general", "thin", "small", "deep", "vast").index(size_class) + 256 * flipped
 
     held = [("thin", A_UNALIGNED), ("general", B_UNALIGNED), ("general", 0), ("general", 1), ("deep", 0)]
-    assert min((code(*each) for each in held), key=_distance_to(code(*wanted))) == code(*nearest)
+    libraries = [SimpleNamespace(variant=code(*each)) for each in held]
+    assert nearest(libraries, code(*wanted)).variant == code(*serving)
 
 
 def test_several_results_come_as_a_tuple_and_missing_ones_are_allocated():
@@ -235,6 +232,21 @@ def test_torch_tensors(torch):
         kernel(x, w._neg_view(), r, out=r)
     with pytest.raises(TypeError, match=r"\(%w\) needs a dense tensor"):
         kernel(x, w.to_sparse(), r, out=r)
+
+
+def test_a_repeated_call_from_torch_runs_no_python_of_the_kernel_s(torch):
+    kernel, _ = building_kernel()
+    calls = [[torch.zeros(rows, 64, dtype=torch.float16) for rows in (m, 64, m)] for m in (16, 64)]
+    first = [launched(kernel, *args, out=args[2]) for args in calls]
+    kernel._frames = None
+    references = [sys.getrefcount(each) for each in calls[0]]
+    assert (
+        [launched(kernel, *args, out=args[2]) for args in calls * 2]
+        == first * 2
+        == [["thin0"], ["general0"]] * 2
+    )
+    assert kernel(*calls[0], out=[calls[0][2]]) is calls[0][2]
+    assert [sys.getrefcount(each) for each in calls[0]] == references
 
 
 def shrunk(torch, size):
@@ -332,6 +344,13 @@ def test_a_loaded_kernel_has_every_variant(saved):
     assert (launched(kernel, *operands(16)), launched(kernel, *operands())) == (["thin0"], ["general0"])
 
 
+def test_a_loaded_kernel_gives_the_calls_made_so_far_the_same_variants(tmp_path):
+    kernel = Kernel([library(gemm())], lambda *_: library(gemm("thin")))
+    assert launched(kernel, *operands(256)) == ["thin0"]
+    kernel.save(tmp_path)
+    assert [launched(load(tmp_path), *operands(m)) for m in (256, 264)] == [["thin0"], ["general0"]]
+
+
 def test_loading_imports_no_compiler_and_no_framework(saved):
     code = "import sys, fgc.runtime; print(fgc.runtime.load(sys.argv[1]).launches, *sys.modules)"
     words = subprocess.run([sys.executable, "-c", code, saved], capture_output=True, text=True, check=True)
@@ -342,7 +361,7 @@ def test_loading_imports_no_compiler_and_no_framework(saved):
 
 def test_saving_replaces_a_saved_kernel(saved):
     Kernel([library(gemm())]).save(saved)
-    assert sorted(path.name for path in saved.iterdir()) == ["manifest.json", "variant-0.so"]
+    assert sorted(path.name for path in saved.iterdir()) == ["manifest.json", "variant-0-sm_90a.so"]
     assert list(saved.parent.iterdir()) == [saved]
 
 
@@ -380,9 +399,9 @@ def edit_manifest(**fields):
     [
         (lambda d: (d / "manifest.json").unlink(), FileNotFoundError, "is not a saved kernel"),
         (lambda d: (d / "manifest.json").write_bytes(b'{"format\xff'), ValueError, "is damaged"),
-        (lambda d: (d / "variant-1.so").unlink(), FileNotFoundError, "variant-1.so is missing"),
-        (lambda d: (d / "variant-1.so").write_bytes(b"\x7fELF"), ValueError, "checksum"),
-        (edit_manifest(version=3), ValueError, "version 3, and this fgc reads 1 to 2: upgrade fgc"),
+        (lambda d: (d / "variant-1-sm_90a.so").unlink(), FileNotFoundError, "variant-1-sm_90a.so is missing"),
+        (lambda d: (d / "variant-1-sm_90a.so").write_bytes(b"\x7fELF"), ValueError, "checksum"),
+        (edit_manifest(version=4), ValueError, "version 4, and this fgc reads 1 to 3: upgrade fgc"),
         (lambda d: (d / "manifest.json").write_text('{"a": 1, "a": 2}'), ValueError, "'a' is given twice"),
         (edit_manifest(format="other"), ValueError, "not the manifest of a saved kernel"),
         (edit_manifest(variants=[{"variant": "../x", "sha256": ""}]), ValueError, "no valid variants"),

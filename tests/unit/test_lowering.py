@@ -5,7 +5,6 @@ from pathlib import Path
 import numpy as np
 import pytest
 from corners import ENDS, PROGRAMS
-from fgc.backends.size_class import SIZE_CLASSES
 from fgc.compiler import CompileError, interpret, parse, print_ir, run_pipeline
 from fgc.compiler.check import check
 from fgc.compiler.driver.lowering import gemms_of, lower
@@ -19,6 +18,7 @@ from hypothesis import strategies as st
 from programs import FEATURES, MAINLOOPS, random_program
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
+SIZE_CLASSES = ("general", "thin", "small", "deep", "vast", "tiny", "short")
 STAGES = [
     "decompose",
     "canonicalize",

@@ -7,7 +7,6 @@ from pathlib import Path
 import numpy as np
 import pytest
 from edits import FUSION, PAIRS, alternating_reductions, edited
-from fgc.backends.variant import Variant
 from fgc.compiler import CompileError, compile, emitted_source, interpret, parse, print_ir, run_pipeline
 from fgc.compiler.check import check
 from fgc.compiler.driver.lowering import lower
@@ -172,7 +171,7 @@ def test_the_compile_pass_takes_each_function_alone(monkeypatch):
     builds_named(monkeypatch)
     texts = [(EXAMPLES / f"{name}.mlir").read_text() for name in ("plain", "softmax")]
     run_pipeline(module := parse("\n".join(texts)), "compile")
-    alone = (sources(variants_of(parse(text), []).lower(Variant())) for text in texts)
+    alone = (sources(variants_of(parse(text), []).program.general) for text in texts)
     assert emitted_source(module) == "\n\n".join(alone)
 
 

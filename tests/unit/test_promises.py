@@ -8,7 +8,6 @@ from pathlib import Path
 import pytest
 from fgc.compiler import emitted_source, interpret, parse, print_ir, run_pipeline
 from fgc.compiler.check import check
-from fgc.compiler.driver.lowering import gemms_of
 from fgc.compiler.driver.shapes import checked_sizes
 from fgc.compiler.driver.variants import variants_of
 from fgc.compiler.inputs import random_inputs
@@ -61,8 +60,12 @@ def test_a_saved_kernel_loads_whole(folder, name, archs, tmp_path):
     assert repr(kernel).startswith(f"<Kernel @{name}(")
     assert kernel.targets == dict.fromkeys(archs, "cutedsl")
     kernel.save(tmp_path)
-    for each in (RELEASED / folder).glob("variant-*.so"):
-        assert (tmp_path / each.name).read_bytes() == each.read_bytes()
+    before, after = (
+        sorted(each.read_bytes() for each in where.glob("variant-*.so"))
+        for where in (RELEASED / folder, tmp_path)
+    )
+    assert after == before
+    assert load(tmp_path).targets == kernel.targets
 
 
 @pytest.mark.filterwarnings("error")
@@ -70,7 +73,7 @@ def test_a_saved_kernel_loads_whole(folder, name, archs, tmp_path):
 def test_each_entry_of_a_tuning_file_gives_its_schedule(entry):
     options = {"tuning": RELEASED / "tuning.json", "arch": entry["arch"], "backend": entry["backend"]}
     variants = variants_of(parse(entry["program"]), entry["shapes"], **options)
-    (gemm,) = gemms_of(variants.lower(variants.program.variant_for(entry["shapes"][0])).module)
+    (gemm,) = variants.program.lower(variants.for_contiguous(entry["shapes"][0])).gemms
     assert canonical_fields(entry["schedules"][0]).items() <= gemm.attr("schedule").given.items()
 
 

@@ -9,6 +9,7 @@ from fgc.backends.variant import Variant
 from fgc.compiler import compile, parse
 from fgc.compiler.driver.cubins import footprints, local_bytes
 from fgc.compiler.driver.program import Program
+from fgc.compiler.driver.variants import Variants
 from fgc.tools.cli import main
 from mock_cuda import timing
 
@@ -75,7 +76,7 @@ def test_where_every_tile_spills_the_first_choice_returns_after_a_few_builds(mon
 
 def test_a_heavy_epilogue_really_gets_a_tile_that_fits():
     program = Program(parse(SIGMOID_LOSS))
-    kernels = footprints(program.image(program.variant_for(SIZES), shapes=[SIZES]))
-    stack_bytes, code_bytes = kernels["fgc_sigmoid_loss_kernel0_gemm_0"]
+    kernels = footprints(program.image(Variants(program, [], None).for_contiguous(SIZES)))
+    stack_bytes, code_bytes, _ = kernels["fgc_sigmoid_loss_kernel0_gemm_0"]
     assert stack_bytes <= 16
     assert code_bytes < 140 * 1024

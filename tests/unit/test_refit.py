@@ -6,6 +6,7 @@ import json
 
 import pytest
 import refit
+from fgc.backends.variant import Variant
 from fgc.compiler import parse
 from fgc.compiler.driver.program import Program
 from fgc.compiler.tuning.space import resolved
@@ -21,7 +22,7 @@ def write_timings(path, mainloop, truth):
     program = Program(parse(TEXT), fast_math=True, schedule={"mainloop": mainloop.name})
     trials = [
         {
-            "schedules": resolved(program, program.variant_for(SHAPES[0]), [{"tile_m": m, "tile_n": n}]),
+            "schedules": resolved(program, Variant(), [{"tile_m": m, "tile_n": n}]),
             "microseconds": 1,
             "local_bytes": 0,
         }
@@ -30,8 +31,8 @@ def write_timings(path, mainloop, truth):
     cases = [{"program": "f", "sizes": sizes, "screenings": [trials]} for sizes in SHAPES]
     results = {"options": {"exact": False}, "programs": {"f": TEXT}, "cases": cases}
     path.write_text(json.dumps(results))
-    for case, screening in zip(cases, refit.screenings(path, mainloop), strict=True):
-        times = screening.estimates(truth) / 1700
+    (timings,) = refit.timings(path, mainloop)
+    for case, times in zip(cases, timings.estimates(truth).T / 1700, strict=True):
         case["screenings"] = [
             [{**trial, "microseconds": us} for trial, us in zip(trials, times, strict=True)]
         ]
@@ -43,7 +44,7 @@ def test_the_fit_explains_timings_that_the_old_weights_do_not(name, weight, tmp_
     mainloop, path = named(name, "cutedsl"), tmp_path / "timings.json"
     old = mainloop.weights
     write_timings(path, mainloop, dataclasses.replace(old, **{weight: 8 * getattr(old, weight)}))
-    data = list(refit.screenings(path, mainloop))
+    data = list(refit.timings(path, mainloop))
     new = refit.fit(old, data)
     before, after = (max(abs(each.errors(weights)).max() for each in data) for weights in (old, new))
     assert after < before / 2

@@ -12,8 +12,9 @@ from fgc.backends.targets import TARGETS
 from fgc.compiler import CompileError, interpret, parse, print_ir
 from fgc.compiler.check import check
 from fgc.compiler.driver.cubins import local_bytes
-from fgc.compiler.driver.lowering import gemms_of, lower
+from fgc.compiler.driver.lowering import lower
 from fgc.compiler.driver.program import Program
+from fgc.compiler.driver.variants import Variants
 from fgc.compiler.inputs import random_inputs
 from fgc.dialects import tile
 from geometries import CASES
@@ -82,7 +83,7 @@ def test_a_warp_has_the_same_columns_of_each_segment():
 )
 def test_hopper_weighs_a_copy_against_the_other_ways(name, sizes, mainloop, route):
     program, shape = Program(parse(EXAMPLES / f"{name}.mlir")), dict(zip("MNK", sizes, strict=True))
-    (gemm,) = gemms_of(program.lower(program.variant_for(shape), shapes=[shape]).module)
+    (gemm,) = program.lower(Variants(program, [], None).for_contiguous(shape)).gemms
     assert (gemm.attr("schedule")["mainloop"], gemm.all(tile.StoreOp)[0].attr("via")) == (mainloop, route)
 
 

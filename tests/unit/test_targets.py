@@ -15,13 +15,15 @@ import pytest
 from c_callers import DRIVER_ERROR, WORKSPACE_TOO_SMALL, CLibrary, succeed
 from fgc.backends.evt import build as evt
 from fgc.backends.host import tables
+from fgc.backends.host.build import link_library
 from fgc.backends.targets import TARGETS, own_arch
-from fgc.backends.variant import Variant, parse_layouts
+from fgc.backends.variant import Variant, unpack_layouts
 from fgc.compiler import CompileError, compile, parse
 from fgc.compiler.driver.choice import programs_for
 from fgc.compiler.driver.export import c_files
 from fgc.compiler.driver.program import Program
 from fgc.compiler.driver.shapes import checked_sizes
+from fgc.compiler.driver.variants import Variants
 from fgc.compiler.inputs import random_inputs
 from fgc.runtime import Kernel, device, gpus, load
 from fgc.runtime.native import load_library
@@ -56,11 +58,13 @@ def chosen(arch=None, backend=None, name="plain", **options):
     return [(each.arch, each.backend) for each in programs]
 
 
-def ran(kernel, gpu, m=4096, k=64):
-    kernel(empty((m, k), "bfloat16", gpu), empty((1024, k), "bfloat16", gpu))
+def ran(kernel, gpu, m=4096, k=1024):
+    """The architecture of the kernel that a call launches, and whether its tile is one for a small M."""
+    kernel(empty((m, k), "bfloat16", gpu), empty((4096, k), "bfloat16", gpu))
     (launched,) = driver().take()
     assert launched.context == 100 + gpu
-    return launched.name.decode()
+    arch, tile = launched.name.decode().split()
+    return f"{arch} {'thin' if int(tile.partition('x')[0]) <= 32 else 'tall'}"
 
 
 def test_the_gpus_are_found_without_starting_the_driver(monkeypatch, tmp_path):
@@ -153,7 +157,7 @@ def test_explain_reports_on_each_architecture(capsys):
     archs = [own_arch(capability) for capability in {each.runs_on for each in TARGETS.values()}]
     assert main(["explain", str(PLAIN), *(f"--arch={arch}" for arch in archs)]) == 0
     lines = capsys.readouterr().out.splitlines()
-    assert [line.split()[4] for line in lines if line.startswith("@")] == [f"{arch}," for arch in archs]
+    assert [line.split()[4] for line in lines if line.startswith("@")] == archs
     described = [line for line in lines if line.startswith("  schedule")]
     for arch, line in zip(archs, described, strict=True):
         assert ("tcgen05" in line) == TARGETS[arch].tcgen05
@@ -164,14 +168,14 @@ def test_a_call_takes_its_device_s_architecture_and_builds_for_that_alone():
     kernel = compile(PLAIN, arch=["sm_80", "sm_90a", "sm_80"])
     assert kernel.targets == {"sm_80": "cutedsl", "sm_90a": "cutedsl"}
     for _ in range(2):
-        assert [ran(kernel, HOPPER), ran(kernel, AMPERE)] == ["sm_90a general", "sm_80 general"]
-        assert [ran(kernel, AMPERE, 16), ran(kernel, 0)] == ["sm_80 thin", "sm_90a general"]
-    assert len(kernel._libraries) == 3
+        assert [ran(kernel, HOPPER), ran(kernel, AMPERE)] == ["sm_90a tall", "sm_80 tall"]
+        assert [ran(kernel, AMPERE, 16), ran(kernel, 0)] == ["sm_80 thin", "sm_90a tall"]
+    held = list(kernel._libraries)
     with pytest.raises(
         RuntimeError, match=r"an sm_80 or sm_90a GPU, got device 3, which is sm_120: build it"
     ):
         ran(kernel, BLACKWELL, 16)
-    assert len(kernel._libraries) == 3
+    assert list(kernel._libraries) == held
     assert ran(kernel, HOPPER, 16) == "sm_90a thin"
 
 
@@ -189,7 +193,7 @@ def test_with_no_architecture_named_a_call_builds_for_its_gpu(machine):
     machine(90, 90, 80, 120, 75)
     kernel = compile(PLAIN)
     assert list(kernel.targets) == ["sm_90a"]
-    assert [ran(kernel, BLACKWELL, 16), ran(kernel, HOPPER)] == ["sm_120 thin", "sm_90a general"]
+    assert [ran(kernel, BLACKWELL, 16), ran(kernel, HOPPER)] == ["sm_120 thin", "sm_90a tall"]
     with pytest.raises(RuntimeError, match="got device 4, which is sm_75"):
         ran(kernel, TURING)
     with pytest.raises(RuntimeError, match="needs an sm_90a GPU, got device 2, which is sm_80"):
@@ -216,15 +220,15 @@ def saved(tmp_path):
 
 def test_a_saved_kernel_holds_several_architectures(saved):
     manifest = json.loads((saved / "manifest.json").read_text())
-    assert (manifest["version"], manifest["arch"]) == (2, ["sm_80", "sm_90a"])
-    names = {"manifest.json", "variant-0-sm_80.so", "variant-0-sm_90a.so", "variant-1-sm_90a.so"}
+    assert (manifest["version"], manifest["arch"]) == (3, ["sm_80", "sm_90a"])
+    names = {"manifest.json", "variant-0-sm_80.so", "variant-1-sm_90a.so", "variant-2-sm_90a.so"}
     assert {path.name for path in saved.iterdir()} == names
     kernel = load(saved)
     for gpu in (AMPERE, HOPPER):
         kernel(*(empty(shape, gpu=gpu) for shape in ((16, 64), (128, 64), (16, 128))))
     assert [each.name for each in driver().take()] == [b"ampere", b"thin0"]
     Kernel([library(gemm())]).save(saved)
-    assert {path.name for path in saved.iterdir()} == {"manifest.json", "variant-0.so"}
+    assert {path.name for path in saved.iterdir()} == {"manifest.json", "variant-0-sm_90a.so"}
 
 
 @pytest.mark.parametrize("arch", ["../sm_80", None, 80])
@@ -253,9 +257,8 @@ def test_a_library_of_the_first_release_still_runs(tmp_path):
         assert f"\\042{key}\\042" in source
         source = source.replace(f"\\042{key}\\042", f"\\042no {key}\\042")
     source = source.replace(tables.DRIVER, driver().path) + '__asm__(".hidden fgc_capability");'
-    Kernel([load_library(mock_cuda.image(gemm(), {"tables.c": source.encode()}))]).save(tmp_path / "old")
-    manifest = json.loads((tmp_path / "old" / "manifest.json").read_text())
-    assert (manifest["version"], manifest["arch"], len(manifest["variants"][0])) == (1, "sm_90a", 2)
+    image = link_library(mock_cuda.objects(gemm(), {"tables.c": source.encode()}))
+    Kernel([load_library(image)]).save(tmp_path / "old")
     kernel = load(tmp_path / "old")
     kernel(*mock_cuda.operands())
     assert ([each.name for each in driver().take()], kernel.targets) == ([b"general0"], {"sm_90a": None})
@@ -272,7 +275,7 @@ def test_a_c_library_holds_several_architectures(tmp_path):
     size = built.workspace_size(arguments)
     assert size == 256 * 64 * 2
     memory = empty((size,), "uint8")
-    for gpu, names in [(HOPPER, [b"copy", b"sm_90a general"]), (AMPERE, [b"sm_80 general"])] * 2:
+    for gpu, names in [(HOPPER, [b"copy", b"sm_90a rows"]), (AMPERE, [b"sm_80 rows"])] * 2:
         with driver_has(pointer_device=gpu):
             succeed(built.launch(arguments, memory.address, size, None))
         assert [each.name for each in driver().take()] == names
@@ -307,34 +310,30 @@ def test_run_takes_the_architecture_that_this_gpu_has(machine, capsys):
 @pytest.mark.filterwarnings("ignore::fgc.runtime.SlowPathWarning")
 def test_contiguous_tensors_want_the_variant_that_their_sizes_predict(name):
     program = Program(parse(EXAMPLES / f"{name}.mlir"))
-    kernel, found = Kernel([load_library(mock_cuda.named(program.general.plan))]), set()
+    general, asked = load_library(program.image(Variant())), []
+    kernel = Kernel([general], lambda _, call: asked.append(call) or general)
     for m, n, k in [(64, 64, 64), (65, 64, 64), (64, 66, 64), (64, 64, 65), (63, 72, 24), (2, 2, 8)]:
         sizes = checked_sizes(program.function, {"M": m, "N": n, "K": k})
         arrays = random_inputs(program.module, sizes)
         kernel(
             *(empty(each.shape, each.dtype.name) if isinstance(each, np.ndarray) else each for each in arrays)
         )
-        found.add(wanted := Variant.from_code(kernel._last[1]))
-        assert wanted == program.variant_for(sizes), sizes
-    assert len({variant.layouts for variant in found}) > 2
+        assert (asked[-1].sizes, unpack_layouts(asked[-1].layouts)) == (sizes, program.layouts_for(sizes))
+    assert len({call.layouts for call in asked}) > 2
 
 
 @pytest.mark.filterwarnings("ignore::fgc.runtime.SlowPathWarning")
-def test_an_odd_shape_builds_its_class_for_aligned_calls_too():
-    kernel = compile(PLAIN, shapes=[{"M": 16, "N": 1024, "K": 1953}], jit=False)
-    thin, unaligned = Variant("thin"), Variant("thin", parse_layouts("a_unaligned, b_unaligned"))
-    assert {Variant.from_code(each.variant) for each in kernel._libraries.values()} == {
-        Variant(),
-        thin,
-        unaligned,
-    }
-    for k, serving in [(1953, unaligned), (64, thin)]:
-        kernel(empty((16, k), "bfloat16"), empty((1024, k), "bfloat16"))
-        assert Variant.from_code(kernel._last[0].variant) == serving
+def test_an_odd_shape_builds_a_variant_for_aligned_calls_too():
+    kernel = compile(PLAIN, shapes=[{"M": 16, "N": 4096, "K": 1953}], jit=False)
+    serving = []
+    for m, k in [(16, 1953), (16, 1952), (4096, 1952)]:
+        kernel(empty((m, k), "bfloat16"), empty((4096, k), "bfloat16"))
+        serving.append(kernel._last[0])
+    assert len(set(serving)) == len(kernel._libraries) == 3
 
 
 def test_alignment_changes_no_batch_invariant_kernel():
     program = Program(parse(PLAIN), batch_invariant=True)
-    variant = program.variant_for({"M": 16, "N": 50257, "K": 1953})
+    variant = Variants(program, [], None).for_contiguous({"M": 16, "N": 50257, "K": 1953})
     assert variant.layouts
     assert program.lower(variant).plan.launches == program.general.plan.launches

@@ -14,6 +14,7 @@ from fgc.compiler.driver.cubins import local_bytes
 from fgc.compiler.driver.program import Program
 from fgc.compiler.driver.roofline import Gpu, Work
 from fgc.compiler.driver.shapes import shrunk
+from fgc.compiler.driver.variants import Variants
 from fgc.compiler.tuning import trials
 from fgc.compiler.tuning.agreement import disagreements
 from fgc.compiler.tuning.search import Request, Tuner
@@ -54,12 +55,15 @@ def search(kernels, by_swizzle, sizes=SIZES):
     """The untuned schedule is the key None. Each other candidate differs from it in `raster_swizzle`."""
     kernels(lambda schedule: by_swizzle.get(schedule["raster_swizzle"], by_swizzle[None])())
     program = Program(parse(PLAIN))
-    variant = program.variant_for(sizes)
-    (untuned,) = resolved(program, variant)
+    (untuned,) = resolved(program, Variants(program, [], None).for_contiguous(sizes))
     also = [[{**untuned, "raster_swizzle": swizzle}] for swizzle in by_swizzle if swizzle]
     with contextlib.closing(Tuner(program)) as tuner:
-        outcome = tuner.tune(Request(variant, [sizes]), 1, refine=False, also=also)
+        outcome = tuner.tune(Request(frozenset(), [sizes]), 1, refine=False, also=also)
     return outcome, dict(zip(by_swizzle, outcome.trials, strict=True))
+
+
+def meant_for(sizes, layouts=frozenset()):
+    return Request(layouts, [sizes]).variant
 
 
 def unbuildable():
@@ -112,12 +116,12 @@ def test_tune_then_bench(kernels, tmp_path, capsys):
     printed = capsys.readouterr()
     assert "21 candidates" in printed.out
     assert "building" in printed.err
-    (entry,) = json.loads((tmp_path / "plain.tuning.json").read_text())["entries"]
+    entry, other = json.loads((tmp_path / "plain.tuning.json").read_text())["entries"]
     (schedule,) = entry["schedules"]
     assert (schedule["tile_m"], schedule["stages"], entry["gpu"]) == (128, 3, "Mock 0")
-    assert [sizes["M"] for sizes in entry["shapes"]] == [512, 256]
+    assert [sizes["M"] for sizes in entry["shapes"] + other["shapes"]] == [512, 256]
     time = 100 + schedule["panel"]
-    assert entry["microseconds"] == [time, time]
+    assert entry["microseconds"] == [time]
     assert time < entry["untuned_microseconds"][0]
 
     assert main(["bench", str(program), *SHAPE, "--tuning", str(tmp_path / "plain.tuning.json")]) == 0
@@ -136,7 +140,7 @@ def test_each_gemm_gets_a_schedule_of_its_own(kernels):
     kernels(lambda schedule: cubin("works", 400 - schedule["tile_n"] - schedule["tile_m"] // 2))
     program, sizes = Program(parse(CHAIN)), {"M": 128, "K": 64, "H": 64, "N": 64}
     with contextlib.closing(Tuner(program)) as tuner:
-        outcome = tuner.tune(Request(program.variant_for(sizes), [sizes]), 3, refine=False)
+        outcome = tuner.tune(Request(frozenset(), [sizes]), 3, refine=False)
     first, second = outcome.screenings
     assert len({json.dumps(trial.gemms[0]) for trial in first}) == 3
     assert all(trial.gemms[1] == outcome.untuned.gemms[1] for trial in first)
@@ -168,7 +172,7 @@ print(json.dumps([[entry["shapes"][0]["M"] for entry in entries], warned]))
 """
 
 
-def test_the_first_call_of_each_size_class_tunes_it(kernels, tmp_path):
+def test_a_call_tunes_unless_the_file_has_sizes_near_its_own(kernels, tmp_path):
     def calls(*arguments):
         command = [sys.executable, "-c", CALLS, PLAIN, *map(str, arguments)]
         done = subprocess.run(command, cwd=Path(__file__).parents[1], capture_output=True, text=True)
@@ -196,7 +200,7 @@ def test_a_call_gives_its_sizes_and_layout_to_the_tuner(kernels, monkeypatch):
         kernel(x, w)
     sizes = {"M": 16, "K": 64, "N": 512}
     assert stopped.value.args == (
-        [Request(Variant("thin", parse_layouts("b_transposed")), [sizes], frozenset({1}))],
+        [Request(parse_layouts("b_transposed"), [sizes], frozenset({1}))],
         1,
     )
 
@@ -262,12 +266,12 @@ def test_candidates_are_whole_distinct_and_diverse(name, backend):
     program = Program(parse(EXAMPLES / f"{name}.mlir"), backend=backend)
     sizes = {"M": 8192, "N": 2048, "K": 2048} | ({"G": 8} if name == "moe_swiglu" else {})
     untuned = resolved(program, Variant())
-    space = Space(program, Variant(), [sizes], untuned, 0)
+    space = Space(program, meant_for(sizes), untuned, 0)
     found = [gemms for _, gemms in zip(range(8), space.tilings(), strict=False)]
     assert len({json.dumps(gemms) for gemms in found}) == len(found) > 3
     assert len({(each["tile_m"], each["tile_n"]) for (each,) in found}) > 1
     assert space.cycles(found[0]) == min(map(space.cycles, found))
-    assert resolved(program, Variant("thin"), found[-1]) == found[-1]
+    assert resolved(program, meant_for(sizes | {"M": 16}), found[-1]) == found[-1]
     assert ("stages" in untuned[0]) == (backend != "evt")
 
 
@@ -277,8 +281,8 @@ def test_candidates_are_whole_distinct_and_diverse(name, backend):
 )
 def test_candidates_have_the_mainloops_that_suit_the_target_and_the_layout(arch, k, mainloops):
     program, sizes = Program(parse(PLAIN), arch=arch), {"M": 512, "N": 512, "K": k}
-    variant = program.variant_for(sizes)
-    space = Space(program, variant, [sizes], resolved(program, variant), 0)
+    variant = meant_for(sizes, program.layouts_for(sizes))
+    space = Space(program, variant, resolved(program, variant), 0)
     assert {dict(tiling)["mainloop"] for tiling in space._cycles} == mainloops
     best = next(space.tilings())
     for gemms in (best, next(space.neighbours(best))):
@@ -289,18 +293,21 @@ def test_candidates_have_the_mainloops_that_suit_the_target_and_the_layout(arch,
 
 def test_candidates_for_tcgen05_are_whole_and_distinct():
     program, sizes = Program(parse(PLAIN), backend="evt", arch="sm_100a"), dict.fromkeys("MNK", 4096)
-    untuned = resolved(program, Variant(), shapes=[sizes])
-    space = Space(program, Variant(), [sizes], untuned, 0)
+    untuned = resolved(program, meant_for(sizes))
+    space = Space(program, meant_for(sizes), untuned, 0)
     found = [gemms for _, gemms in zip(range(5), space.tilings(), strict=False)]
     assert len({json.dumps(gemms) for gemms in found}) == 5
-    assert all(resolved(program, Variant("thin"), gemms) == gemms and space.cycles(gemms) for gemms in found)
+    assert all(
+        resolved(program, meant_for(sizes | {"M": 16}), gemms) == gemms and space.cycles(gemms)
+        for gemms in found
+    )
 
 
 def test_each_gpu_s_first_call_tunes_for_its_own_architecture(kernels, monkeypatch):
     tuned = []
 
     def tune_missing(program, requests, path, device, factor):
-        tuned.append((program.arch, requests[0].variant, device))
+        tuned.append((program.arch, requests[0].shapes[0]["M"], device))
         path.write_text("")
 
     kernels(None)
@@ -310,14 +317,15 @@ def test_each_gpu_s_first_call_tunes_for_its_own_architecture(kernels, monkeypat
     driver().take()
     for gpu in (2, 0, 2, 1):
         kernel(empty((16, 64), "bfloat16", gpu), empty((64, 64), "bfloat16", gpu))
-    assert tuned == [("sm_80", Variant("thin"), 2), ("sm_90a", Variant("thin"), 0)]
-    assert [each.name for each in driver().take()] == [b"sm_80 thin", b"sm_90a thin"] * 2
+    assert tuned == [("sm_80", 16, 2), ("sm_90a", 16, 0)]
+    assert [each.name.split()[0] for each in driver().take()] == [b"sm_80", b"sm_90a"] * 2
 
 
 @pytest.mark.parametrize("name", ["dswiglu", "residual_rms", "moe_swiglu", "layernorm"])
-@pytest.mark.parametrize("size_class", ["thin", "vast"])
-def test_a_whole_schedule_gives_the_kernel_that_it_came_from(name, size_class):
-    program, variant = Program(parse(EXAMPLES / f"{name}.mlir")), Variant(size_class)
+@pytest.mark.parametrize("m", [16, 300, 16384])
+def test_a_whole_schedule_gives_the_kernel_that_it_came_from(name, m):
+    program = Program(parse(EXAMPLES / f"{name}.mlir"))
+    variant = meant_for({"M": m, "N": 2048, "K": 4096, "G": 8})
     pinned = program.lower(Variant(), resolved(program, variant))
     assert pinned.plan.launches == program.lower(variant).plan.launches
 
@@ -326,7 +334,7 @@ def test_the_ranking_follows_the_sizes():
     program = Program(parse(PLAIN))
     base = resolved(program, Variant())
     few, many = (
-        next(Space(program, Variant(), [{"M": m, "N": 8192, "K": 4096}], base, 0).tilings())[0]
+        next(Space(program, meant_for({"M": m, "N": 8192, "K": 4096}), base, 0).tilings())[0]
         for m in (16, 8192)
     )
     assert few["tile_m"] < many["tile_m"]

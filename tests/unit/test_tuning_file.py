@@ -7,10 +7,8 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
-from fgc.backends.size_class import SIZE_CLASSES
 from fgc.backends.variant import Variant, pack_layouts, parse_layouts
 from fgc.compiler import CompileError, compile, parse
-from fgc.compiler.driver.lowering import gemms_of
 from fgc.compiler.driver.program import Program
 from fgc.compiler.driver.variants import variants_of
 from fgc.compiler.tuning import file, lookup
@@ -22,7 +20,6 @@ from mock_cuda import timing
 PLAIN = Path(__file__).parents[2] / "examples" / "plain.mlir"
 MODULE = parse(PLAIN)
 THIN, WIDE, DEEP = ({"M": m, "K": 4096, "N": n} for m, n in ((16, 4096), (16, 6144), (4096, 4096)))
-FEW_ROWS, MANY_ROWS = map(Program(MODULE).variant_for, (THIN, DEEP))
 B_TRANSPOSED = parse_layouts("b_transposed")
 FIRST_RELEASE = """{"format": "fgc-tuning", "version": 1, "entries": [{
   "name": "plain", "backend": "cutedsl", "arch": "sm_90a", "fast_math": false, "batch_invariant": false,
@@ -50,67 +47,75 @@ def write(path, *entries):
         file.add(path, each, {})
 
 
-def panel(path, variant, *shapes, **options):
-    """The `panel` that the variant is built with. Every entry here has its own."""
-    lowered = variants_of(MODULE, shapes, tuning=path, **options).lower(variant)
-    return gemms_of(lowered.module)[0].attr("schedule")["raster_swizzle"]
+def schedule_at(path, sizes, layouts=frozenset(), shapes=(), **options):
+    variants = variants_of(MODULE, shapes, tuning=path, **options)
+    (gemm,) = variants.program.lower(variants.for_call(sizes, layouts)).gemms
+    return gemm.attr("schedule")
+
+
+def panel(*arguments, **options):
+    """The `panel` that a call runs with. Every entry here has its own."""
+    return schedule_at(*arguments, **options)["raster_swizzle"]
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
 def test_the_first_format_opens_and_later_fields_take_their_defaults(path, encoding):
     path.write_text(FIRST_RELEASE, encoding=encoding, newline="\r\n")
-    (gemm,) = gemms_of(variants_of(MODULE, [], tuning=path).lower(FEW_ROWS).module)
     fields = lookup.tuned_fields("cutedsl")
-    assert gemm.attr("schedule").given == {field.name: field.default for field in fields} | SCHEDULE
+    assert schedule_at(path, THIN).given == {field.name: field.default for field in fields} | SCHEDULE
 
 
-def test_of_two_shapes_in_a_class_the_nearest_serves_or_else_the_newest(path):
+def test_the_nearest_entry_serves_calls_within_a_factor_of_two(path):
     write(path, entry(3, THIN), entry(5, WIDE), entry(7, DEEP))
-    assert panel(path, FEW_ROWS) == 5
-    assert panel(path, FEW_ROWS, DEEP, THIN | {"N": 4352}) == 3
-    assert panel(path, MANY_ROWS, THIN) == 7
-    assert {panel(path, Variant()), panel(path, Variant(FEW_ROWS.size_class, B_TRANSPOSED))}.isdisjoint(
-        {3, 5, 7}
-    )
+    assert [panel(path, sizes) for sizes in (THIN, WIDE, DEEP, THIN | {"M": 12, "N": 4000})] == [3, 5, 7, 3]
+    assert {panel(path, THIN | {"M": 33}), panel(path, THIN, B_TRANSPOSED)}.isdisjoint({3, 5, 7})
+
+
+def test_an_entry_gives_way_at_sizes_where_its_last_wave_is_nearly_empty(path):
+    whole_wave = {"M": 128 * 11, "K": 4096, "N": 256 * 12}
+    write(path, entry(3, whole_wave, schedule={"tile_m": 128, "tile_n": 256, "pingpong": False, "stages": 4}))
+    assert panel(path, whole_wave | {"M": 128 * 11 - 8}) == 3
+    assert panel(path, whole_wave | {"M": 128 * 12}) != 3
 
 
 def test_an_entry_for_aligned_tensors_serves_unaligned_ones_but_not_the_reverse(path):
     odd = THIN | {"K": 4095}
-    unaligned = Program(MODULE).variant_for(odd)
-    sm80 = resolved(Program(MODULE, schedule={"mainloop": "mma_sync"}), unaligned)[0]
-    write(path, entry(5, odd, schedule=sm80, flipped=pack_layouts(unaligned.layouts)))
-    assert (panel(path, unaligned), panel(path, FEW_ROWS) != 5) == (5, True)
+    unaligned = Program(MODULE).layouts_for(odd)
+    sm80 = resolved(Program(MODULE, schedule={"mainloop": "mma_sync"}), Variant(unaligned))[0]
+    write(path, entry(5, odd, schedule=sm80, flipped=pack_layouts(unaligned)))
+    assert (panel(path, odd, unaligned), panel(path, THIN) != 5) == (5, True)
     write(path, entry(3, THIN))
-    other = dataclasses.replace(unaligned, layouts=parse_layouts("a_unaligned"))
-    assert [panel(path, each) for each in (unaligned, FEW_ROWS, other)] == [5, 3, 3]
+    calls = [(odd, unaligned), (THIN,), (THIN, parse_layouts("a_unaligned"))]
+    assert [panel(path, *each) for each in calls] == [5, 3, 3]
 
 
-def test_an_early_entry_for_an_odd_shape_still_serves_its_whole_class(path):
+def test_an_early_entry_for_an_odd_shape_is_built_for_aligned_tensors_too(path):
     write(path, entry(3, odd := THIN | {"K": 4095}))
-    wanted = variants_of(MODULE, [], tuning=path).wanted()
-    assert wanted == [Program(MODULE).variant_for(odd), FEW_ROWS]
-    assert [panel(path, each) for each in wanted] == [3, 3]
+    _, *tuned = variants_of(MODULE, [], tuning=path).wanted()
+    assert [each.layouts for each in tuned] == [Program(MODULE).layouts_for(odd), frozenset()]
+    assert [each.gemms[0]["raster_swizzle"] for each in tuned] == [3, 3]
 
 
 def test_this_gpu_comes_first(path, monkeypatch):
     write(path, entry(3, THIN), entry(5, THIN, gpu="H200"))
     for present, wanted in (("H100", 3), ("H200", 5), (None, 5)):
         monkeypatch.setattr(lookup, "gpu_name", lambda present=present: present)
-        assert panel(path, FEW_ROWS) == wanted
+        assert panel(path, THIN) == wanted
 
 
 def test_pins_win_over_the_file(path):
     write(path, entry(3, THIN), entry(5, THIN, pinned={"tile_m": 64}))
-    assert panel(path, FEW_ROWS) == 3
-    assert panel(path, FEW_ROWS, schedule={"tile_m": 64}) == 5
+    assert panel(path, THIN) == 3
+    assert panel(path, THIN, schedule={"tile_m": 64}) == 5
     with pytest.warns(UserWarning, match="has tile_m=64, which is pinned to 128"):
-        assert panel(path, FEW_ROWS, schedule={"tile_m": 128}) not in (3, 5)
+        assert panel(path, THIN, schedule={"tile_m": 128}) not in (3, 5)
 
 
 def test_batch_invariant_variants_share_one_entry(path):
     write(path, entry(3, THIN, batch_invariant=True), entry(5, DEEP, batch_invariant=True), entry(7, THIN))
-    variants = (Variant(), FEW_ROWS, MANY_ROWS, Variant("vast", B_TRANSPOSED))
-    assert {panel(path, variant, THIN, batch_invariant=True) for variant in variants} == {3}
+    calls = [(THIN,), (DEEP,), (WIDE, B_TRANSPOSED)]
+    assert {panel(path, *each, batch_invariant=True) for each in calls} == {5}
+    assert {panel(path, *each, shapes=[THIN], batch_invariant=True) for each in calls} == {3}
 
 
 @pytest.mark.parametrize(
@@ -133,7 +138,7 @@ def test_batch_invariant_variants_share_one_entry(path):
 def test_an_entry_that_does_not_apply_warns(path, fields, warning):
     write(path, entry(7, THIN, **fields))
     with pytest.warns(UserWarning, match=warning):
-        assert panel(path, FEW_ROWS) != 7
+        assert panel(path, THIN) != 7
 
 
 @pytest.mark.parametrize(
@@ -192,12 +197,12 @@ def test_the_commands_take_a_file(path, tmp_path, monkeypatch, capsys):
     monkeypatch.setattr("fgc.runtime.device.device_count", lambda: 0)
     path.write_text(FIRST_RELEASE)
     given = [str(PLAIN), "--tuning", str(path)]
-    assert main(["explain", *given, "--shape", "M=8,N=4096,K=4096"]) == 0
+    assert main(["explain", *given, "--shape", "M=12,N=4096,K=4096"]) == 0
     assert "64x96 cooperative" in capsys.readouterr().out
     assert main(["run", *given, "--shape", "M=8,N=8,K=8"]) == 0
     assert main(["build", *given, "-o", str(tmp_path / "kernel")]) == 0
     tuned = {each.name for each in (tmp_path / "kernel").iterdir() if b"kernel_panel_7" in each.read_bytes()}
-    assert tuned == {f"variant-{SIZE_CLASSES.index(FEW_ROWS.size_class)}.so", "libfgc_plain.so"}
+    assert tuned == {"variant-1-sm_90a.so", "libfgc_plain.so"}
     assert not capsys.readouterr().err
     with warnings.catch_warnings():
         warnings.simplefilter("always")
