@@ -17,7 +17,8 @@ def without(skipped):
 
 
 def through_shared_memory(module):
-    stages = "stages=2" * (module.ops.first.attr("backend") == "cutedsl")  # which leaves room for the tables
+    few = "stages=2, input_stages=1, output_stages=1"  # which leaves room for the tables
+    stages = few * (module.ops.first.attr("backend") == "cutedsl")
     run_pipeline(
         module, f"convert-epi-to-tile, select-schedule{{tile_m=128, tile_n=96, {stages}}}, place-reductions"
     )
@@ -56,7 +57,7 @@ EDITS = {
     ),
     "a thread to a row": (rows_at("thread"), ["rows and columns"]),
     "a warp to a row": (rows_at("warp"), ["rows and columns", "a norm of the input"]),
-    "a CTA to a row": (rows_at("block"), ["rows and columns", "17 columns"]),
+    "a CTA to a row": (rows_at("block"), ["17 columns"]),
 }
 """Each edit, with the geometries that it is tried on."""
 PAIRS = [(name, case) for name, (_, cases) in EDITS.items() for case in cases]

@@ -7,7 +7,7 @@ import math
 
 from torch.fx import Node
 
-from ...passes.schedule.problem import ISSUE_SLOTS
+from ...passes.schedule.instructions import usual_slots
 from .aten_matmuls import operands
 from .call import Kind, kind_of
 from .graphs import arguments, count, examples, is_aligned, is_tensor, name_of, nbytes, val
@@ -23,7 +23,6 @@ _MAINLOOP_DOUBT = 0.03
 _SECOND_KERNEL = 3.0
 _ROW_PENALTIES = ((1024, 0.22), (256, 0.10))  # a cluster's cost, for rows longer than this that feed back
 _SHORTEST_MATMUL, _FEWEST_ROWS, _FEWEST_TILES, _TILE = 25.0, 512, 132, 128
-_PLAIN_SLOTS = 0.8
 _FREE = ("convert_element_type", "clone", "cat", "full")
 _COSTS_AS = {
     "reciprocal": "recip",
@@ -79,8 +78,8 @@ def _slots(node: Node) -> float:
     if name in _FREE:
         return 0
     if name in ("div", "pow") and not is_tensor(node.args[1]):  # mostly a multiplication or two
-        return count(node) * _PLAIN_SLOTS
-    return count(node) * ISSUE_SLOTS.get(_COSTS_AS.get(name, name), _PLAIN_SLOTS)
+        name = "mul"
+    return count(node) * usual_slots(_COSTS_AS.get(name, name))
 
 
 def _reduces_rows(node: Node) -> bool:

@@ -30,6 +30,11 @@ _INTEGER_DIVISIONS = {Element.i32: 30, Element.i64: 39}
 _ROWS_IN_A_THREAD = 2
 
 
+def usual_slots(name: str) -> float:
+    """For the accurate form of a float op, where nothing is known of its operands and users."""
+    return _DIVISIONS["div"][0] if name == "div" else _ACCURATE.get(name, _SIMPLE)
+
+
 def issue_slots(op: epi.PointwiseOp, fast_math: bool) -> float:
     """For an op in a GEMM's body whose result differs from point to point."""
     name = op.mnemonic
@@ -40,7 +45,7 @@ def issue_slots(op: epi.PointwiseOp, fast_math: bool) -> float:
         return quotient + divisor * _values_per_point(op.operands[1])
     if fast_math and name in _FAST:
         return _FAST[name]
-    return _ACCURATE.get(cheaper_form(op) or name, _SIMPLE)
+    return usual_slots(cheaper_form(op) or name)
 
 
 def _values_per_point(value: SSAValue) -> float:

@@ -30,7 +30,7 @@ _SM_REGISTERS = 1 << 16
 _MOST_CTAS = 4
 _BASE_REGISTERS, _DIVISOR_REGISTERS, _OPS_TO_A_REGISTER = 28, 24, 4
 _WARP = 32
-_ANY_ROWS = 1 << 62
+_MANY_ROWS = 1 << 32
 
 
 @dataclass(frozen=True)
@@ -54,13 +54,13 @@ class RowShape:
         return f"{threads} to a row, each with {rows} x {widest} elements at a time"
 
     def grid(self, kernel: tile.RowsOp) -> tuple[Dim, Dim]:
-        """The launch's `work`, which is 1 if there are rows, and its `spread`: the CTAs that it can use."""
+        """The launch's `work`, which is 0 only with no rows, and its `spread`: the CTAs that it can use."""
         schedule, domain = self.schedule, kernel.domain
         across = THREADS // LANES_DOWN if schedule.down else 1
         threads = domain["m"].ceildiv(schedule.rows * across) * across * schedule.least_lanes
         threads *= product(domain[name].ceildiv(schedule.loops[name].quota) for name in _main_loops(kernel))
         rounding = 2 if schedule.least_lanes < schedule.most_lanes else 1  # to a power of two of lanes
-        return domain["m"].ceildiv(_ANY_ROWS), threads.ceildiv(THREADS // rounding)
+        return domain["m"].ceildiv(_MANY_ROWS), threads.ceildiv(THREADS // rounding)
 
 
 def shape_for_backend(kernel: tile.RowsOp) -> RowShape | EvtRowShape:

@@ -55,7 +55,7 @@ class ConvertEpiToTile(ModulePass):
                 group_local_reduce(function)
                 contract_outputs(function, destination)
             partition_kernels(function, destination)  # whatever is in no kernel yet
-            converted = _Conversion(function).run()
+            converted = _Conversion(function, destination).run()
             for gemm in converted.gemms:
                 if destination.mainloops(gemm, gemm.matmul.widens)[0].blocked_scales:
                     block_scales(gemm)
@@ -65,7 +65,9 @@ class ConvertEpiToTile(ModulePass):
 
 
 class _Conversion:
-    def __init__(self, source: epi.FuncOp) -> None:
+    def __init__(self, source: epi.FuncOp, destination: Destination) -> None:
+        # CUTLASS's SM100 nodes take only tensors whose rows are one axis.
+        self._stock_nodes = destination.backend == "evt" and destination.target.tcgen05
         self.source, self.facts, self.returned = source, source.facts, set(source.returned)
         arguments = zip(source.arg_names, map(type_of, source.body.args), strict=True)
         attrs = {name: value for name, value in get_attrs(source).items() if name in tile.FuncOp.attrs}
@@ -110,7 +112,7 @@ class _Conversion:
             return body
 
         body = built(fold := self._may_fold_batch(kernel))
-        if fold and not _pays_to_fold(body.op, kernel.domain["m"]):
+        if fold and not _pays_to_fold(body.op, kernel.domain["m"], self._stock_nodes):
             body.op.erase()
             body = built(fold=False)
         set_attr(body.op, "domain", body.domain)
@@ -142,7 +144,7 @@ def _padded(held: ValueType) -> tuple[Dim, ...]:
     return shape if len(shape) < 2 or quantised else (*shape[:-1], shape[-1].ceildiv(pitch) * pitch)
 
 
-def _pays_to_fold(kernel: tile.KernelOp, rows: Dim) -> bool:
+def _pays_to_fold(kernel: tile.KernelOp, rows: Dim, stock_nodes: bool) -> bool:
     """Whether a GEMM moves its tensors as well with the batch in `m` as with so many `rows` to each."""
     whole = Factor.of("m", kernel.domain["m"])
 
@@ -150,8 +152,8 @@ def _pays_to_fold(kernel: tile.KernelOp, rows: Dim) -> bool:
         return all(factor == whole for factor in factors.flat(index) if factor.source == "m")
 
     others = [op for op in kernel.all(tile.AccessOp) if not is_one_axis(op.index)]
-    if not others:
-        return True
+    if not others or stock_nodes:
+        return not others
     # Batches that fill their tiles gain nothing, and an A whose batches lie apart would be copied.
     if kernel.facts.quotient(rows, _TALLEST_TILE) or not is_one_axis(kernel.all(tile.MatmulOp)[0].indices[0]):
         return False

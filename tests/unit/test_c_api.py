@@ -19,7 +19,8 @@ from c_callers import (
     build_example,
     succeed,
 )
-from fgc.backends.host.c_api import CApi, library_file
+from fgc.backends.host.build import compile_object, link_library, seal
+from fgc.backends.host.c_api import CApi, library_file, variant_symbol
 from fgc.backends.plan import Buffer
 from fgc.dialects.core.dims import Facts
 from fgc.dialects.core.types import Element
@@ -33,9 +34,12 @@ STRICT = ["-Wall", "-Wextra", "-Wpedantic", "-Werror"]
 
 
 def write(of, folder):
-    api = CApi(of)
+    api = CApi([of])
+    variant = seal(mock_cuda.objects(of, api.variant_sources(0)), variant_symbol(0))
     (folder / api.header_file).write_text(api.header())
-    (folder / library_file(api.header_file)).write_bytes(mock_cuda.image(of, api.sources()))
+    (folder / library_file(api.header_file)).write_bytes(
+        link_library([compile_object(api.sources(1)), variant])
+    )
     return api.name
 
 

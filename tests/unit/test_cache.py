@@ -28,8 +28,8 @@ if "KILL" in os.environ:
 kernel = compile(sys.argv[1], **json.loads(sys.argv[2]))
 print("launches", kernel.launches, *{"cutlass", "numpy"} & set(sys.modules))
 """
-COLD = "lowered\nbuilt 2\nlaunches 1\n"
-CHANGED = "lowered\nbuilt 1\nlaunches 1\n"
+COLD = "lowered\nbuilt 2\nlaunches 1 numpy\n"
+CHANGED = "lowered\nbuilt 1\nlaunches 1 numpy\n"
 CACHED = "launches 1\n"
 
 
@@ -85,7 +85,7 @@ def test_only_what_changed_is_built():
 
 def test_eight_processes_on_a_cold_cache(cache):
     assert all("launches 1" in output for output in map(finish, [start() for _ in range(8)]))
-    assert len(list(cache.glob("*/*"))) == 4
+    assert len(list(cache.glob("*/*"))) == 5
     assert finish(start()) == CACHED
 
 

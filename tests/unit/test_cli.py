@@ -61,7 +61,7 @@ def test_repeated_schedules_add_up(capsys):
 def test_each_repeated_shape_is_taken(capsys, monkeypatch, command):
     monkeypatch.setattr(device, "device_count", lambda: 0)
     assert main([command, BIAS_GELU, "--shape", "M=7,N=8,K=8", "--shape", "M=8,N=8,K=8"]) == 0
-    assert re.findall(r"M = (\d+)", capsys.readouterr().out) == ["70", "80"]
+    assert re.findall(r"M = (\d+)", capsys.readouterr().out) == ["7", "8"]
 
 
 @pytest.mark.parametrize(

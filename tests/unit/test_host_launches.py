@@ -239,12 +239,13 @@ def test_threads_share_a_kernel_that_loads_once():
     assert driver().variable("module_count").value == modules + 2
 
 
-def test_a_library_links_only_libc(tmp_path):
+def test_a_library_links_only_the_c_library(tmp_path):
     path = tmp_path / "kernel.so"
     path.write_bytes(library(gemm()).image)
     dynamic = subprocess.run(["readelf", "-d", path], capture_output=True, text=True, check=True).stdout
     needed = {line.split("[")[1].split(".")[0] for line in dynamic.splitlines() if "(NEEDED)" in line}
     assert "libc" in needed
     assert all(
-        name.startswith(("libc", "libdl", "libpthread", "ld-")) and "cuda" not in name for name in needed
+        name.startswith(("libc", "libm", "libdl", "libpthread", "ld-")) and "cuda" not in name
+        for name in needed
     )

@@ -181,9 +181,9 @@ def test_a_long_chain_needs_no_recursion():
         ({"split_k": 2, "cluster_m": 2}, "the cluster that splits K has one CTA"),
         ({"swap": 1}, "swap must be true or false"),
         ({"order": "hilbert"}, "raster_order must be one of .rows., .columns., not 'hilbert'"),
-        ({"swap": True, "tile_m": 128}, "at most 64 where the operands are swapped"),
+        ({"swap": True, "tile_m": 128, "pingpong": True}, "at most 64 where the operands are swapped"),
         ({"swap": True, "tile_n": 96}, "multiple of 64 where the operands are swapped"),
-        ({"swap": False, "tile_m": 32}, "at least 64 unless the operands are swapped"),
+        ({"swap": False, "tile_m": 32}, "a multiple of 64 unless the operands are swapped"),
         ({"row_reduce": "fast"}, '"cluster" or "split"'),
     ],
 )

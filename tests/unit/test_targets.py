@@ -148,7 +148,7 @@ def test_the_choice_of_backend_is_shown(machine, monkeypatch, capsys):
         evt.fingerprint()
     assert main(["explain", str(PLAIN)]) == 0
     heading, backend, *_ = capsys.readouterr().out.splitlines()
-    assert "for sm_100, " in heading
+    assert "for sm_100 " in heading
     assert backend == f"backend: cutedsl, because {missing.value}"
     assert compile(PLAIN).targets == {"sm_100": "cutedsl"}
 

@@ -105,19 +105,19 @@ epi.func @short_rows(%x: tensor<M x 4 x f32>) {
 
 // -----
 
-// Up to 1024 elements go to one warp.
+// A short row goes to some lanes of one warp.
 // CHECK-LABEL: @middling_rows(
 // CHECK: tile.reduce {{.*}} level = "warp"
-epi.func @middling_rows(%x: tensor<M x 1024 x f32>) {
+epi.func @middling_rows(%x: tensor<M x 256 x f32>) {
   %r = epi.reduce %x {kind = "sum", axes = [1]}
   epi.return %r
 }
 
 // -----
 
-// A row of unknown length gets a whole CTA.
+// A row of unknown length may be shared among CTAs.
 // CHECK-LABEL: @long_rows(
-// CHECK: tile.reduce {{.*}} level = "block"
+// CHECK: tile.reduce {{.*}} level = "grid"
 epi.func @long_rows(%x: tensor<M x N x f32>) {
   %r = epi.reduce %x {kind = "sum", axes = [1]}
   epi.return %r

@@ -32,10 +32,23 @@ epi.func @folded_batch(%x: tensor<B x M x K x bf16>, %w: tensor<K x N x bf16>) {
 
 // -----
 
+// An input may still depend on the batch.
+// CHECK-LABEL: @gated_batch(
+// CHECK: domain = {m = B*M, n = N, k = K}
+// CHECK: tile.load %b {index = #fgc.index<m floordiv M, (), n>}
+epi.func @gated_batch(%x: tensor<B x M x K x bf16>, %w: tensor<K x N x bf16>, %b: tensor<B x 1 x N x f32>) {
+  %acc = epi.matmul %x, %w
+  %y = epi.add %acc, %b
+  epi.return %y
+}
+
+// -----
+
+// Batches that fill their tiles gain nothing by it.
 // CHECK-LABEL: @kept_batch(
-// CHECK: domain = {b = B, m = M, n = N, k = K}
+// CHECK: domain = {b = B, m = 512, n = N, k = K}
 // CHECK: tile.load %b {index = #fgc.index<b, (), n>}
-epi.func @kept_batch(%x: tensor<B x M x K x bf16>, %w: tensor<K x N x bf16>, %b: tensor<B x 1 x N x f32>) {
+epi.func @kept_batch(%x: tensor<B x 512 x K x bf16>, %w: tensor<K x N x bf16>, %b: tensor<B x 1 x N x f32>) {
   %acc = epi.matmul %x, %w
   %y = epi.add %acc, %b
   epi.return %y

@@ -174,7 +174,7 @@ tile.func @f(%x: tensor<M x K x bf16>, %w: tensor<K x N x bf16>) {
 tile.func @f(%x: tensor<M x K x bf16>, %w: tensor<K x N x bf16>) {
   %out = tile.buffer : tensor<M x N x f32>
   tile.gemm @k() attributes {domain = {m = M, n = N, k = K},
-      // expected-error @below {{field 'tile_m' of #tile.schedule must be one of 16, 32, 64, 128, 192, 256}}
+      // expected-error @below {{field 'tile_m' of #tile.schedule must be one of 16, 32, ..., 256}}
       schedule = #tile.schedule<{tile_m = 100, tile_n = 128, pingpong = true}>} {
     %acc = tile.matmul %x, %w {a = #fgc.index<m, k>, b = #fgc.index<k, j>}
   }

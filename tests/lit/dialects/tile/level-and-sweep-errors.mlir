@@ -106,7 +106,7 @@ tile.func @f(%r: tensor<M x N x f32>) {
   %out = tile.buffer : tensor<M x N x f32>
   tile.rows @k() attributes {domain = {m = M, n = N}} {
     %v = tile.load %r {index = #fgc.index<m, n>}
-    // expected-error @below {{one CTA holds each row of a tile.rows, so its levels end at "block"}}
+    // expected-error @below {{a tile.rows has no clusters, so it lacks the level "cluster"}}
     %y = tile.reduce %v {kind = "sum", over = "n", level = "cluster"}
   }
   tile.return %out

@@ -199,7 +199,7 @@ tile.func @f(%x: tensor<M x K x bf16>, %w: tensor<N x K x bf16>) {
       schedule = #tile.schedule<{tile_m = 128, tile_n = 128, pingpong = true}>,
       majors = #tile.majors<{a = "k", b = "k"}>} {
     %acc = tile.matmul %x, %w {a = #fgc.index<m, k>, b = #fgc.index<j, k>}
-    // expected-error @below {{only a load that depends on the column alone can go via "shared"}}
+    // expected-error @below {{only a load that runs of rows share can go via "shared"}}
     tile.store %out, %acc {index = #fgc.index<m, n>, via = "shared"}
   }
   tile.return %out

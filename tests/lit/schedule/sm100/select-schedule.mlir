@@ -12,7 +12,7 @@
 
 // Each kind of input has its stock node, but for one that is read across its contiguous axis.
 // CHECK-LABEL: @nodes
-// CHECK:       tile_m = 128, tile_n = 256, pingpong = false, cluster_m = 2, cluster_n = 1, {{.*}} mainloop = "tcgen05"
+// CHECK:       tile_m = 256, tile_n = 256, pingpong = false, cluster_m = 2, cluster_n = 2, {{.*}} mainloop = "tcgen05"
 // CODE:        #include <fgc/sm100_gemm.hpp>
 // CODE:        Node<0, sm100::Accumulator<f32>>
 // CODE:        sm100::RowVector<bf16, &Arguments::b_

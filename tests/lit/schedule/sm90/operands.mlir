@@ -35,14 +35,14 @@ epi.func @scaled(%x: tensor<M x 256 x f8E4M3FN>, %w: tensor<256 x N x f8E4M3FN>,
   epi.return %y
 }
 
-// A tile knows its own group, and stores from registers, as it may end at any row.
+// A tile knows its own group, and its stores stop at the group's end.
 // CHECK-LABEL: @experts
 // CHECK:       tile.matmul %x, %w, %ends {a = #fgc.index<m, k>, b = #fgc.index<g, k, j>, grouped_axis = "m"}
 // CHECK:       tile.group %ends
-// CHECK:       tile.store {{.*}} via = "direct"
+// CHECK:       tile.store {{.*}} via = "tma"
 // CODE:        t.groups(
 // CODE:        t.position(lambda at: at['g'], {})
-// CODE:        wide=True
+// CODE:        clipped=True
 // CODE:        grouped_axis='m'
 epi.func @experts(%x: tensor<M x K x bf16>, %w: tensor<G x K x N x bf16>, %ends: tensor<G x i32>,
                   %b: tensor<G x N x f32>) {

@@ -4,7 +4,7 @@
 // In the second run, B comes as a transposed view.
 // CHECK-LABEL: @pinned(
 // CHECK-SAME: target = "sm_90a"
-// CHECK: schedule = #tile.schedule<{tile_m = 128, tile_n = 128, pingpong = true, cluster_m = 2, cluster_n = 1, stages = 3, epilogue_n = 32, input_stages = 2, output_stages = 1, raster_swizzle = 4, split_k = 1, swap = false, raster_order = "rows", dynamic = false, mainloop = "wgmma"}>, majors = #tile.majors<{a = "k", b = "n"}>
+// CHECK: schedule = #tile.schedule<{tile_m = 128, tile_n = 128, pingpong = true, cluster_m = 2, cluster_n = 1, stages = 3, epilogue_n = 32, input_stages = 2, output_stages = 1, raster_swizzle = 4, split_k = 1, swap = false, raster_order = "rows", dynamic = false, stream_k = false, staged_scales = false, mainloop = "wgmma"}>, majors = #tile.majors<{a = "k", b = "n"}>
 // TRANSPOSED-LABEL: @pinned(
 // TRANSPOSED: majors = #tile.majors<{a = "k", b = "k"}>
 epi.func @pinned(%x: tensor<M x K x bf16>, %w: tensor<K x N x bf16>) {
