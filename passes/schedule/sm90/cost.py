@@ -1,6 +1,6 @@
 """Estimates of a GEMM's time on the SM90 mainloops, in cycles of an H100.
 
-Three things bound the time: the slowest CTA's chain of tiles, the card's power, and memory.
+Four things bound the time: the slowest CTA's chain of tiles, the card's power, memory, and L2.
 `benchmarks/refit.py` fits the weights to timings, and `benchmarks/model_check.py` checks the choices.
 """
 
@@ -24,47 +24,27 @@ from ..problem import Problem, Shape
 class Weights:
     """In cycles, unless a comment says otherwise. A step is one `wgmma`'s 32 bytes of K."""
 
-    # A step of the mainloop
+    # A step of the mainloop, if its operands come in time
     shared_memory_read: float = 0.762  # for 128 bytes
     least_step: float = 50.1
     least_swapped_step: float = 28
     single_chain_factor: float = 1.1  # one chain of dependent instructions leaves the tensor cores gaps
     narrow_strip_factor: float = 0.0503  # for each further TMA box in 64 columns of an N-major B
-    loaded_row: float = 0.126
-    zero_filled_row: float = 0.386
-    stored_row: float = 0.3
-    latency: float = 2440
-    step_norm: float = 6.7
-    straggler_power: float = 0.419
-    zero_filled_l2_factor: float = 15.1
-    l2_bytes_per_cycle: float = 24300
-    l2_output_factor: float = 0.422
-    l2_bytes: float = 2.53e07
-    missed_share: float = 0.35
-    cached_output_share: float = 0.936
-    sending_share: float = 2.52
-    partial_sums_hop: float = 446
-    partial_wave_l2_share: float = 1.11
-    start: float = 2210
-    pingpong_last_epilogue_share: float = 0.988
-    request: float = 0.0685
-    request_l2_factor: float = 1.47
-    drift_share: float = 0.218
-    drift_bytes: float = 12000
-    drift_waves: float = 37.5
-    pingpong_drift_factor: float = 1.68
-    unstaged_scale: float = 2.44
-    column_scale: float = 0.479
-    grouped_tile: float = 143
-    pingpong_start: float = 198
-    memory_factor: float = 0.986
-    narrow_box_memory_factor: float = 0.0131
     multicast_step: float = 3.56
+    # Loading a step's operands
+    loaded_row: float = 0.126  # for each row that the CTA loads itself
+    stored_row: float = 0.3  # for each row that arrives in its shared memory
+    zero_filled_row: float = 0.386  # for each row past an operand's end
+    request: float = 0.0685  # for each line that it asks of L2
+    latency: float = 2440  # of a stage, which the others in flight hide
+    straggler_power: float = 0.419  # of the waves, by which an edge tile's delay is averaged out
     # Promoting fp8 partial sums
     promotion_drain: float = 72.5
     promotion_add: float = 0.783  # for each register
     promotion_spare_registers: float = 28.5
     promotion_spill: float = 0.692  # for each register
+    unstaged_scale: float = 2.44  # for each scale that a thread reads from global memory
+    column_scale: float = 0.479  # for each register, where every column has its own scale
     # Energy, as the cycles that it takes at the power limit
     tensor_core_energy: float = 0.139
     fetch_energy: float = 0.0741
@@ -72,6 +52,22 @@ class Weights:
     pingpong_energy_factor: float = 0.831
     epilogue_energy: float = 2.58
     memory_energy: float = 0.278
+    # L2, with factors on the bytes of the operands' rows
+    l2_bytes: float = 2.53e07  # what it holds of the operands
+    l2_bytes_per_cycle: float = 24300
+    request_l2_factor: float = 1.47
+    zero_filled_l2_factor: float = 15.1
+    l2_output_factor: float = 0.422
+    # Memory
+    memory_factor: float = 0.986
+    narrow_box_memory_factor: float = 0.0131  # for an N-major B, whose rows in a tile are short
+    split_k_memory_factor: float = 0.972
+    missed_share: float = 0.35  # of the operands that outgrow L2
+    cached_output_share: float = 0.936  # of the outputs that fit L2
+    drift_share: float = 0.218  # of all loads, which miss L2 once the CTAs have drifted apart along K
+    drift_bytes: float = 12000  # of K, at which half of that is reached
+    drift_waves: float = 37.5  # likewise
+    pingpong_drift_factor: float = 1.68
     # The epilogue
     spare_registers: float = 36.8
     reduction_registers: float = 12
@@ -87,17 +83,25 @@ class Weights:
     pingpong_issue: float = 3.14  # for each instruction, beside the other warpgroup's mainloop
     pingpong_interference: float = 0.0625
     last_epilogue_share: float = 1.83
+    pingpong_last_epilogue_share: float = 0.988
     transpose: float = 81
-    # Clusters and waves
+    # Starting a kernel, and its waves
+    start: float = 2210
+    pingpong_start: float = 198
     cluster_start: float = 128
+    grouped_tile: float = 143  # to find a tile's group
+    partial_wave_share: float = 0.214  # of a mainloop, for which a thin last wave leaves the memory idle
+    partial_wave_l2_share: float = 1.11  # likewise for L2
+    # Split-K and stream-K
     split_k_start: float = 994
     split_k_hop: float = 197
-    split_k_memory_factor: float = 0.972
     stream_k_start: float = 453
     partial_sums_latency: float = 707
+    partial_sums_hop: float = 446
     partial_sums_bytes_per_cycle: float = 71.8
-    partial_wave_share: float = 0.214
+    sending_share: float = 2.52  # what sending a tile's partial sums takes, over receiving them
     # The powers of the norms that blend the bounds
+    step_norm: float = 6.7
     chain_and_power_norm: float = 2.21
     bounds_norm: float = 4.01
 
@@ -183,37 +187,43 @@ def _epilogue(problem: Problem, s: Schedule, w: Weights) -> tuple[float, float]:
 
 
 class Rates(NamedTuple):
-    """Cycles, unless they count something."""
+    """What follows from the schedule alone. Times are in cycles."""
 
+    # The tiling
     tile_m: float
-    box_m: float  # the rows that are loaded whole, or else not at all
-    box_n: float
-    shortens: float
-    drift: float
-    requests: float
-    shift: float  # how many rows past A's end the residue shift avoids
-    wave_rows: float  # a tile's share of the rows of A and B that a wave reads
     cluster_m: float
-    span_m: float  # of a cluster
-    span_n: float
-    cluster: float
     cluster_n: float
-    clusters: float
+    cluster: float  # its CTAs
+    clusters: float  # those that run at once
+    span_m: float  # a cluster's rows
+    span_n: float
+    accumulators: float
     split_k: float
     stream_k: float
     pingpong: float
-    accumulators: float
-    point_bytes: float
-    fetched: float
+    # A stage's loads
+    fetched: float  # see `_fetched`
+    requests: float  # see `_requests`
+    box_m: float  # the rows that are loaded whole, or else not at all
+    box_n: float
+    shortens: float  # whether an A with fewer rows than a tile gets a shorter box
+    shift: float  # how many rows past A's end the residue shift avoids
+    # Memory
+    wave_rows: float  # a tile's share of the rows of A and B that a wave reads
+    point_bytes: float  # that the epilogue moves
+    drift: float
+    memory_factor: float
+    # A step
     busy: float
     multicast: float
     step_energy: float
-    epilogue_energy: float
-    interference: float
+    # A tile
     epilogue: float
-    partial_sums: float
-    ends: float
-    memory_factor: float
+    epilogue_energy: float
+    interference: float  # what a ping-pong epilogue takes from the other mainloop
+    partial_sums: float  # receiving one cluster's, with stream-K
+    # The kernel
+    ends: float  # its start, and its last epilogue
     slowdown: float
 
 
@@ -287,6 +297,24 @@ def _zero_filled(r: Rates, shape: Shape, rows: Any, columns: Any, ops: Ops) -> t
     return worst, (past_m / rows + past_n / columns) / (r.cluster_m * r.cluster_n)
 
 
+def _traffic(
+    w: Weights, r: Rates, shape: Shape, loads: Any, waves: Any, zeros: Any, ops: Ops
+) -> tuple[Any, Any]:
+    """The cycles that memory and L2 take. `loads` are the bytes of one row, over all steps of all tiles."""
+    least = shape.traffic(r.accumulators, r.point_bytes, ops)
+    outputs = shape.batch * shape.m * shape.n * r.point_bytes
+    operands = least - outputs
+    # Operands that outgrow L2 are read again for each wave.
+    missed = ops.maximum(loads * r.wave_rows - operands, 0) * operands / (operands + w.l2_bytes)
+    # Over many long waves the CTAs drift apart along K, and no longer find each other's operands in L2.
+    apart = shape.k_bytes**2 / (shape.k_bytes**2 + w.drift_bytes**2) * (waves - 1) / (waves + w.drift_waves)
+    cached = w.cached_output_share * outputs * w.l2_bytes / (outputs + w.l2_bytes)
+    memory = least - cached + w.missed_share * missed + r.drift * apart * loads * r.fetched
+    rows = r.fetched + w.request_l2_factor * r.requests + w.zero_filled_l2_factor * zeros
+    l2 = loads * rows + w.l2_output_factor * outputs
+    return memory / H100.memory_bytes_per_cycle, l2 / w.l2_bytes_per_cycle
+
+
 def _cycles(w: Weights, r: Rates, shape: Shape, ops: Ops) -> Any:
     rows, columns = shape.tile_rows(r.span_m, ops), ops.ceil(shape.n / r.span_n)
     work_tiles = shape.batch * rows * columns
@@ -308,23 +336,7 @@ def _cycles(w: Weights, r: Rates, shape: Shape, ops: Ops) -> Any:
     later_waves = (waves - 1) * ops.where(r.pingpong, overlapped, mainloop + r.epilogue)
     chain = mainloop * last_wave + later_waves
 
-    # Operands that outgrow L2 are read again for each wave.
-    least = shape.traffic(r.accumulators, r.point_bytes, ops)
-    outputs = shape.batch * shape.m * shape.n * r.point_bytes
-    again = ops.maximum(tiles * steps * 32 * r.wave_rows - (least - outputs), 0)
-    missed = again * (least - outputs) / (least - outputs + w.l2_bytes)
-    # Over many long waves the CTAs drift apart along K, and no longer find each other's operands in L2.
-    apart = shape.k_bytes**2 / (shape.k_bytes**2 + w.drift_bytes**2) * (waves - 1) / (waves + w.drift_waves)
-    drifted = r.drift * apart * tiles * steps * 32 * r.fetched
-    cached = w.cached_output_share * outputs * w.l2_bytes / (outputs + w.l2_bytes)
-    memory = (least - cached + w.missed_share * missed + drifted) / H100.memory_bytes_per_cycle
-    l2 = (
-        tiles
-        * steps
-        * 32
-        * (r.fetched + w.request_l2_factor * r.requests + w.zero_filled_l2_factor * mean_zeros)
-        + w.l2_output_factor * outputs
-    ) / w.l2_bytes_per_cycle
+    memory, l2 = _traffic(w, r, shape, tiles * steps * 32, waves, mean_zeros, ops)
     power = (
         tiles * (steps * r.step_energy + r.epilogue_energy) / H100.multiprocessors + w.memory_energy * memory
     )

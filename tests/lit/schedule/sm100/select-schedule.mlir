@@ -23,7 +23,7 @@
 // CODE:        sm100::Result<bf16, &Arguments::out_
 // CODE:        using A = sm100::Operand<cutlass::bfloat16_t, &Arguments::x_1, true>;
 // CODE:        using B = sm100::Operand<cutlass::bfloat16_t, &Arguments::w_2, false>;
-// CODE:        using Shape = sm100::Tiling<128, 256, 2, 2, 1, 4>;
+// CODE:        using Shape = sm100::Tiling<256, 256, 2, 2, 2, 3>;
 epi.func @nodes(%x: tensor<M x K x bf16>, %w: tensor<K x N x bf16>, %b: tensor<N x bf16>, %c: tensor<M x 1 x f32>,
                 %r: tensor<M x N x f32>, %t: tensor<N x M x f32>) {
   %acc = epi.matmul %x, %w
