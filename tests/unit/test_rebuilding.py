@@ -29,12 +29,12 @@ epi.func @sigmoid_loss(%x: tensor<M x K x bf16>, %w: tensor<N x K x bf16>) {
 
 @pytest.fixture
 def builds(monkeypatch, tmp_path):
-    """The tiles built so far. A kernel is named after its tile, and spills if that is over 128 x 96."""
+    """The tiles built so far. A kernel is named after its tile, and spills unless far under the first."""
     tiles = []
 
     def kernel_for(schedule):
         tiles.append(area := schedule["tile_m"] * schedule["tile_n"])
-        return timing.cubin("area", area, stack=1200 * (area > 128 * 96))
+        return timing.cubin("area", area, stack=1200 * (area > 0.7 * tiles[0]))
 
     timing.install(monkeypatch, tmp_path / "cache", kernel_for)
     return tiles
@@ -43,7 +43,7 @@ def builds(monkeypatch, tmp_path):
 @pytest.mark.parametrize("options", [{}, {"shapes": [SIZES]}, {"batch_invariant": True}, {"arch": "sm_80"}])
 def test_compile_keeps_no_tile_that_spills(builds, options, tmp_path):
     compile(PLAIN, jit=False, **options).save(tmp_path / "kernel")
-    assert builds[0] > 128 * 96
+    assert len(builds) > 1
     assert {local_bytes(each.read_bytes()) for each in (tmp_path / "kernel").glob("*.so")} == {0}
 
 

@@ -14,7 +14,10 @@ from fgc.passes.schedule.mainloops import named
 from workloads import EXAMPLES
 
 TEXT = (EXAMPLES / "bias_gelu.mlir").read_text()
-SHAPES = [{"M": m, "N": n, "K": k} for m, n, k in [(4096, 4096, 256), (1024, 8192, 512), (8192, 2048, 2048)]]
+SHAPES = [
+    {"M": m, "N": n, "K": k}
+    for m, n, k in itertools.product((1024, 4096, 8192), (2048, 4096, 8192), (128, 256, 512, 2048))
+]
 
 
 def write_timings(path, mainloop, truth):
@@ -32,7 +35,7 @@ def write_timings(path, mainloop, truth):
     results = {"options": {"exact": False}, "programs": {"f": TEXT}, "cases": cases}
     path.write_text(json.dumps(results))
     (timings,) = refit.timings(path, mainloop)
-    for case, times in zip(cases, timings.estimates(truth).T / 1700, strict=True):
+    for case, times in zip(cases, timings.estimates(truth).T / refit._CYCLES_PER_MICROSECOND, strict=True):
         case["screenings"] = [
             [{**trial, "microseconds": us} for trial, us in zip(trials, times, strict=True)]
         ]
@@ -53,7 +56,7 @@ def test_the_fit_explains_timings_that_the_old_weights_do_not(name, weight, tmp_
     refit.main([str(path), "--check", str(path), "--mainloop", name])
     printed = capsys.readouterr().out
     assert all(f"    {field.name}: float = " in printed for field in dataclasses.fields(old))
-    assert "| held out | 3 | new |" in printed
+    assert "| held out | 36 | new |" in printed
 
 
 @pytest.mark.parametrize(("text", "cause"), [(None, "cannot read"), ("{", "not as model"), ("{}", "not as")])
