@@ -11,8 +11,8 @@ from xdsl.rewriter import InsertPoint
 
 from ..dialects.core.dims import Dim
 from ..dialects.core.ops import PlainOp
-from ..dialects.core.types import TensorType, ValueType, type_of
-from ..dialects.epi import POINTWISE, ConstantOp, EpiOp, FuncOp, ReshapeOp
+from ..dialects.core.types import Element, TensorType, ValueType, type_of
+from ..dialects.epi import POINTWISE, ConstantOp, EpiOp, FuncOp, ReduceOp, ReshapeOp
 
 _Op = TypeVar("_Op", bound=PlainOp)
 Replacement = SSAValue | Sequence[SSAValue] | None
@@ -44,9 +44,15 @@ class Builder:
         types = None if result is None else [result]
         return self.insert(cls.build(values, attrs, types, location=self._before.location)).result
 
-    def __call__(self, mnemonic: str, *operands: SSAValue | int | float) -> OpResult:
+    def __call__(self, mnemonic: str, *operands: SSAValue | int | float, **attrs: Any) -> OpResult:
         """A pointwise op."""
-        return self.op(POINTWISE[mnemonic], operands)
+        return self.op(POINTWISE[mnemonic], operands, **attrs)
+
+    def cast(self, value: SSAValue, to: Element) -> SSAValue:
+        return value if type_of(value).element is to else self("cast", value, to=to)
+
+    def reduce(self, kind: str, value: SSAValue, axis: int) -> OpResult:
+        return self.op(ReduceOp, [value], kind=kind, axes=[axis])
 
     def reshape(self, value: SSAValue, shape: Sequence[Dim]) -> SSAValue:
         held = type_of(value)

@@ -36,7 +36,7 @@ def _as_value(operand):
 class Writer:
     def __init__(self):
         self.arguments, self.lines, self.multiples = [], [], {}
-        self._count = 0
+        self.least, self._count = {}, 0
 
     def _argument(self, type):
         self.arguments.append(Value(f"%in{len(self.arguments)}", type))
@@ -56,6 +56,8 @@ class Writer:
         if dim.literal is not None:
             return dim.literal % divisor == 0
         coefficient, (name,) = (dim / divisor).factored()
+        if not isinstance(name, str):  # a sum
+            return coefficient.denominator == 1
         multiple = math.lcm(self.multiples.get(name, 1), coefficient.denominator)
         if multiple <= _GREATEST_MULTIPLE:
             self.multiples[name] = multiple
@@ -80,6 +82,17 @@ class Writer:
 
     def split(self, value, count, axis):
         return self._write("split", [value], {"axis": axis}, count=count)
+
+    def several(self, mnemonic, value, count, **attrs):
+        return self._write(mnemonic, [value], attrs, count=count)
+
+    def at_least(self, dim, least):
+        """Makes `dim` at least this, if it is a name alone or scaled, and says whether it is."""
+        coefficient, atoms = dim.factored()
+        if len(atoms) == 1 and isinstance(atoms[0], str):
+            self.least[atoms[0]] = max(self.least.get(atoms[0], 1), math.ceil(least / coefficient))
+            return True
+        return (dim.literal or 0) >= least
 
     def reshape(self, value, shape):
         wanted = TensorType.of(value.element, shape)

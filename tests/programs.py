@@ -9,7 +9,7 @@ from fgc.dialects.core.types import Element, TensorType
 from fgc.dialects.epi.reduce import REDUCE_KINDS
 from program_writer import Writer
 
-FEATURES = ("pointwise", "reduce", "contract", "cut")
+FEATURES = ("pointwise", "reduce", "contract", "cut", "composite")
 MAINLOOPS = (
     "fp8",
     "bytes",
@@ -78,6 +78,7 @@ class _Generator(Writer):
             "reduce": self.reduce,
             "contract": self.contract,
             "cut": self.cut,
+            "composite": self.composite,
         }
         wanted = [name for name in FEATURES if name in self.features]
         self.x = self.other_product(mainloop) if mainloop else self.matmul()
@@ -104,7 +105,7 @@ class _Generator(Writer):
             self.pick(*_RAGGED) if self.chance(0.5) else self.rng.randint(1, self.max_size), self.max_size
         )
         multiple = self.multiples.get(name, self.pick(1, 8, 8) if name != "M" else 1)
-        return max(1, size // multiple) * multiple
+        return max(size // multiple, -(-self.least.get(name, 1) // multiple)) * multiple
 
     # Matmuls
 
@@ -412,6 +413,45 @@ class _Generator(Writer):
         if self.chance(0.5):
             return self.joined([self.binary(column, part) for part in parts], outer)
         return self.flattened(self.binary(self.binary(column, parts[0]), parts[-1]), outer)
+
+    # Ops that decompose, and unequal parts
+
+    def composite(self):
+        x, axis = self.x, self.pick(-1, -1, -2)
+        size, few = x.shape[axis], self.pick(1, 2, 3, 8)
+        match self.pick("softmax", "topk", "random", "dim", "shift", "shifted", "parts", "head"):
+            case "softmax":
+                self.bounded = self.bounded or self.chance(0.5)
+                return self.op("softmax", x, axis=axis)
+            case "topk" if self.at_least(x.shape[-1], k := min(few, 4)):
+                self.bounded = self.bounded or self.chance(0.5)
+                values, positions = self.several(
+                    "topk", self.cast(x, self.pick("f32", "bf16", "i32")), 2, k=k
+                )
+                self.results += [positions, self.op("softmax", values, axis=-1)]
+                return x
+            case "random":
+                seed = self.pick(self.host_scalar, lambda element: self.argument(element, ()))("i64")
+                kept = self.op("cmp", self.op("random", x, seed, self.pick(0, -7)), 0.25, pred="gt")
+                return self.op("select", kept, x, 0.0)
+            case "dim":
+                return self.op("mul", x, self.op("rsqrt", self.op("dim", value=size + few)))
+            case "shift":
+                word = self.cast(self.op("mul", x, 2.0), "i32")
+                return self.op("mul", self.op("shr", word, self.pick(28, 31, 32), logical=True), 0.125)
+            case "shifted" if self.at_least(size, few):
+                later = self.op("slice", x, axis=axis, start=few, stop=size)
+                earlier = self.op("slice", self.smooth(x), axis=axis, start=0, stop=size - few)
+                self.store(self.binary(later, earlier))
+                return x
+            case "parts" if self.at_least(size, few + 1):
+                head, rest, last = self.several("split", x, 3, axis=axis, sizes=(few, size - few - 1, 1))
+                return self.op(
+                    "concat", self.cast(last, "f32"), self.smooth(rest), self.smooth(head), axis=axis
+                )
+            case "head" if self.at_least(size, few):
+                self.store(self.op("concat", x, self.op("slice", x, axis=axis, start=0, stop=few), axis=axis))
+        return self.smooth(x)
 
     # What one kernel cannot hold
 

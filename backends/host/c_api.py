@@ -160,6 +160,7 @@ static api_variants all = {{{variants}, variants}};
         notes = [
             *(f"{name} is {size}." for name, size in shared),
             *(f"{quotient} must be whole." for quotient in facts.exact),
+            *(f"{difference} must not be negative." for difference in facts.nonnegative),
             *(f"{name} must be at most {bound}." for name, bound in facts.bounds.items()),
         ]
         members = [f"  int64_t {member};\n" for member in self._sizes.values()]

@@ -3,7 +3,7 @@
 import functools
 from collections.abc import Iterable
 
-from ...dialects.core.dims import Dim
+from ...dialects.core.dims import Atom, Dim, Sum
 from ..formula import Formula
 from ..plan import Plan
 
@@ -33,16 +33,20 @@ class Sizes:
         coefficient, atoms = dim.factored()
         if coefficient == 1 and len(atoms) == 1 and isinstance(atoms[0], str):
             return f"s[{self.slot(self._derived[atoms[0]])}]"
-        factors = [
-            f"s[{self.slot(atom)}]"
-            if isinstance(atom, str)
-            else f"size_ceildiv(s[{self.slot(atom[0])}], {_literal(atom[1])})"
-            for atom in atoms
-        ]
+        factors = list(map(self._atom, atoms))
         if coefficient.numerator != 1 or not atoms:
             factors.append(_literal(coefficient.numerator))
         whole = _product(factors)
         return whole if coefficient.denominator == 1 else f"{whole} / {_literal(coefficient.denominator)}"
+
+    def _atom(self, atom: Atom) -> str:
+        if isinstance(atom, Sum):
+            sides = ([f"s[{self.slot(term)}]" for term in side] for side in (atom.added, atom.subtracted))
+            totals = (functools.reduce("size_add({}, {})".format, side) for side in sides if side)
+            return f"({' - '.join(totals)})"
+        if isinstance(atom, str):
+            return f"s[{self.slot(atom)}]"
+        return f"size_ceildiv(s[{self.slot(atom[0])}], {_literal(atom[1])})"
 
     def _formula(self, root: Formula) -> str:
         """Statements that compute each part once, and return the whole."""

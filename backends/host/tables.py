@@ -5,7 +5,7 @@ import json
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from ...dialects.core.dims import Dim, bindings
+from ...dialects.core.dims import Dim, bindings, total
 from ...dialects.core.types import Element, TensorType, stored_shape
 from ...runtime.elements import STORAGE
 from ...runtime.native import ENTRY_REVISION, Parameter
@@ -127,19 +127,22 @@ class _Tables:
             )
         return rows
 
-    def _condition(self, kind: str, size: Dim, other: int) -> str:
-        blamed = min(
-            (self._bindings[name].argument for name in size.names & self._bindings.keys()), default=-1
-        )
+    def _condition(self, kind: str, size: Dim, other: Dim | int) -> str:
+        names = (size.names | Dim.of(other).names) & self._bindings.keys()
+        blamed = min((self._bindings[name].argument for name in names), default=-1)
+        text = f"{size}, which {other} limits," if Dim.of(other).names else str(size)
         return _struct(
-            kind=kind, size=self._slot(size), other=self._slot(other), text=_string(str(size)), buffer=blamed
+            kind=kind, size=self._slot(size), other=self._slot(other), text=_string(text), buffer=blamed
         )
 
     def _condition_rows(self) -> list[str]:
         facts = self._plan.facts
         divisors = [(dim, dim.factored()[0].denominator) for dim in facts.exact]
-        return [self._condition("MULTIPLE_OF", dim * divisor, divisor) for dim, divisor in divisors] + [
-            self._condition("AT_MOST", Dim.of(name), bound) for name, bound in facts.bounds.items()
+        sums = (each.as_sum for each in facts.nonnegative)
+        return [
+            *(self._condition("AT_MOST", total(s.subtracted), total(s.added)) for s in sums if s),
+            *(self._condition("MULTIPLE_OF", dim * divisor, divisor) for dim, divisor in divisors),
+            *(self._condition("AT_MOST", Dim.of(name), bound) for name, bound in facts.bounds.items()),
         ]
 
     def _view(self, view: View) -> str:

@@ -13,11 +13,13 @@ from ...dialects.core.types import Element, type_of
 from ...dialects.reference.arguments import shape_of
 from ...dialects.reference.functions import accumulators, bind, evaluate_all, propagate
 from ...dialects.reference.types import DTYPES, Array
+from ...passes.simplify.composites import expand_composites
 from ..syntax.parser import epi_function
 from .offsets import offset_range, offset_sums
 from .pointwise import pointwise_range
 from .ranges import Range
 from .sums import matmul_range, reduction_range
+from .top_k import top_k_ranges
 
 
 class Mismatch(AssertionError):
@@ -40,6 +42,8 @@ def check(
 
 def allowed_ranges(function: epi.FuncOp, args: Sequence[Any], fast_math: bool = False) -> list[Range]:
     """What each element of each result may be."""
+    if any(isinstance(op, epi.SoftmaxOp) for op in function.body.ops):  # it may err as its parts do
+        expand_composites(function := function.clone(), epi.SoftmaxOp)
     arrays, sizes = bind(function, args)
     offsets = offset_sums(function)
 
@@ -85,7 +89,11 @@ def _step(op: epi.EpiOp, operands: list[Range], sizes: Mapping[str, int], fast: 
         case epi.CombineOp():
             _require_its_partial(op)
             return [operands[0].map(lambda array: array.reshape(shape_of(result, sizes)))]
-        case epi.ConstantOp() | epi.IotaOp():
+        case epi.TopKOp():
+            return top_k_ranges(operands[0].converted(result.element).rounded(), op.attr("k"))
+        case epi.RandomOp() if not (operands[1].certain and operands[2].certain):
+            return [Range.of(np.zeros(shape_of(result, sizes)), 1.0)]
+        case epi.ConstantOp() | epi.DimOp() | epi.IotaOp() | epi.RandomOp():
             return [Range.point(evaluate_all(op, [each.low for each in operands], sizes)[0], result.element)]
         case epi.GroupIndexOp():  # later ends mean an earlier group
             ends = (operands[0].high, operands[0].low)

@@ -27,7 +27,7 @@ def offset_sums(function: epi.FuncOp) -> dict[epi.EpiOp, int]:
 
     def step(op: epi.EpiOp, origins: list[_Origin]) -> list[_Origin]:
         origin = max(origins, default=_Origin.CONSTANT)
-        if isinstance(op, epi.MatmulLikeOp | epi.ReductionOp | epi.IotaOp):
+        if isinstance(op, epi.MatmulLikeOp | epi.ReductionOp | epi.CompositeOp | epi.IotaOp | epi.DimOp):
             origin = _Origin.OTHER
         elif isinstance(op, epi.PointwiseOp) and op.compute_element is Element.f32:
             if op.mnemonic in ("tanh", "erf"):

@@ -80,7 +80,8 @@ def _on_integers(op: PointwiseOp, values: Sequence[Range]) -> Range:
         trusted = trusted | (unwrapped.magnitude < min(integer_range(element)[1], 2.0**62))
         result = result.joined(Range.of(0, 0), name == "abs" and a.holds(0))
     elif name in ("shr", "div"):
-        trusted = trusted | (b.certain & (b.low >= 0))
+        keeps_order = (a.low >= 0) | (a.high < 0) if name == "shr" and op.attr("logical") else True
+        trusted = trusted | (b.certain & (b.low >= 0) & keeps_order)
     return result.replaced(~trusted, Range.anything(element))
 
 

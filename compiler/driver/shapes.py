@@ -89,7 +89,7 @@ def _completed(function: Function, given: Mapping[str, int], target: int) -> dic
     steps = {name: 1 for name in size_names(function) if name not in given}
     for quotient in facts.exact:
         coefficient, atoms = quotient.factored()
-        inner = math.prod(atom[1] for atom in atoms if not isinstance(atom, str))
+        inner = math.prod(atom[1] for atom in atoms if isinstance(atom, tuple))
         if free := sorted(quotient.names & steps.keys()):
             steps[free[-1]] = math.lcm(steps[free[-1]], coefficient.denominator * inner)
     sizes = dict(given)

@@ -1,10 +1,11 @@
-"""Text to verified IR. Nothing here knows one op from another, but for numbers becoming constants."""
+"""Text to verified IR. Nothing here knows one op from another, but for constants and calls."""
 
 import difflib
 import os
 import re
 from collections import ChainMap
 from collections.abc import Iterable
+from dataclasses import replace
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -13,19 +14,24 @@ from lark import Token
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Block, SSAValue
 
+from ...dialects.core.attributes import set_attr
 from ...dialects.core.diagnostics import CompileError, Position, error, located
 from ...dialects.core.dims import Dim, Facts
+from ...dialects.core.kinds import STRING, checked
 from ...dialects.core.literals import check_size, read_dictionary, read_number, read_type
-from ...dialects.core.ops import BodyOp, Function, PlainOp, counted
+from ...dialects.core.ops import BodyOp, Function, PlainOp, counted, margins_of
 from ...dialects.core.types import ValueType, type_of
 from ...dialects.epi import ConstantOp, FuncOp
 from ...dialects.registry import DIALECTS
 from ...passes.verify import verify
+from .calls import CALL, Call
 from .generic import is_generic, parse_generic
 from .migrations import RENAMED_OPS, upgraded
-from .source import MAX_BYTES, Node, Source, TokenError
+from .source import MAX_BYTES, MAX_OPS, Node, Source, TokenError
 
 _MAX_QUOTIENTS = 64
+_LEAST_LIKENESS = 0.8
+_MAX_CALL_DEPTH = 32
 _LIKE_A_PATH = re.compile(r"(?!\s*//)[^{}\n]*(\.mlir|/[^{}\s]*)|(?!epi\.|tile\.)[\w-]+\.\w+")
 
 _Scope = ChainMap[str, SSAValue]
@@ -45,7 +51,7 @@ def parse(source: str | os.PathLike[str], name: str = "<input>", first_line: int
         verify(module := parse_generic(text))
         return module
     try:
-        module = ModuleOp([_FunctionBuilder(text).build(node) for node in text.tree().children])
+        module = _ModuleBuilder(text).build()
     except TokenError as fault:
         raise CompileError(fault.message, text.position(fault.token)) from None
     verify(module)
@@ -72,14 +78,15 @@ def require_module(user: str, module: object) -> None:
 
 
 def entry_function(module: ModuleOp, entry: str | None = None) -> Function:
-    """The function named `entry`, or the only one."""
+    """The function named `entry`, or the only one that no other calls."""
     functions = {op.sym_name: op for op in module.ops if isinstance(op, Function)}
     listed = ", ".join(f"@{name}" for name in functions)
     if not functions:
         raise CompileError("the program has no function")
-    if entry is None and len(functions) > 1:
+    uncalled = [name for name, each in functions.items() if not each.attr("called")] or list(functions)
+    if entry is None and len(uncalled) > 1:
         raise CompileError(f"the program has several functions; pick an entry among {listed}")
-    name = next(iter(functions)) if entry is None else entry.removeprefix("@")
+    name = uncalled[0] if entry is None else entry.removeprefix("@")
     if name not in functions:
         raise CompileError(f"the program has no function @{name}; it has {listed}")
     return functions[name]
@@ -95,15 +102,63 @@ def _op_class(token: Token) -> type:
     if token in RENAMED_OPS:
         return classes[RENAMED_OPS[token]]
     if token not in classes:
-        close = difflib.get_close_matches(token[:64] if "." in token else f"epi.{token[:64]}", classes, n=1)
+        dialect, _, mnemonic = token[:64].rpartition(".")
+        names = [*classes, CALL]
+        same = [name for name in names if name.partition(".")[2] == mnemonic]
+        own = [name.partition(".")[2] for name in names if name.startswith(f"{dialect or 'epi'}.")]
+        alike = difflib.get_close_matches(mnemonic, own, n=1, cutoff=_LEAST_LIKENESS)
+        close = same[:1] or [f"{dialect or 'epi'}.{each}" for each in alike]
         raise TokenError(
-            token, f"unknown op '{token}'" + "".join(f"; did you mean {name}?" for name in close)
+            token, f"unknown op '{token}'" + "".join(f"; did you mean {each}?" for each in close)
         )
     return classes[token]
 
 
 class _StaleTypes(Exception):
     """A new fact simplifies a type that the function already uses."""
+
+
+class _ModuleBuilder:
+    """Builds each function once: in the file's order, or earlier if one before it calls it."""
+
+    def __init__(self, source: Source) -> None:
+        self.source, self._nodes = source, source.tree().children
+        self._places = {
+            node.children[2][1:]: place for place, node in enumerate(self._nodes) if node.data == "body_op"
+        }
+        self._built: dict[int, Function] = {}
+        self._open: list[int] = []
+        self._inlined_ops = 0
+
+    def build(self) -> ModuleOp:
+        return ModuleOp([self._function(place) for place in range(len(self._nodes))])
+
+    def _function(self, place: int) -> Function:
+        if place not in self._built:
+            self._open.append(place)
+            self._built[place] = _FunctionBuilder(self).build(self._nodes[place])
+            self._open.pop()
+        return self._built[place]
+
+    def callee(self, name: str) -> Function:
+        """Raises CompileError."""
+        if (place := self._places.get(name.removeprefix("@"))) is None:
+            raise CompileError(f"the program has no function @{name.removeprefix('@')}")
+        if place in self._open:
+            cycle = [
+                self._nodes[each].children[2] for each in (*self._open[self._open.index(place) :], place)
+            ]
+            raise CompileError(f"a call is inlined, so it cannot be recursive: {' calls '.join(cycle)}")
+        if len(self._open) >= _MAX_CALL_DEPTH:
+            raise CompileError(f"calls nest at most {_MAX_CALL_DEPTH} deep")
+        if not (function := self._function(place)).attr("called"):
+            verify(alone := ModuleOp([function]))
+            alone.body.block.detach_op(function)
+            set_attr(function, "called", True)
+        self._inlined_ops += len(function.body.ops)
+        if self._inlined_ops > MAX_OPS:
+            raise CompileError(f"the calls of a file inline at most {MAX_OPS:,} ops")
+        return function
 
 
 class _FunctionBuilder:
@@ -113,8 +168,8 @@ class _FunctionBuilder:
     an earlier `ceildiv` exact; the build then starts over.
     """
 
-    def __init__(self, source: Source) -> None:
-        self._source = source
+    def __init__(self, module: _ModuleBuilder) -> None:
+        self._module, self._source = module, module.source
         self._facts = Facts()
         self._dims: set[Dim] = set()
 
@@ -125,7 +180,7 @@ class _FunctionBuilder:
         if node.data != "body_op":
             raise self._needs_body(name)
         declared = self._header(node).facts
-        self._facts = Facts((), declared.bounds)
+        self._facts = replace(declared, exact=())
         quotients = list(declared.exact)
         for holder in node.iter_subtrees_topdown():
             if holder.data in ("types", "argument"):
@@ -139,7 +194,7 @@ class _FunctionBuilder:
                 self._require(function.quotients(), name)
             except _StaleTypes:
                 continue
-            function.facts = self._facts
+            function.facts = self._facts.with_nonnegative(margins_of(function))
             return function
 
     def _require(self, quotients: Iterable[Dim], at: Token) -> None:
@@ -190,6 +245,8 @@ class _FunctionBuilder:
 
     def _plain_op(self, node: Node, block: Block, scope: _Scope) -> None:
         results, name, operands, attributes, types = node.children
+        if name == CALL:
+            return self._call(node, block, scope)
         cls = _op_class(name)
         if not issubclass(cls, PlainOp):
             raise self._needs_body(name)
@@ -206,7 +263,34 @@ class _FunctionBuilder:
             facts=self._facts,
         )
         block.add_op(op)
+        self._require(op.margins(), name)
         self._define(names, op.results, scope)
+
+    def _call(self, node: Node, block: Block, scope: _Scope) -> None:
+        results, name, tokens, attributes, types = node.children
+        operands = [self._operand(token, block, scope) for token in (tokens.children if tokens else ())]
+        names = results.children if results else []
+        with located(self._source.position(name).location()):
+            attrs = checked(CALL, "attribute", {"callee": STRING}, read_dictionary(attributes))
+            call = Call.of(self._module.callee(attrs["callee"]), operands)
+            self._require(call.quotients, name)
+            bounds = dict(self._facts.bounds)
+            bounds |= {size: min(bound, bounds.get(size, bound)) for size, bound in call.bounds.items()}
+            self._facts = replace(self._facts, bounds=bounds).with_nonnegative(call.margins)
+            ops, values = call.inlined(operands, self._facts)
+            if len(values) != len(names):
+                given = counted(len(values), "result")
+                raise CompileError(f"@{call.callee.sym_name} gives {given}, not {len(names)}")
+            if types and [self._type(each) for each in types.children] != [each.type for each in values]:
+                raise CompileError(f"this call gives {', '.join(str(each.type) for each in values)}")
+        block.add_ops(ops)
+        for op in ops:
+            for value in op.results:
+                self._note_dims(value, name)
+        hints = [each.name_hint for each in operands]
+        self._define(names, values, scope)
+        for operand, hint in zip(operands, hints, strict=True):  # a callee may return one as it is
+            operand.name_hint = hint
 
     def _operand(self, token: Token, block: Block, scope: _Scope) -> SSAValue:
         if token.type == "VALUE":
@@ -224,10 +308,13 @@ class _FunctionBuilder:
                 raise TokenError(name, f"{name} is already defined")
             scope[name] = value
             value.name_hint = name[1:] if SSAValue.is_valid_name(name[1:]) else None
-            for dim in type_of(value).shape:
-                if dim not in self._dims:
-                    self._dims.add(check_size(dim, name))
-                    self._require([dim], name)
+            self._note_dims(value, name)
+
+    def _note_dims(self, value: SSAValue, at: Token) -> None:
+        for dim in type_of(value).shape:
+            if dim not in self._dims:
+                self._dims.add(check_size(dim, at))
+                self._require([dim], at)
 
 
 def epi_function(module: ModuleOp, entry: str | None) -> FuncOp:

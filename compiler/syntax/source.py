@@ -29,6 +29,7 @@ _DESCRIPTIONS = {
     "CEILDIV": "a dimension",
     "INT": "an integer",
     "NEGATIVE": "a number",
+    "HEX": "a number",
     "FLOAT": "a number",
     "STRING": "a string",
     "RECORD": "a #typed.attribute",

@@ -2,26 +2,45 @@
 
 from __future__ import annotations
 
+import functools
 import math
+import operator
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from fractions import Fraction
 from functools import cached_property, lru_cache
 from typing import Any, TypeAlias
 
 import sympy
 
-Atom: TypeAlias = "str | tuple[Dim, int]"
-"""A size name, or `(dim, divisor)` for a `ceildiv`."""
+Atom: TypeAlias = "str | tuple[Dim, int] | Sum"
+"""A size name, `(dim, divisor)` for a `ceildiv`, or a sum."""
 
 _CEILDIV: Any = sympy.Function("ceildiv")
+_SUM: Any = sympy.Function("sum")
+"""It keeps SymPy from distributing a coefficient over the terms."""
+_MOST_TERMS = 64
 _memoised = lru_cache(maxsize=1 << 16)
+
+
+@dataclass(frozen=True)
+class Sum:
+    """Terms with whole coefficients, no common factor, and no sums among their own atoms."""
+
+    added: tuple[Dim, ...]
+    subtracted: tuple[Dim, ...]
+
+    def mapped(self, function: Callable[[Dim], Dim]) -> Dim:
+        return total(map(function, self.added), map(function, self.subtracted))
+
+    def spelled(self, text_of: Callable[[Dim], str] = str) -> str:
+        return " - ".join([" + ".join(map(text_of, self.added)), *map(text_of, self.subtracted)])
 
 
 @dataclass(frozen=True, repr=False)
 class Dim:
-    """A rational coefficient times a product of atoms, as in `3*B*ceildiv(N, 128)/2`.
+    """A rational coefficient times a product of atoms, as in `3*B*ceildiv(N, 128)*(S + 1)/2`.
 
     Build one with `Dim.of` and the operators, which keep the normal form: the dividend of a `ceildiv`
     has a whole coefficient that shares no factor with the divisor.
@@ -37,6 +56,13 @@ class Dim:
         return _multiply(self, Dim.of(other))
 
     __rmul__ = __mul__
+
+    def __add__(self, other: Dim | int) -> Dim:
+        return total([self, Dim.of(other)])
+
+    def __sub__(self, other: Dim | int) -> Dim:
+        """Raises ValueError if the difference can never be positive or zero."""
+        return total([self], [Dim.of(other)])
 
     def __truediv__(self, other: Dim | int) -> Dim:
         """The exact quotient. Raises ValueError if the divisor does not cancel."""
@@ -58,9 +84,7 @@ class Dim:
         atoms: list[Atom] = []
         for factor in factors:
             base, power = factor.as_base_exp()
-            atoms += [base.name if base.is_Symbol else (_intern(base.args[0]), int(base.args[1]))] * int(
-                power
-            )
+            atoms += [_atom_of(base)] * int(power)
         atoms.sort(key=lambda atom: (not isinstance(atom, str), _atom_text(atom)))
         return Fraction(coefficient.p, coefficient.q), tuple(atoms)
 
@@ -73,25 +97,62 @@ class Dim:
     def names(self) -> frozenset[str]:
         return frozenset(symbol.name for symbol in self.expr.free_symbols)
 
+    def differences(self) -> Iterator[Dim]:
+        """The sums in it that subtract, and so may be negative."""
+        for atom in self._factored[1]:
+            if isinstance(atom, Sum):
+                yield from (each for term in (*atom.added, *atom.subtracted) for each in term.differences())
+                yield from [atom.mapped(Dim.of)] * bool(atom.subtracted)
+            elif isinstance(atom, tuple):
+                yield from atom[0].differences()
+
+    def atom_values(self, value_of: Callable[[Dim], Any], size_of: Callable[[str], Any], ceildiv: Any) -> Any:
+        """The product of the atoms, in any kind of number. `value_of` gives that of a dimension in one."""
+
+        def value(atom: Atom) -> Any:
+            if isinstance(atom, Sum):
+                return sum(map(value_of, atom.added)) - sum(map(value_of, atom.subtracted))
+            return size_of(atom) if isinstance(atom, str) else ceildiv(value_of(atom[0]), atom[1])
+
+        return math.prod(map(value, self._factored[1]))
+
     def evaluate(self, sizes: Mapping[str, int]) -> int:
         """The value for these sizes. Raises ValueError if it is not whole."""
-        coefficient, atoms = self._factored
-        values = (sizes[a] if isinstance(a, str) else -(-a[0].evaluate(sizes) // a[1]) for a in atoms)
-        value, remainder = divmod(coefficient.numerator * math.prod(values), coefficient.denominator)
+        coefficient = self._factored[0]
+        atoms = self.atom_values(lambda dim: dim.evaluate(sizes), sizes.__getitem__, lambda a, b: -(-a // b))
+        value, remainder = divmod(coefficient.numerator * atoms, coefficient.denominator)
         if remainder:
-            given = ", ".join(f"{name} = {sizes[name]}" for name in sorted(self.names))
-            raise ValueError(f"{self} must be a whole number, but {given}")
+            raise ValueError(f"{self} must be a whole number, but {self.values_text(sizes)}")
         return value
 
-    def substitute(self, mapping: Mapping[str, int | str | Dim]) -> Dim:
+    def values_text(self, sizes: Mapping[str, int]) -> str:
+        return ", ".join(f"{name} = {sizes[name]}" for name in sorted(self.names))
+
+    def rebuilt(self, replacement: Callable[[Atom], Dim]) -> Dim:
         coefficient, atoms = self._factored
-        factors = (
-            Dim.of(mapping.get(a, a)) if isinstance(a, str) else a[0].substitute(mapping).ceildiv(a[1])
-            for a in atoms
-        )
-        return product(factors) * coefficient.numerator / coefficient.denominator
+        return product(map(replacement, atoms)) * coefficient.numerator / coefficient.denominator
+
+    def substitute(self, mapping: Mapping[str, int | str | Dim]) -> Dim:
+        """Raises ValueError if that leaves a fraction or a negative number."""
+
+        def replacement(atom: Atom) -> Dim:
+            if isinstance(atom, Sum):
+                return atom.mapped(lambda term: term.substitute(mapping))
+            if isinstance(atom, str):
+                return Dim.of(mapping.get(atom, atom))
+            return atom[0].substitute(mapping).ceildiv(atom[1])
+
+        return self.rebuilt(replacement)
+
+    @property
+    def as_sum(self) -> Sum | None:
+        """The sum that it is, if it has no other factor."""
+        coefficient, atoms = self._factored
+        return atoms[0] if coefficient == len(atoms) == 1 and isinstance(atoms[0], Sum) else None
 
     def __str__(self) -> str:
+        if self.as_sum:
+            return self.as_sum.spelled()
         coefficient, atoms = self._factored
         factors = [_atom_text(atom) for atom in atoms]
         if coefficient.numerator != 1 or not atoms:
@@ -109,7 +170,48 @@ def product(dims: Iterable[Dim | int]) -> Dim:
     return result
 
 
+def total(added: Iterable[Dim], subtracted: Iterable[Dim] = ()) -> Dim:
+    """Raises ValueError if no term of the result is positive, unless it is 0."""
+    expr = sympy.Add(*map(_expanded, added), *(-_expanded(each) for each in subtracted))
+    terms = [term.as_coeff_Mul() for term in sympy.Add.make_args(expr)]
+    if expr != 0 and all(coefficient < 0 for coefficient, _ in terms):
+        raise ValueError(f"a dimension cannot be -{_intern(-expr) if len(terms) == 1 else f'({-expr})'}")
+    if len(terms) > _MOST_TERMS:
+        raise ValueError(f"a dimension has at most {_MOST_TERMS} terms")
+    if len(terms) == 1:
+        return _intern(expr)
+    shared = functools.reduce(operator.and_, (Counter(rest.as_powers_dict()) for _, rest in terms))
+    common = sympy.Mul(*(base**power for base, power in shared.items()))
+    content, rest = sympy.Add(*(coefficient * rest / common for coefficient, rest in terms)).primitive()
+    return _intern(content * common * _SUM(rest))
+
+
+def _expanded(dim: Dim) -> Any:
+    """Its expression as a sum of products, whose only sums are inside `ceildiv`."""
+    terms = [sympy.Integer(1)]
+    for factor in sympy.Mul.make_args(dim.expr):
+        base, power = factor.as_base_exp()
+        for parts in [base.args[0].args] * int(power) if base.func is _SUM else [[factor]]:
+            terms = [term * part for term in terms for part in parts]
+            if len(terms) > _MOST_TERMS:
+                raise ValueError(f"a dimension has at most {_MOST_TERMS} terms")
+    return sympy.Add(*terms)
+
+
+def _atom_of(base: Any) -> Atom:
+    if base.func is not _SUM:
+        return base.name if base.is_Symbol else (_intern(base.args[0]), int(base.args[1]))
+
+    def side(sign: int) -> tuple[Dim, ...]:
+        terms = (_intern(sign * each) for each in base.args[0].args if sign * each.as_coeff_Mul()[0] > 0)
+        return tuple(sorted(terms, key=lambda term: (term.literal is not None, str(_monomial(term)))))
+
+    return Sum(side(1), side(-1))
+
+
 def _atom_text(atom: Atom) -> str:
+    if isinstance(atom, Sum):
+        return f"({atom.spelled()})"
     return atom if isinstance(atom, str) else f"ceildiv({atom[0]}, {atom[1]})"
 
 
@@ -146,7 +248,7 @@ def _ceildiv(dim: Dim, divisor: int) -> Dim:
     ratio = coefficient / divisor
     if ratio.denominator == 1:
         return dim / divisor
-    if ratio.numerator == 1 and len(atoms) == 1 and not isinstance(atoms[0], str):
+    if ratio.numerator == 1 and len(atoms) == 1 and isinstance(atoms[0], tuple):
         return atoms[0][0].ceildiv(atoms[0][1] * ratio.denominator)
     return _intern(_CEILDIV((dim / divisor * ratio.denominator).expr, ratio.denominator))
 
@@ -158,13 +260,22 @@ def _monomial(dim: Dim) -> Dim:
 
 @dataclass(frozen=True)
 class Facts:
-    """What holds at every call: each of `exact` is whole, and no name passes its entry in `bounds`."""
+    """What holds at every call: each of `exact` is whole, and none of `nonnegative` is under 0.
+
+    No name passes its entry in `bounds`.
+    """
 
     exact: tuple[Dim, ...] = ()
     bounds: Mapping[str, int] = field(default_factory=dict)
+    nonnegative: tuple[Dim, ...] = ()
 
     def __hash__(self) -> int:
-        return hash((self.exact, frozenset(self.bounds.items())))
+        return hash((self.exact, frozenset(self.bounds.items()), self.nonnegative))
+
+    def with_nonnegative(self, dims: Iterable[Dim]) -> Facts:
+        """These facts, and that no difference in these dimensions is negative."""
+        differences = (each for dim in dims for each in dim.differences())
+        return replace(self, nonnegative=tuple(dict.fromkeys([*self.nonnegative, *differences])))
 
     def with_exact(self, quotients: Iterable[Dim]) -> Facts:
         """These facts and more quotients. Those of one product merge: N/4 and N/6 become N/12."""
@@ -175,7 +286,7 @@ class Facts:
         for dim in (*self.exact, *new):
             monomial = _monomial(dim)
             divisors[monomial] = math.lcm(divisors.get(monomial, 1), dim.factored()[0].denominator)
-        return Facts(tuple(monomial / divisor for monomial, divisor in divisors.items()), self.bounds)
+        return replace(self, exact=tuple(monomial / divisor for monomial, divisor in divisors.items()))
 
     def is_whole(self, dim: Dim) -> bool:
         """Whether `dim` is provably an integer."""
@@ -195,13 +306,20 @@ class Facts:
 
     def upper_bound(self, dim: Dim) -> int | None:
         coefficient, atoms = dim.factored()
-        for atom in atoms:
-            inner, divisor = (None, 1) if isinstance(atom, str) else atom
-            bound = self.bounds.get(str(atom)) if inner is None else self.upper_bound(inner)
+        for bound in map(self._atom_bound, atoms):
             if bound is None:
                 return None
-            coefficient *= -(-bound // divisor)
+            coefficient *= bound
         return math.floor(coefficient)
+
+    def _atom_bound(self, atom: Atom) -> int | None:
+        if isinstance(atom, str):
+            return self.bounds.get(atom)
+        if isinstance(atom, tuple):
+            return None if (bound := self.upper_bound(atom[0])) is None else -(-bound // atom[1])
+        bounds = [bound for term in atom.added if (bound := self.upper_bound(term)) is not None]
+        least = sum(term.literal or 0 for term in atom.subtracted)
+        return max(sum(bounds) - least, 0) if len(bounds) == len(atom.added) else None
 
     @cached_property
     def _divisors(self) -> _Divisors:
@@ -228,7 +346,13 @@ class _Divisors:
         self._simplified.clear()
 
     def _known(self, atoms: Iterable[Atom]) -> int:
-        return math.prod(self._of_atom.get(atom, 1) for atom in atoms)
+        return math.prod(math.lcm(self._of_atom.get(atom, 1), self._of_terms(atom)) for atom in atoms)
+
+    def _of_terms(self, atom: Atom) -> int:
+        if not isinstance(atom, Sum):
+            return 1
+        terms = (term.factored() for term in (*atom.added, *atom.subtracted))
+        return math.gcd(*(coefficient.numerator * self._known(atoms) for coefficient, atoms in terms))
 
     def is_whole(self, dim: Dim) -> bool:
         coefficient, atoms = dim.factored()
@@ -241,13 +365,15 @@ class _Divisors:
 
     def simplify(self, dim: Dim) -> Dim:
         if dim not in self._simplified:
-            coefficient, atoms = dim.factored()
-            factors = (Dim.of(a) if isinstance(a, str) else self._ceildiv(*a) for a in atoms)
-            self._simplified[dim] = product(factors) * coefficient.numerator / coefficient.denominator
+            self._simplified[dim] = dim.rebuilt(self._simplified_atom)
         return self._simplified[dim]
 
-    def _ceildiv(self, dividend: Dim, divisor: int) -> Dim:
-        dividend = self.simplify(dividend)
+    def _simplified_atom(self, atom: Atom) -> Dim:
+        if isinstance(atom, Sum):
+            return atom.mapped(self.simplify)
+        if isinstance(atom, str):
+            return Dim.of(atom)
+        dividend, divisor = self.simplify(atom[0]), atom[1]
         return dividend / divisor if self.is_whole(dividend / divisor) else dividend.ceildiv(divisor)
 
 

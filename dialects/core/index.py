@@ -27,8 +27,9 @@ class Term(NamedTuple):
     size: Dim | None
 
     def __str__(self) -> str:
-        divided = f" floordiv {self.step}" * (self.step != ONE)
-        return f"{self.source}{divided}{'' if self.size is None else f' mod {self.size}'}"
+        step, size = (f"({dim})" if dim and dim.as_sum else dim for dim in (self.step, self.size))
+        divided = f" floordiv {step}" * (self.step != ONE)
+        return f"{self.source}{divided}{'' if size is None else f' mod {size}'}"
 
 
 class IndexAttr(Data[tuple[tuple[Term, ...], ...]]):

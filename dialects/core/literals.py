@@ -10,7 +10,7 @@ from lark import Lark, Token, UnexpectedInput
 from xdsl.parser import AttrParser
 
 from .diagnostics import CompileError
-from .dims import Dim
+from .dims import Dim, Sum, total
 from .factors import Computed, TileNumber
 from .index import IndexAttr, Term
 from .records import RECORDS
@@ -60,6 +60,10 @@ def read_number(token: Token) -> int | float:
         if math.isinf(number) and not token.endswith("inf"):
             raise TokenError(token, "this number is too large; write inf for infinity")
         return number
+    if token.type == "HEX":  # 16 digits are an i64's bits
+        if not -(1 << 63) <= (number := int(token, 16)) < 1 << 64:
+            raise TokenError(token, "this integer does not fit 64 bits")
+        return number - (1 << 64) * (number >= 1 << 63)
     if len(token) > _MAX_DIGITS or not -(1 << 63) <= int(token) < 1 << 63:
         raise TokenError(token, "this integer does not fit i64")
     return int(token)
@@ -87,7 +91,10 @@ def read_dictionary(node: Node) -> dict[str, Any]:
 def check_size(dim: Dim, at: Token) -> Dim:
     """Keeps a dimension within 64-bit arithmetic, and each step on it within constant time."""
     coefficient, atoms = dim.factored()
-    divisors = [atom[1] for atom in atoms if not isinstance(atom, str)]
+    divisors = [atom[1] for atom in atoms if isinstance(atom, tuple)]
+    for terms in (atom.added + atom.subtracted for atom in atoms if isinstance(atom, Sum)):
+        for term in terms:
+            check_size(term, at)
     if max(coefficient.numerator, coefficient.denominator, *divisors) >> 63:
         raise TokenError(at, "this dimension does not fit i64")
     if len(atoms) > _MAX_FACTORS:
@@ -104,7 +111,7 @@ def _read_value(node: Node) -> Any:
                 return json.loads(node, strict=False)
             except json.JSONDecodeError:
                 raise TokenError(node, "this string has an unknown escape") from None
-        case "FLOAT" | "NEGATIVE":
+        case "FLOAT" | "NEGATIVE" | "HEX":
             return read_number(node)
         case "WORD" if node in ("true", "false"):
             return node == "true"
@@ -171,6 +178,8 @@ def _read_dim(node: Node, quotients: list[Dim]) -> Dim:
     dim = _read_dim(first, quotients)
     if node.data == "ceildiv":
         return check_size(dim.ceildiv(_read_divisor(rest[0])), rest[0])
+    if node.data == "dim":
+        return _read_sum(dim, rest, quotients) if rest else dim
     for operator, operand in zip(rest[::2], rest[1::2], strict=True):
         if operator.type == "TIMES":
             dim = check_size(dim * _read_dim(operand, quotients), operator)
@@ -181,3 +190,13 @@ def _read_dim(node: Node, quotients: list[Dim]) -> Dim:
         dim = check_size(dim / divisor, operator)
         quotients.append(dim)
     return dim
+
+
+def _read_sum(first: Dim, rest: list[Node], quotients: list[Dim]) -> Dim:
+    sides: dict[str, list[Dim]] = {"PLUS": [first], "MINUS": []}
+    for operator, operand in zip(rest[::2], rest[1::2], strict=True):
+        sides[operator.type].append(_read_dim(operand, quotients))
+    try:
+        return check_size(total(*sides.values()), rest[0])
+    except ValueError as fault:
+        raise TokenError(rest[0], str(fault)) from None

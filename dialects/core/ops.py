@@ -5,7 +5,7 @@ A dialect subclasses them and lists its ops in `registry.py`. The parser and the
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any, ClassVar, Self
@@ -18,7 +18,7 @@ from xdsl.traits import IsolatedFromAbove, NoTerminator
 from .attributes import get_attr, get_attrs, set_attr, to_attribute, to_python
 from .diagnostics import CompileError, located
 from .dims import Dim, Facts
-from .kinds import DIM, SIZE, STRING, Kind, checked, dict_of, list_of, one_of
+from .kinds import BOOL, DIM, SIZE, STRING, Kind, checked, dict_of, list_of, one_of
 from .types import ValueType, type_of
 
 MANY = 1 << 31
@@ -58,6 +58,10 @@ class Op(Operation):
         """Every declared attribute, with defaults filled in."""
         kinds = {**{name: cls.notes[name] for name in cls.notes.keys() & given.keys()}, **cls.attrs}
         return checked(cls.name, "attribute", kinds, given, unlisted=cls.notes)
+
+    def margins(self) -> Iterable[Dim]:
+        """Dimensions that must not be negative though no type spells them, such as what follows a slice."""
+        return ()
 
     def check_signature(self) -> None:
         """Raises CompileError for a fault in the op's place, attributes, operand count or types."""
@@ -236,14 +240,17 @@ class BodyOp(Op):
 
 
 class Function(BodyOp):
-    """A top-level op. Its attributes `exact` and `bounds` hold the facts for everything inside.
+    """A top-level op. Its attributes `exact`, `bounds` and `nonnegative` hold the facts for all inside.
 
     `target`, `backend` and `mainloop` say what it is compiled for. The `set-target` pass writes them.
+    One that another has `called` is not the file's default entry.
     """
 
     attrs: ClassVar[Mapping[str, Kind]] = {
         "exact": list_of(DIM).optional(),
         "bounds": dict_of(SIZE).optional(),
+        "nonnegative": list_of(DIM).optional(),
+        "called": BOOL.optional(False),
         "target": STRING.optional(),
         "backend": one_of("cutedsl", "evt").optional(),
         "mainloop": one_of(*MAINLOOPS).optional(),
@@ -252,12 +259,13 @@ class Function(BodyOp):
 
     @property
     def facts(self) -> Facts:
-        return _facts(self.attributes.get("exact"), self.attributes.get("bounds"))
+        return _facts(*map(self.attributes.get, ("exact", "bounds", "nonnegative")))
 
     @facts.setter
     def facts(self, facts: Facts) -> None:
         set_attr(self, "exact", facts.exact or None)
         set_attr(self, "bounds", facts.bounds or None)
+        set_attr(self, "nonnegative", facts.nonnegative or None)
 
     def quotients(self) -> Iterable[Dim]:
         """Dimensions that must be whole though no type spells them. The parser records them."""
@@ -265,9 +273,20 @@ class Function(BodyOp):
 
 
 @lru_cache(maxsize=256)
-def _facts(exact: Attribute | None, bounds: Attribute | None) -> Facts:
-    quotients = () if exact is None else tuple(map(Dim.of, to_python(exact)))
-    return Facts(quotients, {} if bounds is None else to_python(bounds))
+def _facts(exact: Attribute | None, bounds: Attribute | None, nonnegative: Attribute | None) -> Facts:
+    quotients, differences = (
+        () if each is None else tuple(map(Dim.of, to_python(each))) for each in (exact, nonnegative)
+    )
+    return Facts(quotients, {} if bounds is None else to_python(bounds)).with_nonnegative(differences)
+
+
+def margins_of(function: Function) -> Iterator[Dim]:
+    """All that must not be negative in a call: the sizes in its types, and its ops' margins."""
+    ops = [op for op in function.walk() if isinstance(op, Op)]
+    for value in (*function.body.args, *(result for op in ops for result in op.results)):
+        yield from type_of(value).shape
+    for op in ops:
+        yield from op.margins()
 
 
 def function_of(node: Operation | Block | None) -> Function | None:

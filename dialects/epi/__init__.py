@@ -3,21 +3,35 @@
 from xdsl.ir import Dialect
 
 from .base import EpiOp
+from .composite import CompositeOp, RandomOp, SoftmaxOp, TopKOp
 from .function import FuncOp, ReturnOp
 from .gemm import GemmOp, JoinColumnsOp
 from .kernels import KernelOp, YieldOp, gemm_domain
 from .matmul import GroupedMatmulOp, GroupIndexOp, Matmul, MatmulLikeOp, MatmulOp, ScaledMatmulOp
 from .pointwise import POINTWISE, ConstantOp, PointwiseOp
 from .reduce import CombineOp, LocalReduceOp, PartialReduceOp, ReduceOp, ReductionOp, TileReductionOp
-from .shape import BroadcastOp, ConcatOp, GatherOp, IotaOp, ReshapeOp, SplitOp, ToBlockedOp, TransposeOp
+from .shape import (
+    BroadcastOp,
+    ConcatOp,
+    DimOp,
+    GatherOp,
+    IotaOp,
+    ReshapeOp,
+    SliceOp,
+    SplitOp,
+    ToBlockedOp,
+    TransposeOp,
+)
 
 __all__ = [
     "EPI",
     "POINTWISE",
     "BroadcastOp",
     "CombineOp",
+    "CompositeOp",
     "ConcatOp",
     "ConstantOp",
+    "DimOp",
     "EpiOp",
     "FuncOp",
     "GatherOp",
@@ -33,14 +47,18 @@ __all__ = [
     "MatmulOp",
     "PartialReduceOp",
     "PointwiseOp",
+    "RandomOp",
     "ReduceOp",
     "ReductionOp",
     "ReshapeOp",
     "ReturnOp",
     "ScaledMatmulOp",
+    "SliceOp",
+    "SoftmaxOp",
     "SplitOp",
     "TileReductionOp",
     "ToBlockedOp",
+    "TopKOp",
     "TransposeOp",
     "YieldOp",
     "gemm_domain",
@@ -52,6 +70,7 @@ EPI = Dialect(
         *(FuncOp, ReturnOp, ConstantOp, *POINTWISE.values()),
         *(MatmulOp, ScaledMatmulOp, GroupedMatmulOp, GroupIndexOp),
         *(TransposeOp, ReshapeOp, SplitOp, ConcatOp, IotaOp, GatherOp, ToBlockedOp, ReduceOp),
+        *(SliceOp, DimOp, SoftmaxOp, TopKOp, RandomOp),
         *(BroadcastOp, LocalReduceOp, GemmOp, JoinColumnsOp, PartialReduceOp, CombineOp, KernelOp, YieldOp),
     ],
 )

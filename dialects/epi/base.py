@@ -17,7 +17,7 @@ from ..core.kinds import (
     dict_of,
     list_of,
 )
-from ..core.ops import OpInputs, PlainOp
+from ..core.ops import Function, OpInputs, PlainOp
 from ..core.types import Element, TensorType, ValueType
 
 _BROADCAST_KINDS = Kind("a list of kinds of broadcast", list_of(STRING).accepts)
@@ -55,6 +55,11 @@ class EpiOp(PlainOp):
         if not given.written or not isinstance(given.written[0], TensorType):
             raise CompileError(f"{cls.name} needs a tensor result type, as in ': {example}'")
         return given.written[0]
+
+
+def require_outside_kernels(op: EpiOp) -> None:
+    if not isinstance(op.parent_op(), Function):
+        raise CompileError(f"this {op.name} cannot be inside a kernel; write it as decompose does")
 
 
 def widened(*elements: Element) -> Element:

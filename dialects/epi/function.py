@@ -89,8 +89,13 @@ class FuncOp(Function):
             self._check_types(op, map(type_of, op.results), known)
             if isinstance(op, KernelOp | YieldOp | TileReductionOp | CombineOp):
                 _check_bound(op, _names_in(get_attrs(op)), known)
+            for margin in op.margins() if isinstance(op, EpiOp) else ():
+                _check_bound(op, margin.names, given)
+                _check_whole(op, margin, self.facts)
+                if unlisted := set(margin.differences()) - set(self.facts.nonnegative):
+                    raise error(op, f"{unlisted.pop()} is not among the function's 'nonnegative' dimensions")
         facts = self.facts
-        _check_bound(self, _names_in(facts.exact).union(facts.bounds), given)
+        _check_bound(self, _names_in((facts.exact, facts.nonnegative)).union(facts.bounds), given)
         if counts := _names_in(tuple(type_of(value).shape for value in self.returned)) - given:
             raise error(
                 self.body.last_op or self,

@@ -7,6 +7,7 @@ from typing import ClassVar
 
 from ..core.diagnostics import CompileError
 from ..core.kinds import (
+    BOOL,
     ELEMENT,
     NUMBER,
     Kind,
@@ -133,7 +134,8 @@ _TABLE: tuple[tuple[str, int, Family, Mapping[str, Kind]], ...] = (
     ("add sub mul div rem min max", 2, Family.ARITHMETIC, {}),
     ("pow", 2, Family.FLOAT, {}),
     ("and or xor", 2, Family.LOGIC, {}),
-    ("shl shr", 2, Family.SHIFT, {}),
+    ("shl", 2, Family.SHIFT, {}),
+    ("shr", 2, Family.SHIFT, {"logical": BOOL.optional(False)}),
     ("cmp", 2, Family.COMPARE, {"pred": one_of("eq", "ne", "lt", "le", "gt", "ge")}),
     ("select", 3, Family.SELECT, {}),
     ("clamp", 3, Family.ARITHMETIC, {}),

@@ -1,20 +1,16 @@
 """The ops of `epi` that move or index elements."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, ClassVar
 
 from ..core.diagnostics import CompileError
-from ..core.dims import Dim, product
+from ..core.dims import Dim, product, total
 from ..core.factors import ONE, PART, Axis, Factor
 from ..core.index import IndexAttr
-from ..core.kinds import (
-    INT,
-    instance_of,
-    one_of,
-)
+from ..core.kinds import DIM, INT, instance_of, list_of, one_of
 from ..core.ops import MANY, OpInputs
-from ..core.types import Element, TensorType, ValueType, type_of
-from .base import EpiOp, axis_of
+from ..core.types import Element, ScalarType, TensorType, ValueType, type_of
+from .base import EpiOp, axis_of, require_outside_kernels
 
 
 def _with_dim(operand: ValueType, axis: int, dim: Dim) -> TensorType:
@@ -53,7 +49,7 @@ class ReshapeOp(EpiOp):
         return [result.with_element(operand.element)]
 
 
-class _AlongAxis(EpiOp):
+class AlongAxisOp(EpiOp):
     arity: ClassVar[int | range] = 1
     attrs: ClassVar = {"axis": INT}
 
@@ -63,26 +59,80 @@ class _AlongAxis(EpiOp):
         return axis_of(self.attr("axis"), type_of(self.operands[0]))
 
 
-class SplitOp(_AlongAxis):
-    """Equal parts, one for each result. `build` takes their number as `count`."""
+def margin(larger: Dim, smaller: Dim, fault: str) -> Dim:
+    """What each call checks not to be negative. Raises CompileError with `fault` if it always is."""
+    try:
+        return larger - smaller
+    except ValueError:
+        raise CompileError(fault) from None
+
+
+class SliceOp(AlongAxisOp):
+    name = "epi.slice"
+    attrs: ClassVar = {**AlongAxisOp.attrs, "start": DIM, "stop": DIM}
+
+    @staticmethod
+    def _margins(size: Dim, start: Dim | int, stop: Dim | int) -> tuple[Dim, ...]:
+        first, end = Dim.of(start), Dim.of(stop)
+        length = margin(end, first, f"this slice starts at {start}, after its stop at {stop}")
+        return length, first, end, margin(size, end, f"this slice stops at {stop}, past the axis's {size}")
+
+    def margins(self) -> Iterable[Dim]:
+        return self._margins(
+            type_of(self.operands[0]).shape[self.axis], self.attr("start"), self.attr("stop")
+        )
+
+    @classmethod
+    def infer(cls, given: OpInputs) -> Sequence[ValueType]:
+        (operand,) = given.operands
+        axis = axis_of(given.attrs["axis"], operand)
+        length, *_ = cls._margins(operand.shape[axis], given.attrs["start"], given.attrs["stop"])
+        return [_with_dim(operand, axis, length)]
+
+
+class SplitOp(AlongAxisOp):
+    """A part for each result. They are equal unless it has `sizes`. `build` takes their number as `count`."""
 
     name = "epi.split"
+    attrs: ClassVar = {**AlongAxisOp.attrs, "sizes": list_of(DIM).optional()}
+
+    @staticmethod
+    def _margins(size: Dim, sizes: Sequence[Dim | int]) -> tuple[Dim, ...]:
+        whole = total(map(Dim.of, sizes))
+        fault = f"these parts add up to {whole}, and the axis has {size}"
+        return margin(size, whole, fault), margin(whole, size, fault)
+
+    def margins(self) -> Iterable[Dim]:
+        sizes = self.attr("sizes")
+        return () if sizes is None else self._margins(type_of(self.operands[0]).shape[self.axis], sizes)
 
     @classmethod
     def infer(cls, given: OpInputs) -> Sequence[ValueType]:
         (operand,) = given.operands
         axis = axis_of(given.attrs["axis"], operand)
         size = operand.shape[axis]
-        if not given.count:
+        if sizes := given.attrs["sizes"]:
+            cls._margins(size, sizes)
+            return [_with_dim(operand, axis, Dim.of(each)) for each in sizes]
+        if not given.count or sizes is not None:
             raise CompileError("epi.split needs one result for each part")
         if (size.literal or 0) % given.count:
             raise CompileError(f"cannot split an axis of size {size} into {given.count} equal parts")
         return [_with_dim(operand, axis, size / given.count)] * given.count
 
+    def check(self) -> None:
+        if self.attr("sizes"):
+            require_outside_kernels(self)
 
-class ConcatOp(_AlongAxis):
+
+class ConcatOp(AlongAxisOp):
     name = "epi.concat"
     arity = range(1, MANY)
+
+    @property
+    def is_even(self) -> bool:
+        """Whether the parts are equal, as `columns` assumes."""
+        return len(set(self.operand_types)) == 1
 
     @property
     def columns(self) -> Axis:
@@ -95,12 +145,14 @@ class ConcatOp(_AlongAxis):
         first = given.operands[0]
         axis = axis_of(given.attrs["axis"], first)
         for other in given.operands:
-            if other != first:
-                raise CompileError(f"epi.concat joins parts of one type, not {first} and {other}")
-        return [_with_dim(first, axis, first.shape[axis] * len(given.operands))]
+            if len(other.shape) != len(first.shape) or _with_dim(other, axis, first.shape[axis]) != first:
+                raise CompileError(
+                    f"epi.concat joins parts that differ only along its axis, not {first} and {other}"
+                )
+        return [_with_dim(first, axis, total(each.shape[axis] for each in given.operands))]
 
 
-class IotaOp(_AlongAxis):
+class IotaOp(AlongAxisOp):
     name = "epi.iota"
 
     @classmethod
@@ -108,6 +160,22 @@ class IotaOp(_AlongAxis):
         (like,) = given.operands
         axis_of(given.attrs["axis"], like)
         return [like.with_element(Element.i32)]
+
+
+class DimOp(EpiOp):
+    name = "epi.dim"
+    attrs: ClassVar = {"value": DIM}
+
+    @property
+    def value(self) -> Dim:
+        return Dim.of(self.attr("value"))
+
+    def margins(self) -> Iterable[Dim]:
+        return (self.value,)
+
+    @classmethod
+    def infer(cls, given: OpInputs) -> Sequence[ValueType]:
+        return [ScalarType.of(Element.i64)]
 
 
 class GatherOp(EpiOp):

@@ -38,6 +38,9 @@ def bind_arguments(
 
 
 def check_facts(facts: Facts, sizes: Mapping[str, int]) -> None:
+    for difference in facts.nonnegative:
+        if difference.names <= sizes.keys() and difference.evaluate(sizes) < 0:
+            raise ValueError(f"{difference} must not be negative, but {difference.values_text(sizes)}")
     for quotient in facts.exact:
         if quotient.names <= sizes.keys():
             quotient.evaluate(sizes)

@@ -10,6 +10,7 @@ from .. import epi
 from ..core.dims import Dim
 from ..core.types import type_of
 from .arguments import bind_arguments, shape_of
+from .composite import softmax, top_positions, uniform
 from .matmul import blocked_offsets, groups_of, matmul, part_columns
 from .pointwise import constant, pointwise
 from .reduce import combined, grouped, partial_results, reduce_last
@@ -32,6 +33,8 @@ def evaluate_all(op: epi.EpiOp, operands: Sequence[Array], sizes: Mapping[str, i
     """The results of any op. Those that only move elements accept arrays of any dtype."""
     if isinstance(op, epi.ConstantOp | epi.PointwiseOp):
         return [evaluate(op, operands)]
+    if isinstance(op, epi.DimOp):
+        return [np.asarray(op.value.evaluate(sizes), np.int64)]
     first = operands[0]
     element, shape = type_of(op.results[0]).element, shape_of(type_of(op.results[0]), sizes)
     match op:
@@ -64,7 +67,18 @@ def evaluate_all(op: epi.EpiOp, operands: Sequence[Array], sizes: Mapping[str, i
         case epi.ReshapeOp():
             return [first.reshape(shape)]
         case epi.SplitOp():
-            return np.split(first, len(op.results), op.axis)
+            lengths = [type_of(each).shape[op.axis].evaluate(sizes) for each in op.results]
+            return np.split(first, np.cumsum(lengths[:-1], dtype=np.int64), op.axis)
+        case epi.SliceOp():
+            start, stop = (Dim.of(op.attr(name)).evaluate(sizes) for name in ("start", "stop"))
+            return [np.split(first, [start, stop], op.axis)[1]]
+        case epi.SoftmaxOp():
+            return [convert(softmax(convert(first, element), op.axis), element)]
+        case epi.TopKOp():
+            positions = top_positions(values := convert(first, element), op.attr("k"))
+            return [np.take_along_axis(values, positions, -1), positions]
+        case epi.RandomOp():
+            return [uniform(shape, *operands[1:])]
         case epi.ConcatOp():
             return [np.concatenate(operands, op.axis)]
         case epi.GatherOp():

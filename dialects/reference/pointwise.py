@@ -118,6 +118,10 @@ def pointwise(op: PointwiseOp, operands: Sequence[Any]) -> Array:
                 return cast(values[0], op.attr("to"), op.attr("round"))
             case "cmp":
                 result = PREDICATES[op.attr("pred")](*values)
+            case "shr" if op.attr("logical"):
+                unsigned = f"u{values[0].itemsize}"
+                result = np.right_shift(values[0].view(unsigned), _shift_count(values[1]).astype(unsigned))
+                result = np.asarray(result).view(values[0].dtype)
             case "select":
                 result = np.where(operands[0], values[1], values[2])
             case name if element.is_float:

@@ -4,11 +4,13 @@ import math
 
 from xdsl.ir import SSAValue
 
+from ...dialects import epi
 from .call import Call, Kind, rule
 from .conversions import conformed
-from .graphs import val
+from .graphs import Unsupported, val
 
 _KINDS = {"amax": "max", "amin": "min"}
+_MOST_RANKS = 32
 
 
 def _axes(c: Call) -> list[int]:
@@ -55,3 +57,16 @@ def _variance(c: Call) -> SSAValue | list[SSAValue]:
         count = w("mul", c.value(math.prod(val(c.args[0]).shape[axis] for axis in _axes(c))), 1.0)
         variance = w("mul", variance, w("div", count, w("max", w("sub", count, c.promoted(correction)), 0)))
     return variance if c.name == "var" else [variance, w.reshape(mean, c.shape())]
+
+
+@rule(Kind.REDUCTION, "topk")
+def _top_k(c: Call) -> list[SSAValue]:
+    w, source, k = c.w, c.args[0], val(c["k"])
+    if not isinstance(k, int):
+        c.sizes.fix([k], "fgc's topk needs a k that does not change")
+    if c["largest"] is False or not 0 < k <= _MOST_RANKS or not c.shape(source):
+        raise Unsupported(f"fgc's topk takes the 1 to {_MOST_RANKS} largest along an axis")
+    order = list(range(val(source).dim()))
+    axis = c.axis(-1 if c["dim"] is None else c["dim"], source)
+    order[axis], order[-1] = order[-1], order[axis]
+    return [w.permute(each, order) for each in w.many(epi.TopKOp, [w.permute(c.whole(source), order)], k=k)]

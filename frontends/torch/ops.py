@@ -6,7 +6,6 @@ the same in any process, which Inductor's caches need.
 
 import functools
 import json
-import math
 import operator
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -50,9 +49,11 @@ class Options:
 
 def _evaluate(dim: Dim, sizes: Mapping[str, Any]) -> Any:
     """`Dim.evaluate` for sizes that may be symbolic. The kernel checks that quotients are exact."""
-    coefficient, atoms = dim.factored()
-    values = (sizes[a] if isinstance(a, str) else (_evaluate(a[0], sizes) + a[1] - 1) // a[1] for a in atoms)
-    return coefficient.numerator * math.prod(values) // coefficient.denominator
+    coefficient = dim.factored()[0]
+    atoms = dim.atom_values(
+        lambda each: _evaluate(each, sizes), sizes.__getitem__, lambda a, b: (a + b - 1) // b
+    )
+    return coefficient.numerator * atoms // coefficient.denominator
 
 
 def to_numpy(tensor: torch.Tensor) -> Any:

@@ -10,7 +10,7 @@ from xdsl.ir import SSAValue
 from ...dialects import epi
 from ...dialects.core.attributes import to_attribute
 from ...dialects.core.dims import Dim, Facts, bindings, product
-from ...dialects.core.ops import PlainOp
+from ...dialects.core.ops import PlainOp, margins_of
 from ...dialects.core.types import Element, TensorType, ValueType, type_of
 from ...dialects.epi.base import widened
 
@@ -144,5 +144,5 @@ class Writer:
 
     def finish(self, results: Sequence[SSAValue]) -> ModuleOp:
         self.many(epi.ReturnOp, results)
-        self.function.facts = self.facts
+        self.function.facts = self.facts.with_nonnegative(margins_of(self.function))
         return ModuleOp([self.function])

@@ -10,7 +10,7 @@ from xdsl.ir import SSAValue
 from ...dialects import epi, evt, tile
 from ...dialects.core import factors
 from ...dialects.core.diagnostics import error
-from ...dialects.core.dims import Dim
+from ...dialects.core.dims import Dim, Sum
 from ...dialects.core.factors import ONE, Axis, Computed, Factor, Index, TileNumber
 from ..simplify.forms import cheaper_form
 
@@ -58,7 +58,7 @@ class IndexText:
     def function(self, op: epi.PointwiseOp) -> str:
         """The name of a pointwise op's function. Both backends have all but the cheaper forms."""
         name = op.mnemonic
-        if name in _DECOMPOSED:
+        if name in _DECOMPOSED or (name == "shr" and op.attr("logical")):
             raise error(op, f"{op.name} cannot be printed; write it with primitive ops, as decompose does")
         if self.fast_math and name in _APPROXIMATE:
             return f"fast_{name}"
@@ -73,6 +73,8 @@ class IndexText:
             if isinstance(atom, str):
                 name = self.sizes.setdefault(atom, _identifier(atom, len(self.sizes)) + "_size")
                 terms.append(self.size_prefix + name)
+            elif isinstance(atom, Sum):
+                terms.append(f"({atom.spelled(self.dim)})")
             else:
                 terms.append(f"(({self.dim(atom[0])} + {atom[1] - 1}) {self.divide} {atom[1]})")
         text = " * ".join(terms) + f" {self.divide} {coefficient.denominator}" * (coefficient.denominator > 1)

@@ -11,6 +11,7 @@ from xdsl.pattern_rewriter import PatternRewriter, RewritePattern
 from ...dialects import epi
 from ...dialects.core.types import ValueType, type_of
 from ..rewriting import Builder, apply_pattern, epi_functions
+from ..simplify.composites import expand_composites
 
 
 @dataclass(frozen=True)
@@ -25,6 +26,7 @@ class AnalyzeBroadcast(ModulePass):
 
 
 def analyze_broadcast(function: epi.FuncOp) -> None:
+    expand_composites(function)
     apply_pattern(function, _BroadcastOperands())
 
 

@@ -17,6 +17,7 @@ from ..graph import reachable
 from ..indexing import accumulator_index
 from ..rewriting import Builder, epi_functions
 from ..schedule.mainloops import Destination
+from ..simplify.composites import expand_composites
 from .group_local_reduce import group_local_reduce
 from .old_notes import take_old_notes
 from .placement import Fusion, Kernel, loose_runs
@@ -42,6 +43,7 @@ def contract_outputs(function: epi.FuncOp, destination: Destination) -> None:
 
     A split wins over a reduction, and a reduction over a matmul that comes after it.
     """
+    expand_composites(function)
     unfold_misfits(function, destination)
     for run in loose_runs(function):
         if sum(isinstance(op, epi.SplitOp | epi.MatmulLikeOp) for op in run.ops) < 2:

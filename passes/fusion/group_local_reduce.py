@@ -15,6 +15,7 @@ from ...dialects.core.dims import Dim
 from ...dialects.core.factors import ONE
 from ...dialects.core.types import type_of
 from ..rewriting import Builder, EpiPattern, Replacement, apply_pattern, epi_functions
+from ..simplify.composites import expand_composites
 from ..simplify.dead_ops import erase_dead_ops
 from .placement import data_operands
 
@@ -38,6 +39,7 @@ class GroupLocalReduce(ModulePass):
 
 def group_local_reduce(function: epi.FuncOp) -> None:
     """It checks no fit. `partition-kernels` demotes the groups that no tile holds."""
+    expand_composites(function)
     after_a_matmul: set[Operation] = set()
     for op in function.body.ops:
         if isinstance(op, epi.MatmulLikeOp) or any(

@@ -12,6 +12,7 @@ from ...dialects import epi
 from ...dialects.core.types import type_of
 from ..rewriting import epi_functions
 from ..schedule.mainloops import Destination
+from ..simplify.composites import expand_composites
 from .contract_outputs import contract_outputs
 from .group_local_reduce import group_local_reduce
 from .old_notes import take_old_notes
@@ -39,6 +40,7 @@ class PartitionKernels(ModulePass):
 
 def partition_kernels(function: epi.FuncOp, destination: Destination) -> None:
     """Kernels that the function has already stay as they are, and the ops between them get their own."""
+    expand_composites(function)
     unfold_misfits(function, destination)
     taken = {name for each in function.body.args for size in type_of(each).shape for name in size.names}
     taken.update(function.tile_counts)

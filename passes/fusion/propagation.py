@@ -232,6 +232,10 @@ class _Propagation:
                     if factor.source not in (PART, FREE):
                         self._contract(kernel, factor)
                 result = factors.replaced(index, op.axis, rest)
+            case epi.SliceOp():
+                raise Misfit("a slice is read from memory")
+            case epi.ConcatOp() if not op.is_even:
+                raise Misfit("parts of unequal sizes are joined from memory")
             case epi.ConcatOp() | epi.JoinColumnsOp() if len(set(own.values())) == 1:
                 result = self._joined(op, kernel, index)
             case _:

@@ -84,9 +84,7 @@ class Extents:
         """`size_of` gives the value of each name. They need not divide as the program requires."""
 
         def value(dim: Dim) -> Any:
-            coefficient, atoms = dim.factored()
-            values = (size_of(a) if isinstance(a, str) else ops.ceil(value(a[0]) / a[1]) for a in atoms)
-            return math.prod(values, start=float(coefficient))
+            return float(dim.factored()[0]) * dim.atom_values(value, size_of, lambda a, b: ops.ceil(a / b))
 
         return self.shape(*(ops.maximum(value(dim), 1) for dim in self.dims), ops=ops)
 

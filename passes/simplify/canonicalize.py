@@ -14,6 +14,7 @@ from xdsl.passes import ModulePass
 from ...dialects import epi
 from ...dialects.core.attributes import set_attr
 from ...dialects.core.types import Element, ScalarType, type_of
+from ...dialects.epi.shape import AlongAxisOp
 from ..rewriting import Builder, EpiPattern, Replacement, apply_pattern, epi_functions
 from .dead_ops import erase_dead_ops
 
@@ -51,7 +52,9 @@ class _Simplify(EpiPattern):
         if isinstance(op, epi.PointwiseOp):
             same = next((each for each in _equal_values(op) if each.type == op.result.type), None)
             return same or _folded_constant(op, b)
-        if isinstance(op, epi.SplitOp | epi.ConcatOp | epi.IotaOp):
+        if isinstance(op, epi.DimOp) and op.value.literal is not None:
+            return b.op(epi.ConstantOp, [], type_of(op.result), value=op.value.literal)
+        if isinstance(op, AlongAxisOp):
             set_attr(op, "axis", op.axis)
         elif isinstance(op, epi.ReduceOp):
             set_attr(op, "axes", op.axes)
@@ -63,15 +66,18 @@ def _folded_view(op: epi.EpiOp, b: Builder) -> SSAValue | Sequence[SSAValue] | N
     match op, source.owner:
         case ((epi.ReshapeOp() | epi.SplitOp() | epi.ConcatOp()), _) if source.type == op.results[0].type:
             return source if len(op.results) == 1 else None
+        case epi.SliceOp(), _ if source.type == op.result.type and op.attr("start") == 0:
+            return source
         case epi.TransposeOp(), epi.TransposeOp() as inner:
             return inner.operands[0]
         case epi.ReshapeOp(), epi.ReshapeOp() as inner:
             return b.op(epi.ReshapeOp, inner.operands, type_of(op.result))
         case epi.ConcatOp() as concat, epi.SplitOp() as split:
             whole = concat.axis == split.axis and tuple(concat.operands) == tuple(split.results)
+            whole = whole and concat.result.type == split.operands[0].type
             return split.operands[0] if whole else None
         case epi.SplitOp() as split, epi.ConcatOp() as concat:
-            parts = concat.axis == split.axis and len(concat.operands) == len(split.results)
+            parts = concat.axis == split.axis and concat.operand_types == split.result_types
             return tuple(concat.operands) if parts else None
         case _:
             return None

@@ -150,6 +150,13 @@ class KernelBody:
                 for operand in op.operands:
                     operands.append((yield operand, factors.broadcast_from(index, type_of(operand).shape)))
                 return b(op.mnemonic, *operands, **{name: op.attributes.get(name) for name in op.attrs})
+            case epi.DimOp():
+                return b.size(op.value)
+            case epi.SliceOp():
+                at = b("add", b.position(index[op.axis]), b.size(Dim.of(op.attr("start"))))
+                return (yield from self._moved(op.operands[0], index, op.axis, at))
+            case epi.ConcatOp() if not op.is_even:
+                return (yield from self._unevenly_joined(op, index))
             case epi.IotaOp():
                 return b.cast(b.position(index[op.axis]), Element.i32)
             case epi.ReshapeOp():
@@ -228,6 +235,22 @@ class KernelBody:
             other = yield operand, inner
             here = self.b("cmp", self.b.position(part), i, pred="eq")
             chosen = self.b.op(tile.PickOp, [here, other, chosen]).result
+        return chosen
+
+    def _moved(self, value: SSAValue, index: Index, axis: int, position: SSAValue) -> Request:
+        """The element at a computed position along one axis."""
+        (moved,) = self.b.computed(position, [type_of(value).shape[axis]])
+        return (yield value, factors.replaced(index, axis, moved))
+
+    def _unevenly_joined(self, op: epi.ConcatOp, index: Index) -> Request:
+        """The last part that starts at or before the position is the one that holds it."""
+        b, at, chosen = self.b, self.b.position(index[op.axis]), None
+        for part in op.operands:
+            if (size := type_of(part).shape[op.axis]).literal != 0:
+                element = yield from self._moved(part, index, op.axis, at)
+                reached = b("cmp", at, 0, pred="ge")
+                chosen = b.op(tile.PickOp, [reached, element, chosen]).result if chosen else element
+                at = b("sub", at, b.size(size))
         return chosen
 
     def _within(self, position: SSAValue, size: Dim) -> SSAValue:

@@ -42,6 +42,11 @@ def test_mixed(seed):
     run(seed, MIXES[seed % len(MIXES)])
 
 
+@pytest.mark.parametrize("seed", range(COUNT * 60 // 440))
+def test_composite_ops(seed):
+    run(4000 + seed, ("composite", *[(), *MIXES][seed % (1 + len(MIXES))]))
+
+
 @pytest.mark.parametrize("seed", range(40))
 def test_on_evt(seed):
     run(1000 + seed, [("pointwise",), *MIXES][seed % (1 + len(MIXES))], "evt")

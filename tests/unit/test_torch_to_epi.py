@@ -76,6 +76,7 @@ FLOATS = {
     ),
     "reductions": lambda x, y: (
         x.sum(), x.sum(0), x.mean(-1, keepdim=True), x.prod(1), x.amax((0, 1)), x.min(), *x.max(1),
+        *x.topk(3), *x.topk(2, dim=0),
         x.argmin(0), x.argmax(), x.logsumexp(1), (x > 2).any(1), (x > -2).all(), (x > 0).sum(0),
     ),
     "norms": lambda x, y: (

@@ -156,7 +156,7 @@ class BodyPrinter(IndexText):
         name = self.function(op)
         yield "cast" if name == "cast" else f"scalar.{name}"
         yield from map(self._value, op.operands, evt.operand_elements(op))
-        yield from (f'"{op.attr(key)}"' for key in op.attrs if op.attr(key) is not None)
+        yield from (f'"{op.attr(key)}"' for key in op.attrs if op.attr(key))
 
     def _load(self, op: tile.LoadOp) -> None:
         limits = [f"{axis}: {size}" for axis, size in self.limits(op).items()]
