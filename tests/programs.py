@@ -439,7 +439,7 @@ class _Generator(Writer):
             case "shift":
                 word = self.cast(self.op("mul", x, 2.0), "i32")
                 return self.op("mul", self.op("shr", word, self.pick(28, 31, 32), logical=True), 0.125)
-            case "shifted" if self.at_least(size, few):
+            case "shifted" if self.at_least(size, few + 1):
                 later = self.op("slice", x, axis=axis, start=few, stop=size)
                 earlier = self.op("slice", self.smooth(x), axis=axis, start=0, stop=size - few)
                 self.store(self.binary(later, earlier))

@@ -14,7 +14,7 @@ from mock_cuda.runtime import Map, Runtime
 pytestmark = pytest.mark.filterwarnings("ignore::fgc.runtime.SlowPathWarning")
 
 
-def built(text, folder, monkeypatch):
+def built(text, folder, monkeypatch, **pins):
     """The program's PTX, and its host code on the mock runtime. A build is slow, so each has one test."""
     try:
         build.fingerprint()
@@ -24,8 +24,9 @@ def built(text, folder, monkeypatch):
     monkeypatch.setenv("NVCC_APPEND_FLAGS", f"--keep --keep-dir {folder}")
     objects, really = [], build.build_object
     monkeypatch.setattr(build, "build_object", lambda *args: objects.append(really(*args)) or objects[0])
-    plan = lower(parse(text), backend="evt", arch="sm_100a").plan
-    assert compile(text, backend="evt", arch="sm_100a").launches == len(plan.launches)
+    options = {"backend": "evt", "arch": "sm_100a", "schedule": pins}
+    plan = lower(parse(text), **options).plan
+    assert compile(text, **options).launches == len(plan.launches)
     return (folder / "kernels.ptx").read_text(), Runtime(plan, objects[0], folder)
 
 
@@ -43,7 +44,7 @@ def dense_arguments(b, m, n, k):
 
 
 def test_a_dense_product(tmp_path, monkeypatch):
-    ptx, runtime = built(EVERY_NODE, tmp_path, monkeypatch)
+    ptx, runtime = built(EVERY_NODE, tmp_path, monkeypatch, tile_m=128, tile_n=256, cluster_m=2, cluster_n=1)
     assert "tcgen05.mma.cta_group::2.kind::f16" in ptx and "clusterlaunchcontrol.try_cancel" in ptx
 
     x, w, r, b, c, *_ = args = dense_arguments(3, 300, 784, 72)

@@ -134,7 +134,7 @@ def test_a_batch_with_a_gate_stays_where_folding_it_gains_nothing(edits, rows):
 def test_a_folded_batch_keeps_its_inputs_apart(name, arch, backend):
     module = parse(FOLDED[name])
     lowered = lower(module, arch=arch, backend=backend).module
-    assert "b" not in gemms_of(lowered)[0].domain
+    assert ("b" in gemms_of(lowered)[0].domain) == (arch == "sm_100a")  # its stock nodes take plain axes
     for sizes in FOLDED_SIZES[2:5]:
         args = random_inputs(module, sizes, 0)
         check(module, args, interpret(lowered, *args))

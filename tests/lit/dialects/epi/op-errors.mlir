@@ -248,7 +248,7 @@ epi.func @f(%x: tensor<5 x f32>) {
 // -----
 
 epi.func @f(%x: tensor<M x K x bf16>, %w: tensor<K x N x bf16>) {
-  // expected-error @below {{epi.concat joins parts of one type}}
+  // expected-error @below {{epi.concat joins parts that differ only along its axis}}
   %y = epi.concat %x, %w {axis = 0}
   epi.return %x
 }
