@@ -1,5 +1,6 @@
 """The `convert-epi-to-tile` pass."""
 
+import math
 from dataclasses import dataclass
 from typing import Literal
 
@@ -138,10 +139,13 @@ class _Conversion:
 
 
 def _padded(held: ValueType) -> tuple[Dim, ...]:
-    """The shape of a temporary. Quantised blocks and their scales stay dense, as they are read as rows."""
+    """The shape of a temporary. Short groups, quantised blocks and what is reduced from either stay dense.
+
+    They are read as rows, and padding a last axis of 1 would multiply their bytes by 16.
+    """
     shape, pitch = held.shape, _PITCH * (2 if held.element is Element.f4E2M1FN else 1)
-    quantised = len(shape) > 2 and held.element.bits <= 8 and shape[-1].literal in (1, _PITCH)
-    return shape if len(shape) < 2 or quantised else (*shape[:-1], shape[-1].ceildiv(pitch) * pitch)
+    is_dense = len(shape) > 2 and (shape[-1].literal or math.inf) <= _PITCH
+    return shape if len(shape) < 2 or is_dense else (*shape[:-1], shape[-1].ceildiv(pitch) * pitch)
 
 
 def _pays_to_fold(kernel: tile.KernelOp, rows: Dim, stock_nodes: bool) -> bool:

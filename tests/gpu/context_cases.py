@@ -158,10 +158,12 @@ def green_other_frameworks():
 
         x, w = cupy.asarray(X), cupy.asarray(W)
         cupy.cuda.Device().synchronize()
-        with step("CuPy"), made_current(green):
-            before, results = current(), kernel(x, w)
-            assert current() == before, "the thread's context changed"
-            check(*(each.get() for each in results))
+        with step("CuPy"):
+            with made_current(green):
+                before, results = current(), kernel(x, w)
+                assert current() == before, "the thread's context changed"
+                cuda("cuCtxSynchronize")
+            check(*(each.get() for each in results))  # CuPy's own copy makes the primary context current
 
 
 def older_entry():

@@ -19,7 +19,7 @@ from fgc.backends.cutedsl.core import ptx
 from fgc.backends.cutedsl.core.dsl import asm, constant, loop
 
 class Broken:
-    threads, parameter_bytes = kernel.threads, kernel.parameter_bytes
+    name, threads, parameter_bytes = kernel.name, kernel.threads, kernel.parameter_bytes
 
     def __call__(self, block):
         zero = constant(0, "i64")

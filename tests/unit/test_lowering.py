@@ -221,3 +221,29 @@ def test_names_stay_out_of_the_printed_code():
     code = compile(lower(parse(text)).plan.launches[0].source, "kernel", "exec")
     (program,) = (each for each in code.co_consts if getattr(each, "co_name", "") == "program")
     assert not {"scalar", "cast", "import"} & {*program.co_varnames, *program.co_cellvars}
+
+
+@pytest.mark.parametrize("narrow", [None, "a", "gate", "up"])
+def test_scales_are_staged_only_if_all_are_f32(narrow):
+    a, gate, up = ("bf16" if name == narrow else "f32" for name in ("a", "gate", "up"))
+    text = f"""
+    epi.func @f(%x: tensor<M x 128 x f8E4M3FN>, %g: tensor<128 x 128 x f8E4M3FN>,
+                %u: tensor<128 x 128 x f8E4M3FN>,
+                %sx: tensor<M x 1 x {a}>, %sg: tensor<1 x 1 x {gate}>, %su: tensor<1 x 1 x {up}>) {{
+      %gate = epi.scaled_matmul %x, %g, %sx, %sg {{block_a = [1, 128], block_b = [128, 128]}}
+      %up = epi.scaled_matmul %x, %u, %sx, %su {{block_a = [1, 128], block_b = [128, 128]}}
+      %y = epi.mul %gate, %up
+      epi.return %y
+    }}"""
+    assert _gemm(text).attr("schedule")["staged_scales"] == (narrow is None)
+
+
+def test_a_temporary_of_reduced_groups_is_not_padded():
+    text = """
+    epi.func @f(%x: tensor<M x N x 5 x f32>) {
+      %sums = epi.reduce %x {kind = "sum", axes = [2]}
+      %most = epi.reduce %sums {kind = "max", axes = [1]}
+      epi.return %most
+    }"""
+    shapes = [" x ".join(map(str, each.shape)) for each in lower(parse(text)).plan.buffers]
+    assert "M x N x 1" in shapes

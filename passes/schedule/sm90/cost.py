@@ -25,85 +25,85 @@ class Weights:
     """In cycles, unless a comment says otherwise. A step is one `wgmma`'s 32 bytes of K."""
 
     # A step of the mainloop, if its operands come in time
-    shared_memory_read: float = 0.762  # for 128 bytes
-    least_step: float = 50.1
+    shared_memory_read: float = 0.67  # for 128 bytes
+    least_step: float = 41.7
     least_swapped_step: float = 28
-    single_chain_factor: float = 1.1  # one chain of dependent instructions leaves the tensor cores gaps
-    narrow_strip_factor: float = 0.0503  # for each further TMA box in 64 columns of an N-major B
-    multicast_step: float = 3.56
+    single_chain_factor: float = 1.05  # one chain of dependent instructions leaves the tensor cores gaps
+    narrow_strip_factor: float = 0.0198  # for each further TMA box in 64 columns of an N-major B
+    multicast_step: float = 7.7
     # Loading a step's operands
-    loaded_row: float = 0.126  # for each row that the CTA loads itself
+    loaded_row: float = 0.0799  # for each row that the CTA loads itself
     stored_row: float = 0.3  # for each row that arrives in its shared memory
-    zero_filled_row: float = 0.386  # for each row past an operand's end
-    request: float = 0.0685  # for each line that it asks of L2
-    latency: float = 2440  # of a stage, which the others in flight hide
-    straggler_power: float = 0.419  # of the waves, by which an edge tile's delay is averaged out
+    zero_filled_row: float = 0.44  # for each row past an operand's end
+    request: float = 0.0518  # for each line that it asks of L2
+    latency: float = 2380  # of a stage, which the others in flight hide
+    straggler_power: float = 0.356  # of the waves, by which an edge tile's delay is averaged out
     # Promoting fp8 partial sums
-    promotion_drain: float = 72.5
-    promotion_add: float = 0.783  # for each register
-    promotion_spare_registers: float = 28.5
-    promotion_spill: float = 0.692  # for each register
+    promotion_drain: float = 104
+    promotion_add: float = 0.614  # for each register
+    promotion_spare_registers: float = 68.5
+    promotion_spill: float = 0.586  # for each register
     unstaged_scale: float = 2.44  # for each scale that a thread reads from global memory
     column_scale: float = 0.479  # for each register, where every column has its own scale
     # Energy, as the cycles that it takes at the power limit
-    tensor_core_energy: float = 0.139
-    fetch_energy: float = 0.0741
-    shared_memory_energy: float = 0.358
-    pingpong_energy_factor: float = 0.831
-    epilogue_energy: float = 2.58
-    memory_energy: float = 0.278
+    tensor_core_energy: float = 0.0567
+    fetch_energy: float = 0.0292
+    shared_memory_energy: float = 0.465
+    pingpong_energy_factor: float = 0.838
+    epilogue_energy: float = 1.48
+    memory_energy: float = 0.186
     # L2, with factors on the bytes of the operands' rows
-    l2_bytes: float = 2.53e07  # what it holds of the operands
-    l2_bytes_per_cycle: float = 24300
-    request_l2_factor: float = 1.47
-    zero_filled_l2_factor: float = 15.1
-    l2_output_factor: float = 0.422
+    l2_bytes: float = 2e07  # what it holds of the operands
+    l2_bytes_per_cycle: float = 56300
+    request_l2_factor: float = 5.09
+    zero_filled_l2_factor: float = 48.7
+    l2_output_factor: float = 0.373
     # Memory
-    memory_factor: float = 0.986
-    narrow_box_memory_factor: float = 0.0131  # for an N-major B, whose rows in a tile are short
-    split_k_memory_factor: float = 0.972
-    missed_share: float = 0.35  # of the operands that outgrow L2
-    cached_output_share: float = 0.936  # of the outputs that fit L2
-    drift_share: float = 0.218  # of all loads, which miss L2 once the CTAs have drifted apart along K
-    drift_bytes: float = 12000  # of K, at which half of that is reached
-    drift_waves: float = 37.5  # likewise
-    pingpong_drift_factor: float = 1.68
+    memory_factor: float = 1.03
+    narrow_box_memory_factor: float = 0.0104  # for an N-major B, whose rows in a tile are short
+    split_k_memory_factor: float = 0.992
+    missed_share: float = 2.01  # of the operands that outgrow L2
+    cached_output_share: float = 0.883  # of the outputs that fit L2
+    drift_share: float = 0.193  # of all loads, which miss L2 once the CTAs have drifted apart along K
+    drift_bytes: float = 25400  # of K, at which half of that is reached
+    drift_waves: float = 8.14  # likewise
+    pingpong_drift_factor: float = 1.04
     # The epilogue
-    spare_registers: float = 36.8
-    reduction_registers: float = 12
+    spare_registers: float = 38.9
+    reduction_registers: float = 9.64
     gather_registers: float = 48
     evt_stream_registers: float = 18  # EVT moves tensors through registers
     evt_instruction_factor: float = 1.5
-    subtile_instructions: float = 39.4  # for each input or output
-    spill_instructions: float = 24
-    epilogue_start: float = 245
-    epilogue_bytes_per_cycle: float = 82
-    input_latency: float = 801
-    single_stage_input_latency: float = 3000
-    pingpong_issue: float = 3.14  # for each instruction, beside the other warpgroup's mainloop
-    pingpong_interference: float = 0.0625
-    last_epilogue_share: float = 1.83
-    pingpong_last_epilogue_share: float = 0.988
-    transpose: float = 81
+    subtile_instructions: float = 36.1  # for each input or output
+    spill_instructions: float = 25.1
+    epilogue_start: float = 1250
+    epilogue_bytes_per_cycle: float = 67.7
+    input_latency: float = 589
+    single_stage_input_latency: float = 1010
+    pingpong_issue: float = 2.46  # for each instruction, beside the other warpgroup's mainloop
+    pingpong_interference: float = 0.0357
+    last_epilogue_share: float = 1.47
+    pingpong_last_epilogue_share: float = 1.1
+    transpose: float = 436
     # Starting a kernel, and its waves
-    start: float = 2210
-    pingpong_start: float = 198
-    cluster_start: float = 128
-    grouped_tile: float = 143  # to find a tile's group
-    partial_wave_share: float = 0.214  # of a mainloop, for which a thin last wave leaves the memory idle
-    partial_wave_l2_share: float = 1.11  # likewise for L2
+    start: float = 1870
+    pingpong_start: float = 739
+    cluster_start: float = 267
+    grouped_tile: float = 246  # to find a tile's group
+    partial_wave_share: float = 0.258  # of a mainloop, for which a thin last wave leaves the memory idle
+    partial_wave_l2_share: float = 0.456  # likewise for L2
     # Split-K and stream-K
-    split_k_start: float = 994
-    split_k_hop: float = 197
-    stream_k_start: float = 453
-    partial_sums_latency: float = 707
-    partial_sums_hop: float = 446
-    partial_sums_bytes_per_cycle: float = 71.8
-    sending_share: float = 2.52  # what sending a tile's partial sums takes, over receiving them
+    split_k_start: float = 282
+    split_k_hop: float = 499
+    stream_k_start: float = 935
+    partial_sums_latency: float = 607
+    partial_sums_hop: float = 484
+    partial_sums_bytes_per_cycle: float = 80.6
+    sending_share: float = 2.71  # what sending a tile's partial sums takes, over receiving them
     # The powers of the norms that blend the bounds
-    step_norm: float = 6.7
-    chain_and_power_norm: float = 2.21
-    bounds_norm: float = 4.01
+    step_norm: float = 4.9
+    chain_and_power_norm: float = 2.82
+    bounds_norm: float = 3.89
 
 
 WEIGHTS = Weights()

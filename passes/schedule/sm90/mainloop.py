@@ -48,13 +48,13 @@ class Sm90Mainloop(Mainloop):
 
     def checked(self, gemm: tile.GemmOp, fields: Mapping[str, Any], target: Target) -> Schedule:
         schedule = Schedule(**fields)
-        if reason := objection(schedule, needs_of(gemm), Traits.of(gemm.matmul)):
+        if reason := objection(schedule, needs_of(gemm), Traits.of(gemm)):
             raise ValueError(reason)
         check_majors(gemm)
         return schedule
 
     def tilings(self, request: Request) -> Tilings:
-        needs, traits = needs_of(request.gemm), Traits.of(request.gemm.matmul)
+        needs, traits = needs_of(request.gemm), Traits.of(request.gemm)
         return tilings(needs, traits, frozenset(request.pinned.items()), sizes_known=bool(request.sizes))
 
     def printable(

@@ -31,16 +31,16 @@ _PIPELINE_FIELDS = ("input_stages", "output_stages", "raster_swizzle")
 
 
 class Traits(NamedTuple):
-    """What matters about a GEMM's matmul."""
+    """What matters about a GEMM's matmuls."""
 
     grouped: bool
     scaled: bool
     f32_scales: bool
 
     @staticmethod
-    def of(matmul: tile.MatmulOp) -> "Traits":
-        elements = {type_of(each).element for each in matmul.scales}
-        return Traits(matmul.ends is not None, bool(elements), elements == {Element.f32})
+    def of(gemm: tile.GemmOp) -> "Traits":
+        elements = {type_of(each).element for matmul in gemm.all(tile.MatmulOp) for each in matmul.scales}
+        return Traits(gemm.matmul.ends is not None, bool(elements), elements == {Element.f32})
 
 
 @functools.lru_cache(maxsize=64)
