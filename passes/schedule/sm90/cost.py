@@ -25,84 +25,92 @@ class Weights:
     """In cycles, unless a comment says otherwise. A step is one `wgmma`'s 32 bytes of K."""
 
     # A step of the mainloop, if its operands come in time
-    shared_memory_read: float = 0.67  # for 128 bytes
-    least_step: float = 41.7
+    shared_memory_read: float = 0.572  # for 128 bytes
+    least_step: float = 38.7
     least_swapped_step: float = 28
-    single_chain_factor: float = 1.05  # one chain of dependent instructions leaves the tensor cores gaps
-    narrow_strip_factor: float = 0.0198  # for each further TMA box in 64 columns of an N-major B
-    multicast_step: float = 7.7
+    single_chain_factor: float = 0.931  # one chain of dependent instructions leaves the tensor cores gaps
+    narrow_strip_factor: float = 0.00356  # for each further TMA box in 64 columns of an N-major B
+    single_chain_multicast_factor: float = 1.29  # where B is multicast to such a tile
+    shallow_pipeline_share: float = 0.0922  # with three stages; each further one leaves a third of it
+    multicast_step: float = 1.92
     # Loading a step's operands
-    loaded_row: float = 0.0799  # for each row that the CTA loads itself
+    loaded_row: float = 0.214  # for each row that the CTA loads itself
+    multicast_row: float = 0.141  # more for each of those that it multicasts
     stored_row: float = 0.3  # for each row that arrives in its shared memory
-    zero_filled_row: float = 0.44  # for each row past an operand's end
-    request: float = 0.0518  # for each line that it asks of L2
-    latency: float = 2380  # of a stage, which the others in flight hide
-    straggler_power: float = 0.356  # of the waves, by which an edge tile's delay is averaged out
+    zero_filled_row: float = 0.214  # for each row past an operand's end
+    request: float = 0.0188  # for each line that it asks of L2
+    latency: float = 2140  # of a stage, which the others in flight hide
+    straggler_power: float = 0.251  # of the waves, by which an edge tile's delay is averaged out
     # Promoting fp8 partial sums
-    promotion_drain: float = 104
-    promotion_add: float = 0.614  # for each register
-    promotion_spare_registers: float = 68.5
-    promotion_spill: float = 0.586  # for each register
+    promotion_drain: float = 111
+    promotion_add: float = 0.294  # for each register
+    promotion_spare_registers: float = 79.3
+    promotion_spill: float = 0.433  # for each register
     unstaged_scale: float = 2.44  # for each scale that a thread reads from global memory
     column_scale: float = 0.479  # for each register, where every column has its own scale
     # Energy, as the cycles that it takes at the power limit
-    tensor_core_energy: float = 0.0567
-    fetch_energy: float = 0.0292
-    shared_memory_energy: float = 0.465
-    pingpong_energy_factor: float = 0.838
-    epilogue_energy: float = 1.48
-    memory_energy: float = 0.186
+    tensor_core_energy: float = 0.0297
+    fetch_energy: float = 0.0183
+    shared_memory_energy: float = 0.395
+    pingpong_energy_factor: float = 0.929
+    epilogue_energy: float = 1.5
+    memory_energy: float = 0.0861
     # L2, with factors on the bytes of the operands' rows
-    l2_bytes: float = 2e07  # what it holds of the operands
-    l2_bytes_per_cycle: float = 56300
-    request_l2_factor: float = 5.09
-    zero_filled_l2_factor: float = 48.7
-    l2_output_factor: float = 0.373
+    l2_bytes: float = 3.35e07  # what it holds of the operands
+    l2_bytes_per_cycle: float = 7850
+    zero_filled_l2_factor: float = 6.31
+    shared_a_gain: float = 0.0204  # without clusters, CTAs that load the same lines cost L2 less
+    shared_b_gain: float = 0.882
+    few_rows_l2_factor: float = 0.865  # where few tiles share B, they wait for its lines to come from memory
+    multicast_l2_factor: float = 0.648  # on the rows that are multicast
+    l2_output_factor: float = 0.0572
     # Memory
-    memory_factor: float = 1.03
-    narrow_box_memory_factor: float = 0.0104  # for an N-major B, whose rows in a tile are short
-    split_k_memory_factor: float = 0.992
-    missed_share: float = 2.01  # of the operands that outgrow L2
-    cached_output_share: float = 0.883  # of the outputs that fit L2
-    drift_share: float = 0.193  # of all loads, which miss L2 once the CTAs have drifted apart along K
-    drift_bytes: float = 25400  # of K, at which half of that is reached
-    drift_waves: float = 8.14  # likewise
-    pingpong_drift_factor: float = 1.04
+    memory_factor: float = 1.01
+    narrow_box_memory_factor: float = 0.00506  # for an N-major B, whose rows in a tile are short
+    odd_width_memory_factor: float = 1.04  # for the epilogue's inputs, unless 64 divides a tile's columns
+    split_k_memory_factor: float = 0.995
+    epilogue_input_factor: float = 1.2  # on the epilogue's bytes, where it reads some of them
+    missed_share: float = 2.98  # of the operands that outgrow L2
+    cached_output_share: float = 1.09  # of the outputs that fit L2
+    drift_share: float = 0.201  # of all loads, which miss L2 once the CTAs have drifted apart along K
+    drift_bytes: float = 65600  # of K, at which half of that is reached
+    drift_waves: float = 7.85  # likewise
+    pingpong_drift_factor: float = 0.647
     # The epilogue
-    spare_registers: float = 38.9
-    reduction_registers: float = 9.64
+    spare_registers: float = 36.6
+    reduction_registers: float = 8.25
     gather_registers: float = 48
     evt_stream_registers: float = 18  # EVT moves tensors through registers
     evt_instruction_factor: float = 1.5
-    subtile_instructions: float = 36.1  # for each input or output
-    spill_instructions: float = 25.1
-    epilogue_start: float = 1250
-    epilogue_bytes_per_cycle: float = 67.7
+    subtile_instructions: float = 41.5  # for each input or output
+    spill_instructions: float = 26.8
+    epilogue_start: float = 1210
+    epilogue_bytes_per_cycle: float = 68.6
     input_latency: float = 589
-    single_stage_input_latency: float = 1010
-    pingpong_issue: float = 2.46  # for each instruction, beside the other warpgroup's mainloop
-    pingpong_interference: float = 0.0357
-    last_epilogue_share: float = 1.47
-    pingpong_last_epilogue_share: float = 1.1
-    transpose: float = 436
+    single_stage_input_latency: float = 843
+    pingpong_issue: float = 2.56  # for each instruction, beside the other warpgroup's mainloop
+    pingpong_interference: float = 0.0202
+    last_epilogue_share: float = 1.53
+    pingpong_last_epilogue_share: float = 1.02
+    transpose: float = 389
     # Starting a kernel, and its waves
-    start: float = 1870
-    pingpong_start: float = 739
-    cluster_start: float = 267
-    grouped_tile: float = 246  # to find a tile's group
-    partial_wave_share: float = 0.258  # of a mainloop, for which a thin last wave leaves the memory idle
-    partial_wave_l2_share: float = 0.456  # likewise for L2
+    start: float = 2070
+    pingpong_start: float = 967
+    cluster_start: float = 287
+    grouped_tile: float = 476  # to find a tile's group
+    partial_wave_share: float = 0.313  # of a mainloop, for which a thin last wave leaves the memory idle
+    partial_wave_l2_share: float = 0.286  # likewise for L2
     # Split-K and stream-K
-    split_k_start: float = 282
-    split_k_hop: float = 499
-    stream_k_start: float = 935
-    partial_sums_latency: float = 607
-    partial_sums_hop: float = 484
-    partial_sums_bytes_per_cycle: float = 80.6
-    sending_share: float = 2.71  # what sending a tile's partial sums takes, over receiving them
+    split_k_start: float = 40.2
+    split_k_hop: float = 473
+    stream_k_start: float = 810
+    partial_sums_latency: float = 477
+    partial_sums_hop: float = 499
+    partial_sums_bytes_per_cycle: float = 65
+    sending_share: float = 2.38  # what sending a tile's partial sums takes, over receiving them
     # The powers of the norms that blend the bounds
-    step_norm: float = 4.9
-    chain_and_power_norm: float = 2.82
+    step_norm: float = 3.42
+    chain_and_power_norm: float = 2.61
     bounds_norm: float = 3.89
 
 
@@ -147,7 +155,8 @@ def _step(problem: Problem, s: Schedule, k_major: tuple[bool, ...], w: Weights) 
         promoted, spills = _promoted_step(problem, s, pieces, w)
         busy = max(busy, promoted) + spills
     if rows == 64 and not s.swap:
-        busy *= w.single_chain_factor
+        busy *= w.single_chain_factor * w.single_chain_multicast_factor ** (s.cluster_m > 1)
+    busy *= 1 + w.shallow_pipeline_share * 3.0 ** (3 - s.stages)
     boxes = 1 if k_major[1] else 64 // math.gcd(s.tile_n // problem.accumulators, 64)
     strips = 1 + w.narrow_strip_factor * (boxes - 1)
     energy = (
@@ -164,11 +173,11 @@ def _fetched(s: Schedule) -> float:
     return s.tile_m / s.cluster_n + s.tile_n / s.cluster_m
 
 
-def _requests(problem: Problem, s: Schedule, k_major: tuple[bool, ...]) -> float:
-    """The lines that a CTA asks of L2 for a stage. Those of narrow MN-major strips are shorter, and more."""
+def _requests(problem: Problem, s: Schedule, k_major: tuple[bool, ...]) -> tuple[float, float]:
+    """The lines of A and B that a CTA asks for in a stage. Those of narrow MN-major strips are more."""
     sides = zip((s.tile_m, s.tile_n // problem.accumulators), k_major, strict=True)
     a, b = (1 if contiguous else 64 / math.gcd(rows, 64) for rows, contiguous in sides)
-    return a * s.tile_m / s.cluster_n + b * s.tile_n / s.cluster_m
+    return a * s.tile_m / s.cluster_n, b * s.tile_n / s.cluster_m
 
 
 def _epilogue(problem: Problem, s: Schedule, w: Weights) -> tuple[float, float]:
@@ -203,7 +212,10 @@ class Rates(NamedTuple):
     pingpong: float
     # A stage's loads
     fetched: float  # see `_fetched`
-    requests: float  # see `_requests`
+    loading: float  # a step's share of their time
+    a_requests: float  # as they weigh on L2
+    b_requests: float
+    unclustered: float
     box_m: float  # the rows that are loaded whole, or else not at all
     box_n: float
     shortens: float  # whether an A with fewer rows than a tile gets a shorter box
@@ -239,13 +251,18 @@ def estimate(
         + w.cluster_start * multicasts
         + w.split_k_start * (s.split_k > 1)
     )
+    a_requests, b_requests = _requests(problem, s, k_major)
+    sent = a_requests * (s.cluster_n > 1) + b_requests * (s.cluster_m > 1)
     rates = Rates(
         tile_m=s.tile_m,
         box_m=s.tile_m if k_major[0] else math.gcd(s.tile_m, 64),
         box_n=width if k_major[1] or problem.accumulators > 1 else math.gcd(width, 64),
         drift=w.drift_share * (w.pingpong_drift_factor if s.pingpong else 1),
         shortens=s.shortens_a(k_major[0], problem.grouped),
-        requests=_requests(problem, s, k_major),
+        loading=w.loaded_row * _fetched(s) + w.request * (a_requests + b_requests) + w.multicast_row * sent,
+        a_requests=a_requests * w.multicast_l2_factor ** (s.cluster_n > 1),
+        b_requests=b_requests * w.multicast_l2_factor ** (s.cluster_m > 1),
+        unclustered=s.cluster == 1,
         shift=s.tile_n * (k_major[0] and not problem.scale_run),
         wave_rows=RASTER_ROWS / H100.multiprocessors + s.tile_m * s.tile_n / RASTER_ROWS,
         cluster_m=s.cluster_m,
@@ -258,7 +275,7 @@ def estimate(
         stream_k=s.stream_k,
         pingpong=s.pingpong,
         accumulators=problem.accumulators,
-        point_bytes=problem.bytes_moved,
+        point_bytes=problem.bytes_moved * w.epilogue_input_factor**problem.tile_loads,
         fetched=_fetched(s),
         busy=busy,
         multicast=w.multicast_step * multicasts,
@@ -271,6 +288,7 @@ def estimate(
         + w.stream_k_start * s.stream_k
         + (w.pingpong_last_epilogue_share if s.pingpong else w.last_epilogue_share) * epilogue,
         memory_factor=w.memory_factor
+        * w.odd_width_memory_factor ** (problem.tile_loads and width % 64 > 0)
         * (w.split_k_memory_factor if s.split_k > 1 else 1)
         * (1 + w.narrow_box_memory_factor * (not k_major[1]) * 128 / s.tile_n),
         slowdown=built.slowdown(s),
@@ -310,7 +328,12 @@ def _traffic(
     apart = shape.k_bytes**2 / (shape.k_bytes**2 + w.drift_bytes**2) * (waves - 1) / (waves + w.drift_waves)
     cached = w.cached_output_share * outputs * w.l2_bytes / (outputs + w.l2_bytes)
     memory = least - cached + w.missed_share * missed + r.drift * apart * loads * r.fetched
-    rows = r.fetched + w.request_l2_factor * r.requests + w.zero_filled_l2_factor * zeros
+    with_a = 1 - r.span_n / ops.maximum(shape.n, r.span_n)
+    with_b = 1 - r.span_m / ops.maximum(shape.m / ops.maximum(shape.groups, 1), r.span_m)
+    a = r.a_requests / (1 + w.shared_a_gain * r.unclustered * with_a)
+    b = r.b_requests / (1 + w.shared_b_gain * r.unclustered * with_b)
+    b = b * (1 + w.few_rows_l2_factor * 4 * with_b * (1 - with_b))
+    rows = a + b + w.zero_filled_l2_factor * zeros
     l2 = loads * rows + w.l2_output_factor * outputs
     return memory / H100.memory_bytes_per_cycle, l2 / w.l2_bytes_per_cycle
 
@@ -322,7 +345,7 @@ def _cycles(w: Weights, r: Rates, shape: Shape, ops: Ops) -> Any:
     most_zeros, mean_zeros = _zero_filled(r, shape, rows, columns, ops)
     waves = ops.ceil(work_tiles / r.clusters)
     zeros = mean_zeros + (most_zeros - mean_zeros) / waves**w.straggler_power
-    loading = w.loaded_row * r.fetched + w.request * r.requests + w.zero_filled_row * zeros
+    loading = r.loading + w.zero_filled_row * zeros
     mainloop = steps * (blend(w.step_norm, r.busy, loading) + r.multicast)
     mainloop = mainloop + w.grouped_tile * (shape.groups > 0)
     overlapped = ops.maximum(mainloop + r.interference, (mainloop + r.epilogue) / 2)
@@ -341,7 +364,7 @@ def _cycles(w: Weights, r: Rates, shape: Shape, ops: Ops) -> Any:
         tiles * (steps * r.step_energy + r.epilogue_energy) / H100.multiprocessors + w.memory_energy * memory
     )
     # A thin last wave leaves the memory idle.
-    idle = (waves - 1 + last_wave - work_tiles / r.clusters) * (waves > 1)
+    idle = ops.maximum(waves - 1 + last_wave - work_tiles / r.clusters, 0) * (waves > 1)
     memory = memory * r.memory_factor + w.partial_wave_share * mainloop * idle
     l2 = l2 + w.partial_wave_l2_share * mainloop * idle
     bound = blend(w.bounds_norm, blend(w.chain_and_power_norm, chain, power), memory, l2)
