@@ -95,11 +95,14 @@ class Staging:
             for width in widths
             if mover == "tma" or outputs == 1  # a warp has stored a stage by the time that it needs the next
         ]
+        copy_kinds = self.copy_kinds(widths[0], mover)
         if (
             tiling.pingpong
         ):  # it can wait for its epilogue, and gains more from rows that fill memory's bursts
             options.sort(key=lambda each: each.epilogue_n * self.narrowest < 512)
-        copy_kinds = self.copy_kinds(widths[0], mover)
+        elif not any(isinstance(op, tile.LoadOp) for op in self.boxed[widths[0]]):
+            # The tensor cores wait for this epilogue, and whole lines take it half as many TMA stores.
+            options.sort(key=lambda each: each.epilogue_n * self.narrowest != 1024)
         least = self.pinned.get("stages", 3)
         while copy_kinds and max(self._room(each, copy_kinds) for each in options) < least:
             copy_kinds.popitem()
