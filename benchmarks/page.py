@@ -27,7 +27,7 @@ _COLUMNS = {
     "QuACK": ["quack"],
     "DeepGEMM": ["deepgemm"],
 }
-_BESIDE_THE_SUITE = ("layernorm", "softmax", "fp8_block-wide", "moe_fp8", "fp8_wgrad")
+_BESIDE_THE_SUITE = ("layernorm", "softmax", "fp8_block-wide", "dgelu_dbias-vit", "moe_fp8", "fp8_wgrad")
 """Rows and programs that are shown, but are no part of the mean."""
 
 

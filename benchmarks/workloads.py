@@ -269,6 +269,7 @@ ROWS = {
         Row("swiglu", 16, 28672, 4096, "-decode"),
         Row("residual", 16, 4096, 14336, "-decode"),
         Row("fp8_block", 4096, 24576, 1536, "-wide"),
+        Row("dgelu_dbias", 6304, 4096, 1024, "-vit"),
         Row("moe_fp8", 32768, 4096, 2048),
         Row("fp8_wgrad", 7168, 4096, 8192),
         *(

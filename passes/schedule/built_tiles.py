@@ -19,6 +19,7 @@ _DOUBLING_CODE_BYTES = 200 * 1024
 _SERIALISED_FACTOR = 1.45
 _RELIEVING_REGISTERS = 32
 """A tile with this many more registers to spare than one that spills is expected not to."""
+_STREAM_K_REGISTERS = 24
 _MOST_BUILDS = 4
 _NEVER = 1e6
 
@@ -56,7 +57,7 @@ def _register_tile(s: Schedule) -> tuple[object, ...]:
 
 
 def _spare_registers(s: Schedule) -> int:
-    return s.registers[1] - s.accumulator_registers
+    return s.registers[1] - s.accumulator_registers - _STREAM_K_REGISTERS * s.stream_k
 
 
 def _expected(schedule: Schedule, built: Schedule, footprint: Footprint) -> Footprint:

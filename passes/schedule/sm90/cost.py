@@ -26,92 +26,87 @@ class Weights:
 
     # A step of the mainloop, if its operands come in time
     shared_memory_read: float = 0.525  # for 128 bytes
-    least_step: float = 34.7
+    least_step: float = 34.2
     least_swapped_step: float = 28
-    single_chain_factor: float = 0.966  # one chain of dependent instructions leaves the tensor cores gaps
-    narrow_strip_factor: float = 0.00252  # for each further TMA box in 64 columns of an N-major B
-    single_chain_multicast_factor: float = 1.2  # where B is multicast to such a tile
-    shallow_pipeline_share: float = 0.108  # with three stages; each further one leaves a third of it
-    multicast_step: float = 1.97
+    single_chain_factor: float = 0.969  # for a tile of 64 rows, whose MMAs form one dependent chain
+    single_chain_multicast_factor: float = 1.19  # where B is multicast to such a tile
+    shallow_pipeline_share: float = 0.104  # with three stages; each further one leaves a third of it
+    multicast_step: float = 3.77
     # Loading a step's operands
-    loaded_row: float = 0.225  # for each row that the CTA loads itself
-    multicast_row: float = 0.126  # more for each of those that it multicasts
+    loaded_row: float = 0.24  # for each row that the CTA loads itself
+    multicast_row: float = 0.0723  # more for each of those that it multicasts
     stored_row: float = 0.3  # for each row that arrives in its shared memory
-    zero_filled_row: float = 0.201  # for each row past an operand's end
-    request: float = 0.0149  # for each line that it asks of L2
-    latency: float = 2150  # of a stage, which the others in flight hide
-    straggler_power: float = 0.203  # of the waves, by which an edge tile's delay is averaged out
+    zero_filled_row: float = 0.161  # for each row past an operand's end
+    latency: float = 2200  # of a stage, which the others in flight hide
+    straggler_power: float = 0.0723  # of the waves, by which an edge tile's delay is averaged out
     # Promoting fp8 partial sums
-    promotion_drain: float = 117
-    promotion_add: float = 0.243  # for each register
-    promotion_spare_registers: float = 84.5
-    promotion_spill: float = 0.376  # for each register
+    promotion_drain: float = 101
+    promotion_add: float = 0.132  # for each register
+    promotion_spare_registers: float = 79.4
+    promotion_spill: float = 0.504  # for each register
     unstaged_scale: float = 2.44  # for each scale that a thread reads from global memory
     column_scale: float = 0.479  # for each register, where every column has its own scale
     # Energy, as the cycles that it takes at the power limit
-    tensor_core_energy: float = 0.0235
-    fetch_energy: float = 0.0729
-    shared_memory_energy: float = 0.286
-    pingpong_energy_factor: float = 0.95
-    epilogue_energy: float = 2
-    memory_energy: float = 0.0318
+    tensor_core_energy: float = 0.0113
+    fetch_energy: float = 0.123
+    shared_memory_energy: float = 0.54
+    pingpong_energy_factor: float = 0.836
+    epilogue_energy: float = 2.14
+    memory_energy: float = 0.0183
+    throttling_onset: float = 122000  # a kernel this short is slowed by half as much
     # L2, with factors on the bytes of the operands' rows
-    l2_bytes: float = 2.76e07  # what it holds of the operands
-    l2_bytes_per_cycle: float = 8530
-    zero_filled_l2_factor: float = 7.51
-    shared_a_gain: float = 0.0304  # without clusters, CTAs that load the same lines cost L2 less
-    shared_b_gain: float = 0.9
-    few_rows_l2_factor: float = 1.14  # where few tiles share B, they wait for its lines to come from memory
-    multicast_l2_factor: float = 0.759  # on the rows that are multicast
-    l2_output_factor: float = 0.0766
+    l2_bytes: float = 3.7e07  # what it holds of the operands
+    l2_bytes_per_cycle: float = 8140
+    zero_filled_l2_factor: float = 6.91
+    shared_b_gain: float = 0.743  # without clusters, CTAs that load the same lines of B cost L2 less
+    few_rows_l2_factor: float = 0.944  # where few tiles share B, they wait for its lines to come from memory
+    multicast_l2_factor: float = 0.813  # on the rows that are multicast
+    l2_output_factor: float = 1.29
     # Memory
-    memory_factor: float = 1.03
-    narrow_box_memory_factor: float = 0.00263  # for an N-major B, whose rows in a tile are short
-    odd_width_memory_factor: float = 1.04  # for the epilogue's inputs, unless 64 divides a tile's columns
-    split_k_memory_factor: float = 0.994
-    epilogue_input_factor: float = 1.18  # on the epilogue's bytes, where it reads some of them
-    missed_share: float = 2.99  # of the operands that outgrow L2
-    cached_output_share: float = 1.17  # of the outputs that fit L2
-    drift_share: float = 0.127  # of all loads, which miss L2 once the CTAs have drifted apart along K
-    drift_bytes: float = 80700  # of K, at which half of that is reached
-    drift_waves: float = 10.3  # likewise
-    pingpong_drift_factor: float = 0.422
+    memory_factor: float = 1.02
+    odd_width_memory_factor: float = 1.03  # for the epilogue's inputs, unless 64 divides a tile's columns
+    epilogue_input_factor: float = 1.19  # on the epilogue's bytes, where it reads some of them
+    missed_share: float = 2.59  # of the operands that outgrow L2
+    drift_share: float = 0.244  # of all loads, which miss L2 once the CTAs have drifted apart along K
+    drift_bytes: float = 45800  # of K, at which half of that is reached
+    drift_waves: float = 48.4  # likewise
+    pingpong_drift_factor: float = 1.49
     # The epilogue
-    spare_registers: float = 34.3
+    spare_registers: float = 31.9
     reduction_registers: float = 8.25
     gather_registers: float = 48
     evt_stream_registers: float = 18  # EVT moves tensors through registers
     evt_instruction_factor: float = 1.5
-    subtile_instructions: float = 36.9  # for each input or output
+    subtile_instructions: float = 48.1  # for each input or output
     spill_instructions: float = 26.7
-    epilogue_start: float = 1120
-    epilogue_bytes_per_cycle: float = 70.9
-    input_latency: float = 611
-    single_stage_input_latency: float = 993
-    pingpong_issue: float = 2.56  # for each instruction, beside the other warpgroup's mainloop
-    pingpong_interference: float = 0.0161
-    last_epilogue_share: float = 1.61
-    pingpong_last_epilogue_share: float = 1.09
-    transpose: float = 325
+    epilogue_start: float = 917
+    epilogue_bytes_per_cycle: float = 48.8
+    input_latency: float = 1040
+    single_stage_input_latency: float = 1600
+    pingpong_issue: float = 3.5  # for each instruction, beside the other warpgroup's mainloop
+    pingpong_interference: float = 0.00947
+    last_epilogue_share: float = 1.39
+    pingpong_last_epilogue_share: float = 0.74
+    transpose: float = 373
     # Starting a kernel, and its waves
-    start: float = 2070
-    pingpong_start: float = 895
-    cluster_start: float = 326
-    grouped_tile: float = 494  # to find a tile's group
-    partial_wave_share: float = 0.339  # of a mainloop, for which a thin last wave leaves the memory idle
-    partial_wave_l2_share: float = 0.299  # likewise for L2
+    start: float = 2550
+    pingpong_start: float = 936
+    cluster_start: float = 352
+    grouped_tile: float = 447  # to find a tile's group
+    partial_wave_share: float = 0.329  # of a mainloop, for which a thin last wave leaves the memory idle
+    partial_wave_l2_share: float = 0.253  # likewise for L2
     # Split-K and stream-K
-    split_k_start: float = 30.6
-    split_k_hop: float = 409
-    stream_k_start: float = 774
-    partial_sums_latency: float = 504
-    partial_sums_hop: float = 494
-    partial_sums_bytes_per_cycle: float = 61.3
-    sending_share: float = 2.11  # what sending a tile's partial sums takes, over receiving them
+    split_k_start: float = 251
+    split_k_hop: float = 390
+    stream_k_start: float = 874
+    partial_sums_latency: float = 537
+    partial_sums_hop: float = 430
+    partial_sums_bytes_per_cycle: float = 60.1
+    sending_share: float = 2.24  # what sending a tile's partial sums takes, over receiving them
     # The powers of the norms that blend the bounds
-    step_norm: float = 3.49
-    chain_and_power_norm: float = 2.21
-    bounds_norm: float = 4.31
+    step_norm: float = 3.6
+    chain_and_power_norm: float = 2
+    bounds_norm: float = 4.22
 
 
 WEIGHTS = Weights()
@@ -144,7 +139,7 @@ def _promoted_step(problem: Problem, s: Schedule, pieces: int, w: Weights) -> tu
     return tensor / s.tile_warpgroups + waits / 4, w.promotion_spill * spilled
 
 
-def _step(problem: Problem, s: Schedule, k_major: tuple[bool, ...], w: Weights) -> tuple[float, float]:
+def _step(problem: Problem, s: Schedule, w: Weights) -> tuple[float, float]:
     """A step's cycles if the operands come in time, and its energy."""
     rows, columns = s.mma_shape
     tensor = s.tile_m * s.tile_n / 128
@@ -157,14 +152,8 @@ def _step(problem: Problem, s: Schedule, k_major: tuple[bool, ...], w: Weights) 
     if rows == 64 and not s.swap:
         busy *= w.single_chain_factor * w.single_chain_multicast_factor ** (s.cluster_m > 1)
     busy *= 1 + w.shallow_pipeline_share * 3.0 ** (3 - s.stages)
-    boxes = 1 if k_major[1] else 64 // math.gcd(s.tile_n // problem.accumulators, 64)
-    strips = 1 + w.narrow_strip_factor * (boxes - 1)
-    energy = (
-        w.tensor_core_energy * tensor
-        + w.fetch_energy * _fetched(s)
-        + w.shared_memory_energy * shared * strips
-    )
-    cycles = max(busy * strips, w.stored_row * (s.tile_m + s.tile_n), w.latency / 4 / s.stages)
+    energy = w.tensor_core_energy * tensor + w.fetch_energy * _fetched(s) + w.shared_memory_energy * shared
+    cycles = max(busy, w.stored_row * (s.tile_m + s.tile_n), w.latency / 4 / s.stages)
     return cycles, energy * (w.pingpong_energy_factor if s.pingpong else 1)
 
 
@@ -242,7 +231,7 @@ class Rates(NamedTuple):
 def estimate(
     problem: Problem, s: Schedule, k_major: tuple[bool, ...], built: BuiltTiles, w: Weights = WEIGHTS
 ) -> Estimate:
-    (busy, energy), (work, epilogue) = _step(problem, s, k_major, w), _epilogue(problem, s, w)
+    (busy, energy), (work, epilogue) = _step(problem, s, w), _epilogue(problem, s, w)
     multicasts, width = s.multicast_ctas > 1, s.tile_n // problem.accumulators
     multiprocessors = H100.multiprocessors if s.cluster <= 2 else H100.multiprocessors_in_large_clusters
     start = (
@@ -259,7 +248,7 @@ def estimate(
         box_n=width if k_major[1] or problem.accumulators > 1 else math.gcd(width, 64),
         drift=w.drift_share * (w.pingpong_drift_factor if s.pingpong else 1),
         shortens=s.shortens_a(k_major[0], problem.grouped),
-        loading=w.loaded_row * _fetched(s) + w.request * (a_requests + b_requests) + w.multicast_row * sent,
+        loading=w.loaded_row * _fetched(s) + w.multicast_row * sent,
         a_requests=a_requests * w.multicast_l2_factor ** (s.cluster_n > 1),
         b_requests=b_requests * w.multicast_l2_factor ** (s.cluster_m > 1),
         unclustered=s.cluster == 1,
@@ -287,10 +276,7 @@ def estimate(
         ends=start
         + w.stream_k_start * s.stream_k
         + (w.pingpong_last_epilogue_share if s.pingpong else w.last_epilogue_share) * epilogue,
-        memory_factor=w.memory_factor
-        * w.odd_width_memory_factor ** (problem.tile_loads and width % 64 > 0)
-        * (w.split_k_memory_factor if s.split_k > 1 else 1)
-        * (1 + w.narrow_box_memory_factor * (not k_major[1]) * 128 / s.tile_n),
+        memory_factor=w.memory_factor * w.odd_width_memory_factor ** (problem.tile_loads and width % 64 > 0),
         slowdown=built.slowdown(s),
     )
     return Estimate(_model(w), rates)
@@ -326,14 +312,12 @@ def _traffic(
     missed = ops.maximum(loads * r.wave_rows - operands, 0) * operands / (operands + w.l2_bytes)
     # Over many long waves the CTAs drift apart along K, and no longer find each other's operands in L2.
     apart = shape.k_bytes**2 / (shape.k_bytes**2 + w.drift_bytes**2) * (waves - 1) / (waves + w.drift_waves)
-    cached = w.cached_output_share * outputs * w.l2_bytes / (outputs + w.l2_bytes)
+    cached = outputs * w.l2_bytes / (outputs + w.l2_bytes)
     memory = least - cached + w.missed_share * missed + r.drift * apart * loads * r.fetched
-    with_a = 1 - r.span_n / ops.maximum(shape.n, r.span_n)
     with_b = 1 - r.span_m / ops.maximum(shape.m / ops.maximum(shape.groups, 1), r.span_m)
-    a = r.a_requests / (1 + w.shared_a_gain * r.unclustered * with_a)
     b = r.b_requests / (1 + w.shared_b_gain * r.unclustered * with_b)
     b = b * (1 + w.few_rows_l2_factor * 4 * with_b * (1 - with_b))
-    rows = a + b + w.zero_filled_l2_factor * zeros
+    rows = r.a_requests + b + w.zero_filled_l2_factor * zeros
     l2 = loads * rows + w.l2_output_factor * outputs
     return memory / H100.memory_bytes_per_cycle, l2 / w.l2_bytes_per_cycle
 
@@ -363,6 +347,7 @@ def _cycles(w: Weights, r: Rates, shape: Shape, ops: Ops) -> Any:
     power = (
         tiles * (steps * r.step_energy + r.epilogue_energy) / H100.multiprocessors + w.memory_energy * memory
     )
+    power = power * chain / (chain + w.throttling_onset)
     # A thin last wave leaves the memory idle.
     idle = ops.maximum(waves - 1 + last_wave - work_tiles / r.clusters, 0) * (waves > 1)
     memory = memory * r.memory_factor + w.partial_wave_share * mainloop * idle
