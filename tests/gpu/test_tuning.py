@@ -20,6 +20,7 @@ from fgc.backends.cutedsl.core.dsl import asm, constant, loop
 
 class Broken:
     name, threads, parameter_bytes = kernel.name, kernel.threads, kernel.parameter_bytes
+    ctas_per_sm = kernel.ctas_per_sm
 
     def __call__(self, block):
         zero = constant(0, "i64")
