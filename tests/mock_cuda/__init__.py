@@ -33,6 +33,7 @@ class TensorMap:
     shape: tuple
     strides: tuple
     box: tuple
+    row_step: int = 1
 
     def array(self, dtype):
         """The memory that the map describes, slowest dimension first."""
@@ -51,16 +52,15 @@ class Launched(ctypes.Structure):
             (name, ctypes.c_int64)
             for name in ("context", "stream", "grid", "block", "shared", "cluster", "pdl")
         ),
-        ("words", ctypes.c_int64 * 128),
+        ("words", ctypes.c_int64 * 512),
     )
 
     def map(self, index):
         words = self.words[16 * index : 16 * index + 16]
         address, kind, rank, swizzle = words[:4]
-        box = np.array(words[13:]).view(np.uint32)[:rank].tolist()
-        return TensorMap(
-            address, kind, swizzle, tuple(words[4 : 4 + rank]), tuple(words[9 : 8 + rank]), tuple(box)
-        )
+        *box, row_step = np.array(words[13:]).view(np.uint32).tolist()
+        shape, strides = tuple(words[4 : 4 + rank]), tuple(words[9 : 8 + rank])
+        return TensorMap(address, kind, swizzle, shape, strides, tuple(box[:rank]), row_step)
 
 
 class Driver:
@@ -192,17 +192,18 @@ def counting(shape, dtype="float16"):
 
 class FakeFramework(frameworks.Framework):
     def __init__(self):
-        self.workspaces = []
+        self.workspaces, self.allocated = [], []
 
     def describe(self, frame, index, tensor):
         strides = [stride // tensor.itemsize for stride in tensor.strides]
         frame.set_tensor(index, tensor.address, tensor.gpu, tensor.dtype.name, tensor.shape, strides)
 
     def allocate(self, shape, dtype, device, stream):
-        return empty(shape, dtype, device)
+        self.allocated.append(memory := empty(shape, dtype, device))
+        return memory
 
     def workspace(self, size, device, stream):
-        memory = empty((size,), "uint8", device)
+        memory = self.allocate((size,), "uint8", device, stream)
         self.workspaces.append(memory)
         return memory, memory.address
 

@@ -5,7 +5,7 @@
 
 enum { INVALID_VALUE = 1, NOT_INITIALIZED = 3, INVALID_DEVICE = 101, INVALID_CONTEXT = 201 };
 enum { INVALID_HANDLE = 400, CONTEXT_IS_DESTROYED = 709, NOT_SUPPORTED = 801, CAPTURE_UNSUPPORTED = 900 };
-enum { DEVICES = 5, MULTIPROCESSORS = 132, MAX_LAUNCHES = 4096, PARAMETER_WORDS = 128 };
+enum { DEVICES = 5, MULTIPROCESSORS = 132, MAX_LAUNCHES = 4096, PARAMETER_WORDS = 512 };
 static const int capabilities[DEVICES] = {90, 90, 80, 120, 75};
 
 typedef struct {
@@ -137,7 +137,8 @@ int cuOccupancyMaxActiveBlocksPerMultiprocessor(int *blocks, function *f, int th
 
 int64_t map_bits; /* set in each map's second word */
 
-/* The map's words are its address, type, rank, swizzle, five sizes, four strides and what a box takes. */
+/* The map's words are its address, type, rank, swizzle, five sizes, four strides, what a box takes,
+ * and the step between its rows. */
 int cuTensorMapEncodeTiled(uint64_t *map, int type, uint32_t rank, uint64_t address, const uint64_t *shape,
                            const uint64_t *strides, const uint32_t *box, const uint32_t *steps,
                            int interleave, int swizzle, int promotion, int fill) {
@@ -155,6 +156,7 @@ int cuTensorMapEncodeTiled(uint64_t *map, int type, uint32_t rank, uint64_t addr
     if (d) map[8 + d] = strides[d - 1];
     ((uint32_t *)(map + 13))[d] = box[d] / steps[d];
   }
+  ((uint32_t *)(map + 13))[5] = rank > 1 ? steps[1] : 1;
   return 0;
 }
 
@@ -177,6 +179,8 @@ static int copy(const int64_t *words) {
   return 0;
 }
 
+int (*run_kernel)(const void *launched); /* if set, carries out every kernel but the copy */
+
 int cuLaunchKernelEx(const config *c, function *f, void **parameters, void **extra) {
   int64_t context;
   if (cuStreamGetCtx((intptr_t)c->stream, &context) || id_of(context) != f->context_id) return INVALID_HANDLE;
@@ -190,7 +194,7 @@ int cuLaunchKernelEx(const config *c, function *f, void **parameters, void **ext
   l->context = context, l->stream = (intptr_t)c->stream, l->grid = c->grid[0], l->block = c->block[0];
   l->shared = c->shared, l->cluster = cluster, l->serialized = attribute_value(c, 6, 0);
   memcpy(l->words, parameters[0], sizeof l->words); /* past the parameter lies more of the caller's stack */
-  return strcmp(f->name, "copy") ? 0 : copy(l->words);
+  return !strcmp(f->name, "copy") ? copy(l->words) : run_kernel ? run_kernel(l) : 0;
 }
 
 /* A DLPack exchange table that passes another one's CPU tensors off as CUDA tensors on stream 77. */
