@@ -23,6 +23,8 @@ from .formula import Formula
 from .variant import Fields, LayoutFlag, Layouts
 
 Role = Literal["argument", "result", "workspace"]
+PRELUDE = "from fgc.backends.cutedsl.prelude import *"
+"""The first line of a kernel that is printed for CuTeDSL."""
 
 
 @dataclass(frozen=True)
@@ -104,6 +106,11 @@ class Launch:
     limited: tuple[Dim, ...] = ()  # extents that the kernel indexes with 32 bits
     most_clusters: int | None = None  # for which its workspace has room
 
+    @property
+    def is_cutedsl(self) -> bool:
+        """The EVT backend has such kernels too, for the ops on whole tensors."""
+        return self.source.startswith(PRELUDE)
+
 
 @dataclass(frozen=True)
 class Padding:
@@ -127,6 +134,6 @@ class Plan:
     in_place: frozenset[tuple[int, int]]  # (result, argument) buffers that may be the same tensor
     paddings: tuple[Padding, ...]
     launches: tuple[Launch, ...]
-    backend: str = "cutedsl"  # with "evt", launch i is started by its source's `fgc_start_i`
+    backend: str = "cutedsl"  # with "evt", its C++ kernel number i is started by `fgc_start_i`
     layout_checks: tuple[LayoutCheck, ...] = ()
     tuned_shapes: tuple[Fields, ...] = ()  # at which its schedules were measured to be the fastest

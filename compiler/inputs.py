@@ -1,5 +1,6 @@
 """Random arguments that suit the part each one plays in a program."""
 
+import math
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, Literal
@@ -15,14 +16,17 @@ from ..dialects.reference.arguments import check_facts, shape_of
 from ..dialects.reference.types import Array, cast
 from .syntax.parser import epi_function
 
-_PASSES_ROLE_ON = ("transpose", "reshape", "split", "concat", "to_blocked", "cast", "broadcast")
+_PASSES_ROLE_ON = ("transpose", "reshape", "split", "slice", "concat", "to_blocked", "cast", "broadcast")
 
 
 @dataclass(frozen=True)
 class _Role:
-    """`extent` is K for weights, the total for group ends, and the limit for an index."""
+    """`extent` is K for weights, the total for group ends, and the limit for an index.
 
-    kind: Literal["plain", "weights", "scale", "ends", "index"] = "plain"
+    A "distinct index" repeats no value, so that a scatter has one right result.
+    """
+
+    kind: Literal["plain", "weights", "scale", "ends", "index", "distinct index"] = "plain"
     extent: Dim | int = 1
 
 
@@ -93,6 +97,9 @@ def _integers(
         return np.rint(shares / shares[-1] * extent).reshape(shape)
     if kind == "index":
         return rng.integers(0, max(extent, 1), shape)
+    if kind == "distinct index":
+        count = math.prod(shape)
+        return rng.choice(max(extent, count), count, replace=False).reshape(shape)
     low, high = {Element.i1: (0, 1), Element.ui8: (0, 8)}.get(element, (1, 4) if kind == "scale" else (-4, 4))
     return rng.integers(low, high + 1, shape)
 
@@ -130,6 +137,8 @@ def _operand_roles(op: epi.EpiOp) -> Iterator[tuple[SSAValue, _Role]]:
             yield operands[0], _Role("ends", type_of(op.result).shape[0])
         case epi.GatherOp():
             yield operands[1], _Role("index", shapes[0][0])
+        case epi.ScatterOp():
+            yield operands[1], _Role("index" if op.adds else "distinct index", shapes[0][0])
         case epi.PointwiseOp() if op.mnemonic == "cmp":
             for one, other in (operands, operands[::-1]):
                 if isinstance(one.owner, epi.IotaOp):

@@ -12,9 +12,13 @@ from .kernels.rows import RowKernel
 from .kernels.sm80_gemm import Sm80Gemm
 from .kernels.sm90_gemm import Sm90Gemm
 from .kernels.strided_copy import StridedCopy
+from .kernels.whole_tensors import AddLinkedRows, CopyRows, LinkRows
 from .rows.indices import digit
 
 __all__ = [
+    "AddLinkedRows",
+    "CopyRows",
+    "LinkRows",
     "ParameterLayout",
     "RowKernel",
     "RowLoop",

@@ -18,6 +18,7 @@ from ..syntax.parser import epi_function
 from .offsets import offset_range, offset_sums
 from .pointwise import pointwise_range
 from .ranges import Range
+from .scatter import scatter_range
 from .sums import matmul_range, reduction_range
 from .top_k import top_k_ranges
 
@@ -98,6 +99,8 @@ def _step(op: epi.EpiOp, operands: list[Range], sizes: Mapping[str, int], fast: 
         case epi.GroupIndexOp():  # later ends mean an earlier group
             ends = (operands[0].high, operands[0].low)
             return [Range.of(*(evaluate_all(op, [end], sizes)[0].astype(np.int64) for end in ends))]
+        case epi.ScatterOp():
+            return [scatter_range(op, *operands)]
         case epi.GatherOp():
             moved = [_gathered(op, operands[0], operands[1], sizes)]
         case _:

@@ -120,9 +120,9 @@ def reduction_range(op: ReductionOp, operand: Range, sizes: Mapping[str, int], f
             )
             return ends.replaced(~(x.certain.all(axis=-1) | unwrapped), Range.anything(element))
         case "sum":
-            return _sum(x)
+            return sum_range(x)
         case "mean":
-            return quotient(_sum(x), Range.of(float(terms), float(terms)), fast)
+            return quotient(sum_range(x), Range.of(float(terms), float(terms)), fast)
         case "prod":
             return _product(x)
         case _:
@@ -130,7 +130,7 @@ def reduction_range(op: ReductionOp, operand: Range, sizes: Mapping[str, int], f
             return true.padded(4 * ULP, ULP * (_chain(terms) / 2 + 8 * math.log(terms) + 32))
 
 
-def _sum(x: Range) -> Range:
+def sum_range(x: Range) -> Range:
     """A rounded sum never falls when a term rises, so each end is the sum of the terms' ends."""
     ends: list[Array] = []
     overflows = np.zeros((), np.bool_)

@@ -1,5 +1,6 @@
 """From a plan to its shared library, through the cache."""
 
+import itertools
 from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 
@@ -29,17 +30,23 @@ def _cubins(sources: Sequence[str], arch: str) -> list[bytes]:
 
 
 def _evt_object(plan: Plan) -> bytes:
-    source = "\n\n".join(launch.source for launch in plan.launches)
+    source = "\n\n".join(launch.source for launch in plan.launches if not launch.is_cutedsl)
     machine = TARGETS[plan.arch].machine
     entry = Entry("objects", evt.fingerprint(), machine, source)
     return entry.read() or entry.write(evt.build_object(source, machine))
+
+
+def _evt_numbers(plan: Plan) -> list[int | None]:
+    """Each launch's number among the C++ kernels, if it is one."""
+    numbers = itertools.count()
+    return [None if launch.is_cutedsl else next(numbers) for launch in plan.launches]
 
 
 def launch_footprints(plan: Plan) -> list[Footprint | None]:
     """Builds each launch's kernel. The cache then has it for `build_library`."""
     if plan.backend == "evt":
         kernels = footprints(_evt_object(plan)).items()
-        namespaces = (f"kernel{number}" for number in range(len(plan.launches)))
+        namespaces = (f"kernel{number}" for number in _evt_numbers(plan))
         mangled = (f"{len(name)}{name}9Arguments" for name in namespaces)
         return [next((each for symbol, each in kernels if name in symbol), None) for name in mangled]
     _, *cubins = _cubins([device.COPY_SOURCE, *(launch.source for launch in plan.launches)], plan.arch)
@@ -52,13 +59,14 @@ def build_library(plan: Plan) -> bytes:
 
 def build_objects(plan: Plan, extra: Mapping[str, bytes]) -> tuple[list[bytes], list[str]]:
     """A variant's objects, and the libraries that they need. `extra` has further C files, by name."""
-    is_evt = plan.backend == "evt"
+    numbers = _evt_numbers(plan)
+    is_evt = any(number is not None for number in numbers)
     libraries = evt.libraries() if is_evt else []
     with ThreadPoolExecutor(2) as pool:
         objects = [pool.submit(entry_object), *([pool.submit(_evt_object, plan)] if is_evt else [])]
-        sources = [] if is_evt else [launch.source for launch in plan.launches]
+        sources = [launch.source for launch in plan.launches if launch.is_cutedsl]
         cubins = _cubins([device.COPY_SOURCE, *sources], plan.arch)
-    kernels = [KernelCode(device.kernel_name(cubin), cubin) for cubin in cubins]
-    kernels += [KernelCode(f"fgc_start_{i}") for i in range(len(plan.launches)) if is_evt]
+    built = (KernelCode(device.kernel_name(cubin), cubin) for cubin in cubins)
+    kernels = [next(built) if each is None else KernelCode(f"fgc_start_{each}") for each in (None, *numbers)]
     tables = host.plan_object(plan, kernels, extra)
     return [tables, *(each.result() for each in objects)], libraries

@@ -43,7 +43,7 @@ def _explained(variants: Variants, sizes: Mapping[str, int]) -> str:
     lowered = program.lower(variant) if unchecked else program.lower_checked(variant)
     function = entry_function(lowered.module, None)
     assert isinstance(function, tile.FuncOp)
-    kernels = counted(len(function.kernels), "kernel")
+    kernels = counted(len(function.launched), "kernel")
     heading = f"@{function.sym_name}: {kernels} for {program.arch}"
     heading += f" ({sizes_text(sizes)})" * bool(sizes) + ", tuned" * variant.tuned
     chosen = [f"backend: {program.backend}"] * (program.backend != "cutedsl")
@@ -111,7 +111,10 @@ class _Report:
 
     def lines(self, plan: Plan) -> Iterator[str]:
         tensors = [*self.function.body.args, *self.function.returned]
-        for i, (kernel, launch) in enumerate(zip(self.function.kernels, plan.launches, strict=True)):
+        for i, (kernel, launch) in enumerate(zip(self.function.launched, plan.launches, strict=True)):
+            if isinstance(kernel, tile.WholeTensorOp):
+                yield f"\nkernel {i}: {self._purpose(kernel, self.function.launched.index(kernel) == i)}"
+                continue
             extents = ", ".join(f"{name} = {extent}" for name, extent in kernel.domain.items())
             yield f"\nkernel {i}: {'GEMM' if isinstance(kernel, tile.GemmOp) else 'rows'} over {extents}"
             yield from (f"  {label:<10}{text}" for label, text in dict.fromkeys(self._facts(kernel)))
@@ -121,6 +124,14 @@ class _Report:
         held = (each for each in plan.buffers if each.role == "workspace")
         size = sum(self._bytes_of(each.element, each.shape or ()) for each in held)
         yield f"\nworkspace: {_bytes(size)}"
+
+    def _purpose(self, op: tile.WholeTensorOp, is_first: bool) -> str:
+        buffer, source, *others = (self.names[each] for each in op.operands)
+        if not others:
+            return f"copies {source} to {buffer}, unless they are one tensor{_line(op)}"
+        if is_first:
+            return f"links the positions in {others[0]} that name the same row{_line(op)}"
+        return f"adds the rows of {others[1]} to those of {source}, as {buffer}{_line(op)}"
 
     def _facts(self, kernel: tile.KernelOp) -> Iterator[tuple[str, str]]:
         if kernel.attr("boundary"):
@@ -145,6 +156,7 @@ class _Report:
                 stores = box_of(op).written
                 (written if stores else read).add(op.tensor)
                 kind = _access_kind(op.per if isinstance(op, tile.StoreOp) else op.index, kernel.domain)
+                kind = "scattered" if isinstance(op, tile.StoreOp) and op.attr("guarded") else kind
                 copy_kind = _COPY_KINDS.get(op.attr("via"), "element by element")
                 yield "output" if stores else "input", f"{self.names[op.tensor]}: {kind}, {copy_kind}"
             elif isinstance(op, tile.ReduceOp):

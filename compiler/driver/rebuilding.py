@@ -30,11 +30,11 @@ def with_builds(built: Built, lowered: Lowered, pinned: Mapping[str, Any]) -> Bu
         return None
     from .build import launch_footprints
 
-    kernels = (op for op in lowered.module.walk() if isinstance(op, tile.KernelOp))
+    kernels = (op for each in lowered.module.ops if isinstance(each, tile.FuncOp) for op in each.launched)
     new = {
         kernel.sym_name: _avoidable(kernel, footprint, lowered.plan.backend)
         for kernel, footprint in zip(kernels, launch_footprints(lowered.plan), strict=True)
-        if footprint and kernel.sym_name in unknown
+        if footprint and isinstance(kernel, tile.GemmOp) and kernel.sym_name in unknown
     }
     if all(footprint.slowdown == 1 for footprint in new.values()):
         return None

@@ -20,6 +20,7 @@ from ...dialects.reference.arguments import bind_arguments, shape_of
 from ...dialects.reference.functions import evaluate
 from ...dialects.reference.matmul import clamped_ends, groups_of
 from ...dialects.reference.reduce import reduce_last
+from ...dialects.reference.scatter import scatter_added
 from ...dialects.reference.types import DTYPES, Array, convert
 from ...passes.schedule.mainloops import Destination, schedule_of
 from ...passes.schedule.tiling import group_of, needs_of
@@ -45,9 +46,23 @@ def run(function: tile.FuncOp, args: Sequence[Any]) -> list[Array]:
         elif isinstance(op, tile.RowsOp):
             extents = {name: extent.evaluate(sizes) for name, extent in op.domain.items()}
             _Points(op, memory, sizes, {name: range(extent) for name, extent in extents.items()}, {}).run()
+        elif isinstance(op, tile.WholeTensorOp):
+            _run_on_whole_tensors(op, memory, sizes)
         elif isinstance(op, tile.LaunchOp):
             raise error(op, "a printed kernel cannot be interpreted; stop before emit-cutedsl")
     return [memory[value] for value in function.returned]
+
+
+def _run_on_whole_tensors(
+    op: tile.WholeTensorOp, memory: dict[SSAValue, Array], sizes: dict[str, int]
+) -> None:
+    buffer, source, *others = (
+        memory[value][(*(slice(size.evaluate(sizes)) for size in shape), ...)]
+        for value, shape in zip(op.operands, op.shapes, strict=True)
+    )
+    buffer[...] = (
+        scatter_added(source, others[0], others[1], type_of(op.buffer).element) if others else source
+    )
 
 
 def _poison(element: Element) -> Array:
@@ -190,11 +205,15 @@ class _Points:
                 assert isinstance(op, epi.EpiOp)
                 return [evaluate(op, operands)]
 
-    def _load(self, op: tile.LoadOp, tensor: Array) -> list[Array]:
-        positions, inside = self._locate(op, op.index)
+    def _in_range(self, op: tile.AccessOp, positions: Sequence[Any]) -> Any:
         valid: Any = np.True_
         for position, axis in zip(positions, op.index, strict=True):
             valid = valid & (position >= 0) & (position < self._size(factors.size_of(axis)))
+        return valid
+
+    def _load(self, op: tile.LoadOp, tensor: Array) -> list[Array]:
+        positions, inside = self._locate(op, op.index)
+        valid = self._in_range(op, positions)
         zero, results = np.zeros((), tensor.dtype), []
         for offset in range(len(op.results)):
             shifted = [np.where(valid, p + offset * (p is positions[-1]), 0) for p in positions]
@@ -204,6 +223,8 @@ class _Points:
 
     def _store(self, op: tile.StoreOp, tensor: Array) -> None:
         positions, writes = self._locate(op, op.per)
+        if op.attr("guarded"):
+            writes = writes & self._in_range(op, positions)
         # The first point of those that share an element writes it.
         for i, name in enumerate(self.names if self.tile else ()):
             own = [f for f in factors.flat(op.per) if factors.coordinate_of(f.source) == name]

@@ -10,6 +10,7 @@ from .kernels import KernelOp, YieldOp, gemm_domain
 from .matmul import GroupedMatmulOp, GroupIndexOp, Matmul, MatmulLikeOp, MatmulOp, ScaledMatmulOp
 from .pointwise import POINTWISE, ConstantOp, PointwiseOp
 from .reduce import CombineOp, LocalReduceOp, PartialReduceOp, ReduceOp, ReductionOp, TileReductionOp
+from .scatter import ScatterOp
 from .shape import (
     BroadcastOp,
     ConcatOp,
@@ -53,6 +54,7 @@ __all__ = [
     "ReshapeOp",
     "ReturnOp",
     "ScaledMatmulOp",
+    "ScatterOp",
     "SliceOp",
     "SoftmaxOp",
     "SplitOp",
@@ -70,7 +72,7 @@ EPI = Dialect(
         *(FuncOp, ReturnOp, ConstantOp, *POINTWISE.values()),
         *(MatmulOp, ScaledMatmulOp, GroupedMatmulOp, GroupIndexOp),
         *(TransposeOp, ReshapeOp, SplitOp, ConcatOp, IotaOp, GatherOp, ToBlockedOp, ReduceOp),
-        *(SliceOp, DimOp, SoftmaxOp, TopKOp, RandomOp),
+        *(SliceOp, ScatterOp, DimOp, SoftmaxOp, TopKOp, RandomOp),
         *(BroadcastOp, LocalReduceOp, GemmOp, JoinColumnsOp, PartialReduceOp, CombineOp, KernelOp, YieldOp),
     ],
 )

@@ -19,6 +19,7 @@ from ..core.types import Element, ValueType, type_of
 from .base import EpiOp
 from .matmul import MatmulLikeOp
 from .reduce import CombineOp, PartialReduceOp, ReduceOp, TileReductionOp
+from .scatter import ScatterOp
 from .shape import ToBlockedOp
 
 PARTIALS = dict_of(tuple_of('["m" or "n", group]', one_of("m", "n"), DIM)).optional({})
@@ -28,8 +29,9 @@ PARTIALS = dict_of(tuple_of('["m" or "n", group]', one_of("m", "n"), DIM)).optio
 class YieldOp(PlainOp):
     """What a kernel writes to memory. For each value, `indices` says which element each point writes.
 
-    The kernel's own `to_blocked` may have the index of its operand, and the store then rearranges it. The
-    results of an `epi.partial_reduce` come last, and have no index.
+    The kernel's own `to_blocked` may have the index of its operand, and the store then rearranges it. Its own
+    `scatter` has the index of its rows, unless it adds them. The results of an `epi.partial_reduce` come
+    last, and have no index.
     """
 
     name = "epi.yield"
@@ -48,12 +50,16 @@ class YieldOp(PlainOp):
 
 @dataclass(frozen=True)
 class Store:
-    """A kernel computes `value` at `index`, and writes it as `result`: as it is, or in the blocked layout."""
+    """A kernel computes `value` at `index`, and writes it as `result`.
+
+    It goes as it is, in the blocked layout, or as the rows of a `scatter`.
+    """
 
     result: SSAValue
     value: SSAValue
     index: Index
     blocked: bool
+    scatter: ScatterOp | None
 
 
 class KernelOp(BodyOp):
@@ -103,7 +109,10 @@ class KernelOp(BodyOp):
             if isinstance(op, ToBlockedOp) and op.parent is self.body and len(attribute.data) == 2:
                 source = op.operands[0]
             blocked = source is not value
-            found.append(Store(result, source, self.placed(last, attribute, source), blocked))
+            scatter = op if isinstance(op, ScatterOp) and op.parent is self.body else None
+            if scatter and not scatter.adds:
+                source = scatter.operands[2]
+            found.append(Store(result, source, self.placed(last, attribute, source), blocked, scatter))
         return found
 
     def check(self) -> None:
@@ -120,6 +129,8 @@ class KernelOp(BodyOp):
             raise CompileError("only a GEMM's kernel has tiles for 'partials' to count")
         for op in self.body.ops:
             self._check_reduction(op, in_gemm=bool(gemms))
+            if isinstance(op, ScatterOp):
+                self._check_scatter(op)
         shares = [value for op in self.body.ops if isinstance(op, PartialReduceOp) for value in op.results]
         if list(last.operands[len(last.attr("indices")) :]) != shares or len(last.attr("indices")) > len(
             last.operands
@@ -134,6 +145,12 @@ class KernelOp(BodyOp):
                 raise error(
                     last, f"{store.result.type} goes to memory in pairs, and one thread must hold each pair"
                 )
+
+    def _check_scatter(self, op: ScatterOp) -> None:
+        if op.result.get_user_of_unique_use() is not self.body.last_op:
+            raise error(op, "a kernel can only yield the result of epi.scatter, once")
+        if op.adds and (len(self.body.ops) > 2 or len(self.yielded) > 1):
+            raise error(op, "an epi.scatter that adds needs a kernel of its own")
 
     def _check_reduction(self, op: Operation, in_gemm: bool) -> None:
         if isinstance(op, ReduceOp | CombineOp) and in_gemm:

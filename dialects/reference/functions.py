@@ -14,6 +14,7 @@ from .composite import softmax, top_positions, uniform
 from .matmul import blocked_offsets, groups_of, matmul, part_columns
 from .pointwise import constant, pointwise
 from .reduce import combined, grouped, partial_results, reduce_last
+from .scatter import scatter_added, scattered
 from .types import Array, convert
 
 Value = TypeVar("Value")
@@ -81,6 +82,9 @@ def evaluate_all(op: epi.EpiOp, operands: Sequence[Array], sizes: Mapping[str, i
             return [uniform(shape, *operands[1:])]
         case epi.ConcatOp():
             return [np.concatenate(operands, op.axis)]
+        case epi.ScatterOp():
+            index, rows = operands[1:]
+            return [scatter_added(first, index, rows, element) if op.adds else scattered(first, index, rows)]
         case epi.GatherOp():
             index = operands[1].astype(np.int64)
             padded = np.concatenate([first, np.zeros((1, *first.shape[1:]), first.dtype)])

@@ -26,6 +26,7 @@ from .points import (
 )
 from .scales import MICROSCALED, blocked_axis, is_microscaled, scaling_objection
 from .sweeps import Sweeps
+from .whole_tensors import CopyOp, ScatterAddOp, WholeTensorOp
 
 __all__ = [
     "AXES",
@@ -35,6 +36,7 @@ __all__ = [
     "TILE",
     "AccessOp",
     "BufferOp",
+    "CopyOp",
     "FuncOp",
     "GemmOp",
     "GroupOp",
@@ -51,11 +53,13 @@ __all__ = [
     "ReduceOp",
     "ReturnOp",
     "RowsOp",
+    "ScatterAddOp",
     "ScheduleAttr",
     "SizeOp",
     "StoreOp",
     "Sweeps",
     "ViewAttr",
+    "WholeTensorOp",
     "blocked_axis",
     "is_microscaled",
     "scaling_objection",
@@ -64,7 +68,7 @@ __all__ = [
 TILE = Dialect(
     "tile",
     [
-        *(FuncOp, ReturnOp, BufferOp, GemmOp, RowsOp, LaunchOp),
+        *(FuncOp, ReturnOp, BufferOp, GemmOp, RowsOp, CopyOp, ScatterAddOp, LaunchOp),
         *(MatmulOp, LoadOp, StoreOp, IndexOp, SizeOp, GroupOp, PickOp, ReduceOp),
     ],
     [ScheduleAttr, MajorsAttr, LaunchAttr, ViewAttr],

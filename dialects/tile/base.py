@@ -87,10 +87,11 @@ class PointOp(PlainOp):
 def _overrun_axis(index: Index, tensor: ValueType, facts: Facts) -> int | None:
     """The first axis that is not known to be long enough for the index."""
     pairs = enumerate(zip(index, tensor.shape, strict=True))
-    return next((i for i, (axis, length) in pairs if not _at_most(size_of(axis), length, facts)), None)
+    return next((i for i, (axis, length) in pairs if not at_most(size_of(axis), length, facts)), None)
 
 
-def _at_most(size: Dim, length: Dim, facts: Facts) -> bool:
+def at_most(size: Dim, length: Dim, facts: Facts) -> bool:
+    """Whether an axis of this length is known to hold `size` elements."""
     if length.literal is not None:
         bound = facts.upper_bound(size)
         return bound is not None and bound <= length.literal

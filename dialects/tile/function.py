@@ -17,6 +17,7 @@ from .attributes import LaunchAttr
 from .base import KernelOp
 from .kernels import GemmOp
 from .points import BufferOp
+from .whole_tensors import ScatterAddOp, WholeTensorOp
 
 
 class LaunchOp(PlainOp):
@@ -54,6 +55,12 @@ class FuncOp(Function):
         return [op for op in self.body.ops if isinstance(op, KernelOp)]
 
     @property
+    def launched(self) -> list[KernelOp | WholeTensorOp]:
+        """The op behind each launch, in order. A scatter-add takes two."""
+        ops = (op for op in self.body.ops if isinstance(op, KernelOp | WholeTensorOp))
+        return [op for op in ops for _ in range(2 if isinstance(op, ScatterAddOp) else 1)]
+
+    @property
     def gemms(self) -> list[GemmOp]:
         return [op for op in self.body.ops if isinstance(op, GemmOp)]
 
@@ -71,8 +78,9 @@ class FuncOp(Function):
         set_attr(self, "derived", derived or None)
 
     def check(self) -> None:
+        inner = BufferOp | KernelOp | WholeTensorOp | LaunchOp
         for op in self.body.ops:
-            if not isinstance(op, ReturnOp if op.next_op is None else BufferOp | KernelOp | LaunchOp):
+            if not isinstance(op, ReturnOp if op.next_op is None else inner):
                 raise error(op, "a tile.func holds buffers and kernels, and ends with tile.return")
         if not self.returned:
             raise CompileError(f"@{self.sym_name} must end with tile.return")

@@ -116,8 +116,10 @@ class IndexText:
         same = self.grouped_rows and self.kernel.all(tile.MatmulOp)[0].ends is ends
         return same and isinstance(row.owner, tile.IndexOp) and row.owner.index == own_row
 
-    def limits(self, op: tile.LoadOp) -> dict[int, str]:
-        """The size of each axis whose index is computed."""
+    def limits(self, op: tile.AccessOp) -> dict[int, str]:
+        """The size of each axis whose index is computed, and may be out of range."""
+        if isinstance(op, tile.StoreOp) and not op.attr("guarded"):
+            return {}
         computed = (i for i, axis in enumerate(op.index) if factors.is_computed(axis))
         return {i: self.dim(op.index[i][0].size) for i in computed}
 

@@ -17,6 +17,7 @@ from ...dialects.core import factors
 from ...dialects.core.diagnostics import error
 from ...dialects.core.dims import Dim, product
 from ...dialects.core.factors import ONE, PART, Axis, Factor, Index
+from ...dialects.core.ops import Op
 from ...dialects.core.types import Element, TensorType, type_of
 from ..schedule.tiling import needs_of
 from ..schedule.views import Rows, TensorView, b_index, box_of, is_clipped, operand_view, tile_view
@@ -50,9 +51,7 @@ def view_attr(view: TensorView, box: Sequence[int], swizzle: int, **rest: Any) -
     return tile.ViewAttr.of(origin=view.origin, dims=dims, box=padded, swizzle=swizzle, **rest)
 
 
-def add_workspace(
-    kernel: tile.KernelOp, name: str, element: Element, size: Dim, written: int | None = None
-) -> SSAValue:
+def add_workspace(kernel: Op, name: str, element: Element, size: Dim, written: int | None = None) -> SSAValue:
     """A vector that only this kernel uses. `written` is as for `tile.buffer`."""
     held = TensorType.of(element, (size,))
     op = tile.BufferOp.build([], {"written": written}, [held], location=kernel.location, facts=kernel.facts)

@@ -2,6 +2,7 @@
 
 import graphlib
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 
 from xdsl.ir import Operation, SSAValue
 
@@ -18,11 +19,18 @@ _MOST_RECOMPUTED_KERNELS = 4
 """How many kernels' pointwise work a kernel may repeat. Without a limit, a long chain's code is quadratic."""
 
 
+def _by_rows(kernel: Kernel, shape: Sequence[Dim]) -> Placement:
+    """A row kernel holds a value with its loop along the last axis."""
+    along = (factors.axis(Factor.of(FREE, size)) for size in shape[-1:])
+    return Placement(kernel, (*factors.row_major("m", shape[:-1]), *along))
+
+
 class Materializer:
     def __init__(self, fusion: Fusion, facts: Facts) -> None:
         self.fusion, self.facts, self.placed = fusion, facts, fusion.placements
         self._reads: dict[SSAValue, set[Kernel]] = {}
         self._operands: dict[SSAValue, Write] = {}
+        self._scatter_adds: set[Kernel] = set()
 
     def sources(self, values: Iterable[SSAValue]) -> set[Kernel]:
         """The kernels that must end before another can have these values."""
@@ -38,7 +46,8 @@ class Materializer:
         """A kernel over this many rows that runs after `before`: an existing one if possible."""
         earlier = closure(before)
         for kernel in self.fusion.kernels:
-            if not kernel.matmuls and kernel.domain["m"] == rows and kernel not in earlier:
+            is_open = not kernel.matmuls and kernel not in self._scatter_adds
+            if is_open and kernel.domain["m"] == rows and kernel not in earlier:
                 break
         else:
             self.fusion.kernels.append(kernel := Kernel(anchor, {"m": rows}))
@@ -52,8 +61,30 @@ class Materializer:
             source = self._unblocked(value)
             kept = source in self.placed and self._can_store(source, self.placed[source], source is value)
             placement = self.placed[source] if kept else self._own_rows(source, user)
-            self._operands[value] = Write(source, placement, blocked=None if source is value else value)
+            self._operands[value] = Write(source, placement, form=None if source is value else value)
         return self._operands[value].placement.kernel
+
+    def scatter(self, op: epi.ScatterOp, before: set[Kernel], in_gemms: bool) -> Kernel:
+        """Decides the kernel that writes a scatter. It runs after `before`. Others read the result."""
+        value = op.result if op.adds else op.operands[2]
+        self._require_pairs(op.result, op)
+        placement = self.placed.get(value)
+        if op.adds:
+            shape = type_of(value).shape
+            self.fusion.kernels.append(kernel := Kernel(op, {"m": product(shape[:-1])}))
+            self._scatter_adds.add(kernel)
+            placement = _by_rows(kernel, shape)
+        elif (
+            placement is None
+            or placement.kernel in closure(before)
+            or (placement.kernel.matmuls and not in_gemms)
+            or not self._can_store(value, placement, False)
+        ):
+            placement = self._own_rows(value, op, before)
+        placement.kernel.after |= before
+        self._operands[op.result] = Write(value, placement, form=op.result)
+        self._reads[op.result] = {placement.kernel}
+        return placement.kernel
 
     def _unblocked(self, value: SSAValue) -> SSAValue:
         """What to compute for a value that goes to memory. A store does the work of a `to_blocked`."""
@@ -64,12 +95,12 @@ class Materializer:
             self.fusion.boundaries.pop(op, None)
         return op.operands[0]
 
-    def _own_rows(self, value: SSAValue, user: Operation) -> Placement:
+    def _own_rows(self, value: SSAValue, user: Operation, before: Iterable[Kernel] = ()) -> Placement:
         shape = type_of(value).shape
         anchor = value.owner if isinstance(value.owner, Operation) else user
-        kernel = self.row_kernel(anchor, product(shape[:-1]), self.sources([value]))
-        along = (factors.axis(Factor.of(FREE, size)) for size in shape[-1:])
-        return Placement(kernel, (*factors.row_major("m", shape[:-1]), *along))
+        return _by_rows(
+            self.row_kernel(anchor, product(shape[:-1]), self.sources([value]).union(before)), shape
+        )
 
     def _can_store(self, value: SSAValue, placement: Placement, own: bool) -> bool:
         """`own` is whether the kernel computes the value anyway, and it is to be stored as it is."""
@@ -107,6 +138,9 @@ class Materializer:
         writes = self.fusion.writes
         for i, value in enumerate(run.outputs):
             self._require_pairs(value, run.end)
+            if isinstance(value.owner, epi.ScatterOp) and self._operands[value].output is None:
+                self._operands[value] = replace(self._operands[value], output=i)
+                continue
             source = self._unblocked(value)
             blocked = None if source is value else value
             writes.append(Write(source, self._home(source, run.end, bool(blocked)), i, blocked))
@@ -119,9 +153,7 @@ class Materializer:
 
     def _stored(self) -> set[SSAValue]:
         """The values that the kernels which compute them also write."""
-        return {
-            w.value for w in self.fusion.writes if not w.blocked and w.placement == self.placed.get(w.value)
-        }
+        return {w.value for w in self.fusion.writes if not w.form and w.placement == self.placed.get(w.value)}
 
     def _fewest(self, ops: Sequence[epi.EpiOp], stored: set[SSAValue]) -> list[SSAValue]:
         """The values to materialise. What follows from those, or from reduced values, is recomputed."""
@@ -149,7 +181,7 @@ class Materializer:
             SSAValue, frozenset[Kernel]
         ] = {}  # the kernels whose work computing a value again repeats
         for op in ops:
-            if isinstance(op, epi.MatmulLikeOp | epi.ReductionOp | epi.CombineOp):
+            if isinstance(op, epi.MatmulLikeOp | epi.ReductionOp | epi.CombineOp | epi.ScatterOp):
                 continue
             earlier = frozenset[Kernel]().union(*(repeated.get(each, ()) for each in data_operands(op)))
             for value in op.results:
@@ -182,7 +214,8 @@ class Materializer:
                 wanted.add(value)
 
         for write in self.fusion.writes:
-            use(write.value, {write.placement.kernel})
+            for value in filter(None, (write.value, write.index)):
+                use(value, {write.placement.kernel})
         for op in reversed(ops):
             if isinstance(op, epi.ReductionOp):
                 kernels = {self.fusion.reductions[op].operand.kernel}
@@ -192,7 +225,7 @@ class Materializer:
                 kernels = set[Kernel]().union(*(users.get(value, ()) for value in op.results))
             for operand in (
                 ()
-                if isinstance(op, epi.MatmulLikeOp | epi.GroupIndexOp | epi.CombineOp)
+                if isinstance(op, epi.MatmulLikeOp | epi.GroupIndexOp | epi.CombineOp | epi.ScatterOp)
                 else data_operands(op)
             ):
                 use(operand, kernels)

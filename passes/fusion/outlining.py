@@ -38,8 +38,9 @@ class Outliner:
             for write, result in zip(own, op.results, strict=False):
                 if write.output is not None:
                     outputs[write.output] = result
-                if not write.blocked or write.output is None:
-                    self.in_memory.setdefault(write.blocked or write.value, result)
+                blocked = write.form and isinstance(write.form.owner, epi.ToBlockedOp)
+                if not blocked or write.output is None:
+                    self.in_memory.setdefault(write.form or write.value, result)
         return kernels, [outputs[i] for i in range(len(self.run.outputs))]
 
 
@@ -72,7 +73,8 @@ class _Region:
         values = [*written, *(value for each in shares.values() for value in each.results)]
         self._add(epi.YieldOp, values, self.kernel.anchor, indices=indices or None)
         set_attr(self.op, "partials", {name: span for span, name in self.spans.items()} or None)
-        set_attr(self.op, "boundary", self._boundary(owners))
+        scatters = (w.form.owner for w in self.writes if w.form and isinstance(w.form.owner, epi.ScatterOp))
+        set_attr(self.op, "boundary", self._boundary([*owners, *scatters]))
         finished = self.op.finished()
         result_of = dict(zip(values, finished.results, strict=True))
         for value, result in zip(values, finished.results, strict=True):
@@ -84,7 +86,9 @@ class _Region:
     def _needed(self) -> set[SSAValue]:
         """The values that the kernel computes. It reads the others from memory."""
         needed: set[SSAValue] = set()
-        work = [*(write.value for write in self.writes), *(op.operands[0] for op in self.partial)]
+        work = [write.value for write in self.writes if write.value is not write.form]
+        work += [write.index for write in self.writes if write.index]
+        work += [op.operands[0] for op in self.partial]
         while work:
             value = work.pop()
             op = value.owner
@@ -163,13 +167,16 @@ class _Region:
         return IndexAttr.of(index, self.kernel.domain)
 
     def _written(self, write: Write) -> SSAValue:
-        value = self._value(write.value)
-        if write.blocked is None:
-            return value
-        assert isinstance(write.blocked.owner, Operation)
-        blocked = self._add(epi.ToBlockedOp, [value], write.blocked.owner).result
-        blocked.name_hint = write.blocked.name_hint
-        return blocked
+        if write.form is None:
+            return self._value(write.value)
+        op = write.form.owner
+        assert isinstance(op, PlainOp)
+        operands = [self._value(each) for each in op.operands]
+        if isinstance(op, epi.ScatterOp):
+            operands[0] = self.outliner.in_memory.get(op.operands[0], op.operands[0])
+        formed = self._add(type(op), operands, op, **get_attrs(op)).result
+        formed.name_hint = write.form.name_hint
+        return formed
 
     def _tile_count(self, axis: str, span: Dim) -> Dim:
         if (axis, span) not in self.spans:

@@ -114,13 +114,19 @@ class Reduction:
 class Write:
     """A value that goes to memory: as the run's output number `output`, or to the workspace.
 
-    With `blocked`, which is a `to_blocked` of the value, it goes in that form.
+    With `form`, which is a `to_blocked` of the value or a `scatter` of it, it goes as that.
     """
 
     value: SSAValue
     placement: Placement
     output: int | None = None
-    blocked: SSAValue | None = None
+    form: SSAValue | None = None
+
+    @property
+    def index(self) -> SSAValue | None:
+        """That of a scatter, which the kernel computes or loads."""
+        op = self.form and self.form.owner
+        return op.operands[1] if isinstance(op, epi.ScatterOp) and not op.adds else None
 
 
 @dataclass(frozen=True)

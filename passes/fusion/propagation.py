@@ -107,6 +107,8 @@ class _Propagation:
                 self.memory.leave(op, self._in_memory(op, op.operands, "it reads its ends from memory"))
             elif isinstance(op, epi.CombineOp):
                 self._combine(op)
+            elif isinstance(op, epi.ScatterOp):
+                self._scatter(op)
             elif not self._follow(op):
                 self.memory.leave(op)
                 if isinstance(op, epi.ReductionOp):
@@ -328,6 +330,18 @@ class _Propagation:
             return Placement(finish, factors.row_major("m", type_of(op.result).shape))
         self.fusion.reductions[op] = Reduction(operand, group)
         return Placement(kernel, kept)
+
+    def _scatter(self, op: epi.ScatterOp) -> None:
+        destination, index, rows = op.operands
+        if op.adds:
+            self.memory.scatter(op, self._in_memory(op, op.operands, "it adds rows from memory"), False)
+            return
+        before = self._in_memory(op, [destination], "it reads its destination from memory")
+        fuses = self.destination.backend != "evt"
+        kernel = self.memory.scatter(op, before | self.memory.sources([index]), fuses)
+        if rows in self.placed and (ended := self.placed[rows].kernel) is not kernel:
+            late = "its index or destination is complete only when the kernel ends"
+            self.fusion.boundaries[op] = Boundary(ended, late if fuses else "EVT scatters in a row kernel")
 
     def _combine(self, op: epi.CombineOp) -> None:
         before = self._in_memory(op, op.operands, "it reads partial results from memory")

@@ -8,6 +8,7 @@ from xdsl.ir import Operation, SSAValue
 
 from ...backends.row_schedule import LANES_DOWN, THREADS, RowLoop, RowSchedule
 from ...dialects import epi, tile
+from ...dialects.core import factors
 from ...dialects.core.dims import Dim, product
 from ...dialects.core.factors import ONE, Factor
 from ...dialects.core.ops import function_of
@@ -227,9 +228,8 @@ def _ctas_per_sm(accesses: _Accesses, rows: int, plans: Mapping[str, RowLoop]) -
 
 
 def _width(kernel: tile.RowsOp, accesses: _Accesses, loop: str, down: bool) -> int:
-    if any(isinstance(op, tile.StoreOp) and op.computed for op in accesses.along(loop)) and not any(
-        isinstance(op, tile.StoreOp) and not op.computed for op in accesses.along(loop)
-    ):
+    stores = [op for op in accesses.along(loop) if isinstance(op, tile.StoreOp)]
+    if stores and all(op.computed and factors.is_computed(op.index[-1]) for op in stores):
         return 1  # neighbouring threads then write what neighbours there are
     width = accesses.width(accesses.full(loop) if down else accesses.along(loop), loop)
     extent = kernel.domain[loop].literal

@@ -28,7 +28,7 @@ from ..schedule.views import repeats_rows
 from ..simplify.decompose import Decompose
 from .block_scales import block_scales
 from .in_place import in_place_pairs
-from .kernel_body import KernelBody
+from .kernel_body import KernelBody, stored
 
 _PITCH = 16
 """Temporaries' rows are padded to this many elements, so that TMA can take them at any size."""
@@ -78,7 +78,7 @@ class _Conversion:
             new.name_hint = old.name_hint
 
     def run(self) -> tile.FuncOp:
-        kernels = [self._kernel(kernel) for kernel in self.source.kernels]
+        kernels = [op for kernel in self.source.kernels for op in self._kernel(kernel)]
         results = [self.memory[value] for value in self.source.returned]
         returned = tile.ReturnOp.build(results, location=self.source.location, facts=self.facts)
         self.target.body.add_ops([*kernels, returned])
@@ -95,11 +95,15 @@ class _Conversion:
         self.target.body.add_op(op)
         return self.memory.setdefault(value, op.result)
 
-    def _kernel(self, kernel: epi.KernelOp) -> tile.KernelOp:
+    def _kernel(self, kernel: epi.KernelOp) -> list[tile.KernelOp | tile.WholeTensorOp]:
         stores = kernel.stores
         buffers = [
             self._buffer(s.result, True, element_count(s.value) if s.blocked else None) for s in stores
         ]
+        pairs = zip(stores, buffers, strict=True)
+        scatters = [self._whole_tensor_op(store.scatter, buffer) for store, buffer in pairs if store.scatter]
+        if any(isinstance(op, tile.ScatterAddOp) for op in scatters):
+            return [*scatters]
         shares = zip(kernel.yielded[len(stores) :], kernel.results[len(stores) :], strict=True)
         partials = {value: self._buffer(result, padded=False) for value, result in shares}
 
@@ -121,7 +125,16 @@ class _Conversion:
         set_attr(body.op, "boundary", kernel.attr("boundary"))
         if kernel.gemm and not body.op.all(tile.MatmulOp):
             raise error(kernel, "nothing that this kernel yields uses its matmul")
-        return body.op
+        return [*scatters, body.op]
+
+    def _whole_tensor_op(self, op: epi.ScatterOp, buffer: SSAValue) -> tile.WholeTensorOp:
+        """All of a scatter that adds. Any other copies its destination, and then a kernel stores the rows."""
+        attrs = {"shape": type_of(op.result).shape}
+        if op.adds:
+            attrs["index_shape"] = type_of(op.operands[1]).shape
+        operands = [stored(self.memory, each, op) for each in op.operands[: 3 if op.adds else 1]]
+        kind = tile.ScatterAddOp if op.adds else tile.CopyOp
+        return kind.build([buffer, *operands], attrs, location=op.location, facts=self.facts)
 
     def _may_fold_batch(self, kernel: epi.KernelOp) -> bool:
         """Whether all batches share B, and nothing combines rows, so that the batch may become more rows."""

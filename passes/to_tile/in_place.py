@@ -1,5 +1,6 @@
 """Which results of a `tile` function may be written over an argument."""
 
+import itertools
 from collections.abc import Iterator
 
 from xdsl.ir import Operation, SSAValue
@@ -10,14 +11,29 @@ from ...dialects.core.factors import ONE
 
 
 def in_place_pairs(function: tile.FuncOp) -> Iterator[tuple[int, int]]:
-    """The results that may overwrite an argument: each thread reads only what it then writes."""
+    """The results that may overwrite an argument: each thread reads only what it then writes.
+
+    So may a scatter's result overwrite its destination.
+    """
     arguments = function.body.args
     for i, result in enumerate(function.returned):
         users = [use.operation for use in result.uses]
         stores = [op for op in users if isinstance(op, tile.StoreOp)]
+        filler = next(
+            (op for op in users if isinstance(op, tile.WholeTensorOp) and op.buffer is result), None
+        )
         for j, argument in enumerate(arguments):
-            if argument.type == result.type and argument.uses and _only_overwritten(argument, stores):
+            if argument.type != result.type or not argument.uses:
+                continue
+            if _is_last_use(argument, filler) if filler else _only_overwritten(argument, stores):
                 yield i, j
+
+
+def _is_last_use(argument: SSAValue, op: tile.WholeTensorOp) -> bool:
+    """Whether the argument is the op's source, and nothing else reads it from then on."""
+    assert op.parent is not None
+    later = itertools.dropwhile(lambda each: each is not op, op.parent.walk())
+    return op.source is argument and sum(list(each.operands).count(argument) for each in later) == 1
 
 
 def _only_overwritten(argument: SSAValue, stores: list[tile.StoreOp]) -> bool:

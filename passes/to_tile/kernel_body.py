@@ -50,6 +50,12 @@ def _any_part(index: Index) -> Index:
     return tuple(factors.axis(*axis) for axis in unpicked)
 
 
+def stored(memory: Mapping[SSAValue, SSAValue], value: SSAValue, user: Operation) -> SSAValue:
+    if value not in memory:
+        raise error(user, f"{user.name} reads this operand from memory; compute it outside the kernel")
+    return memory[value]
+
+
 class KernelBody:
     """`memory` has the tensor for each value from outside. With `fold`, a GEMM's batch becomes more rows."""
 
@@ -118,7 +124,8 @@ class KernelBody:
             index = (*index[:-1], pairs)
         index = self._looped(index)
         last = index[-1][-1] if index and index[-1] else None
-        run = last.count if last and last.source == PART and not store.blocked else 1
+        keeps_last_axis = not store.blocked and not (store.scatter and len(type_of(buffer).shape) == 1)
+        run = last.count if last and last.source == PART and keeps_last_axis else 1
         indices = list(factors.unrolled(index))
         for first in range(0, len(indices), run):
             values = []
@@ -127,8 +134,16 @@ class KernelBody:
             if store.blocked:
                 offset = self._blocked_offset(indices[first], type_of(store.value).shape[1])
                 self.b.store(buffer, self.b.computed(offset, type_of(buffer).shape), values, indices[first])
+            elif store.scatter:
+                yield from self._scatter(store.scatter, buffer, indices[first], values)
             else:
                 self.b.store(buffer, indices[first], values)
+
+    def _scatter(self, op: epi.ScatterOp, buffer: SSAValue, index: Index, values: list[SSAValue]) -> Request:
+        positions, rank = op.operands[1], len(type_of(op.operands[1]).shape)
+        row = self.b.cast((yield positions, index[:rank]), Element.i64)
+        at = self.b.checked_axis(row, type_of(buffer).shape[0]), *index[rank:]
+        self.b.store(buffer, at, values, index, guarded=True)
 
     def _blocked_offset(self, index: Index, columns: Dim) -> SSAValue:
         b = self.b
@@ -166,7 +181,9 @@ class KernelBody:
             case epi.MatmulLikeOp():
                 return self._accumulator(op, value, index)
             case epi.GroupIndexOp():
-                return b.op(tile.GroupOp, [self._stored(op.operands[0], op), b.position(index[0])]).result
+                return b.op(
+                    tile.GroupOp, [stored(self.memory, op.operands[0], op), b.position(index[0])]
+                ).result
             case epi.ConcatOp() | epi.JoinColumnsOp():
                 return (yield from self._joined(op, index))
             case epi.GatherOp():
@@ -182,11 +199,6 @@ class KernelBody:
                 inner = through_view(value, index, self.facts)
                 assert inner is not None
                 return (yield op.operands[0], inner)
-
-    def _stored(self, value: SSAValue, user: Operation) -> SSAValue:
-        if value not in self.memory:
-            raise error(user, f"{user.name} reads this operand from memory; compute it outside the kernel")
-        return self.memory[value]
 
     def _require_own(self, op: Operation, wanted: Index, held: Index) -> None:
         """A thread has only the elements at its own point."""
@@ -210,7 +222,7 @@ class KernelBody:
         names = zip(("a", "b", "scale_a", "scale_b"), indices, strict=False)
         built = self.b.op(
             tile.MatmulOp,
-            [self._stored(each, op) for each in (*values[:2], *ends, *values[2:])],
+            [stored(self.memory, each, op) for each in (*values[:2], *ends, *values[2:])],
             [ScalarType.of(matmul.type.element)] * len(matmul.results),
             **{name: IndexAttr.of(each, domain) for name, each in names},
             **attrs,
@@ -282,7 +294,7 @@ class KernelBody:
         count = type_of(op.operands[0]).shape[axis]
         loop = self._loop(count)
         at = (factors.flat(index), factors.axis(Factor.of(loop, count)))[:: 1 if axis else -1]
-        terms = [tuple(self.b.load(self._stored(shares, op), at) for shares in op.operands)]
+        terms = [tuple(self.b.load(stored(self.memory, shares, op), at) for shares in op.operands)]
         state = reduce_kinds.combine(self.b, kind, terms, self._across(over=loop))
         return reduce_kinds.result(self.b, kind, state, Dim.of(op.attr("group_size")))
 

@@ -28,7 +28,7 @@ class PointBuilder:
         self.kernel, self.domain, self.facts = kernel, domain, facts
         self.location: LocationAttr = kernel.location
         self._built: dict[Hashable, PlainOp] = {}
-        self._extents: dict[SSAValue, set[Dim]] = {}
+        self._extents: dict[SSAValue, Dim] = {}
 
     def op(
         self,
@@ -69,7 +69,7 @@ class PointBuilder:
         for factor in axis:
             if not isinstance(digit := factor.source, SSAValue):
                 digit = self.position((factor,))
-            elif factor.step != ONE or self._extents[digit] != {factor.size}:
+            elif factor.step != ONE or self._extents[digit] != factor.size:
                 digit = self("rem", self("div", digit, self.size(factor.step)), self.size(factor.size))
             total = digit if total is None else self("add", self("mul", total, self.size(factor.size)), digit)
         assert total is not None
@@ -77,8 +77,17 @@ class PointBuilder:
 
     def computed(self, position: SSAValue, shape: Sequence[Dim]) -> Index:
         """The index at which a computed position counts the elements of this shape."""
-        self._extents.setdefault(position, set()).add(product(shape))
-        return factors.row_major(position, shape)
+        return factors.row_major(self._counting(position, product(shape)), shape)
+
+    def checked_axis(self, position: SSAValue, size: Dim) -> Axis:
+        """An axis at a computed position, which keeps its factor even if it has one element."""
+        return (Factor.of(self._counting(position, size), size),)
+
+    def _counting(self, position: SSAValue, extent: Dim) -> SSAValue:
+        """A value has one extent, by which a factor that is all of it is told from one that wraps."""
+        while self._extents.setdefault(position, extent) != extent:
+            position = self("add", position, 0)
+        return position
 
     def reshaped(self, index: Sequence[Axis], shape: Sequence[Dim]) -> Index:
         """The same element in another shape: by factors where possible, or else by division."""
@@ -119,9 +128,15 @@ class PointBuilder:
         return self.op(tile.LoadOp, [tensor, *computed], types, index=attribute).results[chosen]
 
     def store(
-        self, buffer: SSAValue, index: Index, values: Sequence[SSAValue], per: Index | None = None
+        self,
+        buffer: SSAValue,
+        index: Index,
+        values: Sequence[SSAValue],
+        per: Index | None = None,
+        guarded: bool = False,
     ) -> None:
         attribute, computed = self._access(index)
         shared = None if per is None else IndexAttr.of(per, self.domain)
         operands = [buffer, *values, *computed]
-        self.op(tile.StoreOp, operands, index=attribute, computed=len(computed) or None, per=shared)
+        attrs = {"computed": len(computed) or None, "per": shared, "guarded": guarded or None}
+        self.op(tile.StoreOp, operands, index=attribute, **attrs)

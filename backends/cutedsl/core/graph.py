@@ -25,6 +25,12 @@ View = Value | StridedView
 """The address of a tensor map for TMA, or a view that the kernel addresses itself."""
 
 
+def _within(index: Index, limits: Mapping[int, Value | int], condition: Value | bool) -> Value | bool:
+    for axis, limit in limits.items():
+        condition = as_value(index[axis]).compare("ult", limit) & condition
+    return condition
+
+
 @dataclass(eq=False)
 class Node:
     steps: Steps
@@ -53,9 +59,7 @@ class Load(Node):
 
     def read(self, at: Coordinates, computed: Sequence[Value], inside: Value | bool) -> Value:
         index = self.locate(at, *computed)
-        for axis, limit in self.limits.items():
-            inside = as_value(index[axis]).compare("ult", limit) & inside
-        return self.tensor.read(index, inside)
+        return self.tensor.read(index, _within(index, self.limits, inside))
 
 
 @dataclass(eq=False)
@@ -116,7 +120,14 @@ class Store:
     steps: Steps
     values: tuple[Node, ...]
     computed: tuple[Node, ...]
+    limits: Mapping[int, Value | int]  # from which on an axis's index drops the values
     sweep: int = 0
+
+    def write(
+        self, at: Coordinates, computed: Sequence[Value], values: Sequence[Value], condition: Value | bool
+    ) -> None:
+        index = self.locate(at, *computed)
+        self.tensor.write(index, values, _within(index, self.limits, condition))
 
 
 @dataclass(frozen=True)
@@ -248,9 +259,10 @@ class KernelGraph:
         steps: Steps,
         values: Sequence[Node],
         *computed: Node,
+        limits: Mapping[int, Value | int] | None = None,
         sweep: int = 0,
     ) -> None:
-        self.stores.append(Store(tensor, locate, steps, tuple(values), computed, sweep))
+        self.stores.append(Store(tensor, locate, steps, tuple(values), computed, limits or {}, sweep))
 
     def store_tile(
         self,

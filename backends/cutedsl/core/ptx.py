@@ -53,6 +53,15 @@ def count_lanes(condition: Value) -> Value:
     return asm("vote.sync.ballot.b32 $0, $1, 0xffffffff; popc.b32 $0, $0;", [condition], ["i32"])[0]
 
 
+def matching_lanes(value: Value) -> Value:
+    """A mask of the warp's lanes that have the same i32 as this one."""
+    return asm("match.any.sync.b32 $0, $1, 0xffffffff;", [value], ["i32"])[0]
+
+
+def trailing_zeros(word: Value) -> Value:
+    return compute("brev.b32 $0, $1; clz.b32 $0, $0;", "i32", word)
+
+
 def low_bytes(count: Value) -> Value:
     """A mask of a word's first `count` bytes, which may be any number."""
     return compute("bmsk.clamp.b32 $0, 0, $1;", "i32", count.binary("maxsi", 0) * 8)

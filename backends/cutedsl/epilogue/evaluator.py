@@ -271,7 +271,7 @@ class Epilogue(Evaluator):
                 writes = self._is_own(store)
                 for name in filter(store.steps.__contains__, AXES):
                     writes = (at[name] < tile.extents[name]) & writes
-                store.tensor.write(store.locate({**tile.origin, **at}), [total], writes)
+                store.write({**tile.origin, **at}, (), [total], writes)
 
         reduction.close(tile, write)
 
@@ -369,7 +369,7 @@ class Epilogue(Evaluator):
             writes = tile.inside((row, column), store.steps) & writes & self._is_own(store)
             values = [self(node, (row, column + i)) for i in range(run) for node in store.values]
             computed = [self(node, (row, column)) for node in store.computed]
-            store.tensor.write(store.locate(tile.coordinates((row, column)), *computed), values, writes)
+            store.write(tile.coordinates((row, column)), computed, values, writes)
 
     def project(self, node: Node, point: Point) -> Point:
         rows, columns = self._runs(node.steps)

@@ -133,11 +133,12 @@ class BlockEvaluator(Evaluator):
                 first = vector[0]
                 if vectors.width == 1 and first.number > 0:
                     continue  # it went with the first of its point's values
-                tensor, index, _ = self._locate(vectors, block, first)
+                tensor, index, within = self._locate(vectors, block, first)
+                wanted = condition & within if write.access.limits else condition
                 if vectors.width == 1:
                     tensor.write(
-                        index, [self(each, Point(block, first.offsets)) for each in write.values], condition
+                        index, [self(each, Point(block, first.offsets)) for each in write.values], wanted
                     )
                 else:
                     values = [self(write.values[each.number], Point(block, each.offsets)) for each in vector]
-                    ptx.store_global(tensor.address(index), vectors.bytes, formats.pack(values), condition)
+                    ptx.store_global(tensor.address(index), vectors.bytes, formats.pack(values), wanted)

@@ -15,7 +15,8 @@ from .indices import Axis, Digit, steps_of
 class Access:
     """`count` elements that follow each other along the last axis, from `index` on.
 
-    Vectors may lie along the axis `contiguous`. An axis in `limits` is read as zero from that position on.
+    Vectors may lie along the axis `contiguous`. From its position in `limits` on, an axis is read as zero,
+    and is not written.
     """
 
     tensor: Tensor
@@ -126,5 +127,7 @@ class RowGraph(KernelGraph):
         values: Sequence[Node],
         contiguous: int | None,
         loop: str | None = None,
+        limits: Mapping[int, Value | int] | None = None,
     ) -> None:
-        self.writes.append(Write(Access(tensor, index, len(values), contiguous), tuple(values), loop))
+        access = Access(tensor, index, len(values), contiguous, limits or {})
+        self.writes.append(Write(access, tuple(values), loop))

@@ -12,6 +12,7 @@ from ...schedule.mainloops import Destination, scheduled_mainloop
 from ...schedule.place_reductions import place_reductions
 from ..launching import kernels_of
 from .rows import emit_rows
+from .whole_tensors import emit_whole_tensor_ops
 
 
 @dataclass(frozen=True)
@@ -33,3 +34,4 @@ class EmitCuteDSL(ModulePass):
             else:
                 assert isinstance(kernel, tile.RowsOp)
                 emit_rows(kernel, self.fast_math)
+        emit_whole_tensor_ops(op)

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from xdsl.ir import Operation, SSAValue
 
+from ....backends.plan import PRELUDE
 from ....dialects import epi, evt, tile
 from ....dialects.core.dims import Dim
 from ....dialects.core.factors import Factor
@@ -72,7 +73,7 @@ class BodyPrinter(IndexText):
         self.coordinates |= op.outer
         self.lines.append(f"t.groups({self._ends(op.ends)})")
 
-    def _view(self, view: int | Strided) -> str:
+    def view(self, view: int | Strided) -> str:
         if isinstance(view, int):
             return f"views[{view}]"
         runs = (
@@ -87,7 +88,7 @@ class BodyPrinter(IndexText):
         name = "ab"[side]
         at = ", ".join(["at['k']", *(self.position(axis, wide=False) for axis in segment.start)])
         self.lines.append(
-            f"t.operand({name!r}, {self._view(segment.view)}, lambda at: [{at}], {segment.step})"
+            f"t.operand({name!r}, {self.view(segment.view)}, lambda at: [{at}], {segment.step})"
         )
         if op.scales:
             index, extents = op.scale_index(side)
@@ -114,7 +115,7 @@ class BodyPrinter(IndexText):
         axes = [self.position(axis, wide=False) for axis in view.coordinates]
         if element is Element.f4E2M1FN:
             axes[0] = f"({axes[0]}) // 2"
-        head = f'{self._view(source)}, "{element}", lambda at: [{", ".join(axes)}]'
+        head = f'{self.view(source)}, "{element}", lambda at: [{", ".join(axes)}]'
         if isinstance(op, tile.StoreOp):
             values, clipped = ", ".join(map(self._value, op.values)), ", clipped=True" * is_clipped(op)
             self.lines.append(f"t.store_tile({head}, [{values}]{self._sweep(op)}{clipped})")
@@ -145,7 +146,7 @@ class BodyPrinter(IndexText):
             case tile.StoreOp():
                 values = f"[{', '.join(map(self._value, op.values))}]"
                 arguments = [self.buffer(op.tensor), self._locate(op), str(self.steps(op.per)), values]
-                arguments += map(self._value, op.computed)
+                arguments += [*map(self._value, op.computed), *self._limits(op)]
                 self.lines.append(f"t.store({', '.join(arguments)}{self._sweep(op)})")
             case _:
                 assert isinstance(op, tile.ReduceOp)
@@ -158,10 +159,13 @@ class BodyPrinter(IndexText):
         yield from map(self._value, op.operands, evt.operand_elements(op))
         yield from (f'"{op.attr(key)}"' for key in op.attrs if op.attr(key))
 
+    def _limits(self, op: tile.AccessOp) -> list[str]:
+        """The argument that gives them, if there are any."""
+        limits = ", ".join(f"{axis}: {size}" for axis, size in self.limits(op).items())
+        return [f"limits={{{limits}}}"] * bool(limits)
+
     def _load(self, op: tile.LoadOp) -> None:
-        limits = [f"{axis}: {size}" for axis, size in self.limits(op).items()]
-        rest = [str(self.steps(op.index)), *map(self._value, op.computed)]
-        rest += [f"limits={{{', '.join(limits)}}}"] * bool(limits)
+        rest = [str(self.steps(op.index)), *map(self._value, op.computed), *self._limits(op)]
         rest += [self._staging(op)] if op.attr("via") == "shared" else []
         for offset, value in enumerate(op.results):
             if value.uses:
@@ -216,7 +220,4 @@ class BodyPrinter(IndexText):
         given = ["program", signature, f"name={self.symbol()!r}"]
         given += (f"{name}={value!r}" for name, value in arguments.items())
         made = "".join(f"    {each},\n" for each in given)
-        return f"{_IMPORTS}\n\n\ndef program(t):\n{body}\n\nkernel = {kernel}(\n{made})\n"
-
-
-_IMPORTS = "from fgc.backends.cutedsl.prelude import *"
+        return f"{PRELUDE}\n\n\ndef program(t):\n{body}\n\nkernel = {kernel}(\n{made})\n"

@@ -55,18 +55,17 @@ class _RowPrinter(BodyPrinter):
             case tile.IndexOp():
                 self.define(op.result, f"t.offset({self._digits(op.index[0], [])})")
             case tile.LoadOp():
-                limits = ", ".join(f"{axis}: {size}" for axis, size in self.limits(op).items())
-                rest = f", count={len(op.results)}" * (len(op.results) > 1) + f", limits={{{limits}}}" * bool(
-                    limits
-                )
+                rest = f", count={len(op.results)}" * (len(op.results) > 1)
+                rest += "".join(f", {each}" for each in self._limits(op))
                 self.define_all(
                     op.results, f"t.read({self._access(op)}, contiguous={contiguous_axis(op)}{rest})"
                 )
             case tile.StoreOp():
                 values = ", ".join(map(self._value, op.values))
-                loop = "".join(f", loop={name!r}" for name in self.steps(op.per) if name != "m")
+                loop = [f"loop={name!r}" for name in self.steps(op.per) if name != "m"]
+                rest = "".join(f", {each}" for each in (*loop, *self._limits(op)))
                 self.lines.append(
-                    f"t.write({self._access(op)}, [{values}], contiguous={contiguous_axis(op)}{loop})"
+                    f"t.write({self._access(op)}, [{values}], contiguous={contiguous_axis(op)}{rest})"
                 )
             case _:
                 super().op(op)

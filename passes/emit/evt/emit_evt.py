@@ -12,6 +12,7 @@ from ....dialects.core import factors
 from ....dialects.core.diagnostics import error
 from ...schedule.evt_row_shape import evt_row_shape
 from ...schedule.mainloops import Destination, scheduled_mainloop
+from ..cutedsl.whole_tensors import emit_whole_tensor_ops
 from ..launching import kernels_of, replace_rows
 from .printer import COMBINE, NodePrinter
 from .text import using
@@ -34,6 +35,7 @@ class EmitEvt(ModulePass):
                 _rows(kernel, self.fast_math, number)
             else:
                 raise error(kernel, f"{self.name} cannot print {kernel.name}; run convert-tile-to-evt first")
+        emit_whole_tensor_ops(op)
 
 
 def _rows(kernel: evt.RowsOp, fast_math: bool, number: int) -> None:

@@ -7,10 +7,12 @@ from xdsl.ir import Operation, SSAValue
 
 from ....dialects import epi, evt, tile
 from ....dialects.core import factors
+from ....dialects.core.diagnostics import error
 from ....dialects.core.dims import Dim
 from ....dialects.core.types import Element, ScalarType, type_of
 from ...schedule.views import TensorView, tile_view
 from ..index_text import IndexText
+from .limits import OTHER_BACKEND
 
 COMBINE = {"sum": "ops::add", "prod": "ops::mul", "max": "ops::max_", "min": "ops::min_"}
 _BLOCK_NUMBERS = {"sm": "m", "sj": "n", "sk": "k"}
@@ -144,11 +146,13 @@ class NodePrinter(IndexText):
         axes = [self.position(axis) for axis in op.index]
         head = f"{type_of(op.tensor).element}, &Arguments::{self.buffer(op.tensor)}"
         runs = self._runs(op.per if isinstance(op, tile.StoreOp) else op.index)
+        valid = " && ".join(f"{axes[i]} >= 0 && {axes[i]} < {size}" for i, size in self.limits(op).items())
         if not isinstance(op, tile.LoadOp):
-            kind = f"Store<{head}, {self.where(axes, len(op.computed))}, {runs}, {len(op.values)}>"
+            if valid and self.tile:
+                raise error(op, f"the evt backend has guarded stores only in row kernels; {OTHER_BACKEND}")
+            kind = f"Store<{head}, {self.where(axes, len(op.computed), valid)}, {runs}, {len(op.values)}>"
             self.node(op, None, kind, op.operands[1:])
             return
-        valid = " && ".join(f"{axes[i]} >= 0 && {axes[i]} < {size}" for i, size in self.limits(op).items())
         for offset, value in enumerate(op.results):
             if value.uses:
                 shifted = [*axes[:-1], f"{axes[-1]} + {offset}"] if offset else axes

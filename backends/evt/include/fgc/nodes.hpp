@@ -119,7 +119,7 @@ template <class T, auto Member, class Where, int M, int N, int Count = 1> struct
         Run<T, together> run;
 #pragma unroll
         for (int j = 0; j < together; j++) run.put(j, site.values().template get<T>(ids[i + j]));
-        run.store(site.writes(M, N), address_of<T>(site.arguments.*Member, index, i));
+        run.store(site.writes(M, N) && index.valid, address_of<T>(site.arguments.*Member, index, i));
       }
     }
   }
