@@ -11,6 +11,7 @@ K_BYTES = 128
 BOX_ROWS = 16
 """The rows that one warp holds together, and moves with one TMA instruction."""
 SCALE_BYTES = 4
+PRODUCER_THREADS = 128
 TILE_QUEUE_STAGES = 2
 """How many tiles the dynamic tile scheduler hands out ahead."""
 MBARRIER_BYTES = 8
@@ -75,7 +76,7 @@ class Schedule:
 
     @property
     def threads(self) -> int:
-        return 32 * self.warps + 128
+        return 32 * self.warps + PRODUCER_THREADS
 
     @property
     def multicast_ctas(self) -> int:
@@ -113,6 +114,12 @@ class Schedule:
     def budget(self, grouped: bool) -> tuple[int, int]:
         """`registers`, or what remains once the producer warps have enough to find groups or scales."""
         return (40, 232) if (grouped or self.staged_scales) and self.warps <= 8 else self.registers
+
+    def gathering_budget(self, promotes: bool) -> tuple[int, int]:
+        """The same where the producer warps hold the positions of a gather, with what the consumers spare."""
+        if promotes or self.warps > 8 or self.accumulator_registers > 192:
+            return self.budget(grouped=True)
+        return (72, 216) if self.accumulator_registers <= 128 else (56, 224)
 
     @property
     def promoted_columns(self) -> int:

@@ -17,7 +17,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import timing
 import torch
-from fgc.compiler import compile, parse
+from fgc.compiler import compile, parse, run_pipeline
 from fgc.compiler.driver.roofline import Work
 from fgc.compiler.driver.shapes import LAYER_SIZE, checked_sizes, size_names
 from fgc.compiler.inputs import Recipe, recipes
@@ -28,6 +28,8 @@ from fgc.dialects.reference.arguments import shape_of
 from fgc.runtime import SlowPathWarning
 from fgc.tools.cli import parse_shape
 from report import markdown, write_results
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import SSAValue
 
 _BYTES_PER_MICROSECOND = 2.9e6
 _DRAWN = 1_000_003
@@ -76,15 +78,28 @@ def _bare_operands(function: epi.FuncOp, sizes: dict[str, int]) -> list[list[tor
     return found
 
 
-def _build(case: Case, fast_math: bool) -> None:
+def _program(case: Case, passes: str) -> ModuleOp:
+    run_pipeline(module := parse(case.text), passes)
+    return module
+
+
+def _in_place(function: epi.FuncOp, args: list[Any]) -> list[Any]:
+    """For `out`: a scatter writes to its destination, as its users' would."""
+    given = dict[SSAValue, Any](zip(function.body.args, args, strict=True))
+    ops = (value.owner for value in function.returned)
+    return [given.get(op.operands[0]) if isinstance(op, epi.ScatterOp) else None for op in ops]
+
+
+def _build(case: Case, fast_math: bool, passes: str) -> None:
     """Fills the disk cache with what a call will build."""
-    compile(case.text, fast_math=fast_math, shapes=[case.sizes])
+    compile(_program(case, passes), fast_math=fast_math, shapes=[case.sizes])
 
 
-def measure(case: Case, fast_math: bool) -> dict[str, Any]:
-    kernel, function = compile(case.text, fast_math=fast_math), epi_function(parse(case.text), None)
+def measure(case: Case, fast_math: bool, passes: str) -> dict[str, Any]:
+    kernel = compile(_program(case, passes), fast_math=fast_math)
+    function = epi_function(parse(case.text), None)
     args = [_argument(recipe) for recipe in recipes(function, case.sizes)]
-    out, gemms = kernel(*args), _bare_operands(function, case.sizes)
+    out, gemms = kernel(*args, out=_in_place(function, args)), _bare_operands(function, case.sizes)
     graphs = {"fgc": timing.capture([lambda: kernel(*args, out=out)])}
     if gemms:
         graphs["bare"] = timing.capture([lambda: [torch.mm(a, b, out=c) for a, b, c in gemms]])
@@ -100,6 +115,7 @@ def _options() -> argparse.Namespace:
     add("--program", nargs=2, action="append", default=[], metavar=("FILE", "SIZES"), help="as M=512,N=1024")
     add("--random", type=int, default=0, metavar="COUNT", help="random programs, with sizes of about 4096")
     add("--seed", type=int, default=0, help="of the first random program")
+    add("--passes", default="", help="a pipeline to run on each program first")
     add("--exact", action="store_true", help="build without fast_math")
     add("--jobs", type=int, default=os.cpu_count(), help="processes that build beforehand")
     add("--build-only", action="store_true", help="stop once the builds are cached")
@@ -114,13 +130,13 @@ def main() -> None:
     cases = [Case.of(Path(f).stem, Path(f).read_text(), parse_shape(sizes)) for f, sizes in options.program]
     cases += random_cases(range(options.seed, options.seed + options.random))
     with ProcessPoolExecutor(options.jobs, multiprocessing.get_context("spawn")) as pool:
-        list(pool.map(_build, cases, [not options.exact] * len(cases)))
+        list(pool.map(_build, cases, [not options.exact] * len(cases), [options.passes] * len(cases)))
     if options.build_only:
         return
     warnings.simplefilter("ignore", SlowPathWarning)
     done: list[dict[str, Any]] = []
     for case in cases:
-        done.append(measure(case, not options.exact))
+        done.append(measure(case, not options.exact, options.passes))
         write_results(options.output, {"cases": done})
     done.sort(key=lambda each: each["least"] / each["microseconds"])
     lines = (

@@ -128,8 +128,8 @@ def _operand_roles(op: epi.EpiOp) -> Iterator[tuple[SSAValue, _Role]]:
     shapes = [type_of(operand).shape for operand in operands]
     match op:
         case epi.MatmulLikeOp():
-            for matmul in op.matmuls:
-                yield matmul.operands[1], _Role("weights", shapes[0][-1])
+            for matmul in (*op.matmuls, *op.addends):
+                yield matmul.operands[1], _Role("weights", type_of(matmul.operands[0]).shape[-1])
                 yield from ((scale, _Role("scale")) for scale in matmul.scales)
                 if matmul.ends:
                     yield matmul.ends, _Role("ends", shapes[0][0 if matmul.grouped_axis == "m" else 1])

@@ -1,8 +1,8 @@
 """Index arithmetic on `epi` ops, which both fusion and the conversion to `tile` use."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
-from xdsl.ir import Operation, OpResult, SSAValue
+from xdsl.ir import OpResult, SSAValue
 
 from ..dialects import epi, tile
 from ..dialects.core import factors
@@ -71,35 +71,6 @@ def scale_extents(matmul: epi.Matmul, facts: Facts) -> dict[str, Dim]:
     sizes = (*matmul.attr("block_a"), matmul.attr("block_b")[1])
     blocks = zip(("sm", "sk", "sj"), (rows, depth, columns), sizes, strict=True)
     return {name: facts.simplify(extent.ceildiv(size)) for name, extent, size in blocks}
-
-
-def matmul_operands(matmul: epi.Matmul, facts: Facts, fold: bool = False) -> Iterator[tuple[SSAValue, Index]]:
-    """For A, B and any scales, the value that must be in memory, and its index as `tile.matmul` has it.
-
-    With `fold`, the batch is part of `m`.
-    """
-    grouped = matmul.ends is not None
-    batch = () if grouped else matmul.type.shape[:-2]
-    values = (*matmul.operands[:2], *matmul.scales)
-    for value, names in zip(values, (("m", "k"), ("k", "j"), ("sm", "sk"), ("sk", "sj")), strict=False):
-        shape = type_of(value).shape
-        if "sk" in names and has_blocked_scales(matmul):
-            extents = scale_extents(matmul, facts)
-            across, along = (Factor.of(name, extents[name]) for name in sorted(names, key="sk".__eq__))
-            matrix = [tile.blocked_axis(across, along, facts)]
-        else:
-            matrix = [factors.axis(Factor.of(*each)) for each in zip(names, shape[-2:], strict=True)]
-        if matmul.grouped_axis:
-            leading = factors.row_major("g", shape[: -len(matrix)])
-        else:
-            leading = factors.row_major("b", batch)
-        if fold and names[0] in ("m", "sm"):
-            *leading, matrix[0] = factors.row_major(names[0], (*batch, shape[-2]))
-        index = factors.broadcast_from((*leading, *matrix), shape)
-        while (inner := through_view(value, index, facts)) is not None:
-            assert isinstance(value.owner, Operation)
-            value, index = value.owner.operands[0], inner
-        yield value, index
 
 
 def without_axes(index: Index, axes: Sequence[int]) -> Index:

@@ -170,6 +170,7 @@ def flex_cases(device, m=48, n=64, k=32):
     a, w, bias, scale = new(m, k), new(n, k, scale=k**-0.5), new(n), new(m, 1, dtype=torch.float32)
     batch = new(3, m, k), new(3, k, n, scale=k**-0.5)
     target, ends = torch.randint(n, (m,), device=device), torch.tensor([16, 16, m], device=device).int()
+    slots = torch.arange(m, device=device).flip(0) + 3
     return {
         "captures": (torch.mm, (a, w.T), {}, (bias, scale), lambda acc, b, s: F.gelu(acc + b) * s),
         "tuple": (torch.addmm, (bias, a, w.T), {"alpha": 0.5, "beta": 2}, (), lambda acc: (acc.tanh(), acc)),
@@ -179,6 +180,20 @@ def flex_cases(device, m=48, n=64, k=32):
         "baddbmm": (torch.baddbmm, (new(3, m, n), *batch), {"beta": 0.5}, (), torch.sin),
         "loss": (torch.mm, (a, w.T), {}, (target,), lambda acc, t: F.cross_entropy(acc.float(), t)),
         "moved": (torch.mm, (a, w.T), {}, (), lambda acc: F.pad(acc.tanh().flip(1), (3, 5, 1, 0), value=2)),
+        "scatter": (
+            torch.mm,
+            (a, w.T),
+            {},
+            (new(m + 9, n), slots),
+            lambda acc, d, i: d.index_copy(0, i, acc),
+        ),
+        "scatter-add": (
+            torch.mm,
+            (a, w.T),
+            {},
+            (new(n, n), target),
+            lambda acc, d, i: d.index_add(0, i, acc),
+        ),
         "grouped": (F.grouped_mm, (a, new(3, n, k, scale=k**-0.5).mT), {"offs": ends}, (), _swiglu),
     }
 

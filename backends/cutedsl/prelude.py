@@ -8,6 +8,7 @@ from .core.dsl import narrow, wide
 from .core.formats import cast
 from .core.groups import group_of
 from .core.parameters import ParameterLayout
+from .kernels.joined_gemms import JoinedGemms
 from .kernels.rows import RowKernel
 from .kernels.sm80_gemm import Sm80Gemm
 from .kernels.sm90_gemm import Sm90Gemm
@@ -18,6 +19,7 @@ from .rows.indices import digit
 __all__ = [
     "AddLinkedRows",
     "CopyRows",
+    "JoinedGemms",
     "LinkRows",
     "ParameterLayout",
     "RowKernel",

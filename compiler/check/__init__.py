@@ -13,14 +13,19 @@ from ...dialects.core.types import Element, type_of
 from ...dialects.reference.arguments import shape_of
 from ...dialects.reference.functions import accumulators, bind, evaluate_all, propagate
 from ...dialects.reference.types import DTYPES, Array
+from ...passes.fusion.move_row_scales import scaled_operands
+from ...passes.fusion.unfolding import unfold
 from ...passes.simplify.composites import expand_composites
 from ..syntax.parser import epi_function
 from .offsets import offset_range, offset_sums
 from .pointwise import pointwise_range
-from .ranges import Range
+from .ranges import ULP, Range
 from .scatter import scatter_range
+from .shared_sums import SharedAccumulators
 from .sums import matmul_range, reduction_range
 from .top_k import top_k_ranges
+
+_BF16_ERROR = 2.0**-8 + 4 * ULP
 
 
 class Mismatch(AssertionError):
@@ -43,19 +48,39 @@ def check(
 
 def allowed_ranges(function: epi.FuncOp, args: Sequence[Any], fast_math: bool = False) -> list[Range]:
     """What each element of each result may be."""
-    if any(isinstance(op, epi.SoftmaxOp) for op in function.body.ops):  # it may err as its parts do
-        expand_composites(function := function.clone(), epi.SoftmaxOp)
+    function = _in_parts(function)
     arrays, sizes = bind(function, args)
-    offsets = offset_sums(function)
+    offsets, sums = offset_sums(function), SharedAccumulators(function)
+    products = scaled_operands(function).values() if fast_math else ()
+    movable = {
+        each for product in products for each in product.steps if type_of(each).element is Element.bf16
+    }
 
     def step(op: epi.EpiOp, operands: list[Range]) -> list[Range]:
         ranges = _step(op, operands, sizes, fast_math)
-        return [offset_range(ranges[0], operands, offsets[op])] if op in offsets else ranges
+        if op in offsets:
+            ranges = [offset_range(ranges[0], operands, offsets[op])]
+        if op.results[0] in movable:  # the rounding may come before a row's scale
+            ranges = [ranges[0].joined(operands[0].padded(_BF16_ERROR))]
+        return [sums.widened(op, operands, ranges[0]), *ranges[1:]]
 
     with np.errstate(all="ignore"):
         pairs = zip(arrays, function.body.args, strict=True)
         points = [Range.point(array, type_of(argument).element) for array, argument in pairs]
         return [each.rounded() for each in propagate(function, points, step)]
+
+
+def _in_parts(function: epi.FuncOp) -> epi.FuncOp:
+    """A softmax, and a GEMM with addends, may err as the ops that they stand for do."""
+
+    def sums_in(function: epi.FuncOp) -> list[epi.GemmOp]:
+        return [op for op in function.walk() if isinstance(op, epi.GemmOp) and op.addends]
+
+    if sums_in(function) or any(isinstance(op, epi.SoftmaxOp) for op in function.body.ops):
+        expand_composites(function := function.clone(), epi.SoftmaxOp)
+        for gemm in sums_in(function):
+            unfold(gemm)
+    return function
 
 
 def _compare(label: str, result: Array, element: Element, allowed: Range) -> None:

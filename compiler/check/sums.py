@@ -14,12 +14,12 @@ from ...dialects.reference.types import Array, convert
 from .functions import quotient
 from .ranges import ANY_FLOAT, HUGE, NAN, TINY, ULP, Range, absolute, corners, negate
 
-_F32_BITS = 24
+F32_BITS = 24
 _FP8_ACCUMULATOR_BITS = 13
 _FP8_PROMOTION_INTERVAL = 128
 
 
-def _quantum(values: Array) -> Array:
+def quantum_of(values: Array) -> Array:
     """The greatest power of two that divides each finite value; infinite for zero."""
     fraction, exponent = np.frexp(values)
     mantissa = (fraction * 2.0**53).astype(np.int64)
@@ -29,6 +29,11 @@ def _quantum(values: Array) -> Array:
 def _chain(terms: int) -> float:
     """How many roundings of a sum may all err the same way. In longer chains they mostly cancel."""
     return min(terms, 16 * math.sqrt(terms))
+
+
+def truncations(terms: int) -> float:
+    """The same for the tensor cores, whose errors all go towards zero."""
+    return min(terms, 8 * math.sqrt(terms) + terms / 4) + 4
 
 
 def _as_tf32(x: Range) -> Range:
@@ -68,7 +73,7 @@ def matmul_range(op: Matmul, operands: Sequence[Range]) -> Range:
         spread = multiplied(np.abs(a_mid), b_radius) + multiplied(a_radius, np.abs(b_mid) + b_radius)
     if element.is_float:
         mass = multiplied(np.abs(a_mid), np.abs(b_mid)) + spread
-        quantum = _quantum(a_mid).min(initial=np.inf) * _quantum(b_mid).min(initial=np.inf)
+        quantum = quantum_of(a_mid).min(initial=np.inf) * quantum_of(b_mid).min(initial=np.inf)
         error = _accumulation_error(op, a_mid.shape[-1], middle, mass, 0 if spread.any() else quantum)
         result = Range.of(middle - spread - error, middle + spread + error).rounded()
         result = result.replaced(mass + error > HUGE, ANY_FLOAT)
@@ -90,8 +95,7 @@ def _accumulation_error(op: Matmul, terms: int, total: Array, mass: Array, quant
     the partial sum is added to an f32 one. A sum whose every part fits those bits is exact.
     """
     size = np.abs(total)
-    steps = min(terms, 8 * math.sqrt(terms) + terms / 4) + 4
-    error, bits = steps * ULP * (mass + size) / 2 + terms * TINY, _F32_BITS
+    error, bits = truncations(terms) * ULP * (mass + size) / 2 + terms * TINY, F32_BITS
     if type_of(op.operands[0]).element.bits <= 8:
         run = terms if op.attr("fast_accum") else min(terms, _FP8_PROMOTION_INTERVAL)
         bits = _FP8_ACCUMULATOR_BITS
@@ -138,7 +142,7 @@ def sum_range(x: Range) -> Range:
         finite = np.where(np.isfinite(end), end, 0)
         mass = np.abs(finite).sum(axis=-1)
         error = _chain(end.shape[-1]) * ULP / 2 * mass
-        exact = mass < _quantum(finite).min(axis=-1) * 2.0**_F32_BITS
+        exact = mass < quantum_of(finite).min(axis=-1) * 2.0**F32_BITS
         total = end.sum(axis=-1) + direction * np.where(exact, 0, error)
         ends.append(np.where(np.isnan(total), direction * np.inf, total))
         overflows = overflows | (mass + error > HUGE)
@@ -152,8 +156,8 @@ def _product(x: Range) -> Range:
     terms, size = x.low.shape[-1], absolute(x)
     peak = np.maximum(size.high, 1).prod(axis=-1)  # no partial product is greater
     trough = np.where(size.high == 0, 1, np.minimum(size.low, 1)).prod(axis=-1)
-    digits = np.where(size.high == 0, 1, size.high / _quantum(size.high)).prod(axis=-1)
-    exact = x.certain.all(axis=-1) & (digits < 2.0**_F32_BITS)
+    digits = np.where(size.high == 0, 1, size.high / quantum_of(size.high)).prod(axis=-1)
+    exact = x.certain.all(axis=-1) & (digits < 2.0**F32_BITS)
     positive = Range.of(size.low.prod(axis=-1), size.high.prod(axis=-1)).padded(
         np.where(exact, 0, min(terms * ULP, 0.5)), np.where(trough < 2 * TINY, terms * TINY * peak, 0)
     )

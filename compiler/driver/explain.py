@@ -115,9 +115,11 @@ class _Report:
             if isinstance(kernel, tile.WholeTensorOp):
                 yield f"\nkernel {i}: {self._purpose(kernel, self.function.launched.index(kernel) == i)}"
                 continue
-            extents = ", ".join(f"{name} = {extent}" for name, extent in kernel.domain.items())
-            yield f"\nkernel {i}: {'GEMM' if isinstance(kernel, tile.GemmOp) else 'rows'} over {extents}"
-            yield from (f"  {label:<10}{text}" for label, text in dict.fromkeys(self._facts(kernel)))
+            for each in kernel.group if isinstance(kernel, tile.GemmOp) else [kernel]:
+                extents = ", ".join(f"{name} = {extent}" for name, extent in each.domain.items())
+                kind = "GEMM" if isinstance(each, tile.GemmOp) else "rows"
+                yield f"\nkernel {i}{', also' * (each is not kernel)}: {kind} over {extents}"
+                yield from (f"  {label:<10}{text}" for label, text in dict.fromkeys(self._facts(each)))
             for copied in (tensors[each] for each in copied_buffers(plan, launch, self.sizes)):
                 size = _bytes(self._size(copied))
                 yield f"  {'copy':<10}{self.names[copied]}: {size} more of workspace, to align it for TMA"
@@ -133,6 +135,14 @@ class _Report:
             return f"links the positions in {others[0]} that name the same row{_line(op)}"
         return f"adds the rows of {others[1]} to those of {source}, as {buffer}{_line(op)}"
 
+    def _product(self, op: tile.TermOp) -> str:
+        def operand(side: int) -> str:
+            text = self.names[op.operands[side]]
+            text += f" from [{', '.join(map(str, op.origin(side)))}]" * bool(op.attr(f"origin_{'ab'[side]}"))
+            return text + f" gathered along {op.gathered[side]}" * bool(op.gathered[side])
+
+        return f"{operand(0)} by {operand(1)}"
+
     def _facts(self, kernel: tile.KernelOp) -> Iterator[tuple[str, str]]:
         if kernel.attr("boundary"):
             yield "boundary", kernel.attr("boundary")
@@ -140,7 +150,10 @@ class _Report:
         read: set[SSAValue] = set()
         written: set[SSAValue] = set()
         for op in kernel.body.ops:
-            if isinstance(op, tile.MatmulOp):
+            if isinstance(op, tile.AddendOp):
+                read.update(op.operands)
+                yield "addend", f"{self._product(op)}, over k = {op.attr('depth')}"
+            elif isinstance(op, tile.MatmulOp):
                 read.update(op.operands)
                 parts = "".join(f", {n} parts in runs of {run}" for n, run in factors.splits(op.columns))
                 if op.scales:
@@ -148,10 +161,7 @@ class _Report:
                     parts += f", scaled in blocks of {' and '.join(blocks)}"
                 if op.ends:
                     parts += f", in groups along {op.attr('grouped_axis')}"
-                yield (
-                    "matmul",
-                    f"{self.names[op.operands[0]]} by {self.names[op.operands[1]]}{parts}{_line(op)}",
-                )
+                yield "matmul", f"{self._product(op)}{parts}{_line(op)}"
             elif isinstance(op, tile.AccessOp):
                 stores = box_of(op).written
                 (written if stores else read).add(op.tensor)

@@ -54,7 +54,7 @@ class Lowered:
     module: ModuleOp
     plan: Plan
     passes: Sequence[ModulePass]
-    estimates: Sequence[tuple[Extents, Estimate]]  # of each GEMM
+    estimates: Sequence[tuple[Extents, Estimate]]  # of each launch of GEMMs
 
     @property
     def gemms(self) -> list[tile.GemmOp]:
@@ -193,7 +193,8 @@ def lower(
         )
     )
     run_passes(emitted, printing)
-    estimates = [(Extents.of(gemm), _estimate(select, gemm, i)) for i, gemm in enumerate(gemms_of(tiled))]
+    launched = ((i, gemm) for i, gemm in enumerate(gemms_of(tiled)) if not gemm.attr("joined"))
+    estimates = [(Extents.of(gemm), _estimate(select, gemm, i)) for i, gemm in launched]
     cycles = _total(estimates, Formula.size, FORMULAS) + copy_cycles(COPIES, COPIED_BYTES)
     plan = plan_of(function, checks, backend, arch, layouts, cycles)
     return Lowered(tiled, plan, [*scheduling, *printing], estimates)

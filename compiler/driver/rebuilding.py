@@ -24,7 +24,11 @@ def with_builds(built: Built, lowered: Lowered, pinned: Mapping[str, Any]) -> Bu
     for gemm in lowered.gemms:
         mainloop, schedule = scheduled_mainloop(gemm, "compile")
         has_choice = not pinned.keys() >= set(mainloop.register_fields)
-        if has_choice and not built.get(gemm.sym_name, BuiltTiles()).footprint(schedule):
+        if (
+            has_choice
+            and not gemm.attr("joined")
+            and not built.get(gemm.sym_name, BuiltTiles()).footprint(schedule)
+        ):
             unknown[gemm.sym_name] = schedule
     if not unknown:
         return None

@@ -36,6 +36,7 @@ _LEAST_GAIN = 0.001
 """What a further variant must gain, on average over the grid, to be worth its build."""
 _GENERAL_DISCOUNT = 0.995
 """The general variant is built already."""
+_NEGLIGIBLE = 1e-9
 _SHAPES_KEPT = 6
 """Of those that a variant serves, for choosing again if its tile spills."""
 _MOST_CANDIDATES = 4000
@@ -132,6 +133,9 @@ class Shortlists:
 
     def _offers(self, request: Request, number: int) -> Iterator[tuple[Mapping[str, Any], Estimate]]:
         """The fields to pin for each schedule that a GEMM might get, and its estimate."""
+        if request.gemm.attr("joined"):  # its launch's first GEMM decides, and has the estimate
+            yield {}, options_for(request)[0].estimate.times(_NEGLIGIBLE)
+            return
         if request.gemm.attr("schedule"):
             mainloop, schedule = scheduled_mainloop(request.gemm, "compile")
             yield {}, mainloop.estimate(request, schedule)

@@ -4,7 +4,7 @@ Temporaries start as NaN, and so do elements past a ragged edge, so that a missi
 """
 
 import itertools
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -109,7 +109,7 @@ class _Matrix(NamedTuple):
 
     number: int
     rows: range
-    depth: range
+    depth: range | None  # None for the rows past the last group
 
 
 def _matrices(gemm: tile.GemmOp, memory: dict[SSAValue, Array], extents: dict[str, int]) -> list[_Matrix]:
@@ -122,7 +122,7 @@ def _matrices(gemm: tile.GemmOp, memory: dict[SSAValue, Array], extents: dict[st
         return [_Matrix(group, rows, share) for group, share in shares]
     return [
         *(_Matrix(group, share, depth) for group, share in shares),
-        _Matrix(0, rows[ends[-1] :], range(0)),
+        _Matrix(0, rows[ends[-1] :], None),
     ]
 
 
@@ -147,7 +147,7 @@ class _Points:
         }
         self.at |= {TileNumber(name): self.at[name] // extent for name, extent in tile_shape.items()}
         self.inside = {name: self.at[name] < self._size(kernel.domain[name]) for name in ranges}
-        self.depth = np.array(matrix.depth if matrix else (), np.int64)
+        self.depth = matrix.depth if matrix else None
         if matrix:
             self.inside["m"] &= self.at["m"] < matrix.rows.stop
 
@@ -184,6 +184,8 @@ class _Points:
         match op:
             case tile.MatmulOp():
                 return self._multiply(op)
+            case tile.AddendOp():
+                return []
             case tile.LoadOp():
                 return self._load(op, operands[0])
             case tile.StoreOp():
@@ -239,32 +241,49 @@ class _Points:
                 tensor[...] = stored[chosen][0]
 
     def _multiply(self, op: tile.MatmulOp) -> list[Array]:
-        depth, element = self.depth, type_of(op.results[0]).element
-        inside = self.inside["m"] & self.inside["n"]
-        if not inside.any() or not depth.size:
+        element, inside = type_of(op.results[0]).element, self.inside["m"] & self.inside["n"]
+        if not inside.any() or self.depth is None:
             return [np.where(inside, convert(0, element), _poison(element))] * len(op.results)
-
-        def read(tensor: SSAValue, index: Index, at: dict[str, Any]) -> Array:
-            where = tuple(self._position(axis, self.at | at) for axis in index)
-            return self.values[tensor][where].astype(np.float64)
-
-        def operand(side: int, at: dict[str, Any], shape: tuple[int, int]) -> Array:
-            values = read(op.operands[side], op.indices[side], at)
-            if op.scales:
-                blocks = zip(at.items(), op.attr(f"block_{'ab'[side]}"), strict=True)
-                numbers = {f"s{name}": position // size for (name, position), size in blocks}
-                values = values * read(op.scales[side], op.scale_index(side)[0], numbers)
-            return np.broadcast_to(values, shape)
-
         results = []
         with np.errstate(all="ignore"):
-            a = operand(0, {"m": self.at["m"], "k": depth[None, :]}, (self.shape[0], len(depth)))
             for (axis,) in factors.unrolled((op.columns,)):
                 columns = self._position(axis, self.at)
-                exact = a @ operand(1, {"k": depth[:, None], "j": columns}, (len(depth), self.shape[1]))
+                exact = self._product(op, columns, self.depth)
+                for addend in self.kernel.all(tile.AddendOp):
+                    scale = convert(self.values[addend.scale], element) if addend.scale else 1
+                    term = self._product(addend, columns, range(self._size(addend.attr("depth"))))
+                    exact = exact + term * convert(addend.attr("factor"), element) * scale
                 result = convert(exact if element.is_float else exact.astype(np.int64), element)
                 results.append(np.where(inside, result, _poison(element)))
         return results
+
+    def _product(self, op: tile.TermOp, columns: Array, depth: range) -> Array:
+        if not depth:
+            return np.zeros(self.shape)
+        k = np.array(depth, np.int64)
+        a = self._operand(op, 0, {"m": self.at["m"], "k": k[None, :]})
+        b = self._operand(op, 1, {"k": k[:, None], "j": columns})
+        return np.broadcast_to(a, (self.shape[0], len(k))) @ np.broadcast_to(b, (len(k), self.shape[1]))
+
+    def _operand(self, op: tile.TermOp, side: int, at: dict[str, Any]) -> Array:
+        def read(tensor: SSAValue, index: Index, at: dict[str, Any], origin: Iterable[Dim | int]) -> Array:
+            starts = zip(index, map(self._size, origin), strict=False)
+            where = tuple(self._position(axis, self.at | at) + start for axis, start in starts)
+            return self.values[tensor][where].astype(np.float64)
+
+        index, moved, present = op.indices[side], dict(at), np.True_
+        if (positions := op.positions(side)) and (along := op.gathered[side]):
+            moved[along] = rows = self.values[positions].astype(np.int64).take(at[along], mode="clip")
+            height = self._size(factors.size_of(f for axis in index for f in axis if f.source == along))
+            present = (rows >= 0) & (rows < height)
+        values = np.where(
+            present, read(op.operands[side], index, moved, op.origin(side)) if present.any() else 0, 0
+        )
+        if isinstance(op, tile.MatmulOp) and op.scales:
+            blocks = zip(at.items(), op.attr(f"block_{'ab'[side]}"), strict=True)
+            numbers = {f"s{name}": position // size for (name, position), size in blocks}
+            values = values * read(op.scales[side], op.scale_index(side)[0], numbers, itertools.repeat(0))
+        return values
 
     def _reduce(self, op: tile.ReduceOp, values: Array) -> Array:
         kind = op.attr("kind")

@@ -51,7 +51,8 @@ class FuncOp(Function):
 
     @property
     def matmuls(self) -> list[Matmul]:
-        return [matmul for op in self.walk() if isinstance(op, MatmulLikeOp) for matmul in op.matmuls]
+        ops = (op for op in self.walk() if isinstance(op, MatmulLikeOp))
+        return [matmul for op in ops for matmul in (*op.matmuls, *op.addends)]
 
     @property
     def tile_counts(self) -> list[str]:

@@ -5,20 +5,31 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any, ClassVar, TypeVar
 
+from xdsl.ir import SSAValue
+
 from ..core import factors
 from ..core.diagnostics import CompileError
 from ..core.dims import Dim, Facts
 from ..core.factors import ONE, PART, Axis, Factor
 from ..core.index import IndexAttr, Term
-from ..core.kinds import BOOL, instance_of
+from ..core.kinds import BOOL, NUMBER, among, instance_of
 from ..core.ops import MANY, OpInputs
-from ..core.types import TensorType, ValueType, type_of
+from ..core.types import Element, TensorType, ValueType, type_of
 from .base import EpiOp
 from .matmul import GroupedMatmulOp, Matmul, MatmulLikeOp, plain_matmul_class
 
 _Value = TypeVar("_Value")
 WHOLE_COLUMNS = IndexAttr(((Term("n", ONE, None),),))
 _COLUMNS = instance_of(IndexAttr)
+MOST_ADDENDS = 3
+SUMMABLE = (Element.bf16, Element.f16, Element.f32)
+
+
+def can_be_summed(matmul: Matmul) -> bool:
+    """Whether the tensor cores hold its whole sum in f32, over all of K."""
+    return (
+        type_of(matmul.operands[0]).element in SUMMABLE and not matmul.scales and matmul.grouped_axis != "k"
+    )
 
 
 def _part_count(columns: IndexAttr) -> int:
@@ -36,7 +47,18 @@ def _decoded(columns: IndexAttr, width: Dim, facts: Facts) -> Axis:
     return factors.flat(index)
 
 
+def _own_count(operands: Sequence[object], attrs: Mapping[str, Any]) -> int:
+    """How many operands come before those of the addends."""
+    return max(len(operands) - 2 * attrs["addends"] - attrs["scaled"], 0)
+
+
+def _operands_by_addend(operands: Sequence[_Value], attrs: Mapping[str, Any]) -> list[tuple[_Value, ...]]:
+    own = _own_count(operands, attrs)
+    return [(*operands[own + 2 * i :][:2], *operands[2:own]) for i in range(attrs["addends"])]
+
+
 def _operands_by_matmul(operands: Sequence[_Value], attrs: Mapping[str, Any]) -> list[tuple[_Value, ...]]:
+    operands = operands[: _own_count(operands, attrs)]
     grouped, scaled = attrs["grouped"], attrs["block_a"] is not None
     count, spare = divmod(len(operands) - 1 - grouped - scaled, 1 + scaled)
     if spare or count < 1:
@@ -53,6 +75,9 @@ class GemmOp(MatmulLikeOp):
 
     It has a result for each part of each B. `columns` gives B's column in terms of a part's column `n`:
     `(part mod 2, n)` is the two halves, and `(n, part mod 2)` the even and the odd columns.
+
+    With `addends`, the A and B of that many more matmuls follow, which are added to its one. The first of
+    them is multiplied by `factor`, and if it is `scaled`, by a scalar that comes last.
     """
 
     name = "epi.gemm"
@@ -61,11 +86,35 @@ class GemmOp(MatmulLikeOp):
         **GroupedMatmulOp.attrs,
         "columns": _COLUMNS.optional(WHOLE_COLUMNS),
         "grouped": BOOL.optional(False),
+        "addends": among(range(MOST_ADDENDS + 1)).optional(0),
+        "factor": NUMBER.optional(1.0),
+        "scaled": BOOL.optional(False),
     }
 
     @property
+    def _layout(self) -> dict[str, Any]:
+        """The attributes that say which operand is which."""
+        return {name: self.attr(name) for name in ("grouped", "block_a", "addends", "scaled")}
+
+    @property
+    def addends(self) -> list[Matmul]:
+        each = _operands_by_addend(self.operands, self._layout)
+        return [Matmul(self, own, tuple(self.results)) for own in each]
+
+    @property
+    def scale(self) -> SSAValue | None:
+        return self.operands[-1] if self.attr("scaled") else None
+
+    def check(self) -> None:
+        (first, *others), factor = self.matmuls, self.attr("factor")
+        if self.addends and (others or not can_be_summed(first)):
+            raise CompileError("epi.gemm with addends takes one B of bf16, f16 or f32, and no groups along K")
+        if ((self.scale or factor != 1) and not self.addends) or (self.scale and type_of(self.scale).shape):
+            raise CompileError("'factor' and 'scaled' multiply the first addend of epi.gemm by a scalar")
+
+    @property
     def matmuls(self) -> list[Matmul]:
-        each = _operands_by_matmul(self.operands, {name: self.attr(name) for name in ("grouped", "block_a")})
+        each = _operands_by_matmul(self.operands, self._layout)
         parts = len(self.results) // len(each)
         return [Matmul(self, own, tuple(self.results[i * parts :][:parts])) for i, own in enumerate(each)]
 
@@ -79,8 +128,9 @@ class GemmOp(MatmulLikeOp):
         if not given.attrs["block_a"] and (given.attrs["block_b"] or given.attrs["scale_layout"] != "plain"):
             raise CompileError("epi.gemm with scales needs the attribute 'block_a'")
         each = _operands_by_matmul(given.operands, given.attrs)
-        wholes = {plain.infer(replace(given, operands=own))[0] for own in each}
-        if len(wholes) > 1 or len({own[1].element for own in each}) > 1:
+        terms = [*each, *_operands_by_addend(given.operands, given.attrs)]
+        wholes = {plain.infer(replace(given, operands=own))[0] for own in terms}
+        if len(wholes) > 1 or len({own[1].element for own in terms}) > 1:
             raise CompileError("each B of epi.gemm must have the same element type, and give the same shape")
         (whole,), parts = wholes, _part_count(given.attrs["columns"])
         if (width := given.facts.quotient(whole.shape[-1], parts)) is None:

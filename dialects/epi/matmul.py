@@ -87,6 +87,16 @@ class MatmulLikeOp(EpiOp):
     def matmuls(self) -> list[Matmul]:
         return [Matmul(self, tuple(self.operands), tuple(self.results))]
 
+    @property
+    def addends(self) -> list[Matmul]:
+        """The further matmuls that it adds to its one. Each has the op's results."""
+        return []
+
+    @property
+    def scale(self) -> SSAValue | None:
+        """The scalar that multiplies the first addend."""
+        return None
+
     @classmethod
     def _result_type(cls, given: OpInputs) -> TensorType:
         a, b = given.operands[:2]

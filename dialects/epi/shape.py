@@ -7,10 +7,13 @@ from ..core.diagnostics import CompileError
 from ..core.dims import Dim, product, total
 from ..core.factors import ONE, PART, Axis, Factor
 from ..core.index import IndexAttr
-from ..core.kinds import DIM, INT, instance_of, list_of, one_of
+from ..core.kinds import BOOL, DIM, INT, instance_of, list_of, one_of
 from ..core.ops import MANY, OpInputs
 from ..core.types import Element, ScalarType, TensorType, ValueType, type_of
 from .base import EpiOp, axis_of, require_outside_kernels
+
+_IN_OPERAND = {"in_operand": BOOL.optional(False)}
+"""Lets a mainloop read through the op, where it can. `fuse-operands` writes it."""
 
 
 def _with_dim(operand: ValueType, axis: int, dim: Dim) -> TensorType:
@@ -69,7 +72,7 @@ def margin(larger: Dim, smaller: Dim, fault: str) -> Dim:
 
 class SliceOp(AlongAxisOp):
     name = "epi.slice"
-    attrs: ClassVar = {**AlongAxisOp.attrs, "start": DIM, "stop": DIM}
+    attrs: ClassVar = {**AlongAxisOp.attrs, "start": DIM, "stop": DIM, **_IN_OPERAND}
 
     @staticmethod
     def _margins(size: Dim, start: Dim | int, stop: Dim | int) -> tuple[Dim, ...]:
@@ -181,6 +184,7 @@ class DimOp(EpiOp):
 class GatherOp(EpiOp):
     name = "epi.gather"
     arity = 2
+    attrs: ClassVar = _IN_OPERAND
 
     @classmethod
     def infer(cls, given: OpInputs) -> Sequence[ValueType]:

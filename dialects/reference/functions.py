@@ -42,6 +42,10 @@ def evaluate_all(op: epi.EpiOp, operands: Sequence[Array], sizes: Mapping[str, i
         case epi.MatmulLikeOp():
             with np.errstate(all="ignore"):
                 exact = [matmul(each, each.picked(operands)) for each in op.matmuls]
+                addends = [matmul(each, each.picked(operands)) for each in op.addends]
+                if addends:
+                    scale = convert(operands[-1], element) if op.scale else 1
+                    exact[0] += addends[0] * convert(op.attr("factor"), element) * scale + sum(addends[1:])
             wholes = (convert(each if element.is_float else each.astype(np.int64), element) for each in exact)
             return [part for whole in wholes for part in accumulators(op, whole, sizes)]
         case epi.ReductionOp():

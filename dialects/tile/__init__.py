@@ -9,7 +9,8 @@ from .attributes import LaunchAttr, MajorsAttr, ScheduleAttr, ViewAttr
 from .base import AXES, KernelOp, PointOp
 from .function import FuncOp, LaunchOp, ReturnOp
 from .kernels import GemmOp, RowsOp
-from .matmul import MatmulOp
+from .matmul import AddendOp, MatmulOp
+from .operands import TermOp
 from .points import (
     LEVELS,
     LEVELS_IN_A_CTA,
@@ -35,6 +36,7 @@ __all__ = [
     "MICROSCALED",
     "TILE",
     "AccessOp",
+    "AddendOp",
     "BufferOp",
     "CopyOp",
     "FuncOp",
@@ -58,6 +60,7 @@ __all__ = [
     "SizeOp",
     "StoreOp",
     "Sweeps",
+    "TermOp",
     "ViewAttr",
     "WholeTensorOp",
     "blocked_axis",
@@ -69,7 +72,7 @@ TILE = Dialect(
     "tile",
     [
         *(FuncOp, ReturnOp, BufferOp, GemmOp, RowsOp, CopyOp, ScatterAddOp, LaunchOp),
-        *(MatmulOp, LoadOp, StoreOp, IndexOp, SizeOp, GroupOp, PickOp, ReduceOp),
+        *(MatmulOp, AddendOp, LoadOp, StoreOp, IndexOp, SizeOp, GroupOp, PickOp, ReduceOp),
     ],
     [ScheduleAttr, MajorsAttr, LaunchAttr, ViewAttr],
 )

@@ -56,9 +56,10 @@ class FuncOp(Function):
 
     @property
     def launched(self) -> list[KernelOp | WholeTensorOp]:
-        """The op behind each launch, in order. A scatter-add takes two."""
+        """The op behind each launch, in order. A scatter-add takes two, and joined GEMMs share one."""
         ops = (op for op in self.body.ops if isinstance(op, KernelOp | WholeTensorOp))
-        return [op for op in ops for _ in range(2 if isinstance(op, ScatterAddOp) else 1)]
+        own = (op for op in ops if not (isinstance(op, GemmOp) and op.attr("joined")))
+        return [op for op in own for _ in range(2 if isinstance(op, ScatterAddOp) else 1)]
 
     @property
     def gemms(self) -> list[GemmOp]:

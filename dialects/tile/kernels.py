@@ -7,14 +7,15 @@ from xdsl.ir import SSAValue
 
 from ..core import factors
 from ..core.diagnostics import CompileError, error
-from ..core.dims import Dim
+from ..core.dims import Dim, total
 from ..core.factors import TileNumber
-from ..core.kinds import instance_of
+from ..core.kinds import BOOL, instance_of
 from ..epi.kernels import PARTIALS
 from .attributes import MajorsAttr, ScheduleAttr
 from .base import AXES, KernelOp
-from .matmul import MatmulOp
-from .points import IndexedOp, ReduceOp
+from .matmul import AddendOp, MatmulOp
+from .operands import TermOp
+from .points import IndexedOp, ReduceOp, StoreOp
 from .sweeps import Sweeps
 
 
@@ -22,7 +23,7 @@ class GemmOp(KernelOp):
     """A kernel over a GEMM's batch `b`, rows `m` and columns `n`, with the depth `k`.
 
     `tile(m)` and `tile(n)` number the tiles. Each entry of `partials` names a size: how many tiles a group of
-    that many positions along that axis spans.
+    that many positions along that axis spans. One that is `joined` shares the launch of the GEMM before it.
     """
 
     name = "tile.gemm"
@@ -32,6 +33,7 @@ class GemmOp(KernelOp):
         "partials": PARTIALS,
         "schedule": instance_of(ScheduleAttr).optional(),
         "majors": instance_of(MajorsAttr).optional(),
+        "joined": BOOL.optional(False),
     }
 
     @property
@@ -42,6 +44,37 @@ class GemmOp(KernelOp):
     def matmul(self) -> MatmulOp:
         """The first one. All of them have the same mainloop."""
         return next(op for op in self.body.ops if isinstance(op, MatmulOp))
+
+    @property
+    def group(self) -> list["GemmOp"]:
+        """The GEMMs of its launch, in order."""
+        members: list[GemmOp] = [self]
+        while members[0].attr("joined") and isinstance(earlier := members[0].prev_op, GemmOp):
+            members.insert(0, earlier)
+        while isinstance(later := members[-1].next_op, GemmOp) and later.attr("joined"):
+            members.append(later)
+        return members
+
+    @property
+    def tensors(self) -> set[SSAValue]:
+        """Those that it reads or writes."""
+        return {value for op in self.body.ops for value in op.operands if value.owner.parent_op() is not self}
+
+    def depends_on(self, other: "GemmOp") -> bool:
+        """Whether either of the two writes what the other touches."""
+        written = {op.tensor for each in (self, other) for op in each.all(StoreOp)}
+        return bool(self.tensors & other.tensors & written)
+
+    @property
+    def depth(self) -> Dim:
+        """K, with that of the addends."""
+        return total([self.domain["k"], *(op.extents[2] for op in self.all(AddendOp))])
+
+    @property
+    def gathers(self) -> tuple[bool, bool]:
+        """Whether any A is gathered, and whether any B is."""
+        a, b = (any(op.gathered[side] for op in self.all(TermOp)) for side in range(2))
+        return a, b
 
     @property
     def grouped_rows(self) -> bool:
@@ -73,6 +106,10 @@ class GemmOp(KernelOp):
         down = any(op.pair("group")[0] != op.pair("step")[0] for op in reduces)
         if self.grouped_rows and (down or "b" in self.domain):
             raise CompileError("where groups divide m, tile.gemm has no batch and cannot reduce along m")
+        if self.attr("joined"):
+            earlier = self.group[: self.group.index(self)]
+            if not earlier or any(map(self.depends_on, earlier)):
+                raise CompileError("a joined tile.gemm directly follows others, on which it does not depend")
         self._check_sweeps()
 
     def _check_sweeps(self) -> None:

@@ -10,15 +10,17 @@ from ..core.diagnostics import CompileError
 from ..core.dims import Dim
 from ..core.factors import Index
 from ..core.index import IndexAttr, Term
-from ..core.kinds import BOOL, one_of
+from ..core.kinds import BOOL, DIM, NUMBER, one_of
 from ..core.ops import OpInputs
 from ..core.types import Element, ScalarType, ValueType, type_of
+from ..epi.gemm import SUMMABLE
 from ..epi.matmul import BLOCK, FP8, MULTIPLIABLE
-from .base import INDEX, PointOp
+from .base import INDEX
+from .operands import TermOp
 from .scales import is_microscaled, scaling_objection
 
 
-class MatmulOp(PointOp):
+class MatmulOp(TermOp):
     """The accumulators at this point, one for each choice of the "part" factors in `columns`.
 
     `columns` is an axis that gives the result's column `j` in terms of `n`. After A and B come the ends of
@@ -30,10 +32,9 @@ class MatmulOp(PointOp):
     """
 
     name = "tile.matmul"
-    arity = range(2, 6)
+    arity = range(2, 8)
     attrs: ClassVar = {
-        "a": INDEX,
-        "b": INDEX,
+        **TermOp.attrs,
         "columns": INDEX.optional(IndexAttr(((Term("n", factors.ONE, None),),))),
         "fast_accum": BOOL.optional(False),
         "grouped_axis": one_of("m", "k").optional(),
@@ -51,16 +52,12 @@ class MatmulOp(PointOp):
         return [ScalarType.of(Element.f32 if elements.pop().is_float else Element.i32)] * (given.count or 1)
 
     @property
-    def elements(self) -> tuple[Element, Element]:
-        return type_of(self.operands[0]).element, type_of(self.operands[1]).element
-
-    @property
     def ends(self) -> SSAValue | None:
         return self.operands[2] if self.attr("grouped_axis") else None
 
     @property
     def scales(self) -> tuple[SSAValue, ...]:
-        return tuple(self.operands[3 if self.attr("grouped_axis") else 2 :])
+        return tuple(self.own_operands[3 if self.attr("grouped_axis") else 2 :])
 
     @property
     def microscaled(self) -> bool:
@@ -91,19 +88,13 @@ class MatmulOp(PointOp):
         return batch | ({"g": type_of(self.operands[2]).shape[0]} if self.attr("grouped_axis") == "m" else {})
 
     @property
-    def _extents(self) -> tuple[Dim, Dim, Dim]:
+    def extents(self) -> tuple[Dim, Dim, Dim]:
         domain = self.kernel.domain
         return domain["m"], domain["n"] * len(self.results), domain["k"]
 
-    @property
-    def indices(self) -> tuple[Index, Index]:
-        m, j, k = self._extents
-        a = self._decoded("a", self.outer | {"m": m, "k": k}, self.operands[0])
-        return a, self._decoded("b", self.outer | {"j": j, "k": k}, self.operands[1])
-
     def scale_index(self, side: int) -> tuple[Index, dict[str, Dim]]:
         """The index of A's or B's scales, and the extents of its coordinates."""
-        m, j, k = self._extents
+        m, j, k = self.extents
         extents = ({"sm": m, "sk": k}, {"sk": k, "sj": j})[side].items()
         blocks = zip(extents, self.attr(f"block_{'ab'[side]}"), strict=True)
         names = self.outer | {
@@ -118,9 +109,14 @@ class MatmulOp(PointOp):
         return (
             self.operands[0],
             self.indices[0],
+            self.origin(0),
+            self.gathered[0],
+            self.positions(0),
             self.columns,
             self.elements,
             self.ends,
+            self.gathered[1],
+            self.positions(1),
             *self.scales[:1],
             *attrs,
         )
@@ -131,7 +127,7 @@ class MatmulOp(PointOp):
         scaling = [self.attr(name) is not None for name in ("scale_a", "scale_b", "block_a", "block_b")]
         if (
             len(set(scaling)) > 1
-            or len(self.operands) != 2 + bool(self.attr("grouped_axis")) + 2 * scaling[0]
+            or len(self.own_operands) != 2 + bool(self.attr("grouped_axis")) + 2 * scaling[0]
         ):
             raise CompileError(
                 "tile.matmul takes ends with 'grouped_axis', and two scales with their indices and blocks"
@@ -145,17 +141,61 @@ class MatmulOp(PointOp):
             groups = type_of(self.ends).shape[0]
             if self.kernel.domain.get("b", factors.ONE) != groups:
                 raise CompileError(f"groups along k are the batches, so the domain needs b = {groups}")
-        self._check_operands()
+        self.check_operands()
+        for side, tensor in enumerate(self.scales):
+            self._check_in_bounds(f"scale_{'ab'[side]}", self.scale_index(side)[0], tensor)
+        if any(self.gathered) and self.widens:
+            raise CompileError("tile.matmul cannot gather fp4 or microscaled operands")
         if self.scales:
             reason = scaling_objection(self.elements[0], self.attr("block_a"), self.attr("block_b"))
             if reason and not self.microscaled:
                 raise CompileError(reason)
 
-    def _check_operands(self) -> None:
-        extents = dict(zip("mjk", self._extents, strict=True))
-        for name, row, index, tensor in zip("ab", "mj", self.indices, self.operands, strict=False):
-            if any(factors.granularity(index, each, extents[each]) != factors.ONE for each in (row, "k")):
-                raise CompileError(f"'{name}' must hold all of {row} and all of k, once each")
-            self._check_in_bounds(name, index, tensor)
-        for side, tensor in enumerate(self.scales):
-            self._check_in_bounds(f"scale_{'ab'[side]}", self.scale_index(side)[0], tensor)
+
+class AddendOp(TermOp):
+    """A further A times B, over `depth` terms, that goes into the accumulators of the kernel's one matmul.
+
+    It has that matmul's groups and columns. A kernel's first addend may be multiplied by `factor`, and by a
+    scalar that follows B.
+    """
+
+    name = "tile.addend"
+    arity = range(2, 6)
+    attrs: ClassVar = {**TermOp.attrs, "depth": DIM, "factor": NUMBER.optional(1.0)}
+
+    @classmethod
+    def infer(cls, given: OpInputs) -> Sequence[ValueType]:
+        return ()
+
+    @property
+    def _matmul(self) -> MatmulOp:
+        return self.kernel.all(MatmulOp)[0]
+
+    @property
+    def outer(self) -> dict[str, Dim]:
+        return self._matmul.outer
+
+    @property
+    def extents(self) -> tuple[Dim, Dim, Dim]:
+        return *self._matmul.extents[:2], Dim.of(self.attr("depth"))
+
+    @property
+    def columns(self) -> factors.Axis:
+        return self._matmul.columns
+
+    @property
+    def scale(self) -> SSAValue | None:
+        return self.own_operands[2] if len(self.own_operands) > 2 else None
+
+    def check(self) -> None:
+        if len(self.kernel.all(MatmulOp)) != 1 or len(self.own_operands) not in (2, 3):
+            raise CompileError("tile.addend takes A, B and perhaps a scalar, beside one tile.matmul")
+        matmul = self._matmul
+        plain = not matmul.scales and matmul.attr("grouped_axis") != "k" and matmul.elements[0] in SUMMABLE
+        if not plain or self.elements != matmul.elements:
+            raise CompileError("tile.addend needs a matmul of its own type, bf16, f16 or f32, over all of K")
+        if (self.scale or self.attr("factor") != 1) and self is not self.kernel.all(AddendOp)[0]:
+            raise CompileError("only a kernel's first tile.addend can be scaled")
+        if self.scale and (type_of(self.scale).shape or self.scale.owner.parent_op() is self.kernel):
+            raise CompileError("the scale of tile.addend is a host scalar, or a tensor with no axes")
+        self.check_operands()

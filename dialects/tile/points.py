@@ -121,7 +121,7 @@ class StoreOp(AccessOp):
     """The operands are the buffer, the values, and `computed` indices.
 
     Of the points that share an element, the first writes it. Where the index is computed, `per` gives
-    an index that says which those are. A `guarded` store drops an element whose computed index is out of range.
+    an index that says which those are. If it is `guarded`, a computed index out of range writes nothing.
     """
 
     name = "tile.store"

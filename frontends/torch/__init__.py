@@ -5,6 +5,7 @@ from . import (  # noqa: F401 (they fill RULES)
     aten_matmuls,
     aten_pointwise,
     aten_reductions,
+    aten_scatters,
     aten_shapes,
 )
 from .dynamo import backend

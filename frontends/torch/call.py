@@ -28,6 +28,7 @@ class Kind(Enum):
     POINTWISE = auto()
     MOVE = auto()  # joins, scatters or gathers
     REDUCTION = auto()
+    SCATTER = auto()  # of whole rows, which the backend leaves to Inductor
 
 
 @dataclass(frozen=True)

@@ -55,7 +55,7 @@ def is_light(node: Node) -> bool:
     if private.mutates(node) or torch.Tag.nondeterministic_seeded in tags:
         return name_of(node) in _FUSED_BY_INDUCTOR
     return (
-        kind_of(node) not in (None, Kind.MATMUL)
+        kind_of(node) not in (None, Kind.MATMUL, Kind.SCATTER)
         or torch.Tag.pointwise in tags
         or name_of(node) in _FUSED_BY_INDUCTOR
     )
@@ -191,7 +191,7 @@ class Search:
         kind, own = kind_of(node), [each for each in node.all_input_nodes if each in groups]
         if (
             node in groups
-            or kind in (None, Kind.MATMUL)
+            or kind in (None, Kind.MATMUL, Kind.SCATTER)
             or self._is_banned(node)
             or not self._before_barrier(node)
         ):

@@ -16,7 +16,7 @@ from ...dialects import evt, tile
 from ...dialects.core import factors
 from ...dialects.core.diagnostics import error
 from ...dialects.core.dims import Dim, product
-from ...dialects.core.factors import ONE, PART, Axis, Factor, Index
+from ...dialects.core.factors import ONE, PART, Axis, Factor
 from ...dialects.core.ops import Op
 from ...dialects.core.types import Element, TensorType, type_of
 from ..schedule.tiling import needs_of
@@ -126,29 +126,33 @@ class GemmLaunch:
         self.viewed.append(tensor)
         return len(self._views) - 1
 
-    def _operand(
-        self, tensor: SSAValue, index: Index, side: int, rows: int, step: int
-    ) -> tuple[int | Strided, TensorView]:
-        if not self._by_tma:
-            view = operand_view(index, "mj"[side], True)
+    def _operand(self, op: tile.TermOp, side: int, rows: int, step: int) -> tuple[int | Strided, TensorView]:
+        tensor = op.operands[side]
+        if not self._by_tma or op.gathered[side]:
+            view = operand_view(op, side, True)
             return Strided(tensor, view), view
         k_major, sharers = self.k_major[side], (self.schedule.cluster_n, self.schedule.cluster_m)[side]
-        view = operand_view(index, "mj"[side], k_major)
+        view = operand_view(op, side, k_major)
         depth, strip = K_BYTES * 8 // self.element.bits, math.gcd(rows, 64)
         box = (depth, rows * step // sharers) if k_major else (strip, depth // sharers)
         rest: dict[str, Any] = {"row_step": step, "tf32": self.element is Element.f32}
         grouped, is_evt = self.kernel.matmul.ends is not None, isinstance(self.kernel, evt.GemmOp)
-        if side == 0 and not is_evt and self.schedule.shortens_a(k_major, grouped):
+        if (
+            side == 0
+            and not is_evt
+            and not self.kernel.gathers[0]
+            and self.schedule.shortens_a(k_major, grouped)
+        ):
             rest["shortened"] = True
         return self._view(tensor, view, box, K_BYTES if k_major else 2 * strip, **rest), view
 
-    def left(self) -> Segment:
-        first, rows = self.matmuls[0], self.schedule.tile_m
-        number, view = self._operand(first.operands[0], first.indices[0], 0, rows, 1)
+    def left(self, addend: tile.AddendOp | None = None) -> Segment:
+        rows = self.schedule.tile_m
+        number, view = self._operand(addend or self.matmuls[0], 0, rows, 1)
         return Segment(number, view.coordinates[1:], rows)
 
-    def accumulators(self, op: tile.MatmulOp) -> Iterator[tuple[SSAValue, Columns, Segment | None]]:
-        """Each part of a matmul, with the segment of B that it is the first to need.
+    def accumulators(self, op: tile.TermOp) -> Iterator[tuple[SSAValue, Columns, Segment | None]]:
+        """Each part of the accumulators that a term adds to, with the segment of B that it is first to need.
 
         TMA lays parts side by side where it can. Parts in shorter runs are picked from the registers.
         """
@@ -159,15 +163,18 @@ class GemmLaunch:
         runs = {i: splits[i][1].literal or 0 for i in range(stacked, len(splits) - strided)}
         mixed = [i for i, run in runs.items() if run <= self.width]
         rows = self.width * math.prod(splits[i][0] for i in mixed)
-        number, view = self._operand(op.operands[1], index or op.indices[1], 1, rows, step)
+        number, view = self._operand(op, 1, rows, step)
+        matmul = op if isinstance(op, tile.MatmulOp) else self.matmuls[0]
         firsts: dict[tuple[int, ...], int] = {}
         choices = itertools.product(*(range(count) for count, _ in splits))
         for value, choice, (column,) in zip(
-            op.results, choices, factors.unrolled((op.columns,)), strict=True
+            matmul.results, choices, factors.unrolled((op.columns,)), strict=True
         ):
             key, segment = tuple(0 if i in mixed else part for i, part in enumerate(choice)), None
             if key not in firsts:
-                firsts[key] = self.matmuls.index(op) * len(op.results) * self.width + len(firsts) * rows
+                firsts[key] = (
+                    self.matmuls.index(matmul) * len(matmul.results) * self.width + len(firsts) * rows
+                )
                 start, outer = column, view.coordinates[2:]
                 if stacked and index is not None:
                     start = column[1:]
@@ -218,5 +225,14 @@ class GemmLaunch:
             spread=Dim.of(MOST_PARTS) if s.stream_k else self.matmuls[0].outer.get("g", ONE),
             **({"most_clusters": most_clusters} if most_clusters else {}),
             views=self._views,
-            limited=list(dict.fromkeys([domain["m"], columns, domain["k"], work])),
+            limited=list(dict.fromkeys([domain["m"], columns, self.kernel.depth, work, *self._tables()])),
         )
+
+    def _tables(self) -> Iterator[Dim]:
+        """The rows of each table that is gathered."""
+        for op in self.kernel.all(tile.TermOp):
+            for index, along in zip(op.indices, op.gathered, strict=True):
+                if along:
+                    yield factors.size_of(
+                        factor for axis in index for factor in axis if factor.source == along
+                    )

@@ -20,7 +20,7 @@ from ..schedule.mainloops import Destination
 from ..simplify.composites import expand_composites
 from .group_local_reduce import group_local_reduce
 from .old_notes import take_old_notes
-from .placement import Fusion, Kernel, loose_runs
+from .placement import Fusion, Kernel, is_contracted, loose_runs
 from .propagation import analyse
 from .unfolding import unfold_misfits
 
@@ -50,7 +50,7 @@ def contract_outputs(function: epi.FuncOp, destination: Destination) -> None:
             continue
         fusion = analyse(function, run, destination, contracting=True)
         for kernel in fusion.kernels:
-            if kernel.needs.accumulators > 1 and not isinstance(kernel.anchor, epi.GemmOp):
+            if kernel.needs.accumulators > 1 and not is_contracted(kernel.anchor):
                 _fold(kernel, fusion)
 
 
@@ -64,6 +64,8 @@ def _fold(kernel: Kernel, fusion: Fusion) -> None:
         *(shared.operands[0], *(each.operands[1] for each in matmuls)),
         *([shared.ends] if shared.ends else []),
         *(*shared.scales[:1], *(scale for each in matmuls for scale in each.scales[1:])),
+        *(value for each in first.addends for value in each.operands[:2]),
+        *([first.scale] if first.scale else []),
     ]
     columns = IndexAttr.of((kernel.columns,), kernel.domain) if parts > 1 else None
     attrs = get_attrs(first) | {"columns": columns, "grouped": shared.ends is not None or None}

@@ -14,7 +14,8 @@ from ...dialects.core.index import IndexAttr
 from ...dialects.core.ops import PlainOp
 from ...dialects.core.types import Element, TensorType, ValueType, type_of
 from ...dialects.epi.function import MAX_RANK
-from ..indexing import has_narrow_positions, matmul_operands, partial_shares
+from ..indexing import has_narrow_positions, partial_shares
+from ..operands import matmul_operands, terms_of
 from .placement import Fusion, Kernel, Run, Write
 
 
@@ -103,13 +104,9 @@ class _Region:
 
     def _operand_views(self, op: epi.MatmulLikeOp) -> Iterator[SSAValue]:
         """The views between a GEMM's operands and the tensors that its mainloop reads."""
-        for matmul in op.matmuls:
-            given = (*matmul.operands[:2], *matmul.scales)
-            for value, (stored, _) in zip(given, matmul_operands(matmul, self.facts), strict=True):
-                while value is not stored:
-                    yield value
-                    assert isinstance(value.owner, Operation)
-                    value = value.owner.operands[0]
+        for matmul in terms_of(op):
+            for operand in matmul_operands(matmul, self.facts):
+                yield from operand.views
 
     def _value(self, value: SSAValue) -> SSAValue:
         return self.copies.get(value) or self.outliner.in_memory.get(value) or value

@@ -177,6 +177,11 @@ def data_operands(op: Operation) -> Sequence[SSAValue]:
             return op.operands
 
 
+def is_contracted(op: Operation) -> bool:
+    """Whether it is a GEMM whose accumulators are decided. A sum's columns may yet be split."""
+    return isinstance(op, epi.GemmOp) and (len(op.results) > 1 or not op.addends)
+
+
 def live_ops(run: Run) -> list[epi.EpiOp]:
     live, ops = set(run.outputs), []
     for op in reversed(run.ops):

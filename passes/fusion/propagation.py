@@ -20,11 +20,11 @@ from ..indexing import (
     check_scales,
     crosses_batches,
     element_count,
-    matmul_operands,
     reduced_group,
     widens,
     without_axes,
 )
+from ..operands import read_from_memory
 from ..schedule.mainloops import Destination
 from .fitting import Misfit, TileFit
 from .materialization import Materializer
@@ -38,6 +38,7 @@ from .placement import (
     broadcast_operands,
     closure,
     data_operands,
+    is_contracted,
     live_ops,
 )
 
@@ -133,9 +134,9 @@ class _Propagation:
         matmuls = op.matmuls
         first = matmuls[0]
         check_scales(first)
-        operands = [value for each in matmuls for value, _ in matmul_operands(each, self.facts)]
-        operands += [first.ends] if first.ends else []
-        before = self._in_memory(op, operands, "a matmul reads its operands from memory")
+        before = self._in_memory(
+            op, read_from_memory(op, self.facts), "a matmul reads its operands from memory"
+        )
         sharing = (each for each in self.fusion.kernels if self._can_share(each, first, before))
         kernel = next(sharing, None) or self._start_gemm(op)
         kernel.matmuls += matmuls
@@ -144,14 +145,12 @@ class _Propagation:
         )
         kernel.after |= before
         kernel.holds(first.type.shape, accumulator_index(first, kernel.columns))
-        columns = (
-            factors.axis(Factor.of("n", kernel.domain["n"])) if isinstance(op, epi.GemmOp) else kernel.columns
-        )
+        columns = factors.axis(Factor.of("n", kernel.domain["n"])) if is_contracted(op) else kernel.columns
         self._place(op, Placement(kernel, accumulator_index(first, columns)))
 
     def _start_gemm(self, op: epi.MatmulLikeOp) -> Kernel:
         domain, mainloop = epi.gemm_domain(op), self.destination.mainloops(op, widens(op.matmuls[0]))[0]
-        if isinstance(op, epi.GemmOp):
+        if isinstance(op, epi.GemmOp) and is_contracted(op):
             columns = op.columns
         else:
             columns = (self.contractions or {}).get(op, factors.axis(Factor.of("n", domain["n"])))
@@ -163,16 +162,13 @@ class _Propagation:
         return kernel
 
     def _may_contract(self, kernel: Kernel) -> bool:
-        return (
-            self.contractions is not None
-            and bool(kernel.matmuls)
-            and not isinstance(kernel.anchor, epi.GemmOp)
-        )
+        return self.contractions is not None and bool(kernel.matmuls) and not is_contracted(kernel.anchor)
 
     def _can_share(self, kernel: Kernel, matmul: epi.Matmul, before: set[Kernel]) -> bool:
         """Whether a matmul can add its accumulators to a kernel that loads the same A."""
         return (
             self._may_contract(kernel)
+            and not (matmul.op.addends or kernel.matmuls[0].op.addends)
             and _shared_by(kernel.matmuls[0]) == _shared_by(matmul)
             and kernel not in closure(before)
             and self.fit.has_room_for_a_matmul(kernel)

@@ -1,4 +1,4 @@
-"""Undoes `contract-outputs` for a GEMM whose accumulators no tile of the target holds."""
+"""Undoes `contract-outputs`, `sum-matmuls` and `fuse-operands` where the target cannot follow them."""
 
 from xdsl.ir import SSAValue
 
@@ -12,26 +12,36 @@ from ..indexing import widens
 from ..rewriting import Builder
 from ..schedule.mainloops import Destination
 from .fitting import Misfit, TileFit
+from .fuse_operands import unmark_unsupported
 
 
 def unfold_misfits(function: epi.FuncOp, destination: Destination) -> None:
     """An `epi.gemm` may have been made for another target, or by hand."""
     fit = TileFit(function, destination.target)
+    unmark_unsupported(function, destination)
     for op in [op for op in function.body.ops if isinstance(op, epi.GemmOp)]:
         try:
             fit.accumulators(destination.mainloops(op, widens(op.matmuls[0]))[0], len(op.matmuls), op.columns)
+            fits = not op.addends or destination.backend == "cutedsl"
         except Misfit:
-            _unfold(op)
+            fits = False
+        if not fits:
+            unfold(op)
 
 
-def _unfold(gemm: epi.GemmOp) -> None:
-    """Each B gets a matmul of its own, which splits follow."""
+def unfold(gemm: epi.GemmOp) -> None:
+    """Each B gets a matmul of its own, which additions and splits follow."""
     b, columns = Builder(gemm), gemm.columns
     plain = plain_matmul_class(gemm.attr("grouped"), bool(gemm.matmuls[0].scales))
     attrs = {name: value for name, value in get_attrs(gemm).items() if name in plain.attrs}
     parts: list[SSAValue] = []
     for matmul in gemm.matmuls:
         whole = b.op(plain, matmul.operands, **attrs)
+        for number, addend in enumerate(gemm.addends):
+            term = b.op(plain, addend.operands, **attrs)
+            for factor in filter(None, (gemm.scale, _factor(gemm, b)) if number == 0 else ()):
+                term = b("mul", term, factor)
+            whole = b("add", whole, term)
         for user in {use.operation for use in matmul.results[0].uses}:
             if isinstance(user, epi.JoinColumnsOp) and (tuple(user.operands), user.columns) == (
                 matmul.results,
@@ -40,6 +50,10 @@ def _unfold(gemm: epi.GemmOp) -> None:
                 b.replace(user, [whole])
         parts += _split_columns(whole, columns, b)
     b.replace(gemm, parts)
+
+
+def _factor(gemm: epi.GemmOp, b: Builder) -> SSAValue | None:
+    return None if gemm.attr("factor") == 1 else b.op(epi.ConstantOp, [], value=float(gemm.attr("factor")))
 
 
 def _split_columns(value: SSAValue, columns: Axis, b: Builder) -> list[SSAValue]:

@@ -16,7 +16,7 @@ from ...backends.variant import (
 from ...dialects import tile
 from ...dialects.core.types import Element
 from .staging import EPILOGUE_WIDTHS
-from .views import TensorView, b_index, is_k_major, only_k_major, operand_view, tile_view
+from .views import TensorView, is_k_major, only_k_major, operand_view, tile_view
 
 
 def _expected_k_major(gemm: tile.GemmOp) -> tuple[bool, ...]:
@@ -61,12 +61,13 @@ def checked_views(function: tile.FuncOp, any_major: bool, by_alignment: bool) ->
         first, fixed, k_major = gemm.matmul, only_k_major(gemm), _expected_k_major(gemm)
         aligns = by_alignment and number < GEMMS_WITH_UNALIGNED and not first.widens
         unaligned = [LayoutFlag(number, kind) if aligns else None for kind in UNALIGNED]
-        operands = [(0, first, first.indices[0])]
-        operands += [(1, op, b_index(op) or op.indices[1]) for op in gemm.all(tile.MatmulOp)]
-        for side, op, index in operands if first.elements[0] is not Element.f4E2M1FN else ():
+        # The host copies an addend's operand that lies otherwise, and a gathered one may lie in any way.
+        operands = [(0, first), *((1, op) for op in gemm.all(tile.MatmulOp))]
+        operands = [(side, op) for side, op in operands if not op.gathered[side]]
+        for side, op in operands if first.elements[0] is not Element.f4E2M1FN else ():
             may_transpose = (any_major or not fixed[side]) and number < GEMMS_WITH_TRANSPOSED
             transposed = LayoutFlag(number, TRANSPOSED[side]) if may_transpose else None
-            view = operand_view(index, "mj"[side], k_major[side])
+            view = operand_view(op, side, k_major[side])
             yield CheckedView(op.operands[side], view, False, transposed, not fixed[side], unaligned[side])
         for op in gemm.all(tile.AccessOp) if aligns else ():
             views = (tile_view(op, width, gemm.facts) for width in EPILOGUE_WIDTHS)

@@ -12,7 +12,7 @@ from ...backends.formula import NUMBERS, Ops
 from ...backends.schedule import Schedule
 from ...dialects import epi, evt, tile
 from ...dialects.core import factors
-from ...dialects.core.dims import Dim, Facts
+from ...dialects.core.dims import Dim, Facts, total
 from ...dialects.core.factors import ONE
 from ...dialects.core.types import type_of
 from .instructions import issue_slots
@@ -73,7 +73,10 @@ class Extents:
     @staticmethod
     def of(gemm: tile.GemmOp) -> "Extents":
         domain, matmul = gemm.domain, gemm.matmul
-        sizes = domain.get("b", ONE), domain["m"], domain["n"], domain["k"], matmul.outer.get("g", ONE)
+        columns = domain["n"]
+        if len(group := gemm.group) > 1:  # the tiles of joined GEMMs fill the waves together
+            columns = total(each.domain["n"] * each.accumulators for each in group).ceildiv(gemm.accumulators)
+        sizes = domain.get("b", ONE), domain["m"], columns, gemm.depth, matmul.outer.get("g", ONE)
         return Extents(*sizes, matmul.elements[0].bits / 8, matmul.attr("grouped_axis"))
 
     @property

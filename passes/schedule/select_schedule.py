@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 from xdsl.context import Context
@@ -18,8 +18,9 @@ from ...dialects.tile.attributes import SCHEDULE_CHOICES, check_fields
 from ..set_target import SetTarget
 from .built_tiles import BuiltTiles
 from .estimate import Estimates
+from .joining import shared_fields, shared_tilings
 from .mainloop import Mainloop, Option, Request
-from .mainloops import Destination, pinned_mainloop
+from .mainloops import Destination, pinned_mainloop, schedule_of
 from .tiling import needs_of
 
 
@@ -109,7 +110,11 @@ def _legal(request: Request) -> Mapping[Mainloop, Sequence[Schedule]]:
     tried = [fastest, *(each for each in slower if unaligned and each.takes_unaligned)]
     tilings = {mainloop: mainloop.tilings(request) for mainloop in tried}
     if legal := {mainloop: each.legal for mainloop, each in tilings.items() if each.legal}:
-        return legal
+        others = [each for each in gemm.group if each is not gemm]
+        shared = {each: shared_tilings(each, request, own, others) for each, own in legal.items()}
+        if not any(shared.values()):
+            raise error(gemm, "no tiling with the pinned fields suits all the GEMMs of this launch")
+        return {mainloop: own for mainloop, own in shared.items() if own}
     if not fastest.fits(needs := needs_of(gemm), request.target):
         raise error(gemm, f"this kernel's epilogue {fastest.misfit(needs, request.target)}")
     reason = min(tilings[fastest].objections, key=lambda text: text.startswith("tile_"))
@@ -135,6 +140,9 @@ def options_for(request: Request) -> list[Option]:
 
 def _record(request: Request) -> None:
     gemm = request.gemm
+    if gemm.attr("joined"):
+        tiling = vars(schedule_of(gemm.group[0], "select-schedule"))
+        request = replace(request, pinned=shared_fields(tiling))
     for reduce in gemm.all(tile.ReduceOp):  # they followed from an earlier schedule
         set_attr(reduce, "level", None)
     options = options_for(request)

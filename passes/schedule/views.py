@@ -100,7 +100,7 @@ def _stacked(index: Index, parts: int, extent: Dim, facts: Facts) -> Index | Non
     return tuple(factors.flat(filter(None, axis)) for axis in axes)
 
 
-def b_index(op: tile.MatmulOp) -> Index | None:
+def b_index(op: tile.TermOp) -> Index | None:
     """The index through which B is viewed, or None if only a K-major B can be loaded."""
     index, kernel = op.indices[1], op.kernel
     if not op.columns or op.columns[0].source != factors.PART:
@@ -113,14 +113,15 @@ def only_k_major(gemm: tile.GemmOp) -> tuple[bool, bool]:
 
     `wgmma` transposes only 16-bit types. A group starts at any row, and a box on a multiple of 16 bytes.
     """
-    matmuls = gemm.all(tile.MatmulOp)
+    matmuls = gemm.all(tile.TermOp)
     wide = type_of(matmuls[0].operands[0]).element.bits != 16
     return wide or gemm.grouped_rows, wide or any(b_index(op) is None for op in matmuls)
 
 
-def operand_view(index: Index, rows: str, k_major: bool) -> TensorView:
-    """The view of a matmul operand. Its coordinates start with K and the rows, in that order."""
-    origin, rest = _pieces(index)
+def operand_view(op: tile.TermOp, side: int, k_major: bool) -> TensorView:
+    """The view of A or B. Its coordinates start with K and the rows, in that order."""
+    constants, rest = _pieces((side and b_index(op)) or op.indices[side])
+    origin, rows = [a + b for a, b in zip(constants, op.origin(side), strict=True)], "mj"[side]
 
     def whole(source: str) -> _Run:
         own = [each for each in rest if each[0].source == source]

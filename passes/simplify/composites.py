@@ -20,7 +20,11 @@ def expand_composites(function: epi.FuncOp, kinds: type | UnionType = epi.Compos
     for op in list(function.body.ops):
         if isinstance(op, kinds) and (values := _expansion(op, b := Builder(op))):
             b.replace(op, values)
-    # The ends of parts that subtract are new differences, though they follow from the parts' own.
+    record_slice_margins(function)
+
+
+def record_slice_margins(function: epi.FuncOp) -> None:
+    """The ends of slices that a pass has made are new differences, though they follow from the old ones."""
     margins = (each for op in function.body.ops if isinstance(op, epi.SliceOp) for each in op.margins())
     if (facts := function.facts.with_nonnegative(margins)) != function.facts:
         function.facts = facts

@@ -21,7 +21,8 @@ from ..fusion.contract_outputs import contract_outputs
 from ..fusion.group_local_reduce import group_local_reduce
 from ..fusion.old_notes import take_old_notes
 from ..fusion.partition_kernels import partition_kernels
-from ..indexing import element_count, has_blocked_scales, matmul_operands
+from ..indexing import element_count, has_blocked_scales
+from ..operands import matmul_operands, terms_of
 from ..rewriting import epi_functions
 from ..schedule.mainloops import Destination
 from ..schedule.views import repeats_rows
@@ -140,8 +141,8 @@ class _Conversion:
         """Whether all batches share B, and nothing combines rows, so that the batch may become more rows."""
         if kernel.gemm is None or kernel.domain["b"] == ONE:
             return False
-        matmuls = kernel.gemm.matmuls
-        weights = (list(matmul_operands(each, self.facts))[1][1] for each in matmuls)
+        matmuls = terms_of(kernel.gemm)
+        weights = (list(matmul_operands(each, self.facts))[1].index for each in matmuls)
         scales_rows = matmuls[0].scales and (
             matmuls[0].attr("block_a")[0] > 1 or has_blocked_scales(matmuls[0])
         )
@@ -172,7 +173,9 @@ def _pays_to_fold(kernel: tile.KernelOp, rows: Dim, stock_nodes: bool) -> bool:
     if not others or stock_nodes:
         return not others
     # Batches that fill their tiles gain nothing, and an A whose batches lie apart would be copied.
-    if kernel.facts.quotient(rows, _TALLEST_TILE) or not is_one_axis(kernel.all(tile.MatmulOp)[0].indices[0]):
+    if kernel.facts.quotient(rows, _TALLEST_TILE) or not all(
+        is_one_axis(op.indices[0]) for op in kernel.all(tile.TermOp)
+    ):
         return False
     return all(
         isinstance(op, tile.LoadOp) and (repeats_rows(op) or "n" not in factors.sources(op.index))

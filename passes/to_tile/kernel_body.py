@@ -20,13 +20,13 @@ from ..indexing import (
     check_scales,
     crosses_batches,
     has_narrow_positions,
-    matmul_operands,
     partial_shares,
     reduced_group,
     scale_extents,
     through_view,
     without_axes,
 )
+from ..operands import matmul_operands
 from ..schedule.tiling import Group
 from . import reduce_kinds
 from .point_builder import PointBuilder
@@ -211,26 +211,50 @@ class KernelBody:
         check_scales(matmul)
         own = accumulator_index(matmul, factors.axis(Factor.of("n", self.domain["n"])))
         self._require_own(op, index, self._folded(own))
-        values, indices = zip(*matmul_operands(matmul, self.facts, self.fold), strict=True)
-        ends = [matmul.ends] if matmul.ends else []
-        domain = self.domain | {"j": matmul.type.shape[-1]}
-        if matmul.grouped_axis == "m":
-            domain["g"] = type_of(ends[0]).shape[0]
-        if matmul.scales:
-            domain |= scale_extents(matmul, self.facts) | ({"sm": domain["m"]} if self.fold else {})
-        attrs: dict[str, Any] = {name: op.attr(name) for name in ("block_a", "block_b") if matmul.scales}
-        names = zip(("a", "b", "scale_a", "scale_b"), indices, strict=False)
-        built = self.b.op(
+        for number, addend in enumerate(() if self.op.all(tile.AddendOp) else op.addends):
+            scaled, depth = number == 0, type_of(addend.operands[0]).shape[-1]
+            factor = op.attr("factor") if scaled and op.attr("factor") != 1 else None
+            self._term(tile.AddendOp, addend, op.scale if scaled else None, (), depth=depth, factor=factor)
+        built = self._term(
             tile.MatmulOp,
-            [stored(self.memory, each, op) for each in (*values[:2], *ends, *values[2:])],
+            matmul,
+            matmul.ends,
             [ScalarType.of(matmul.type.element)] * len(matmul.results),
-            **{name: IndexAttr.of(each, domain) for name, each in names},
-            **attrs,
+            **{name: op.attr(name) for name in ("block_a", "block_b") if matmul.scales},
             columns=op.attr("columns") if len(matmul.results) > 1 else None,
             grouped_axis=matmul.grouped_axis,
             fast_accum=op.attr("fast_accum") or None,
         )
         return built.results[matmul.results.index(value)]
+
+    def _term(
+        self,
+        kind: type[tile.TermOp],
+        matmul: epi.Matmul,
+        third: SSAValue | None,
+        types: Sequence[ScalarType],
+        **attrs: Any,
+    ) -> Operation:
+        """`third` is the operand that follows A and B, if any does but the scales."""
+        a, b, *scales = operands = list(matmul_operands(matmul, self.facts, self.fold))
+        domain = self.domain | {"j": matmul.type.shape[-1], "k": type_of(matmul.operands[0]).shape[-1]}
+        if matmul.ends and matmul.grouped_axis == "m":
+            domain["g"] = type_of(matmul.ends).shape[0]
+        if matmul.scales:
+            domain |= scale_extents(matmul, self.facts) | ({"sm": domain["m"]} if self.fold else {})
+        names = zip(("a", "b", "scale_a", "scale_b"), operands, strict=False)
+        values = a.value, b.value, third, *(each.value for each in scales), a.positions, b.positions
+        return self.b.op(
+            kind,
+            [stored(self.memory, each, matmul.op) for each in values if each],
+            types,
+            **{name: IndexAttr.of(each.index, domain) for name, each in names},
+            **attrs,
+            origin_a=a.origin,
+            origin_b=b.origin,
+            gather_a=a.gathered,
+            gather_b=b.gathered,
+        )
 
     def _joined(self, op: epi.ConcatOp | epi.JoinColumnsOp, index: Index) -> Request:
         columns = op.columns

@@ -40,7 +40,7 @@ class PointBuilder:
         values = [each if isinstance(each, SSAValue) else self.constant(each) for each in operands]
         given = {name: to_attribute(value) for name, value in attrs.items() if value is not None}
         key = cls, tuple(values), tuple(types or ()), tuple(given.items())
-        if key not in self._built:
+        if key not in self._built or cls is tile.AddendOp:  # two equal addends both count
             if len(self._built) > _MOST_OPS:
                 raise error(self.kernel, f"this kernel would have more than {_MOST_OPS} ops")
             self._built[key] = cls.build(values, given, types, location=self.location, facts=self.facts)

@@ -58,12 +58,14 @@ class Emulated:
         numbered = tuple(replace(launch, source=str(i)) for i, launch in enumerate(plan.launches))
         self.kernel = Kernel([load_library(mock_cuda.image(replace(plan, launches=numbered)))])
 
-    def __call__(self, *tensors, out=None, seed=0):
-        """Takes and gives tensors in the mock's memory."""
+    def __call__(self, *tensors, out=None, seed=0, allowed=None):
+        """Takes and gives tensors in the mock's memory. Of `out`, it may touch only the `allowed` parts."""
         driver, device, faults = mock_cuda.driver(), _DEVICES[self.plan.arch], []
         arrays = [each for each in (*tensors, *(out or ())) if isinstance(each, np.ndarray)]
         for array in arrays:
             array.gpu = device
+        if allowed is not None:
+            arrays = [*(each for each in arrays if not any(each is result for result in out)), *allowed]
 
         @_Callback
         def run_kernel(launched):

@@ -39,7 +39,11 @@ class Operands:
             return self.registers[name]
         if name.startswith("%"):
             return np.broadcast_to(self._special(name[1:]), LANES).astype(np.uint32)
-        return np.full(LANES, float(name), np.float32) if "." in name else np.full(LANES, int(name, 0), "u4")
+        return (
+            np.full(LANES, float(name), np.float32)
+            if "." in name
+            else np.full(LANES, int(name, 0) % 2**32, "u4")
+        )
 
     def _special(self, name):
         warp = self.warp
@@ -71,6 +75,11 @@ class Operands:
 @instruction(r"bra|nanosleep|fence|prefetch|cp\.async\.bulk\.prefetch|griddepcontrol|setmaxnreg|wgmma\.fence")
 def _nothing(o):
     pass
+
+
+@instruction(r"trap")
+def _trap(o):
+    require(False, "trap")
 
 
 @instruction(r"elect")

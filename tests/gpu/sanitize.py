@@ -8,6 +8,7 @@ compute-sanitizer --tool racecheck python tests/gpu/sanitize.py
 """
 
 import argparse
+import sys
 import warnings
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
@@ -20,6 +21,9 @@ from fgc.compiler.syntax.parser import epi_function
 from fgc.runtime import SlowPathWarning
 from fgc.tools.run import download, upload
 from under_test import arch_of, needs_hopper
+
+sys.path.append(str(Path(__file__).parents[1]))
+from fused_ends import fused
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 SAMPLE = {
@@ -43,7 +47,12 @@ SAMPLE = {
     "moe_swiglu": ({"M": 131, "N": 208, "K": 72, "G": 5}, None),
     "moe_fp8_bias": ({"M": 131, "N": 288, "K": 144, "G": 5}, None),
     "moe_wgrad": ({"M": 136, "N": 72, "K": 300, "G": 5}, None),
+    "moe_combine": ({"M": 300, "N": 264, "K": 40, "G": 5, "T": 50}, None),
+    "moe_gather": ({"M": 131, "N": 208, "K": 200, "G": 5, "T": 50}, None),
+    "lora": ({"M": 131, "N": 200, "K": 200, "R": 24}, None),
+    "qkv": ({"M": 35, "K": 72, "S": 50}, None),
 }
+WITH_FURTHER_PASSES = ("moe_gather", "lora", "qkv")
 
 
 def build(name):
@@ -51,7 +60,14 @@ def build(name):
     arch, pins = arch_of("cutedsl"), SAMPLE[name][1]
     if needs_hopper(pins) and not TARGETS[arch].wgmma:
         pins = None
-    return compile(EXAMPLES / f"{name}.mlir", backend="cutedsl", arch=arch, jit=False, schedule=pins)
+    path = EXAMPLES / f"{name}.mlir"
+    return compile(
+        fused(path, arch) if name in WITH_FURTHER_PASSES else path,
+        backend="cutedsl",
+        arch=arch,
+        jit=False,
+        schedule=pins,
+    )
 
 
 def launches(name):

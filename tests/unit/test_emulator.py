@@ -53,4 +53,5 @@ def test_planted_faults_show(monkeypatch, request, holder, name, planted, sympto
     request.addfinalizer(warp_function.cache_clear)
     monkeypatch.setattr(holder, name, planted)
     with pytest.raises((Fault, Mismatch), match=symptom):
-        run("residual_rms", {"M": 70, "N": 64, "K": 256}, schedule=SMALL | {"stages": 2})
+        schedule = SMALL | {"stages": 2, "split_k": 1, "cluster_m": 1, "cluster_n": 1, "stream_k": False}
+        run("fp8_rowwise", {"M": 70, "N": 64, "K": 1024}, schedule=schedule)

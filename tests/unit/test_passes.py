@@ -159,12 +159,15 @@ def test_the_compile_pass_prints_what_compile_builds(name, arch, backend, monkey
     builds_named(monkeypatch, record=built.append)
     text = grouped(192, 192).text if " " in name else (EXAMPLES / f"{name}.mlir").read_text()
     compile(text, arch=arch, backend=backend, fast_math=True, shapes=[{"M": 192, "N": 1536, "K": 512}])
-    for plan, shape in zip(built, ["", "M=192, N=1536, K=512"], strict=True):
+    printed = []
+    for shape in ("", "M=192, N=1536, K=512"):
         run_pipeline(
             module := parse(text),
             f'compile{{target={arch}, backend={backend}, fast_math=true, shape="{shape}"}}',
         )
-        assert emitted_source(module) == "\n\n".join(launch.source for launch in plan.launches)
+        printed.append(emitted_source(module))
+    sources = ("\n\n".join(launch.source for launch in plan.launches) for plan in built)
+    assert sorted(printed) == sorted(sources)  # variants are built in parallel, in any order
 
 
 def test_the_compile_pass_takes_each_function_alone(monkeypatch):

@@ -64,7 +64,7 @@ def ran(kernel, gpu, m=4096, k=1024):
     (launched,) = driver().take()
     assert launched.context == 100 + gpu
     arch, tile = launched.name.decode().split()
-    return f"{arch} {'thin' if int(tile.partition('x')[0]) <= 32 else 'tall'}"
+    return f"{arch} {'thin' if int(tile.partition('x')[0]) <= 64 else 'tall'}"
 
 
 def test_the_gpus_are_found_without_starting_the_driver(monkeypatch, tmp_path):

@@ -352,3 +352,43 @@ def test_tf32_follows_pytorch():
         assert 'precision = "tf32"' in print_ir(to_epi(torch.mm, torch.randn(4, 8), torch.randn(8, 4)))
     finally:
         torch.set_float32_matmul_precision("highest")
+
+
+def _assigned(cache, slot, rows):
+    cache = cache.clone()
+    cache[slot] = rows
+    return cache
+
+
+SCATTERS = {
+    "index_copy": lambda d, i, r: d.index_copy(0, i % 9, r),
+    "index_copy along columns": lambda d, i, r: d.T.index_copy(1, i % 9, r.T),
+    "index_add": lambda d, i, r: d.index_add(0, i % 3, r, alpha=0.5),
+    "index_add to zeros, in place": lambda d, i, r: torch.zeros_like(d).index_add_(0, (i % 2).int(), r),
+    "index_add of integers": lambda d, i, r: (d * 9).long().index_add(0, i % 2, (r * 9).long()),
+    "assignment": _assigned,
+    "assignment of a row": lambda d, i, r: _assigned(d, i, r[0]),
+    "assignment of a number": lambda d, i, r: _assigned(d, i, 2.5),
+    "assignment along columns": lambda d, i, r: _assigned(d.T, (slice(None), i), r.T),
+    "two indices": lambda d, i, r: d.index_put((i, i % 3), r[:, 0]),
+    "accumulate": lambda d, i, r: d.index_put((i % 2, i % 3), r[:, 0], accumulate=True),
+}
+
+
+@pytest.mark.parametrize("name", SCATTERS)
+def test_scatters(name):
+    check(SCATTERS[name], torch.randn(9, 6), torch.tensor([4, -1, 0, -7]), torch.randn(4, 6))
+
+
+def test_a_scatter_is_a_store_of_the_gemm_and_may_be_in_place():
+    def layer(x, w, cache, slot):
+        return cache.index_copy(0, slot, (x @ w.T).view(x.shape[0], -1, 8))
+
+    module = to_epi(layer, normal(5, 16), normal(24, 16), normal(7, 3, 8), torch.arange(5))
+    assert kernels(module) == ["gemm"]
+    assert scheduled(module).attr("in_place") == ((0, 2),)
+
+
+def test_a_mask_is_no_index():
+    with pytest.raises(CompileError, match="only along adjacent axes, with tensors of int32 or int64"):
+        to_epi(lambda x, y: x.index_put((x > 0,), y), torch.randn(4), torch.tensor(1.0))

@@ -9,9 +9,10 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 from .dsl import Value, as_value, constant
+from .formats import cast
 from .parameters import Index, Parameters, Tensor
 from .views import Piece, StridedView
 
@@ -148,6 +149,23 @@ class Scales:
     aligned: bool = True
 
 
+class Gather(NamedTuple):
+    """An operand's coordinate "m" or "k" goes through a vector of positions."""
+
+    axis: str
+    positions: Tensor
+
+
+@dataclass(eq=False)
+class Term:
+    """One A times B that goes into the accumulators. If it has a `factor`, it is the first."""
+
+    operands: dict[str, list[tuple[View, Locate, int]]]
+    gathers: dict[str, Gather]
+    depth: Value | int
+    factor: Callable[[], Value] | None = None
+
+
 def _common(nodes: Iterable[Node], steps: Steps) -> Steps:
     common = dict(steps)
     for node in nodes:
@@ -166,10 +184,13 @@ class KernelGraph:
     transfers: list[Transfer] = field(default_factory=list)
     stores: list[Store] = field(default_factory=list)
     operands: dict[str, list[tuple[View, Locate, int]]] = field(default_factory=dict)
+    gathers: dict[str, Gather] = field(default_factory=dict)
+    addends: list[Term] = field(default_factory=list)
     scales: dict[str, list[Scales]] = field(default_factory=dict)
     ends: tuple[Tensor, Value | int] | None = None
     counter: Tensor | None = None  # of the tiles that a dynamic tile scheduler has handed out
     partial_sums: Tensor | None = None  # the workspace of stream-K
+    clusters: tuple[Value, Value] | None = None  # in a shared launch: this one's number among how many
     has_one_epilogue: bool = False  # or the usual tile gets a copy with no masks and all its vectors staged
 
     def _add(self, node: Node) -> Node:
@@ -187,6 +208,25 @@ class KernelGraph:
     def operand(self, side: str, view: View, locate: Locate, step: int = 1) -> None:
         """Adds every `step`th row of A ("a") or column of B ("b") to each pipeline stage."""
         self.operands.setdefault(side, []).append((view, locate, step))
+
+    def gather(self, side: str, axis: str, positions: Tensor) -> None:
+        self.gathers[side] = Gather(axis, positions)
+
+    def addend(self, depth: Value | int, factor: float, scale: Callable[[], Value] | None = None) -> None:
+        """Makes the operands so far a term of their own. `scale` reads a scalar that multiplies it."""
+
+        def whole_factor() -> Value:
+            return cast(scale(), "f32") * factor if scale else constant(factor, "f32")
+
+        self.addends.append(
+            Term(self.operands, self.gathers, depth, whole_factor if scale or factor != 1 else None)
+        )
+        self.operands, self.gathers = {}, {}
+
+    @property
+    def terms(self) -> list[Term]:
+        """In the order in which the mainloop takes them."""
+        return [*self.addends, Term(self.operands, self.gathers, self.extents["k"])]
 
     def scale(self, side: str, *fields: Any, **named: Any) -> None:
         """Gives the `Scales` of the operand that was added last."""

@@ -92,6 +92,10 @@ def follow_previous_kernel() -> None:
         asm("griddepcontrol.wait; griddepcontrol.launch_dependents;")
 
 
+def trap() -> None:
+    asm("trap;")
+
+
 def clock() -> Value:
     return asm("mov.u32 $0, %clock;", [], ["i32"])[0]
 
@@ -278,6 +282,16 @@ def copy_line(
     rest = f"{copy} absent;" if count is None else f"selp.u32 count, 0, $5, absent; {copy} count;"
     operands = [as_value(active, "i1"), shared, first, pitch.to("i32"), lines, *([count] if count else [])]
     asm(f"{{ .reg .u64 from; .reg .u32 count; .reg .pred absent; {found} {rest} }}", operands)
+
+
+def copy_picked_line(
+    shared: Value, first: Value, pitch: Value, line: Value, count: Value, active: Value | bool
+) -> None:
+    """The same for a line whose number is a device value. If that is negative, all 16 bytes are zeros."""
+    found = "mad.wide.u32 from, $3, $4, $2; setp.le.s32 absent, $4, -1; selp.u32 count, 0, $5, absent;"
+    copy = f"@$0 {_COPY} [$1], [from], 16, count;"
+    operands = [as_value(active, "i1"), shared, first, pitch.to("i32"), line, count]
+    asm(f"{{ .reg .u64 from; .reg .u32 count; .reg .pred absent; {found} {copy} }}", operands)
 
 
 def commit_copies() -> None:

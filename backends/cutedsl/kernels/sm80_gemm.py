@@ -3,13 +3,14 @@
 It is persistent, but not warp-specialised: all warps load, multiply and run the epilogue.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from ...sm80_schedule import Sm80Schedule
 from ..core import ptx
 from ..core.barriers import CTA_BARRIER
-from ..core.dsl import as_value
-from ..core.graph import KernelGraph
+from ..core.dsl import Value, as_value
+from ..core.graph import KernelGraph, Term
 from ..core.tile import ConsumerGroup
 from ..core.views import StridedView
 from ..epilogue.accumulators import InRegisters
@@ -17,6 +18,7 @@ from ..epilogue.evaluator import Epilogue
 from ..mainloop.sm80_loaders import Source
 from ..mainloop.sm80_multistage import Multistage, Operands
 from ..mainloop.sm80_operands import Segment
+from ..mainloop.terms import scaled, term_tiles
 from ..mainloop.tile_grids import WorkTile
 from ..mainloop.tile_scheduler import StaticTileScheduler
 from .shell import GemmKernel, shared_base, warp_index
@@ -34,7 +36,7 @@ class Sm80Gemm(GemmKernel):
         tile_k = s.stage_depth // ptx.operand_bytes(self.elements[0])
         k_alignment = tile_k if graph.scales else 1  # so that a k-tile starts where a block of scales may
         scheduler = StaticTileScheduler(self.tile_grid(graph, tile_k, k_alignment))
-        operands = self._operands(graph, tile_k)
+        terms = graph.terms
 
         thread = ptx.special("tid.x")
         consumers = ConsumerGroup(
@@ -52,7 +54,12 @@ class Sm80Gemm(GemmKernel):
 
         def compute_tile(work: WorkTile) -> None:
             tile = epilogue.begin(work.origin, work.extents, as_value(0))
-            accumulators = Multistage(graph, s, operands, consumers, epilogue.memory.stages, work).run()
+            accumulators: Sequence[Value] = ()
+            for term, share in zip(terms, term_tiles(work, terms, tile_k), strict=True):
+                operands, stages = self._operands(graph, term, tile_k), epilogue.memory.stages
+                accumulators = Multistage(graph, s, operands, consumers, stages, share, accumulators).run()
+                if term.factor:
+                    accumulators = scaled(accumulators, term.factor())
             work.release()
             epilogue.finish(tile, InRegisters(consumers, accumulators), overlap_budget=None)
 
@@ -60,7 +67,7 @@ class Sm80Gemm(GemmKernel):
         scheduler.begin()
         scheduler.for_each(compute_tile)
 
-    def _operands(self, graph: KernelGraph, tile_k: int) -> Operands:
+    def _operands(self, graph: KernelGraph, term: Term, tile_k: int) -> Operands:
         s, element_bytes = self.schedule, ptx.operand_bytes(self.elements[0])
         can_transpose = element_bytes == 2 and not self.widens  # in `ldmatrix`; otherwise a stage is K-major
         sources: list[Source] = []
@@ -69,11 +76,11 @@ class Sm80Gemm(GemmKernel):
         for side, k_major, rows, warps in zip(
             "ab", self.k_major, (s.tile_m, s.tile_n), (s.warps_m, s.warps_n), strict=True
         ):
-            width = rows // len(graph.operands[side])
-            for i, (view, locate, row_step) in enumerate(graph.operands[side]):
+            width = rows // len(term.operands[side])
+            for i, (view, locate, row_step) in enumerate(term.operands[side]):
                 assert isinstance(view, StridedView)
                 scales = graph.scales[side][i] if graph.scales and not self.promotes else None
-                sources.append(Source(side, view, locate, row_step, k_major, scales))
+                sources.append(Source(side, view, locate, row_step, k_major, scales, term.gathers.get(side)))
                 segments.append(
                     Segment(start, width, tile_k, element_bytes, k_major or not can_transpose, warps)
                 )

@@ -5,6 +5,7 @@
 | 0 | The producer, which loads A and B |
 | 1 | The scheduler warp, in the first CTA of a cluster with a dynamic tile scheduler |
 | 2 and 3 | With `staged_scales`, the loaders of A's and of B's block scales |
+| 0 to 3 | With a gathered operand, they all copy it |
 | 4 and up | The consumer warpgroups, which multiply and run the epilogue |
 
 In a cooperative kernel the consumer warpgroups form one group, and share each tile. In ping-pong there are
@@ -26,6 +27,7 @@ from ..core.tile import ConsumerGroup, Tile
 from ..epilogue.accumulators import InRegisters, InSharedMemory, Transposed
 from ..epilogue.evaluator import Epilogue
 from ..mainloop.sm90_consumer import Consumer
+from ..mainloop.sm90_gathering import GatheringProducer
 from ..mainloop.sm90_operands import OperandStages, OperandTile
 from ..mainloop.sm90_producer import Producer
 from ..mainloop.split_k import SplitKReduction
@@ -85,6 +87,7 @@ class _Cta:
         )
         self.epilogue = Epilogue(graph, consumers)
 
+        gathered = {side for term in graph.terms for side in term.gathers}
         memory, segments = self.epilogue.memory, len(graph.operands["b"])
         self.stages = OperandStages(
             schedule=s,
@@ -97,9 +100,10 @@ class _Cta:
                 full=Barriers(consumers.shared + memory.full),
                 empty=Barriers(consumers.shared + memory.empty),
             ),
-            shortens_a=s.shortens_a(gemm.k_major[0], grouped=not grid.uniform),
+            shortens_a=s.shortens_a(gemm.k_major[0], grouped=not grid.uniform) and "a" not in gathered,
             # The shift's offset would slow a block-scaled mainloop.
-            shifts_residue=gemm.k_major[0] and grid.uniform and not graph.scales,
+            shifts_residue=gemm.k_major[0] and grid.uniform and not graph.scales and "a" not in gathered,
+            gathers=bool(gathered),
         )
         self.split_k = SplitKReduction(consumers, memory, grid.rank.k) if s.split_k > 1 else None
         self.stream_k = StreamKReduction(consumers, graph.partial_sums.base) if graph.partial_sums else None
@@ -112,7 +116,9 @@ class _Cta:
         )
         # With a single consumer warpgroup, every thread can have the most registers.
         self.moves_registers = s.warps > ptx.WARPGROUP_WARPS
-        self.producer_registers, self.consumer_registers = s.budget(grouped=not grid.uniform)
+        self.producer_registers, self.consumer_registers = (
+            s.gathering_budget(gemm.promotes) if gathered else s.budget(grouped=not grid.uniform)
+        )
 
     def initialise_barriers(self) -> None:
         with when(self.warp.equals(_PRODUCER_WARP)), when(ptx.elect()):
@@ -136,18 +142,26 @@ def _produce(cta: _Cta) -> None:
     """What the producer warpgroup does."""
     if cta.moves_registers:
         ptx.set_registers("dec", cta.producer_registers)
-    producer, pipeline = Producer(cta.graph, cta.grid, cta.stages), cta.stages.pipeline
+    kind, pipeline = GatheringProducer if cta.stages.gathers else Producer, cta.stages.pipeline
+    producer = kind(cta.graph, cta.grid, cta.stages)
 
     def load_tile(work: WorkTile, state: PipelineState) -> list[PipelineState]:
         work.release()
         return [producer.load(work, state)]
 
-    cta.scheduler.run_scheduler_warp(cta.warp)
-    one_thread = cta.grid.uniform  # it takes a warp to search the groups
-    with when(cta.warp.equals(_PRODUCER_WARP)), when(not one_thread or ptx.elect()):
+    def load_tiles(one_thread: bool) -> None:
         (state,), _ = cta.scheduler.for_each(load_tile, [pipeline.producer_start()], one_thread=one_thread)
         if cta.schedule.multicast_ctas > 1:
             pipeline.producer_tail(state)
+
+    if cta.stages.gathers:
+        load_tiles(one_thread=False)
+        ptx.wait_all_copies()  # a warp must not exit with arrivals to come
+        return
+    cta.scheduler.run_scheduler_warp(cta.warp)
+    one_thread = cta.grid.uniform  # it takes a warp to search the groups
+    with when(cta.warp.equals(_PRODUCER_WARP)), when(not one_thread or ptx.elect()):
+        load_tiles(one_thread)
     for side, warp in SCALE_WARPS.items() if cta.schedule.staged_scales else ():
         with when(cta.warp.equals(warp)):
             _load_scales(cta, side)

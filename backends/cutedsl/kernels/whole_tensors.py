@@ -109,7 +109,7 @@ class CopyRows(_WarpKernel):
 
 
 class LinkRows(_WarpKernel):
-    """Writes, for each row of the destination, the `first` position that names it, and each one's `following`.
+    """Writes the `first` position that names each row of the destination, and each one's `following`.
 
     A warp owns the rows with one remainder modulo `LIST_OWNERS`. It reads the whole index from the end, and
     puts each position that names one of its rows at the head of that row's list.

@@ -10,15 +10,13 @@ from dataclasses import dataclass
 
 from ..core import formats, ptx
 from ..core.dsl import Value, as_value, either, loop
-from ..core.graph import Locate, Scales
+from ..core.graph import Gather, Locate, Scales
 from ..core.ptx import VECTOR_BYTES
 from ..core.views import StridedView
 from . import widening
 from .sm80_operands import Segment
 from .tile_grids import WorkTile
 
-_WORDS_IN_FLIGHT = 16
-"""How many words a thread reads element by element before it waits for the first."""
 _WIDENED_RUN = 16
 """How many consecutive elements a thread widens at once."""
 
@@ -36,10 +34,14 @@ class Source:
     row_step: int
     k_major: bool
     scales: Scales | None  # to apply while widening
+    gather: Gather | None = None
 
 
 class Loader:
     """One thread's part in filling a segment, for one tile. It copies bits as they are."""
+
+    words_in_flight = 16
+    """How many words a thread reads element by element before it waits for the first."""
 
     def __init__(self, source: Source, segment: Segment, work: WorkTile, thread: Value, threads: int) -> None:
         self.source, self.segment, self.work = source, segment, work
@@ -91,7 +93,7 @@ class Loader:
         if whole:
             move_all()
         else:
-            either(self.in_vectors(), move_all, lambda: self._load_elements(k_tile, stage))
+            either(self.in_vectors(), move_all, lambda: self.load_elements(k_tile, stage))
 
     def _rounds(self, lines: int, vectors: int) -> Iterator[tuple[int, Value | bool]]:
         """The first line of each round of copies, at `vectors` a line, and whether this thread takes part."""
@@ -128,28 +130,29 @@ class Loader:
         counts, start = (row < self.rows) & (k < self.k_end), self.work.k_group_start
         return counts if start is None else counts & k.compare("sge", start)
 
+    def _locate(self, base: Value, row: Value, k: Value) -> tuple[Value, Value]:
+        """An element's address, and whether it counts."""
+        view = self.view
+        return base + view.offset(0, k) + view.offset(1, self.row + row * self.source.row_step), self._counts(
+            row, k
+        )
+
     def _word(self, points: Sequence[tuple[Value, Value]], active: Value | bool) -> Callable[[], Value]:
         """Starts reading these rows and k. The function returned joins them in a word."""
-        view, size = self.view, self.segment.element_bytes
-        base = view.address([0, 0, *self.outer])
-        fields = [
-            ptx.load_global(
-                base + view.offset(0, k) + view.offset(1, self.row + row * self.source.row_step),
-                size,
-                self._counts(row, k) & active,
-            )
-            for row, k in points
-        ]
+        base, size, fields = self.view.address([0, 0, *self.outer]), self.segment.element_bytes, list[Value]()
+        for row, k in points:
+            address, counts = self._locate(base, row, k)
+            fields.append(ptx.load_global(address, size, counts & active))
         return lambda: functools.reduce(Value.__or__, (f << (8 * size * i) for i, f in enumerate(fields)))
 
-    def _load_elements(self, k_tile: Value, stage: Value) -> None:
+    def load_elements(self, k_tile: Value, stage: Value) -> None:
         """Neighbouring threads take neighbouring words, along the axis that should be contiguous."""
         segment, packed = self.segment, 4 // self.segment.element_bytes
         down, deep = (1, packed) if segment.k_major else (packed, 1)  # the rows and k in a word
         words_down, words_deep = segment.width // down, segment.tile_k // deep
         words, k_first = words_down * words_deep, self.work.k_offset + k_tile * segment.tile_k
         rounds = -(-words // self.threads)
-        batch = max(each for each in range(1, _WORDS_IN_FLIGHT + 1) if rounds % each == 0)
+        batch = max(each for each in range(1, self.words_in_flight + 1) if rounds % each == 0)
 
         def load_batch(first: Value) -> None:
             started = []

@@ -15,6 +15,7 @@ from ..core import ptx
 from ..core.dsl import State, Value, as_value, choose, constant, loop
 from ..core.graph import KernelGraph
 from ..core.tile import ConsumerGroup
+from .gathering import GatherLoader
 from .promotion import Promotion, Scale
 from .sm80_loaders import Loader, Source, WideningLoader
 from .sm80_operands import Segment
@@ -47,8 +48,10 @@ class Multistage:
         consumers: ConsumerGroup,
         stages_offset: int,
         work: WorkTile,
+        earlier: Sequence[Value] = (),
     ) -> None:
-        self.operands, self.consumers, self.work = operands, consumers, work
+        """`earlier` has the accumulators to add to, unless they start from zero."""
+        self.operands, self.consumers, self.work, self.earlier = operands, consumers, work, list(earlier)
         self.schedule = s = schedule
         self.first_stage = consumers.shared + stages_offset
         a, *segments_of_b = operands.segments
@@ -57,7 +60,9 @@ class Multistage:
         warp, lane = ptx.opaque(consumers.warp), ptx.opaque(consumers.lane)
         kind = WideningLoader if operands.widens else Loader
         self.loaders = [
-            kind(source, segment, work, warp * ptx.WARP_THREADS + lane, s.threads)
+            (GatherLoader if source.gather else kind)(
+                source, segment, work, warp * ptx.WARP_THREADS + lane, s.threads
+            )
             for source, segment in zip(operands.sources, operands.segments, strict=True)
         ]
         in_a = a.lane_offset(warp % s.warps_m, lane, rows_first=True)
@@ -177,7 +182,7 @@ class Multistage:
         scales = self._fetch_scales(0, aligned=True)
         self._wait_for_stage()
         fragments = self._fragments(self.first_stage, 0)
-        start = [self.first_stage, free_stage, self._zeros(), fragments, scales]
+        start = [self.first_stage, free_stage, self.earlier or self._zeros(), fragments, scales]
         _, _, accumulators, _, _ = loop(0, self.work.k_tiles, 1, add_k_tile, start)
         return accumulators
 
@@ -201,6 +206,6 @@ class Multistage:
             return [stage, choose(k_tile > -1, add, lambda: accumulators, self.accumulator_types)]
 
         _, accumulators = loop(
-            0, self.work.k_tiles + lead, 1, load_and_add, [self.first_stage, self._zeros()]
+            0, self.work.k_tiles + lead, 1, load_and_add, [self.first_stage, self.earlier or self._zeros()]
         )
         return accumulators

@@ -13,6 +13,7 @@ from ..core.tile import ConsumerGroup
 from .promotion import Promotion
 from .sm90_operands import DESCRIPTOR_SHIFT, OperandStages
 from .staged_scales import StagedPromotion
+from .terms import scaled, term_tiles
 from .tile_grids import TileGrid, WorkTile
 
 _DESCRIPTOR_ADDRESS_MASK = 0x3FFFF
@@ -78,7 +79,13 @@ class Consumer:
             self._release(previous)
             return [state, accumulators]
 
-        last, accumulators = loop(1, work.k_tiles, 1, issue_next, [first, issue(0, first, ())])
+        done, state = 1, [first, issue(0, first, ())]
+        if factor := (terms := self.graph.terms)[0].factor:
+            own = term_tiles(work, terms, self.stages.tile_k)[0].k_tiles
+            scale, done = (own > 0).select(factor(), 1.0), own.binary("maxsi", 1)
+            previous, accumulators = loop(1, done, 1, issue_next, state)
+            state = [previous, scaled(ptx.wgmma_wait(0, accumulators), scale)]
+        last, accumulators = loop(done, work.k_tiles, 1, issue_next, state)
         issued()
         accumulators = ptx.wgmma_wait(0, accumulators)
         self._release(last)

@@ -1,10 +1,11 @@
 """The operand pipeline of the SM90 mainloop, and how A and B lie in its stages."""
 
 import math
+from collections.abc import Container
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from ...schedule import K_BYTES, Schedule
+from ...schedule import K_BYTES, PRODUCER_THREADS, Schedule
 from ..core import ptx
 from ..core.dsl import Value, as_value, constant, loop
 from ..core.pipeline import Pipeline, PipelineState
@@ -118,6 +119,7 @@ class OperandStages:
     pipeline: Pipeline
     shortens_a: bool
     shifts_residue: bool
+    gathers: bool
 
     @property
     def tile_k(self) -> int:
@@ -128,17 +130,17 @@ class OperandStages:
         s = self.schedule
         receiving_ctas = s.cluster_m + s.cluster_n - 1  # this CTA's row and column of the cluster
         consumers = ptx.WARPGROUP_WARPS * s.tile_warpgroups * receiving_ctas
-        self.pipeline.initialise(consumers, producers=1 + s.scale_warps * ptx.WARP_THREADS)
+        copying_threads = PRODUCER_THREADS if self.gathers else s.scale_warps * ptx.WARP_THREADS
+        self.pipeline.initialise(consumers, producers=1 + copying_threads)
 
     def address(self, state: PipelineState) -> Value:
         return self.start + state.stage * self.schedule.stage_bytes
 
-    def loaded_bytes(self, rows: Value) -> Value | int:
-        """Those of a stage, when A has this many rows."""
+    def loaded_bytes(self, rows: Value, gathered: Container[str]) -> Value | int:
+        """Those that TMA brings to a stage, when A has this many rows."""
         s = self.schedule
-        if not self.shortens_a:
-            return s.stage_bytes
-        return (rows.binary("minui", s.tile_m).binary("maxui", 1) + s.tile_n) * K_BYTES
+        of_a = rows.binary("minui", s.tile_m).binary("maxui", 1) if self.shortens_a else s.tile_m
+        return ((0 if "a" in gathered else of_a) + (0 if "b" in gathered else s.tile_n)) * K_BYTES
 
     def scales_address(self, state: PipelineState) -> Value:
         return self.scales_start + state.stage * self.schedule.stage_scale_bytes

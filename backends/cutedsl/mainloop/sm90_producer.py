@@ -5,9 +5,10 @@ from collections.abc import Iterator
 from ...schedule import K_BYTES
 from ..core import ptx
 from ..core.dsl import Value, as_value, loop, when
-from ..core.graph import KernelGraph
+from ..core.graph import KernelGraph, Term
 from ..core.pipeline import PipelineState
 from .sm90_operands import OperandStages
+from .terms import term_tiles
 from .tile_grids import TileGrid, WorkTile
 
 _PREFETCH_DISTANCE = 8
@@ -30,38 +31,46 @@ class Producer:
 
     def load(self, work: WorkTile, state: PipelineState) -> PipelineState:
         """Loads all the k-tiles of a work tile, and gives the state after them."""
+        terms = self.graph.terms
+        for term, share in zip(terms, term_tiles(work, terms, self.stages.tile_k), strict=True):
+            state = self.load_term(term, share, state)
+        return state
+
+    def load_term(self, term: Term, work: WorkTile, state: PipelineState) -> PipelineState:
         pipeline = self.stages.pipeline
 
         def load_next(k_tile: Value, state: PipelineState) -> list[PipelineState]:
             pipeline.producer_acquire(state)
             with when(self.grid.uniform or ptx.elect()):
-                self._load_k_tile(work, k_tile, state)
+                self.load_k_tile(term, work, k_tile, state)
                 if self.schedule.pingpong and self.schedule.tile_m > ptx.WGMMA_ROWS:
-                    self._prefetch_b(work, k_tile)
+                    self._prefetch_b(term, work, k_tile)
             return [pipeline.advance(state)]
 
         (state,) = loop(0, work.k_tiles, 1, load_next, [state])
         return state
 
-    def _load_k_tile(self, work: WorkTile, k_tile: Value, state: PipelineState) -> None:
+    def load_k_tile(self, term: Term, work: WorkTile, k_tile: Value, state: PipelineState) -> None:
         barrier = self.stages.pipeline.producer_expect(
-            state, self.stages.loaded_bytes(self.grid.extents["m"])
+            state, self.stages.loaded_bytes(self.grid.extents["m"], term.gathers)
         )
         stage = self.stages.address(state)
         for side, multicast_mask in self.multicast_masks.items():
-            for tensor_map, at, offset in self._boxes(side, work, k_tile):
+            for tensor_map, at, offset in (
+                () if side in term.gathers else self._boxes(term, side, work, k_tile)
+            ):
                 ptx.tma_load(tensor_map, at, stage + offset, barrier, multicast_mask)
 
-    def _prefetch_b(self, work: WorkTile, k_tile: Value) -> None:
+    def _prefetch_b(self, term: Term, work: WorkTile, k_tile: Value) -> None:
         """The clusters that work on the same columns share out the k-tiles to bring into L2 early."""
         cluster_row = work.origin["tm"] // self.schedule.cluster_m
         is_own = ((k_tile + cluster_row) % _PREFETCH_DISTANCE).equals(0)
         with when(is_own & (k_tile + _PREFETCH_DISTANCE < work.k_tiles)):
-            for tensor_map, at, _ in self._boxes("b", work, k_tile + _PREFETCH_DISTANCE):
+            for tensor_map, at, _ in self._boxes(term, "b", work, k_tile + _PREFETCH_DISTANCE):
                 ptx.tma_prefetch(tensor_map, at)
 
     def _boxes(
-        self, side: str, work: WorkTile, k_tile: Value
+        self, term: Term, side: str, work: WorkTile, k_tile: Value
     ) -> Iterator[tuple[Value, list[Value | int], Value | int]]:
         """The tensor map, the coordinates and the offset in a stage of each box that this CTA loads.
 
@@ -81,7 +90,7 @@ class Producer:
             first = (first < extent).select(first, 0)
         has_plain_strips = not operand.k_major and (side == "a" or grid.tile_n == self.schedule.tile_n)
         at = {**work.origin, axis: first, "k": work.k_offset + k_tile * stages.tile_k}
-        for segment, (tensor_map, locate, row_step) in enumerate(self.graph.operands[side]):
+        for segment, (tensor_map, locate, row_step) in enumerate(term.operands[side]):
             assert isinstance(tensor_map, Value)
             k, row, *outer = locate(at)
             segment_start = (first_row + segment * operand.width) * K_BYTES

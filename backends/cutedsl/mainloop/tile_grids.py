@@ -55,6 +55,10 @@ def _ceil_div(value: Value, divisor: int) -> Value:
     return (value + (divisor - 1)) // divisor
 
 
+def k_tiles_in(depth: Value, tile_k: int) -> Value:
+    return _ceil_div(depth, tile_k).binary("maxui", 1)
+
+
 class TileGrid:
     """The tiles of a dense GEMM. Each covers all of K, or with `split_k` an equal share.
 
@@ -71,8 +75,11 @@ class TileGrid:
         self.graph, self.tile_n, self.tile_k = graph, tile_n, tile_k
         self.schedule = s = schedule
         self.extents = extents = {name: extent.to("i32") for name, extent in graph.extents.items()}
+        if graph.addends:  # `terms.py` explains this K
+            depths = (as_value(term.depth).to("i32") for term in graph.terms)
+            extents["k"] = sum((k_tiles_in(depth, tile_k) for depth in depths), as_value(0)) * tile_k
         # With K = 0 the one k-tile loads from past the end of the operands, where TMA gives zeros.
-        self.k_tiles = _ceil_div(extents["k"], tile_k * s.split_k).binary("maxui", 1)
+        self.k_tiles = k_tiles_in(extents["k"], tile_k * s.split_k)
         self.k_offset = extents["k"].equals(0).select(tile_k, 0)
         self.tiles_m, self.tiles_n = (
             constant(1, "i32") if name in covered else _ceil_div(extents[name], span)
@@ -85,6 +92,8 @@ class TileGrid:
 
         cta = ptx.special("ctaid.x")
         self.cluster_index, self.clusters = cta // s.cluster, ptx.special("nctaid.x") // s.cluster
+        if graph.clusters:
+            self.cluster_index, self.clusters = graph.clusters
         self.rank = ClusterRank(cta % s.cluster_m, cta // s.cluster_m % s.cluster_n, cta % s.split_k)
         if s.split_k > 1:
             self.k_offset += self.rank.k * self.k_tiles * tile_k
@@ -184,6 +193,6 @@ class KGroupedGrid(TileGrid):
         work = super().work_tile(index)
         _, start, end, _ = self._groups("k", None).find(work.origin["b"])
         k_offset = start // self.k_alignment * self.k_alignment
-        k_tiles = _ceil_div(end - k_offset, self.tile_k).binary("maxui", 1)
+        k_tiles = k_tiles_in(end - k_offset, self.tile_k)
         extents = {**self.extents, "k": (start < end).select(end, 0)}
         return replace(work, extents=extents, k_offset=k_offset, k_tiles=k_tiles, k_group_start=start)

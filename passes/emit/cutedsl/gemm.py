@@ -56,8 +56,14 @@ def emit_gemm(
     )
     if has_cases and epilogue_code_bytes(kernel, launch.schedule, fast_math) > _DUPLICATED_BYTES:
         printer.lines.append("t.has_one_epilogue = True")
+    for addend in kernel.all(tile.AddendOp):
+        printer.addend(
+            addend, launch.left(addend), [each for *_, each in launch.accumulators(addend) if each]
+        )
     printer.operand(first, 0, launch.left())
     for op in kernel.body.ops:
+        if isinstance(op, tile.AddendOp):
+            continue
         if isinstance(op, tile.MatmulOp):
             for value, columns, segment in launch.accumulators(op):
                 if segment:

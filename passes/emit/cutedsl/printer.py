@@ -22,6 +22,10 @@ from ..launching import Segment, Strided
 _LONGEST_NAME = 64
 
 
+def _number(number: float) -> str:
+    return repr(number) if math.isfinite(number) else f'float("{number}")'
+
+
 class BodyPrinter(IndexText):
     divide, widen, narrow = "//", "wide", "narrow"
 
@@ -84,13 +88,25 @@ class BodyPrinter(IndexText):
         arguments = [self.buffer(view.tensor), *(f"[{each}]" for each in (origin, *runs))]
         return f"t.view({', '.join(arguments)}{', as_bytes=True' * view.as_bytes})"
 
-    def operand(self, op: tile.MatmulOp, side: int, segment: Segment) -> None:
+    def addend(self, op: tile.AddendOp, a: Segment, segments_of_b: Sequence[Segment]) -> None:
+        self.operand(op, 0, a)
+        for segment in segments_of_b:
+            self.operand(op, 1, segment)
+        arguments = [self.dim(op.extents[2]), _number(op.attr("factor"))]
+        if op.scale:
+            read = "scalar()" if isinstance(op.scale.type, ScalarType) else "read([], True)"
+            arguments.append(f"lambda: {self.buffer(op.scale)}.{read}")
+        self.lines.append(f"t.addend({', '.join(arguments)})")
+
+    def operand(self, op: tile.TermOp, side: int, segment: Segment) -> None:
         name = "ab"[side]
         at = ", ".join(["at['k']", *(self.position(axis, wide=False) for axis in segment.start)])
         self.lines.append(
             f"t.operand({name!r}, {self.view(segment.view)}, lambda at: [{at}], {segment.step})"
         )
-        if op.scales:
+        if positions := op.positions(side):
+            self.lines.append(f"t.gather({name!r}, {op.gathered[side]!r}, {self.buffer(positions)})")
+        if isinstance(op, tile.MatmulOp) and op.scales:
             index, extents = op.scale_index(side)
             self.coordinates |= extents
             block, depth = op.attr(f"block_{name}")[:: -1 if side else 1]
@@ -126,8 +142,7 @@ class BodyPrinter(IndexText):
     def op(self, op: Operation) -> None:
         match op:
             case epi.ConstantOp():
-                number = op.attr("value")
-                text = repr(number) if math.isfinite(number) else f'float("{number}")'
+                text = _number(op.attr("value"))
                 self.define(op.result, f't.constant({text}, "{type_of(op.result).element}")')
             case epi.PointwiseOp():
                 self.define(op.result, f"t({', '.join(self._pointwise(op))})")

@@ -9,11 +9,13 @@ from xdsl.passes import ModulePass
 
 from ....dialects import epi, evt, tile
 from ....dialects.core.attributes import get_attrs, set_attr
+from ....dialects.core.diagnostics import error
 from ....dialects.core.ops import PlainOp
 from ....dialects.core.types import Element, ScalarType, type_of
 from ...schedule.mainloops import scheduled_mainloop
 from ...schedule.views import is_clipped
 from ..launching import kernels_of
+from .limits import OTHER_BACKEND
 
 
 @dataclass(frozen=True)
@@ -27,6 +29,13 @@ class ConvertTileToEvt(ModulePass):
             if isinstance(kernel, evt.GemmOp | evt.RowsOp):
                 continue
             is_gemm = isinstance(kernel, tile.GemmOp)
+            for term in kernel.all(tile.TermOp):
+                if isinstance(term, tile.AddendOp) or not term.is_plain:
+                    raise error(
+                        term, f"the evt backend cannot sum, gather or slice operands; {OTHER_BACKEND}"
+                    )
+            if is_gemm and kernel.attr("joined"):
+                raise error(kernel, f"the evt backend cannot join GEMMs in one launch; {OTHER_BACKEND}")
             if is_gemm:
                 scheduled_mainloop(kernel, self.name, "evt")
                 for store in filter(is_clipped, kernel.all(tile.StoreOp)):

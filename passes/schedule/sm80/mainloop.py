@@ -104,6 +104,8 @@ class Sm80Mainloop(Mainloop):
         matmul = gemm.matmul
         arguments: dict[str, object] = {"promotes": matmul.promotes and (target.fp8 or bool(matmul.scales))}
         if _widens(matmul, target):
+            if any(gemm.gathers):
+                raise error(gemm, "this target widens fp8 as it loads, and cannot gather it too")
             arguments |= {"elements": ("bf16", "bf16"), "widens": True}
         emit_gemm(GemmLaunch(gemm, schedule, by_tma=False), "Sm80Gemm", arguments, target, fast_math)
 

@@ -36,11 +36,12 @@ class Traits(NamedTuple):
     grouped: bool
     scaled: bool
     f32_scales: bool
+    gathers: tuple[bool, bool]  # A, and B
 
     @staticmethod
     def of(gemm: tile.GemmOp) -> "Traits":
         elements = {type_of(each).element for matmul in gemm.all(tile.MatmulOp) for each in matmul.scales}
-        return Traits(gemm.matmul.ends is not None, bool(elements), elements == {Element.f32})
+        return Traits(gemm.matmul.ends is not None, bool(elements), elements == {Element.f32}, gemm.gathers)
 
 
 @functools.lru_cache(maxsize=64)
@@ -73,13 +74,15 @@ def _arrangements(
     given: Mapping[str, Any], needs: Needs, traits: Traits, sizes_known: bool
 ) -> Iterator[Schedule]:
     """The ways to run a tile. One that is always refused comes only if pinned, for the message's sake."""
+    a_sharers, b_sharers = ((1,) if gathers else (1, 2) for gathers in traits.gathers)  # only TMA multicasts
+    stages_scales = traits.f32_scales and not any(traits.gathers)
     choices = {
-        "cluster_m": (1, 2),
-        "cluster_n": (1, 2) if needs.axes[1].covers is None else ROW_CLUSTERS,
+        "cluster_m": b_sharers,
+        "cluster_n": a_sharers if needs.axes[1].covers is None else ROW_CLUSTERS,
         "split_k": SCHEDULE_CHOICES["split_k"],
         "stream_k": (False, True) if sizes_known and not traits.grouped else (False,),
         # Pinned stages may leave no room for the scales.
-        "staged_scales": (True, False)[: 1 + ("stages" in given)] if traits.f32_scales else (False,),
+        "staged_scales": (True, False)[: 1 + ("stages" in given)] if stages_scales else (False,),
     }
     for fields in _combinations(choices, given):
         shares_k = fields["cluster_m"] * fields["cluster_n"] > 1 or fields["stream_k"]
@@ -123,6 +126,8 @@ def objection(s: Schedule, needs: Needs, traits: Traits) -> str | None:
         return "stream_k does not go with groups, split_k or dynamic"
     if s.staged_scales and not traits.f32_scales:
         return "staged_scales needs block scales of f32"
+    if any(traits.gathers) and (s.dynamic or s.staged_scales):
+        return "a gathered operand leaves no producer warp for dynamic or staged_scales"
     if reason := needs.objection(s):
         return reason
     fits = s.tile_n // needs.accumulators // s.warps_across % s.epilogue_n == 0

@@ -1,0 +1,109 @@
+"""What the ops that multiply an A by a B in a kernel's mainloop have in common."""
+
+from collections.abc import Sequence
+from typing import ClassVar
+
+from xdsl.ir import SSAValue
+
+from ..core import factors
+from ..core.diagnostics import CompileError
+from ..core.dims import Dim
+from ..core.factors import Index
+from ..core.kinds import DIM, list_of, one_of
+from ..core.types import Element, type_of
+from .base import INDEX, PointOp, at_most
+
+
+class TermOp(PointOp):
+    """A and B come first, at the indices `a` and `b`, counted from `origin_a` and `origin_b`.
+
+    With `gather_a` or `gather_b`, that coordinate goes through a vector of positions, and the index has the
+    position in its place. One that is out of range reads zeros. Those vectors are the last operands.
+    """
+
+    attrs: ClassVar = {
+        "a": INDEX,
+        "b": INDEX,
+        "origin_a": list_of(DIM).optional(),
+        "origin_b": list_of(DIM).optional(),
+        "gather_a": one_of("m", "k").optional(),
+        "gather_b": one_of("k").optional(),
+    }
+
+    @property
+    def outer(self) -> dict[str, Dim]:
+        """The coordinates that pick a matrix."""
+        raise NotImplementedError
+
+    @property
+    def extents(self) -> tuple[Dim, Dim, Dim]:
+        """Those of `m`, `j` and `k`."""
+        raise NotImplementedError
+
+    @property
+    def columns(self) -> factors.Axis:
+        """B's column `j`, in terms of `n`."""
+        raise NotImplementedError
+
+    @property
+    def elements(self) -> tuple[Element, Element]:
+        return type_of(self.operands[0]).element, type_of(self.operands[1]).element
+
+    @property
+    def indices(self) -> tuple[Index, Index]:
+        m, j, k = self.extents
+        a = self._decoded("a", self.outer | {"m": m, "k": k}, self.operands[0])
+        return a, self._decoded("b", self.outer | {"j": j, "k": k}, self.operands[1])
+
+    @property
+    def gathered(self) -> tuple[str | None, str | None]:
+        return self.attr("gather_a"), self.attr("gather_b")
+
+    @property
+    def own_operands(self) -> Sequence[SSAValue]:
+        """All but the gathers' positions."""
+        return self.operands[: len(self.operands) - sum(map(bool, self.gathered))]
+
+    def positions(self, side: int) -> SSAValue | None:
+        return self.operands[-1 if side else len(self.own_operands)] if self.gathered[side] else None
+
+    def origin(self, side: int) -> tuple[Dim, ...]:
+        given = self.attr(f"origin_{'ab'[side]}")
+        return tuple(map(Dim.of, given or [0] * len(type_of(self.operands[side]).shape)))
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether it reads both operands whole and in order."""
+        return not any(self.attr(name) for name in TermOp.attrs if name not in "ab")
+
+    def check_operands(self) -> None:
+        for side, (name, row, index) in enumerate(zip("ab", "mj", self.indices, strict=True)):
+            extents = dict(zip("mjk", self.extents, strict=True))
+            if (positions := self.positions(side)) and (along := self.gathered[side]):
+                held = type_of(positions)
+                if held.element.is_float or held.shape != (extents[along],):
+                    raise CompileError(
+                        f"'gather_{name}' needs a vector of {extents[along]} integers, not {held}"
+                    )
+                extents[along] = factors.size_of(f for axis in index for f in axis if f.source == along)
+            if any(factors.granularity(index, each, extents[each]) != factors.ONE for each in (row, "k")):
+                raise CompileError(f"'{name}' must hold all of {row} and all of k, once each")
+            if self.attr(f"origin_{name}"):
+                self._check_slice(side)
+            else:
+                self._check_in_bounds(name, index, self.operands[side])
+
+    def _check_slice(self, side: int) -> None:
+        held, origin = type_of(self.operands[side]), self.origin(side)
+        if len(origin) != len(held.shape):
+            raise CompileError(f"'origin_{'ab'[side]}' needs one entry for each axis of {held}")
+        for start, axis, length in zip(origin, self.indices[side], held.shape, strict=True):
+            if not self._ends_within(stop := start + factors.size_of(axis), length):
+                raise CompileError(f"'{'ab'[side]}' runs to {stop} along an axis of {length}")
+
+    def _ends_within(self, stop: Dim, length: Dim) -> bool:
+        try:
+            conditions = set((length - stop).differences())
+        except ValueError:
+            return False
+        return at_most(stop, length, self.facts) or conditions <= set(self.facts.nonnegative)

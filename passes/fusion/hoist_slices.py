@@ -1,0 +1,130 @@
+"""The `hoist-slices` pass."""
+
+import itertools
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from xdsl.context import Context
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import Operation, SSAValue
+from xdsl.passes import ModulePass
+
+from ...dialects import epi
+from ...dialects.core.attributes import get_attrs
+from ...dialects.core.dims import Dim, product
+from ...dialects.core.factors import ONE
+from ...dialects.core.types import type_of
+from ..rewriting import Builder, epi_functions
+from ..simplify.composites import expand_composites, record_slice_margins
+
+
+@dataclass(frozen=True)
+class HoistSlices(ModulePass):
+    """Slice a matmul's operand in place of its result, so that each range gets an epilogue of its own."""
+
+    name = "hoist-slices"
+
+    def apply(self, ctx: Context, op: ModuleOp) -> None:
+        for function in epi_functions(op):
+            expand_composites(function)
+            movable: list[epi.EpiOp] = []
+            for each in function.body.ops:
+                follows = any(value.owner in movable for value in each.operands)
+                if _is_plain_matmul(each) or (follows and isinstance(each, epi.PointwiseOp | epi.ReshapeOp)):
+                    assert isinstance(each, epi.EpiOp)
+                    movable.append(each)
+            for each in reversed(movable):
+                if isinstance(user := each.result.get_user_of_unique_use(), epi.SplitOp):
+                    _as_slices(user)
+                _hoist_above(each)
+            record_slice_margins(function)
+
+
+def _is_plain_matmul(op: Operation) -> bool:
+    return isinstance(op, epi.MatmulOp | epi.GroupedMatmulOp) and not op.matmuls[0].scales
+
+
+def _as_slices(split: epi.SplitOp) -> None:
+    """Equal parts of which some are joined again stand for unequal ranges, as PyTorch's splits arrive."""
+    parts, size = list[SSAValue](split.results), type_of(split.results[0]).shape[split.axis]
+    joins: dict[int, epi.ConcatOp] = {}  # by their first part
+    for first, part in enumerate(parts):
+        user = part.get_user_of_unique_use()
+        if isinstance(user, epi.ConcatOp) and user.axis == split.axis and 1 < len(user.operands) < len(parts):
+            run = parts[first : first + len(user.operands)]
+            if list(user.operands) == run and all(each.has_one_use() for each in run):
+                joins[first] = user
+    if not joins:
+        return
+    b = Builder(split)
+
+    def sliced(first: int, count: int) -> SSAValue:
+        return b.op(
+            epi.SliceOp, split.operands, axis=split.axis, start=size * first, stop=size * (first + count)
+        )
+
+    for first, join in joins.items():
+        b.replace(join, [sliced(first, len(join.operands))])
+    for number, part in enumerate(parts):
+        if part.uses:
+            part.replace_all_uses_with(sliced(number, 1))
+    split.detach()
+    split.erase()
+
+
+def _bounds(op: epi.SliceOp) -> tuple[Dim, Dim]:
+    return Dim.of(op.attr("start")), Dim.of(op.attr("stop"))
+
+
+def _precedes(first: epi.SliceOp, second: epi.SliceOp) -> bool:
+    try:
+        return not any((_bounds(second)[0] - _bounds(first)[1]).differences())
+    except ValueError:
+        return False
+
+
+def _only_slices(value: SSAValue) -> Sequence[epi.SliceOp]:
+    """The value's users, if they are slices along one axis that cannot overlap. No work is then repeated."""
+    users = [use.operation for use in value.uses]
+    slices = [each for each in users if isinstance(each, epi.SliceOp)]
+    pairs = itertools.combinations(slices, 2)
+    apart = all(a.axis == b.axis and (_precedes(a, b) or _precedes(b, a)) for a, b in pairs)
+    return slices if apart and len(slices) == len(users) else ()
+
+
+def _operand_axes(op: epi.EpiOp, axis: int) -> list[tuple[int, Dim] | None] | None:
+    """For each operand, the axis to slice and how many of its positions make one of the result's."""
+    shape, shapes = type_of(op.result).shape, [type_of(each).shape for each in op.operands]
+    last = axis - len(shape)
+    match op:
+        case epi.PointwiseOp():
+            return [
+                (last, ONE) if len(each) >= -last and each[last] == shape[last] else None for each in shapes
+            ]
+        case epi.ReshapeOp():  # the axis, with all that follow it, must be one axis of the operand
+            inner = product(shape[axis + 1 :])
+            return [(axis, inner)] if shapes[0] == (*shape[:axis], shape[axis] * inner) else None
+        case epi.MatmulLikeOp() if last == -1:
+            return [None, (-1, ONE), None][: len(shapes)]
+        case epi.MatmulLikeOp() if last == -2 and op.matmuls[0].grouped_axis != "m":
+            return [(-2, ONE), None, None][: len(shapes)]
+        case _:
+            return None
+
+
+def _hoist_above(op: epi.EpiOp) -> None:
+    slices = _only_slices(op.result)
+    if not slices or (axes := _operand_axes(op, slices[0].axis)) is None:
+        return
+    for each in slices:
+        b, (start, stop), operands = Builder(each), _bounds(each), list[SSAValue]()
+        for value, along in zip(op.operands, axes, strict=True):
+            if along is not None:
+                value = b.op(
+                    epi.SliceOp, [value], axis=along[0], start=start * along[1], stop=stop * along[1]
+                )
+            operands.append(value)
+        narrowed = type(op).build(operands, get_attrs(op), [type_of(each.result)], location=op.location)
+        b.replace(each, b.insert(narrowed).results)
+    op.detach()
+    op.erase()

@@ -1,0 +1,139 @@
+"""The `sum-matmuls` pass."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from xdsl.context import Context
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import Operation, SSAValue
+from xdsl.passes import ModulePass
+
+from ...dialects import epi
+from ...dialects.core.attributes import get_attrs
+from ...dialects.core.dims import Facts
+from ...dialects.core.types import Element, type_of
+from ...dialects.epi.gemm import MOST_ADDENDS, can_be_summed
+from ..operands import matmul_operands
+from ..rewriting import Builder, epi_functions
+from ..schedule.mainloops import Destination
+from ..schedule.views import is_k_major
+from ..simplify.dead_ops import erase_dead_ops
+
+
+@dataclass(frozen=True)
+class SumMatmuls(ModulePass):
+    """Make a sum of matmuls one `epi.gemm`, whose terms share an accumulator."""
+
+    name = "sum-matmuls"
+
+    def apply(self, ctx: Context, op: ModuleOp) -> None:
+        for function in epi_functions(op):
+            if Destination.of(function).backend == "cutedsl":
+                for root in [each for each in function.body.ops if _is_sum(each) and not _is_inner(each)]:
+                    _rewrite(root, function.facts)
+                erase_dead_ops(function)
+
+
+class _Term(NamedTuple):
+    """A leaf of a tree of additions. It may be a `matmul`, times a `scale`."""
+
+    value: SSAValue
+    sign: int
+    matmul: epi.Matmul | None
+    scale: SSAValue | None
+
+    @property
+    def is_plain(self) -> bool:
+        return self.sign > 0 and self.scale is None
+
+
+def _is_sum(op: object) -> bool:
+    return (
+        isinstance(op, epi.PointwiseOp)
+        and op.mnemonic in ("add", "sub")
+        and op.compute_element is Element.f32
+    )
+
+
+def _is_inner(op: Operation) -> bool:
+    """Whether a sum is only a part of a larger one."""
+    user = op.results[0].get_user_of_unique_use()
+    return user is not None and _is_sum(user) and user.results[0].type == op.results[0].type
+
+
+def _terms(root: Operation) -> Iterator[_Term]:
+    work = [(root.results[0], 1)]
+    while work:
+        value, sign = work.pop()
+        op = value.owner
+        if isinstance(op, epi.PointwiseOp) and _is_sum(op) and (op is root or _is_inner(op)):
+            work += [(op.operands[1], -sign if op.mnemonic == "sub" else sign), (op.operands[0], sign)]
+        else:
+            yield _term(value, sign, whole=value.type == root.results[0].type)
+
+
+def _term(value: SSAValue, sign: int, whole: bool) -> _Term:
+    op, product, scale = value.owner, value, None
+    if isinstance(op, epi.PointwiseOp) and op.mnemonic == "mul":
+        scale, product = sorted(op.operands, key=lambda each: len(type_of(each).shape))
+    source, used_once = product.owner, value.has_one_use() and product.has_one_use()
+    if isinstance(source, epi.MatmulOp | epi.GroupedMatmulOp) and whole and used_once:
+        (matmul,) = source.matmuls
+        if can_be_summed(matmul) and not (scale and type_of(scale).shape):
+            return _Term(value, sign, matmul, scale)
+    return _Term(value, sign, None, None)
+
+
+def _mainloop_of(matmul: epi.Matmul, facts: Facts) -> tuple[object, ...]:
+    """What the terms must share. Operands that lie another way would have to be copied."""
+    majors = [is_k_major(each.index) for each in matmul_operands(matmul, facts)]
+    return type_of(matmul.operands[0]).element, matmul.ends, majors
+
+
+def _summed(terms: Sequence[_Term], facts: Facts) -> list[_Term]:
+    """The first plain matmul, and those that can join it.
+
+    Only one can be scaled, as the scale applies to all that the accumulator holds so far. Matmuls of one A
+    are left for `contract-outputs`, which loads it once.
+    """
+    chosen = [each for each in terms if each.matmul and each.is_plain][:1]
+    for term in terms:
+        matmuls = [each.matmul for each in chosen if each.matmul]
+        if (
+            term.matmul
+            and 0 < len(chosen) <= MOST_ADDENDS
+            and (term.is_plain or all(each.is_plain for each in chosen))
+            and all(each.operands[0] is not term.matmul.operands[0] for each in matmuls)
+            and _mainloop_of(term.matmul, facts) == _mainloop_of(matmuls[0], facts)
+        ):
+            chosen.append(term)
+    return chosen
+
+
+def _rewrite(root: Operation, facts: Facts) -> None:
+    terms = list(_terms(root))
+    if len(summed := _summed(terms, facts)) < 2:
+        return
+    main, *addends = summed
+    addends.sort(key=lambda each: each.is_plain)
+    factor, scale = float(addends[0].sign), addends[0].scale
+    if scale and isinstance(scale.owner, epi.ConstantOp):
+        factor, scale = factor * scale.owner.attr("value"), None
+    assert main.matmul is not None
+    operands = [
+        *main.matmul.operands,
+        *(x for each in addends if each.matmul for x in each.matmul.operands[:2]),
+    ]
+    attrs = get_attrs(main.matmul.op) | {
+        "grouped": main.matmul.ends is not None or None,
+        "addends": len(addends),
+        "factor": None if factor == 1 else factor,
+        "scaled": scale is not None or None,
+    }
+    b = Builder(root)
+    total = b.op(epi.GemmOp, [*operands, *([scale] if scale else [])], **attrs)
+    for term in terms:
+        if term not in summed:
+            total = b("add" if term.sign > 0 else "sub", total, term.value)
+    b.replace(root, [total])

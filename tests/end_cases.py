@@ -1,0 +1,96 @@
+"""Gathers, sums, ranges and scatters under pinned schedules, for the emulator and for a GPU alike."""
+
+from pathlib import Path
+from typing import NamedTuple
+
+EXAMPLES = Path(__file__).parents[1] / "examples"
+LORA, MOE_GATHER, MOE_COMBINE, QKV, NORM_LINEAR = (
+    (EXAMPLES / f"{name}.mlir").read_text()
+    for name in ("lora", "moe_gather", "moe_combine", "qkv", "norm_linear")
+)
+
+for _real, _small in (("6144", "512"), ("x 48 x", "x 4 x"), ("32, 8, 8", "2, 1, 1"), ("x 8 x", "x 1 x")):
+    QKV = QKV.replace(_real, _small)
+
+GATHERED_WGRAD = """
+epi.func @wgrad(%dy: tensor<T x N x bf16>, %x: tensor<T x D x bf16>, %token: tensor<K x i64>,
+                %ends: tensor<G x i32>) {
+  %left = epi.gather %dy, %token
+  %right = epi.gather %x, %token
+  %a = epi.transpose %left
+  %dw = epi.grouped_matmul %a, %right, %ends
+  epi.return %dw
+}"""
+
+GATHERED_FP8 = """
+epi.func @fp8(%x: tensor<T x K x f8E4M3FN>, %token: tensor<M x i32>, %w: tensor<N x K x f8E4M3FN>,
+              %sa: tensor<M x ceildiv(K, 128) x f32>, %sb: tensor<ceildiv(K, 128) x ceildiv(N, 128) x f32>) {
+  %rows = epi.gather %x, %token
+  %wt = epi.transpose %w
+  %y = epi.scaled_matmul %rows, %wt, %sa, %sb {block_a = [1, 128], block_b = [128, 128]}
+  epi.return %y
+}"""
+
+THREE_TERMS = """
+epi.func @dx(%dq: tensor<T x K x bf16>, %token: tensor<M x i32>, %wq: tensor<K x N x bf16>,
+             %dk: tensor<M x R x bf16>, %wk: tensor<R x N x bf16>,
+             %dv: tensor<M x D x bf16>, %wv: tensor<D x N x bf16>, %s: f32) {
+  %rows = epi.gather %dq, %token
+  %q = epi.matmul %rows, %wq
+  %k = epi.matmul %dk, %wk
+  %v = epi.matmul %dv, %wv
+  %scaled = epi.mul %s, %k
+  %two = epi.sub %q, %scaled
+  %dx = epi.add %two, %v
+  epi.return %dx
+}"""
+
+RANGES = """
+epi.func @ranges(%x: tensor<M x K x bf16>, %w: tensor<K x N x bf16>, %b: tensor<N x f32>,
+                 %slot: tensor<M x i32>, %cache: tensor<S x R x f32>) {
+  %acc = epi.matmul %x, %w
+  %z = epi.add %acc, %b
+  %left, %right = epi.split %z {axis = 1, sizes = [N - R, R]}
+  %y = epi.relu %left
+  %updated = epi.scatter %cache, %slot, %right
+  epi.return %y, %updated
+}"""
+
+
+class Case(NamedTuple):
+    """`padding` follows each row of each argument."""
+
+    text: str
+    schedule: dict
+    sizes: dict = {}  # noqa: RUF012
+    padding: int = 0
+
+    @property
+    def all_sizes(self):
+        return {"M": 140, "N": 64, "K": 200, "D": 72, "R": 24, "G": 3, "S": 150, "T": 50} | self.sizes
+
+
+_SMALL = {"tile_m": 64, "tile_n": 64, "stages": 3}
+_SM80 = _SMALL | {"mainloop": "mma_sync"}
+_SWAPPED = {"swap": True, "tile_m": 16, "tile_n": 64}
+CASES = {
+    "gather, ping-pong": Case(MOE_GATHER, _SMALL | {"pingpong": True}),
+    "gather, multicast B": Case(MOE_GATHER, _SMALL | {"cluster_m": 2}, {"K": 72}),
+    "gather, unaligned": Case(MOE_GATHER, _SMALL, {"M": 40, "K": 70}, padding=1),
+    "gather, no rows": Case(MOE_GATHER, _SWAPPED | {"tile_n": 128}, {"M": 20, "T": 0}),
+    "gather, SM80": Case(MOE_GATHER, _SM80, {"M": 70}),
+    "gather along K": Case(GATHERED_WGRAD, _SMALL),
+    "gather along K, unaligned": Case(GATHERED_WGRAD, _SMALL, {"K": 70, "N": 30, "D": 20, "G": 2}, padding=1),
+    "gather along K, SM80": Case(GATHERED_WGRAD, _SM80, {"D": 44}, padding=4 + 8),
+    "gather, block scales": Case(GATHERED_FP8, _SMALL, {"K": 272}),
+    "sum, stream-K": Case(THREE_TERMS, _SMALL | {"stream_k": True, "pingpong": True}, {"R": 600}),
+    "sum, split-K": Case(THREE_TERMS, _SWAPPED | {"split_k": 4}, {"M": 20, "R": 200}),
+    "sum, empty terms": Case(THREE_TERMS, _SMALL, {"M": 70, "R": 0, "K": 0}),
+    "sum, SM80": Case(THREE_TERMS, _SM80, {"M": 70}),
+    "LoRA, dynamic": Case(LORA, {"tile_m": 64, "dynamic": True, "cluster_m": 2}, {"R": 4}),
+    "ranges": Case(RANGES, _SMALL | {"pingpong": True}, {"N": 216}),
+    "ranges, one empty": Case(RANGES, _SMALL | {"cluster_n": 2}, {"M": 30, "N": 24}),
+    "ranges, SM80": Case(RANGES, _SM80, {"M": 30, "N": 93, "R": 18}),
+    "QKV, decoding": Case(QKV, {"swap": True, "tile_m": 16, "split_k": 2}, {"M": 9, "S": 12}),
+    "scatter-add": Case(MOE_COMBINE, _SMALL, {"M": 300, "N": 264, "K": 16, "T": 9}),
+}
