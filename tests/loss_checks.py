@@ -1,0 +1,57 @@
+"""`linear_cross_entropy` against PyTorch in float64, on any device."""
+
+import torch
+import torch.nn.functional as F
+from fgc.frontends.torch import linear_cross_entropy
+from torch_checks import error, normal
+
+OPTIONS = {
+    "plain": {},
+    "sum": {"reduction": "sum"},
+    "none": {"reduction": "none"},
+    "ignore_index": {"ignore_index": 3},
+    "label_smoothing": {"label_smoothing": 0.1},
+    "softcap": {"softcap": 2.0},
+    "z_loss": {"z_loss": 0.05},
+    "softcap and z_loss": {"softcap": 3.0, "z_loss": 0.01, "reduction": "sum"},
+    "all": {"label_smoothing": 0.2, "softcap": 3.0, "z_loss": 0.01, "reduction": "none"},
+}
+
+
+def reference(
+    x, w, target, bias=None, *, softcap=None, z_loss=0.0, reduction="mean", ignore_index=-100, **rest
+):
+    logits, flat = F.linear(x, w, bias).flatten(0, -2), target.flatten()
+    logits = logits if softcap is None else softcap * torch.tanh(logits / softcap)
+    losses = F.cross_entropy(logits, flat, reduction="none", ignore_index=ignore_index, **rest)
+    losses = losses + z_loss * logits.logsumexp(1).square() * (flat != ignore_index)
+    if reduction == "none":
+        return losses.view(target.shape)
+    return losses.sum() / ((flat != ignore_index).sum() if reduction == "mean" else 1)
+
+
+def problem(
+    device, tokens=(2, 20), vocabulary=37, hidden=16, dtype=torch.bfloat16, scale=2.0, ignore_index=-100
+):
+    torch.manual_seed(0)
+    like = {"device": device, "dtype": dtype}
+    target = torch.randint(vocabulary, tokens, device=device)
+    target.view(-1)[::7] = ignore_index
+    weight = normal(vocabulary, hidden, scale=scale * hidden**-0.5, **like)
+    return normal(*tokens, hidden, **like), weight, target, normal(vocabulary, **like)
+
+
+def check_loss(x, weight, target, bias, kernel_options, **options):
+    def run(fn, convert, **more):
+        leaves = [convert(each).detach().requires_grad_() for each in (x, weight, bias) if each is not None]
+        loss = fn(*leaves[:2], target, *leaves[2:], **options, **more)
+        given = torch.linspace(0.3, 1.7, loss.numel(), device=x.device).view(loss.shape)
+        return loss, torch.autograd.grad(loss, leaves, given.to(loss.dtype))
+
+    loss, gradients = run(linear_cross_entropy, lambda each: each, kernel_options=kernel_options)
+    wanted, wanted_gradients = run(reference, torch.Tensor.double)
+    torch.testing.assert_close(loss, wanted.float(), rtol=2e-5, atol=2e-5)
+    for got, right in zip(gradients, wanted_gradients, strict=True):
+        assert got.dtype == x.dtype and error(got, right) < 2**-7.5
+        assert (got - right).abs().max() <= 2**-6 * right.abs().max()
+    return loss

@@ -1,0 +1,127 @@
+"""`linear_cross_entropy`, with its programs run by the interpreter."""
+
+import re
+
+import pytest
+import torch
+from fgc.compiler import parse
+from fgc.compiler.driver.lowering import lower
+from fgc.frontends.torch import linear_cross_entropy, loss
+from fgc.frontends.torch.loss_programs import LossPrograms
+from loss_checks import OPTIONS, check_loss, problem, reference
+from torch_checks import error
+
+INTERPRETER = {"interpreter": True}
+
+
+@pytest.fixture(autouse=True)
+def gemms(monkeypatch):
+    """The names of the programs with a GEMM that ran. A chunk has 16 tokens."""
+    ran, run = [], LossPrograms.run
+
+    def recorded(self, text, *args, out):
+        ran.extend(re.findall(r"@(loss_\w+)", text))
+        return run(self, text, *args, out=out)
+
+    monkeypatch.setattr(LossPrograms, "run", recorded)
+    monkeypatch.setattr(loss, "_CHUNK", 16)
+    return ran
+
+
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
+@pytest.mark.parametrize("name", OPTIONS)
+def test_options(name, dtype):
+    options = OPTIONS[name]
+    check_loss(
+        *problem("cpu", dtype=dtype, ignore_index=options.get("ignore_index", -100)), INTERPRETER, **options
+    )
+
+
+def test_a_step_takes_three_gemms_and_inference_one(gemms):
+    x, weight, target, _ = problem("cpu", tokens=(16,))
+    check_loss(x, weight, target, None, INTERPRETER)
+    with torch.no_grad():
+        linear_cross_entropy(x.requires_grad_(), weight, target, kernel_options=INTERPRETER)
+    assert gemms == ["loss_exponentials", "loss_dx", "loss_dw", "loss_statistics"]
+
+
+def test_a_frozen_weight_takes_no_gemm(gemms):
+    x, weight, target, _ = problem("cpu", tokens=(16,))
+    linear_cross_entropy(x.requires_grad_(), weight, target, kernel_options=INTERPRETER).backward()
+    assert gemms == ["loss_exponentials", "loss_dx"]
+
+
+@pytest.mark.parametrize(("scale", "again"), [(6, False), (30, True), (500, True)])
+def test_any_logits(scale, again, gemms):
+    found = check_loss(*problem("cpu", scale=scale), INTERPRETER)
+    assert found > 1.5 * scale and ("loss_statistics" in gemms) == again
+
+
+def test_a_loss_near_zero_keeps_its_digits():
+    x = (weight := torch.eye(8, dtype=torch.bfloat16) * 5).clone().requires_grad_()
+    found = linear_cross_entropy(x, weight, torch.arange(8), kernel_options=INTERPRETER)
+    assert found.item() == pytest.approx(7 * torch.tensor(-25.0).exp().item(), rel=1e-5)
+
+
+@pytest.mark.parametrize("tokens", [0, 5])
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
+def test_with_nothing_to_learn_the_mean_is_nan_and_the_gradients_are_zero(tokens, dtype):
+    x, weight, target, _ = problem("cpu", tokens=(tokens,), dtype=dtype)
+    leaves = x.requires_grad_(), weight.requires_grad_()
+    found = linear_cross_entropy(x, weight, target.fill_(-100), kernel_options=INTERPRETER)
+    assert found.isnan() and not any(each.any() for each in torch.autograd.grad(found, leaves))
+
+
+def test_a_target_out_of_range_gives_nan():
+    x, weight, _, _ = problem("cpu", tokens=(3,))
+    found = linear_cross_entropy(
+        x, weight, torch.tensor([1, 37, -1]), reduction="none", kernel_options=INTERPRETER
+    )
+    assert found.isnan().tolist() == [False, True, True]
+
+
+def test_tied_weights_under_autocast_and_torch_compile():
+    _, weight, target, _ = problem("cpu", dtype=torch.float32)
+    weight, ids = weight.requires_grad_(), target.clamp(min=0).flip(1)
+
+    @torch.compile(backend="aot_eager")
+    def step():
+        with torch.autocast("cpu", torch.bfloat16):
+            return linear_cross_entropy(weight[ids], weight, target, kernel_options=INTERPRETER)
+
+    gradients = (
+        torch.autograd.grad(each, weight)[0] for each in (step(), reference(weight[ids], weight, target))
+    )
+    assert error(*gradients) < 2**-6
+
+
+def test_no_program_materialises_the_logits():
+    programs = LossPrograms("bf16", has_bias=True, has_cap=True, fast_math=False, interpreter=False)
+    texts = programs.target_logit, programs.statistics, programs.exponentials, programs.input_gradient
+    plans = [lower(parse(text)).plan for text in (*texts, programs.weight_gradient(True))]
+    workspace = (each for plan in plans for each in plan.buffers if each.role == "workspace")
+    assert not any("N" in size.names for each in workspace for size in each.shape)
+    assert plans[-1].in_place == {(4, 3)}
+
+
+@pytest.mark.parametrize(
+    ("changed", "kind", "message"),
+    [
+        ({"reduction": "max"}, ValueError, "reduction needs"),
+        ({"softcap": 0.0}, ValueError, "softcap a positive number"),
+        ({"kernel_options": {"tuned": True}}, ValueError, "no kernel option 'tuned'"),
+        ({"kernel_options": {}}, RuntimeError, "need a GPU"),
+        ({"weight": torch.zeros(37, 16)}, TypeError, "both bfloat16 or both float16"),
+        ({"target": torch.zeros(2, 20)}, TypeError, "class numbers"),
+        (
+            {"target": torch.zeros(40, dtype=torch.int64)},
+            ValueError,
+            r"got \(2, 20, 16\), \(37, 16\), \(40,\)",
+        ),
+        ({"bias": torch.zeros(3)}, ValueError, r"bias needs the shape \(37,\)"),
+    ],
+)
+def test_mistakes(changed, kind, message):
+    given = dict(zip(("input", "weight", "target", "bias"), problem("cpu"), strict=True))
+    with pytest.raises(kind, match=message):
+        linear_cross_entropy(**given | {"kernel_options": INTERPRETER} | changed)
