@@ -15,6 +15,7 @@ from . import ops, private
 from .aten_matmuls import operands
 from .call import Kind, kind_of
 from .devices import HOPPER, capability_of, why_no_kernels
+from .fusing import fused_decision, listed
 from .graphs import (
     Unsupported,
     ancestors,
@@ -29,6 +30,7 @@ from .graphs import (
     val,
 )
 from .regions import comparisons_with, viewed
+from .reporting import record
 from .specialising import specialised
 from .tracing import decomposed, functional, inputs_of, outputs_of
 from .translate import as_region
@@ -70,7 +72,11 @@ def _fused(
         capability = HOPPER if options.interpreter else capability_of(device)
         program_on(capability, Program(translation.module, schedule=options.schedule), None).lower(Variant())
     encoded = ops.encode(translation, options)
+    epilogue = [each for each in nodes if kind_of(each) not in (Kind.VIEW, Kind.MATMUL)]
+    label = "flex_gemm" if wholly else "flex_gemm's backward"
+    decision = fused_decision(label, matmuls, listed(epilogue) or "no epilogue", translation)
     ops.replace(nodes, sorted(outputs), translation, encoded)
+    record(decision)
     graph.graph.eliminate_dead_code()
     graph.recompile()
     ops.build_all([(encoded, translation.sizes, device)])

@@ -115,4 +115,6 @@ def flex_gemm(
         private.while_tracing(_build_under_dynamo)
         private.while_tracing(private.share_floats)
         return results
+    if torch.compiler.is_exporting():
+        raise RuntimeError("flex_gemm needs Dynamo to read its epilogue, so export it with strict=True")
     return _caller(getattr(gemm_op, "__code__", gemm_op), _code_of(epilogue_fn), repr(settings))(*call)

@@ -2,7 +2,7 @@
 
 import functools
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -131,7 +131,7 @@ def _translated(region: Region, settings: Settings) -> Translation:
     return translation
 
 
-def _listed(nodes: list[Node]) -> str:
+def listed(nodes: list[Node]) -> str:
     names = dict.fromkeys(
         name_of(each) or str(getattr(each.target, "__name__", each.target)) for each in nodes
     )
@@ -162,14 +162,14 @@ def _choose(matmul: Node, settings: Settings) -> tuple[float, Region, Translatio
         if gain == -float("inf"):
             raise _Left("a result or an input is not laid out for TMA, and would be copied")
         if gain <= (0 if settings.any_size else profit.LEAST_GAIN):
-            raise _Left(obstacle or f"fusing {_listed(region.epilogue)} would gain too little")
+            raise _Left(obstacle or f"fusing {listed(region.epilogue)} would gain too little")
         try:
             return gain, region, _translated(region, settings)
         except Unsupported as fault:
             blamed = fault.node
             if blamed and name_of(blamed) == "getitem":
                 blamed = blamed.all_input_nodes[0]
-            obstacle = f"at {_listed([blamed])}, {fault}" if blamed and blamed is not matmul else str(fault)
+            obstacle = f"at {listed([blamed])}, {fault}" if blamed and blamed is not matmul else str(fault)
             if blamed is matmul:
                 break
             if blamed is None or blamed in banned:
@@ -185,6 +185,12 @@ def _decision(label: str, matmul: Node, reason: str) -> Decision:
     return Decision(label, module_of(matmul), source, (*[batch] * (batch != 1), *shape), reason)
 
 
+def fused_decision(label: str, matmuls: Sequence[Node], reason: str, translation: Translation) -> Decision:
+    return replace(
+        _decision(label, matmuls[0], reason), products=len(matmuls), program=print_ir(translation.module)
+    )
+
+
 def _fuse_graph(graph: Graph, label: str, settings: Settings) -> Iterator[ops.Wanted]:
     matmuls = [each for each in graph.nodes if kind_of(each) is Kind.MATMUL]
     if matmuls:
@@ -196,12 +202,13 @@ def _fuse_graph(graph: Graph, label: str, settings: Settings) -> Iterator[ops.Wa
             gain, region, translation = _choose(matmul, settings)
             options = ops.Options(settings.fast_math, settings.tune, {}, settings.interpreter)
             encoded = ops.encode(translation, options)
-            decision = _decision(label, matmul, f"{_listed(region.epilogue)}; it should save {gain:.0f} us")
+            reason = f"{listed(region.epilogue)}; it should save {gain:.0f} us"
+            decision = fused_decision(label, region.matmuls, reason, translation)
             ops.replace(region.nodes, region.outputs, translation, encoded)
         except (_Left, Unsupported) as left:
             record(_decision(label, matmul, str(left)))
             continue
-        record(replace(decision, products=len(region.matmuls), program=print_ir(translation.module)))
+        record(decision)
         taken.update(region.matmuls)
         yield encoded, translation.sizes, val(matmul).device
 

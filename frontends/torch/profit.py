@@ -47,10 +47,11 @@ def _tensor_core_time(matmul: Node) -> float:
 
 def is_too_small(matmul: Node) -> bool:
     """Such a matmul leaves SMs idle or waits for the host, and cuBLAS has kernels made for it."""
-    batch, m, n, _ = problem(matmul)
+    _, m, n, _ = problem(matmul)
     time = max(_tensor_core_time(matmul), nbytes(matmul) / _EPILOGUE_BYTES)
-    tiles = batch * math.ceil(m / _TILE) * math.ceil(n / _TILE)
-    return batch * m < _FEWEST_ROWS or tiles < _FEWEST_TILES or time < _SHORTEST_MATMUL
+    matrices = count(matmul) // max(m * n, 1)  # a GEMM grouped along K has a result for each group
+    tiles = matrices * math.ceil(m / _TILE) * math.ceil(n / _TILE)
+    return matrices * m < _FEWEST_ROWS or tiles < _FEWEST_TILES or time < _SHORTEST_MATMUL
 
 
 def has_copied_operand(matmul: Node) -> bool:

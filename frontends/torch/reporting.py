@@ -1,4 +1,4 @@
-"""What the backend did with each matmul."""
+"""What the backend and `flex_gemm` did with each matmul."""
 
 import logging
 import re
@@ -51,7 +51,7 @@ def record(decision: Decision) -> None:
 
 
 def report(clear: bool = False) -> Report:
-    """What the backend has decided in this process. With `clear`, the next report starts afresh."""
+    """What has been decided in this process. With `clear`, the next report starts afresh."""
     result = Report(_decisions)
     if clear:
         del _decisions[: len(result)]

@@ -40,7 +40,7 @@ class Translation:
     tensors: list[Node]
     unbound: list[torch.SymInt]
     integers: list[Node | torch.SymInt]
-    floats: list[Node]
+    floats: list[Node | float]
     sizes: dict[str, int]
 
 
@@ -188,6 +188,8 @@ class _Region(_Translator):
         ordered = [
             self.w.permute(v, memory_order(val(node))) for v, node in zip(results, outputs, strict=True)
         ]
+        if torch.compiler.is_exporting() and not self.inputs[2]:
+            self._argument(2, 0.0, ScalarType.of(Element.f32))  # `export.save` cannot write an empty list
         missing = self.w.unbound()
         if missing:
             self.w.argument("sizes", TensorType.of(Element.i8, [*missing, 0]), len(self.inputs[0]))

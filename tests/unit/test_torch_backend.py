@@ -20,7 +20,7 @@ import torch.nn.functional as F
 from fgc.compiler import parse
 from fgc.compiler.driver.lowering import lower, scheduled
 from fgc.dialects import tile
-from fgc.frontends.torch import dynamo, flex_gemm, fusing, ops, private, report
+from fgc.frontends.torch import dynamo, flex_gemm, fusing, ops, private, profit, report
 from fgc.runtime import Kernel, frameworks
 from functorch.compile import make_boxed_func
 from torch._subclasses.fake_tensor import FakeTensorMode
@@ -435,3 +435,11 @@ def test_ranks_that_share_a_cold_cache(tmp_path):
     assert done.returncode == 0, done.stderr
     assert done.stdout.count("gradients agree") == 2
     assert len(list((tmp_path / "fgc" / "libraries").iterdir())) >= 1
+
+
+def test_the_experts_weight_gradient_counts_its_groups():
+    with FakeTensorMode() as mode:
+        dy, x, ends = normal(32768, 256), normal(32768, 2048), torch.zeros(128, dtype=torch.int32)
+    graph = private.trace(lambda dy, x, ends: (F.grouped_mm(dy.T, x, offs=ends), dy.T @ x), [dy, x, ends])
+    with mode:
+        assert [profit.is_too_small(each) for each in graph.graph.output_node().args[0]] == [False, True]

@@ -1,12 +1,13 @@
 """`flex_gemm`, with its programs run by the interpreter."""
 
 import functools
+import io
 
 import pytest
 import torch
 import torch.nn.functional as F
 from fgc.compiler import CompileError
-from fgc.frontends.torch import flex_gemm, ops
+from fgc.frontends.torch import flex_gemm, ops, report
 from torch.utils.checkpoint import checkpoint
 from torch_checks import (
     MICROSCALED,
@@ -280,3 +281,25 @@ def test_what_cannot_be_fused_is_an_error_at_its_line():
 def test_what_does_not_follow_from_the_product_may_be_anything():
     a, b, steps = normal(8, 16), normal(16, 24), normal(24)
     assert_close(flex(lambda acc: acc + steps.cumsum(0), a, b), a.float() @ b.float() + steps.cumsum(0))
+
+
+def test_the_report_has_its_kernels():
+    report(clear=True)
+    a, b, target = normal(48, 32).requires_grad_(), normal(32, 64), torch.arange(48)
+    flex(lambda acc: F.cross_entropy(acc.float(), target), a, b)
+    backward, forward = report(clear=True)
+    assert (forward.graph, backward.graph) == ("flex_gemm", "flex_gemm's backward")
+    assert forward.shape == (48, 64, 32) and "logsumexp" in forward.reason and "epi.matmul" in forward.program
+
+
+def test_export_saves_and_loads():
+    class Layer(torch.nn.Linear):
+        def forward(self, x):
+            return flex(lambda acc: (acc + self.bias).relu(), x, self.weight.T)
+
+    layer, x, stored = Layer(32, 64, dtype=torch.bfloat16), normal(48, 32), io.BytesIO()
+    shapes = ({0: torch.export.Dim.DYNAMIC},)
+    torch.export.save(torch.export.export(layer, (x,), dynamic_shapes=shapes, strict=True), stored)
+    assert torch.equal(torch.export.load(io.BytesIO(stored.getvalue())).module()(x[:9]), layer(x[:9]))
+    with pytest.raises(RuntimeError, match="export it with strict=True"):
+        torch.export.export(layer, (x,), strict=False)
