@@ -94,3 +94,33 @@ CASES = {
     "QKV, decoding": Case(QKV, {"swap": True, "tile_m": 16, "split_k": 2}, {"M": 9, "S": 12}),
     "scatter-add": Case(MOE_COMBINE, _SMALL, {"M": 300, "N": 264, "K": 16, "T": 9}),
 }
+
+
+_HEAD = """
+epi.func @f(%x: tensor<M x K x bf16>, %w: tensor<K x N x bf16>, %d: tensor<S x N x f32>,
+            %i: tensor<M x i32>, %at: i64) {
+  %z = epi.matmul %x, %w
+  %top = epi.reduce %z {kind = "max", axes = [0]}
+"""
+_BODIES = {
+    "twice": """%a = epi.scatter %d, %i, %z; %b = epi.scatter %a, %i, %z {combine = "add"}
+        epi.return %b, %a, %b""",
+    "reduced": """%a = epi.scatter %d, %i, %z; %b = epi.reduce %a {kind = "max", axes = [1]}
+        epi.return %b""",
+    "multiplied": """%h = epi.cast %z {to = bf16}; %e = epi.cast %d {to = bf16}; %a = epi.scatter %e, %i, %h
+        %wt = epi.transpose %w; %y = epi.matmul %a, %wt; epi.return %y""",
+    "into its own rows": "%n = epi.neg %z; %a = epi.scatter %z, %i, %n; epi.return %a",
+    "index from the GEMM": """%k = epi.reduce %z {kind = "all", axes = [1]}
+        %j = epi.reshape %k : tensor<M x i1>; %sum = epi.add %i, %j; %a = epi.scatter %d, %sum, %z
+        epi.return %a""",
+    "host index": "%row = epi.reshape %top : tensor<N x f32>; %a = epi.scatter %d, %at, %row; epi.return %a",
+    "one row": "%a = epi.scatter %top, %i, %z; epi.return %a",
+    "masks": """%m = epi.cmp %z, 0.0 {pred = "gt"}; %e = epi.cmp %d, 0.0 {pred = "gt"}
+        %a = epi.scatter %e, %i, %m; epi.return %a""",
+    "fp4": """%q = epi.cast %z {to = f4E2M1FN}; %e = epi.cast %d {to = f4E2M1FN}
+        %a = epi.scatter %e, %i, %q; epi.return %a""",
+    "computed scale": """%s = epi.recip %at; %y = epi.neg %x; %h = epi.cast %y {to = bf16}
+        %p = epi.matmul %h, %w; %q = epi.matmul %x, %w; %t = epi.mul %p, %s; %u = epi.add %q, %t
+        %a = epi.scatter %d, %i, %u {combine = "add"}; epi.return %a""",
+}
+SCATTER_CORNERS = {name: _HEAD + body.replace("; ", "\n") + "\n}" for name, body in _BODIES.items()}

@@ -28,7 +28,7 @@ def awkward_inputs(module, sizes, seed):
     """Some indices are out of range, on either side, and some groups end early."""
     args, rng = random_inputs(module, sizes, seed), np.random.default_rng(seed)
     for arg, recipe in zip(args, recipes(epi_function(module, None), sizes), strict=True):
-        if "index" in recipe.kind:
+        if "index" in recipe.kind and not recipe.on_host:
             wrong = [-1, recipe.extent, -(2**31), 2**32 + 1 if arg.itemsize == 8 else 2**31 - 1]
             arg[...] = np.where(rng.random(arg.shape) < 0.15, rng.choice(wrong, arg.shape), arg)
         elif recipe.kind == "ends" and seed % 2:

@@ -27,13 +27,13 @@ class HoistSlices(ModulePass):
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         for function in epi_functions(op):
             expand_composites(function)
-            movable: list[epi.EpiOp] = []
+            movable: dict[object, epi.EpiOp] = {}
             for each in function.body.ops:
                 follows = any(value.owner in movable for value in each.operands)
                 if _is_plain_matmul(each) or (follows and isinstance(each, epi.PointwiseOp | epi.ReshapeOp)):
                     assert isinstance(each, epi.EpiOp)
-                    movable.append(each)
-            for each in reversed(movable):
+                    movable[each] = each
+            for each in reversed(movable.values()):
                 if isinstance(user := each.result.get_user_of_unique_use(), epi.SplitOp):
                     _as_slices(user)
                 _hoist_above(each)
@@ -83,8 +83,20 @@ def _precedes(first: epi.SliceOp, second: epi.SliceOp) -> bool:
         return False
 
 
+def _merge_equal_slices(value: SSAValue) -> None:
+    """They move up to the value, where the one that stays comes before all their users."""
+    kept: dict[object, epi.SliceOp] = {}
+    for op in [use.operation for use in value.uses]:
+        if isinstance(op, epi.SliceOp):
+            assert op.parent is not None and isinstance(value.owner, Operation)
+            if (first := kept.setdefault((op.axis, _bounds(op)), op)) is not op:
+                op.parent.insert_op_after(op.parent.detach_op(first), value.owner)
+                Builder(op).replace(op, first.results)
+
+
 def _only_slices(value: SSAValue) -> Sequence[epi.SliceOp]:
     """The value's users, if they are slices along one axis that cannot overlap. No work is then repeated."""
+    _merge_equal_slices(value)
     users = [use.operation for use in value.uses]
     slices = [each for each in users if isinstance(each, epi.SliceOp)]
     pairs = itertools.combinations(slices, 2)
@@ -101,9 +113,9 @@ def _operand_axes(op: epi.EpiOp, axis: int) -> list[tuple[int, Dim] | None] | No
             return [
                 (last, ONE) if len(each) >= -last and each[last] == shape[last] else None for each in shapes
             ]
-        case epi.ReshapeOp():  # the axis, with all that follow it, must be one axis of the operand
+        case epi.ReshapeOp():  # the axis, with all that follow it, must be the operand's last
             inner = product(shape[axis + 1 :])
-            return [(axis, inner)] if shapes[0] == (*shape[:axis], shape[axis] * inner) else None
+            return [(-1, inner)] if shapes[0][-1:] == (shape[axis] * inner,) else None
         case epi.MatmulLikeOp() if last == -1:
             return [None, (-1, ONE), None][: len(shapes)]
         case epi.MatmulLikeOp() if last == -2 and op.matmuls[0].grouped_axis != "m":

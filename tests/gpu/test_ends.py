@@ -5,7 +5,7 @@ import os
 
 import numpy as np
 import pytest
-from end_cases import CASES, MOE_COMBINE, QKV
+from end_cases import CASES, MOE_COMBINE, QKV, SCATTER_CORNERS
 from fused_ends import awkward_inputs, fused, random_ends
 from harness import BACKEND, Program, arch_for, compile, default_backend_only, to_numpy
 
@@ -39,6 +39,12 @@ def test_cases(name, scale):
 def test_random_programs(seed):
     text, sizes, fast_math = random_ends(seed, most=600)
     run((Program if seed % 5 == 4 else Fused)(text, fast_math=fast_math, shapes=[sizes]), sizes, seed)
+
+
+@pytest.mark.parametrize("name", SCATTER_CORNERS)
+def test_scatters_among_other_ops(name):
+    program, sizes = Fused(SCATTER_CORNERS[name]), {"M": 200, "N": 136, "K": 72, "S": 300}
+    program.run(sizes, given=list(enumerate(awkward_inputs(program.module, sizes, 0))))
 
 
 @pytest.mark.parametrize("backend", [BACKEND, "evt"])

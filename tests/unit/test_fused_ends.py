@@ -5,7 +5,17 @@ import re
 
 import numpy as np
 import pytest
-from end_cases import GATHERED_WGRAD, LORA, MOE_COMBINE, MOE_GATHER, NORM_LINEAR, QKV, RANGES, THREE_TERMS
+from end_cases import (
+    GATHERED_WGRAD,
+    LORA,
+    MOE_COMBINE,
+    MOE_GATHER,
+    NORM_LINEAR,
+    QKV,
+    RANGES,
+    SCATTER_CORNERS,
+    THREE_TERMS,
+)
 from fgc.compiler import CompileError, compile, interpret, parse, print_ir, run_pipeline
 from fgc.compiler.check import Mismatch, check
 from fgc.compiler.driver.build import launch_footprints
@@ -237,3 +247,18 @@ def test_joined_gemms_compile_and_are_explained(monkeypatch, tmp_path):
 def test_ptxas_neither_spills_nor_serialises(text, arch):
     plan = lower(fused(text, arch), arch=arch, schedule={"tile_m": 128, "tile_n": 128}).plan
     assert {(each.stack_bytes, each.serialised) for each in launch_footprints(plan)} == {(0, False)}
+
+
+def test_slices_are_hoisted_past_a_batch_s_reshape_and_a_value_that_is_used_twice():
+    text = function(
+        "%z = epi.matmul %x, %w; %s = epi.silu %z; %r = epi.reshape %s : tensor<4 x M/4 x N x f32>; "
+        "%p, %q = epi.split %r {axis = 2, sizes = [5, N - 5]}; epi.return %p, %q",
+        "%x: tensor<M x K x bf16>, %w: tensor<K x N x bf16>",
+    )
+    assert [str(each.domain["n"]) for each in checked(text, fused(text)).gemms] == ["5", "N - 5"]
+
+
+@pytest.mark.parametrize("name", SCATTER_CORNERS)
+@pytest.mark.parametrize("backend", ["cutedsl", "evt"])
+def test_scatters_among_other_ops(name, backend):
+    checked(SCATTER_CORNERS[name], fused(SCATTER_CORNERS[name], backend=backend), backend=backend)
