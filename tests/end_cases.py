@@ -9,7 +9,7 @@ LORA, MOE_GATHER, MOE_COMBINE, QKV, NORM_LINEAR = (
     for name in ("lora", "moe_gather", "moe_combine", "qkv", "norm_linear")
 )
 
-for _real, _small in (("6144", "512"), ("x 48 x", "x 4 x"), ("32, 8, 8", "2, 1, 1"), ("x 8 x", "x 1 x")):
+for _real, _small in (("6144", "896"), ("x 48 x", "x 7 x"), ("32, 8, 8", "3, 2, 2"), ("x 8 x", "x 2 x")):
     QKV = QKV.replace(_real, _small)
 
 GATHERED_WGRAD = """

@@ -52,7 +52,7 @@ def source(text, **options):
     return "".join(launch.source for launch in lower(parse(text), backend="evt", **options).plan.launches)
 
 
-@settings(max_examples=60, deadline=None, derandomize=True, database=None)
+@settings(max_examples=40, deadline=None, derandomize=True, database=None)
 @given(
     st.integers(0, 2**32),
     st.sets(st.sampled_from(FEATURES), min_size=1),

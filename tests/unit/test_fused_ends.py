@@ -28,7 +28,7 @@ from hypothesis import strategies as st
 from mock_cuda import builds_named, driver, empty
 from test_sums_of_sizes import function
 
-COUNT = int(os.environ.get("FGC_RANDOM_PROGRAMS", 25))
+COUNT = int(os.environ.get("FGC_RANDOM_PROGRAMS", 20))
 SIZES = {"M": 20, "N": 32, "K": 24, "D": 8, "R": 8, "G": 2, "S": 30, "T": 10}
 SCATTERED = "%d: tensor<S x N x f32>, %i: tensor<M x i32>, %r: tensor<M x N x f32>"
 

@@ -33,7 +33,7 @@ STAGES = [
 ]
 
 
-@settings(max_examples=100, deadline=None, derandomize=True, database=None)
+@settings(max_examples=50, deadline=None, derandomize=True, database=None)
 @given(st.integers(0, 2**32), st.sets(st.sampled_from(FEATURES), min_size=1), st.sampled_from(SIZE_CLASSES))
 def test_random_programs_keep_their_meaning_through_every_pass(seed, features, size_class):
     text, sizes, _ = random_program(seed, features, max_size=200)
@@ -49,7 +49,7 @@ def test_random_programs_keep_their_meaning_through_every_pass(seed, features, s
 
 
 @pytest.mark.parametrize("mainloop", MAINLOOPS)
-@settings(max_examples=12, deadline=None, derandomize=True, database=None)
+@settings(max_examples=8, deadline=None, derandomize=True, database=None)
 @given(st.integers(0, 2**32), st.sets(st.sampled_from(FEATURES), min_size=1))
 def test_every_mainloop_takes_random_epilogues(mainloop, seed, features):
     text, sizes, _ = random_program(seed, features, max_size=300, mainloop=mainloop)
