@@ -3,7 +3,6 @@
 import copy
 import io
 import pickle
-import re
 import subprocess
 import sys
 from pathlib import Path
@@ -28,11 +27,11 @@ each_way = pytest.mark.parametrize("copied", [copy.copy, copy.deepcopy, pickled]
 @each_way
 def test_a_copy_has_the_variants_so_far_and_builds_others(copied):
     kernel = compile(PLAIN)
-    assert ran(kernel, HOPPER, m=16) == "sm_90a thin"
+    assert ran(kernel, HOPPER, m=16) == "sm_90a 64x32"
     other = copied(copied(kernel))
     assert (repr(other), other.targets, other.launches) == (repr(kernel), kernel.targets, kernel.launches)
     assert other._libraries == kernel._libraries
-    assert [ran(other, HOPPER, m=16), ran(other, AMPERE, m=16)] == ["sm_90a thin", "sm_80 thin"]
+    assert [ran(other, HOPPER, m=16), ran(other, AMPERE, m=16)] == ["sm_90a 64x32", "sm_80 thin"]
     assert (list(kernel.targets), list(other.targets)) == (["sm_90a"], ["sm_80", "sm_90a"])
 
 
@@ -85,7 +84,7 @@ def test_a_copy_tunes_only_what_the_original_has_not(copied, tmp_path, monkeypat
     with pytest.warns(UserWarning, match="runs untuned"):
         ran(kernel, HOPPER, m=16)
         other = copied(kernel)
-        assert [ran(other, HOPPER, m=m) for m in (16, 1000, 1000)] == ["sm_90a thin", *["sm_90a tall"] * 2]
+        assert [ran(other, HOPPER, m=m) for m in (16, 1000, 1000)] == ["sm_90a 64x32", *["sm_90a tall"] * 2]
     assert tuned == [(16, "mine.json"), (1000, "mine.json")]
 
 
@@ -96,7 +95,7 @@ def test_a_module_that_holds_a_kernel():
     torch.save(module, stored)
     for other in (copy.deepcopy(module), torch.load(io.BytesIO(stored.getvalue()), weights_only=False)):
         assert other.kernel is other.same is not module.kernel
-        assert ran(other.kernel, HOPPER, m=16) == "sm_90a thin"
+        assert ran(other.kernel, HOPPER, m=16) == "sm_90a 64x32"
 
 
 ELSEWHERE = """
@@ -114,8 +113,7 @@ print(fixed.launches, mock_cuda.driver().take()[0].name.decode())
 def test_another_process_needs_the_compiler_only_for_a_kernel_that_builds():
     pickles = b"".join(pickle.dumps(compile(PLAIN, jit=jit)) for jit in (False, True))
     command, folder = [sys.executable, "-c", ELSEWHERE], Path(mock_cuda.__file__).parents[1]
-    printed = subprocess.check_output(command, input=pickles, cwd=folder)
-    assert re.fullmatch(rb"1 sm_90a (16|32|64)x\d+\n", printed)  # a variant for few rows
+    assert subprocess.check_output(command, input=pickles, cwd=folder) == b"1 sm_90a 64x16\n"
     assert not driver().take()
 
 

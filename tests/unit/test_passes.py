@@ -155,19 +155,23 @@ TARGETS = [
 @pytest.mark.parametrize("name", ["layernorm", "swiglu_quant", "192 x 192 blocks"])
 def test_the_compile_pass_prints_what_compile_builds(name, arch, backend, monkeypatch, tmp_path):
     built = []
+
+    def record(plan):
+        """Empties the cache, or two variants with the same kernels would be built once."""
+        built.append(plan)
+        monkeypatch.setenv("FGC_CACHE_DIR", str(tmp_path / str(len(built))))
+
     monkeypatch.setenv("FGC_CACHE_DIR", str(tmp_path))
-    builds_named(monkeypatch, record=built.append)
+    monkeypatch.setattr("fgc.compiler.driver.libraries.job_count", lambda: 1)  # `built` keeps their order
+    builds_named(monkeypatch, record=record)
     text = grouped(192, 192).text if " " in name else (EXAMPLES / f"{name}.mlir").read_text()
     compile(text, arch=arch, backend=backend, fast_math=True, shapes=[{"M": 192, "N": 1536, "K": 512}])
-    printed = []
-    for shape in ("", "M=192, N=1536, K=512"):
+    for plan, shape in zip(built, ["", "M=192, N=1536, K=512"], strict=True):
         run_pipeline(
             module := parse(text),
             f'compile{{target={arch}, backend={backend}, fast_math=true, shape="{shape}"}}',
         )
-        printed.append(emitted_source(module))
-    sources = ("\n\n".join(launch.source for launch in plan.launches) for plan in built)
-    assert sorted(printed) == sorted(sources)  # variants are built in parallel, in any order
+        assert emitted_source(module) == "\n\n".join(launch.source for launch in plan.launches)
 
 
 def test_the_compile_pass_takes_each_function_alone(monkeypatch):

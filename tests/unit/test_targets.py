@@ -59,12 +59,13 @@ def chosen(arch=None, backend=None, name="plain", **options):
 
 
 def ran(kernel, gpu, m=4096, k=1024):
-    """The architecture of the kernel that a call launches, and whether its tile is one for a small M."""
+    """The architecture of the kernel that a call launches, and its tile: thin, tall, or else its shape."""
     kernel(empty((m, k), "bfloat16", gpu), empty((4096, k), "bfloat16", gpu))
     (launched,) = driver().take()
     assert launched.context == 100 + gpu
     arch, tile = launched.name.decode().split()
-    return f"{arch} {'thin' if int(tile.partition('x')[0]) <= 64 else 'tall'}"
+    rows = int(tile.partition("x")[0])
+    return f"{arch} {'thin' if rows <= 32 else 'tall' if rows > 64 else tile}"
 
 
 def test_the_gpus_are_found_without_starting_the_driver(monkeypatch, tmp_path):
@@ -176,7 +177,7 @@ def test_a_call_takes_its_device_s_architecture_and_builds_for_that_alone():
     ):
         ran(kernel, BLACKWELL, 16)
     assert list(kernel._libraries) == held
-    assert ran(kernel, HOPPER, 16) == "sm_90a thin"
+    assert ran(kernel, HOPPER, 16) == "sm_90a 64x32"
 
 
 def test_calls_on_one_gpu_enter_the_library_once(monkeypatch):
