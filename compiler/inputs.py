@@ -128,7 +128,7 @@ def _operand_roles(op: epi.EpiOp) -> Iterator[tuple[SSAValue, _Role]]:
     shapes = [type_of(operand).shape for operand in operands]
     match op:
         case epi.MatmulLikeOp():
-            for matmul in (*op.matmuls, *op.addends):
+            for matmul in op.terms:
                 yield matmul.operands[1], _Role("weights", type_of(matmul.operands[0]).shape[-1])
                 yield from ((scale, _Role("scale")) for scale in matmul.scales)
                 if matmul.ends:

@@ -55,13 +55,8 @@ def matmul_operands(matmul: epi.Matmul, facts: Facts, fold: bool = False) -> Ite
         yield operand
 
 
-def terms_of(op: epi.MatmulLikeOp) -> list[epi.Matmul]:
-    """Every A times B that the op multiplies."""
-    return [*op.matmuls, *op.addends]
-
-
 def read_from_memory(op: epi.MatmulLikeOp, facts: Facts) -> list[SSAValue]:
-    operands = (each for matmul in terms_of(op) for each in matmul_operands(matmul, facts))
+    operands = (each for matmul in op.terms for each in matmul_operands(matmul, facts))
     others = filter(None, (op.matmuls[0].ends, op.scale))
     return [*(value for operand in operands for value in operand.in_memory), *others]
 

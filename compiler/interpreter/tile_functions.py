@@ -274,8 +274,7 @@ class _Points:
         index, moved, present = op.indices[side], dict(at), np.True_
         if (positions := op.positions(side)) and (along := op.gathered[side]):
             moved[along] = rows = self.values[positions].astype(np.int64).take(at[along], mode="clip")
-            height = self._size(factors.size_of(f for axis in index for f in axis if f.source == along))
-            present = (rows >= 0) & (rows < height)
+            present = (rows >= 0) & (rows < self._size(op.table_rows(side)))
         values = np.where(
             present, read(op.operands[side], index, moved, op.origin(side)) if present.any() else 0, 0
         )

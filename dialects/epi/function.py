@@ -51,8 +51,7 @@ class FuncOp(Function):
 
     @property
     def matmuls(self) -> list[Matmul]:
-        ops = (op for op in self.walk() if isinstance(op, MatmulLikeOp))
-        return [matmul for op in ops for matmul in (*op.matmuls, *op.addends)]
+        return [matmul for op in self.walk() if isinstance(op, MatmulLikeOp) for matmul in op.terms]
 
     @property
     def tile_counts(self) -> list[str]:

@@ -93,6 +93,11 @@ class MatmulLikeOp(EpiOp):
         return []
 
     @property
+    def terms(self) -> list[Matmul]:
+        """Every A times B that it multiplies."""
+        return [*self.matmuls, *self.addends]
+
+    @property
     def scale(self) -> SSAValue | None:
         """The scalar that multiplies the first addend."""
         return None

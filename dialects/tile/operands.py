@@ -67,6 +67,11 @@ class TermOp(PointOp):
     def positions(self, side: int) -> SSAValue | None:
         return self.operands[-1 if side else len(self.own_operands)] if self.gathered[side] else None
 
+    def table_rows(self, side: int) -> Dim:
+        """The height of the table that a gathered operand's positions pick from."""
+        index, along = self.indices[side], self.gathered[side]
+        return factors.size_of(factor for axis in index for factor in axis if factor.source == along)
+
     def origin(self, side: int) -> tuple[Dim, ...]:
         given = self.attr(f"origin_{'ab'[side]}")
         return tuple(map(Dim.of, given or [0] * len(type_of(self.operands[side]).shape)))
@@ -85,7 +90,7 @@ class TermOp(PointOp):
                     raise CompileError(
                         f"'gather_{name}' needs a vector of {extents[along]} integers, not {held}"
                     )
-                extents[along] = factors.size_of(f for axis in index for f in axis if f.source == along)
+                extents[along] = self.table_rows(side)
             if any(factors.granularity(index, each, extents[each]) != factors.ONE for each in (row, "k")):
                 raise CompileError(f"'{name}' must hold all of {row} and all of k, once each")
             if self.attr(f"origin_{name}"):

@@ -231,8 +231,4 @@ class GemmLaunch:
     def _tables(self) -> Iterator[Dim]:
         """The rows of each table that is gathered."""
         for op in self.kernel.all(tile.TermOp):
-            for index, along in zip(op.indices, op.gathered, strict=True):
-                if along:
-                    yield factors.size_of(
-                        factor for axis in index for factor in axis if factor.source == along
-                    )
+            yield from (op.table_rows(side) for side, along in enumerate(op.gathered) if along)

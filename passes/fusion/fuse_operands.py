@@ -10,7 +10,7 @@ from ...dialects import epi
 from ...dialects.core.attributes import set_attr
 from ...dialects.core.types import type_of
 from ...dialects.epi.matmul import FP8
-from ..operands import matmul_operands, terms_of
+from ..operands import matmul_operands
 from ..rewriting import epi_functions
 from ..schedule.mainloops import Destination
 from ..schedule.views import is_k_major
@@ -31,7 +31,7 @@ class FuseOperands(ModulePass):
                 set_attr(each, "in_operand", True)
             unmark_unsupported(function, Destination.of(function))
             matmuls = (each for each in function.body.ops if isinstance(each, epi.MatmulLikeOp))
-            terms = (term for each in matmuls for term in terms_of(each))
+            terms = (term for each in matmuls for term in each.terms)
             operands = (operand for term in terms for operand in matmul_operands(term, function.facts))
             # A gathered row moves in vectors only if it is contiguous.
             fast = (each for each in operands if each.gathered != ("k" if is_k_major(each.index) else "m"))

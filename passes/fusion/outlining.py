@@ -15,7 +15,7 @@ from ...dialects.core.ops import PlainOp
 from ...dialects.core.types import Element, TensorType, ValueType, type_of
 from ...dialects.epi.function import MAX_RANK
 from ..indexing import has_narrow_positions, partial_shares
-from ..operands import matmul_operands, terms_of
+from ..operands import matmul_operands
 from .placement import Fusion, Kernel, Run, Write
 
 
@@ -104,7 +104,7 @@ class _Region:
 
     def _operand_views(self, op: epi.MatmulLikeOp) -> Iterator[SSAValue]:
         """The views between a GEMM's operands and the tensors that its mainloop reads."""
-        for matmul in terms_of(op):
+        for matmul in op.terms:
             for operand in matmul_operands(matmul, self.facts):
                 yield from operand.views
 

@@ -22,7 +22,7 @@ from ..fusion.group_local_reduce import group_local_reduce
 from ..fusion.old_notes import take_old_notes
 from ..fusion.partition_kernels import partition_kernels
 from ..indexing import element_count, has_blocked_scales
-from ..operands import matmul_operands, terms_of
+from ..operands import matmul_operands
 from ..rewriting import epi_functions
 from ..schedule.mainloops import Destination
 from ..schedule.views import repeats_rows
@@ -141,7 +141,7 @@ class _Conversion:
         """Whether all batches share B, and nothing combines rows, so that the batch may become more rows."""
         if kernel.gemm is None or kernel.domain["b"] == ONE:
             return False
-        matmuls = terms_of(kernel.gemm)
+        matmuls = kernel.gemm.terms
         weights = (list(matmul_operands(each, self.facts))[1].index for each in matmuls)
         scales_rows = matmuls[0].scales and (
             matmuls[0].attr("block_a")[0] > 1 or has_blocked_scales(matmuls[0])
