@@ -1,4 +1,4 @@
-"""PyTorch to `epi`: `to_epi`, `flex_gemm`, `linear_cross_entropy`, and the `torch.compile` backend."""
+"""PyTorch to `epi`: `to_epi`, `flex_gemm`, `linear_cross_entropy`, experts, and the Dynamo backend."""
 
 from . import (  # noqa: F401 (they fill RULES)
     aten_indexing,
@@ -9,9 +9,19 @@ from . import (  # noqa: F401 (they fill RULES)
     aten_shapes,
 )
 from .dynamo import backend
+from .experts import register_experts
 from .flex import flex_gemm
 from .loss import linear_cross_entropy
 from .reporting import Decision, Report, report
 from .tracing import to_epi
 
-__all__ = ["Decision", "Report", "backend", "flex_gemm", "linear_cross_entropy", "report", "to_epi"]
+__all__ = [
+    "Decision",
+    "Report",
+    "backend",
+    "flex_gemm",
+    "linear_cross_entropy",
+    "register_experts",
+    "report",
+    "to_epi",
+]
