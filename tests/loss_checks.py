@@ -1,8 +1,11 @@
 """`linear_cross_entropy` against PyTorch in float64, on any device."""
 
+import re
+
 import torch
 import torch.nn.functional as F
-from fgc.frontends.torch import linear_cross_entropy
+from fgc.frontends.torch import linear_cross_entropy, loss_algebra
+from fgc.frontends.torch.loss_programs import LossPrograms
 from torch_checks import error, normal
 
 OPTIONS = {
@@ -16,6 +19,19 @@ OPTIONS = {
     "softcap and z_loss": {"softcap": 3.0, "z_loss": 0.01, "reduction": "sum"},
     "all": {"label_smoothing": 0.2, "softcap": 3.0, "z_loss": 0.01, "reduction": "none"},
 }
+
+
+def recorded_gemms(monkeypatch):
+    """The names of the programs with a GEMM that run from now on. A chunk then has 16 tokens."""
+    ran, run = [], LossPrograms.run
+
+    def recorded(self, program, results, **values):
+        ran.extend(re.findall(r"@loss_(\w+)", program.text) if "matmul" in program.text else [])
+        return run(self, program, results, **values)
+
+    monkeypatch.setattr(LossPrograms, "run", recorded)
+    monkeypatch.setattr(loss_algebra, "chunk_size", lambda classes: 16)
+    return ran
 
 
 def reference(
@@ -41,14 +57,14 @@ def problem(
     return normal(*tokens, hidden, **like), weight, target, normal(vocabulary, **like)
 
 
-def check_loss(x, weight, target, bias, kernel_options, **options):
+def check_loss(x, weight, target, bias, kernel_options, call=linear_cross_entropy, **options):
     def run(fn, convert, **more):
         leaves = [convert(each).detach().requires_grad_() for each in (x, weight, bias) if each is not None]
         loss = fn(*leaves[:2], target, *leaves[2:], **options, **more)
         given = torch.linspace(0.3, 1.7, loss.numel(), device=x.device).view(loss.shape)
         return loss, torch.autograd.grad(loss, leaves, given.to(loss.dtype))
 
-    loss, gradients = run(linear_cross_entropy, lambda each: each, kernel_options=kernel_options)
+    loss, gradients = run(call, lambda each: each, kernel_options=kernel_options)
     wanted, wanted_gradients = run(reference, torch.Tensor.double)
     torch.testing.assert_close(loss, wanted.float(), rtol=2e-5, atol=2e-5)
     for got, right in zip(gradients, wanted_gradients, strict=True):

@@ -1,6 +1,7 @@
-"""The `epi` programs of `linear_cross_entropy`, for one chunk of M tokens and a vocabulary of N."""
+"""The `epi` programs of a linear layer's cross-entropy, for one chunk of M tokens and a vocabulary of N."""
 
 import functools
+import re
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,117 +10,179 @@ import torch
 
 from ...compiler import compile, interpret, parse
 from ...runtime import Kernel
+from .conversions import element_for
 from .devices import made_current
+from .loss_options import Form, LossOptions
 from .ops import to_numpy
+
+_COLUMN = "tensor<M x 1 x f32>"
+_ARGUMENTS = {
+    "e": "tensor<M x N x {element}>",
+    "x": "tensor<M x K x {element}>",
+    "w": "tensor<N x K x {element}>",
+    "b": "tensor<N x f32>",
+    "target": "tensor<M x 1 x i32>",
+    "ends": "tensor<1 x i32>",
+    "slots": "tensor<M x i32>",
+    "before": "tensor<N x K x f32>",
+    **dict.fromkeys(("offset", "gain", "floor", "scale"), _COLUMN),
+    **dict.fromkeys(("z_scale", "z_cap", "y_scale", "y_cap"), "f32"),
+}
+"""A program takes those that its body uses, in this order."""
+
+_MATMUL = """
+    %wt = epi.transpose %w
+    %raw = epi.matmul %x, %wt"""
+_MATMUL_UP_TO_END = """
+    %group = epi.reshape %w : tensor<1 x N x K x {element}>
+    %wt = epi.transpose %group
+    %raw = epi.grouped_matmul %x, %wt, %ends"""
+_HIT = """
+    %column = epi.iota %raw {axis = 1}
+    %hit = epi.cmp %column, %target {pred = "eq"}"""
+_OTHERS = """
+    %shifted = epi.sub %z, %offset
+    %all = epi.exp %shifted
+    %others = epi.select %hit, 0.0, %all"""
+
+
+def _formed(name: str, form: Form) -> str:
+    """Computes a logit from `%u`, with the slope of its tanh."""
+    if form.cap is None:
+        return f"""
+            %{name} = epi.mul %u, %{name}_scale
+            %{name}_slope = epi.constant {{value = 1.0}}"""
+    return f"""
+        %{name}_ratio = epi.mul %u, %{name}_scale
+        %{name}_tanh = epi.tanh %{name}_ratio
+        %{name} = epi.mul %{name}_tanh, %{name}_cap
+        %{name}_square = epi.mul %{name}_tanh, %{name}_tanh
+        %{name}_slope = epi.sub 1.0, %{name}_square"""
+
+
+def _reduced(name: str, kind: str, operand: str) -> str:
+    return f'\n%{name} = epi.reduce %{operand} {{kind = "{kind}", axes = [1]}}'
 
 
 @dataclass(frozen=True)
+class Program:
+    text: str
+    arguments: tuple[str, ...]
+    results: tuple[str, ...]
+
+
 class LossPrograms:
-    """Those that find logits take x, the weight, the targets, any bias, and last any soft cap."""
+    """In each, `%z` is the logit that the loss sees, and `%y` the one that is stored."""
 
-    element: str
-    has_bias: bool
-    has_cap: bool
-    fast_math: bool
-    interpreter: bool
+    def __init__(self, options: LossOptions, dtype: torch.dtype, has_bias: bool) -> None:
+        self.options, self.element, self.has_bias = options, element_for(dtype), has_bias
 
-    def _function(self, name: str, more: str, raw: str, bias: str, body: str) -> str:
-        """`raw` computes `%raw`, and `bias` its `%shift`. `body` gets the logit `%z`, and its `%slope`."""
-        arguments = [f"%x: tensor<M x K x {self.element}>, %w: tensor<N x K x {self.element}>"]
-        arguments += ["%target: tensor<M x 1 x i32>", *["%b: tensor<N x f32>"] * self.has_bias]
-        arguments += [*filter(None, [more]), *["%cap: f32"] * self.has_cap]
-        shift = bias if self.has_bias else "%shift = epi.constant {value = -0.0}"
-        capped = _CAPPED if self.has_cap else "%z = epi.mul %u, 1.0\n%slope = epi.constant {value = 1.0}"
-        lines = raw, shift, "%u = epi.add %raw, %shift", capped, body
-        return f"epi.func @{name}({', '.join(arguments)}) {{\n" + "\n".join(lines) + "\n}"
+    def _program(self, name: str, body: str, *results: str) -> Program:
+        used = set(re.findall(r"%(\w+)", body))
+        arguments = tuple(each for each in _ARGUMENTS if each in used)
+        signature = ", ".join(f"%{each}: {_ARGUMENTS[each]}" for each in arguments)
+        lines = [*map(str.strip, body.strip().splitlines()), f"epi.return %{', %'.join(results)}"]
+        text = f"epi.func @loss_{name}({signature}) {{\n  " + "\n  ".join(lines) + "\n}"
+        return Program(text.replace("{element}", str(self.element)), arguments, results)
 
-    def _on_logits(self, name: str, more: str, body: str) -> str:
-        raw = "%wt = epi.transpose %w\n%raw = epi.matmul %x, %wt"
-        hit = '%column = epi.iota %raw {axis = 1}\n%hit = epi.cmp %column, %target {pred = "eq"}'
-        return self._function(name, more, raw, "%shift = epi.cast %b {to = f32}", f"{hit}\n{body}")
+    def _logits(self, raw: str, bias: str = "%b") -> str:
+        return f"{raw}\n%u = epi.add %raw, {bias if self.has_bias else '-0.0'}" + _formed(
+            "z", self.options.form
+        )
 
-    @property
-    def target_logit(self) -> str:
-        """Gives each token's logit for its target, and the soft cap's slope there, with no GEMM."""
+    def _first(self, name: str, body: str, *results: str) -> Program:
+        """A forward pass's first GEMM, which also gives the logits and their sum if they are needed."""
+        options, body = self.options, self._logits(_MATMUL) + _HIT + body
+        if options.smoothing:
+            body, results = body + _reduced("total", "sum", "z"), (*results, "total")
+        if options.stored:
+            is_same = options.stored == options.form
+            body += "" if is_same else _formed("y", options.stored)
+            body += f"\n%logits = epi.cast %{'z' if is_same else 'y'} {{to = {options.stored_element}}}"
+            results = *results, "logits"
+        return self._program(name, body, *results)
+
+    def _exponentials(self) -> str:
+        narrow = "\n%wide = epi.mul %others, %z_slope\n%narrow = epi.cast %wide {to = {element}}"
+        return _OTHERS + narrow + _reduced("sum", "sum", "others")
+
+    @functools.cached_property
+    def target_logit(self) -> Program:
+        """Each token's logit for its target, and the slope there, with no GEMM."""
         raw = """
             %flat = epi.reshape %target : tensor<M x i32>
             %rows = epi.gather %w, %flat
-            %terms = epi.mul %x, %rows
-            %raw = epi.reduce %terms {kind = "sum", axes = [1]}"""
-        body = "%slopes = epi.broadcast %slope : tensor<M x 1 x f32>\nepi.return %z, %slopes"
-        return self._function("target_logit", "", raw, "%shift = epi.gather %b, %target", body)
+            %terms = epi.mul %x, %rows"""
+        raw += _reduced("raw", "sum", "terms") + "\n%own = epi.gather %b, %target" * self.has_bias
+        body = self._logits(raw, "%own") + f"\n%slope = epi.broadcast %z_slope : {_COLUMN}"
+        return self._program("target_logit", body, "z", "slope")
 
-    @property
-    def statistics(self) -> str:
-        """Gives each token's logsumexp, its target's logit and its mean logit, and stores no logit."""
-        body = """
-            %total = epi.reduce %z {kind = "logsumexp", axes = [1]}
-            %only = epi.select %hit, %z, 0.0
-            %picked = epi.reduce %only {kind = "sum", axes = [1]}
-            %mean = epi.reduce %z {kind = "mean", axes = [1]}
-            epi.return %total, %picked, %mean"""
-        return self._on_logits("loss_statistics", "", body)
+    @functools.cached_property
+    def statistics(self) -> Program:
+        """Each token's logsumexp, and its target's logit."""
+        body = _reduced("logsumexp", "logsumexp", "z") + "\n%only = epi.select %hit, %z, 0.0"
+        return self._first("statistics", body + _reduced("picked", "sum", "only"), "logsumexp", "picked")
 
-    @property
-    def exponentials(self) -> str:
-        """Gives (gain * exp(z - offset) - floor) * slope, and each token's sum of exp(z - offset).
+    @functools.cached_property
+    def exponentials(self) -> Program:
+        """exp(z - offset) times the slope and each token's sum of exp(z - offset), both without the target's.
 
-        The target's exponential is left out.
+        It also gives each token's largest logit.
         """
-        body = f"""
-            %shifted = epi.sub %z, %offset
-            %all = epi.exp %shifted
-            %others = epi.select %hit, 0.0, %all
-            %sum = epi.reduce %others {{kind = "sum", axes = [1]}}
+        body = self._exponentials() + _reduced("peak", "max", "z")
+        return self._first("exponentials", body, "narrow", "sum", "peak")
+
+    @functools.cached_property
+    def repair(self) -> Program:
+        """`exponentials` for the rows that `slots` names. The GEMM skips its mainloop if `ends` is 0."""
+        body = self._logits(_MATMUL_UP_TO_END) + _HIT + self._exponentials()
+        return self._program("repair", body + "\n%mended = epi.scatter %e, %slots, %narrow", "mended", "sum")
+
+    @functools.cached_property
+    def logit_gradient(self) -> Program:
+        """(gain * exp(z - offset) - floor) times the slope."""
+        body = """
             %raised = epi.mul %others, %gain
             %lowered = epi.sub %raised, %floor
-            %wide = epi.mul %lowered, %slope
-            %e = epi.cast %wide {{to = {self.element}}}
-            epi.return %e, %sum"""
-        more = "%offset: tensor<M x 1 x f32>, %gain: tensor<M x 1 x f32>, %floor: f32"
-        return self._on_logits("loss_exponentials", more, body)
+            %wide = epi.mul %lowered, %z_slope
+            %narrow = epi.cast %wide {to = {element}}"""
+        return self._program("logit_gradient", self._logits(_MATMUL) + _HIT + _OTHERS + body, "narrow")
 
-    @property
-    def input_gradient(self) -> str:
-        return f"""
-            epi.func @loss_dx(%e: tensor<M x N x {self.element}>, %w: tensor<N x K x {self.element}>,
-                              %scale: tensor<M x 1 x f32>) {{
-              %acc = epi.matmul %e, %w
-              %dx = epi.mul %acc, %scale
-              epi.return %dx
-            }}"""
+    @functools.cached_property
+    def input_gradient(self) -> Program:
+        return self._program("dx", "%acc = epi.matmul %e, %w\n%dx = epi.mul %acc, %scale", "dx")
 
-    def weight_gradient(self, accumulates: bool) -> str:
-        """E's transpose times the scaled x. With a column of ones for x, that is the bias's gradient."""
-        return f"""
-            epi.func @loss_dw(%e: tensor<M x N x {self.element}>, %x: tensor<M x K x {self.element}>,
-                              %scale: tensor<M x 1 x f32>{", %before: tensor<N x K x f32>" * accumulates}) {{
-              %wide = epi.mul %x, %scale
-              %scaled = epi.cast %wide {{to = {self.element}}}
-              %et = epi.transpose %e
-              %acc = epi.matmul %et, %scaled
-              %dw = epi.add %acc, {"%before" if accumulates else "-0.0"}
-              epi.return %dw
-            }}"""
+    @functools.cached_property
+    def weight_gradients(self) -> tuple[Program, ...]:
+        """E's transpose times the scaled x, for the first chunk and added to the earlier ones'.
 
-    def run(self, text: str, *args: Any, out: list[torch.Tensor]) -> list[torch.Tensor]:
-        if not self.interpreter:
+        With a column of ones for x, that is the bias's gradient.
+        """
+        body = """
+            %wide = epi.mul %x, %scale
+            %scaled = epi.cast %wide {to = {element}}
+            %et = epi.transpose %e
+            %acc = epi.matmul %et, %scaled
+            %dw = epi.add %acc, """
+        return tuple(self._program("dw", body + addend, "dw") for addend in ("-0.0", "%before"))
+
+    def run(self, program: Program, results: dict[str, torch.Tensor], **values: Any) -> None:
+        """Both `results` and `values` may have more than the program needs."""
+        for name, form in (("z", self.options.form), ("y", self.options.stored or Form())):
+            values |= {f"{name}_scale": form.scale, f"{name}_cap": form.cap}
+        args, out = [values[each] for each in program.arguments], [results[each] for each in program.results]
+        if not self.options.interpreter:
             with made_current(out[0].device):
-                _kernel(text, self.fast_math)(*args, out=out)
-            return out
-        found = interpret(parse(text), *(to_numpy(x) if isinstance(x, torch.Tensor) else x for x in args))
+                _kernel(program.text, self.options.fast_math)(*args, out=out)
+            return
+        arrays = (to_numpy(each) if isinstance(each, torch.Tensor) else each for each in args)
+        found = interpret(_module(program.text), *arrays)
         for tensor, array in zip(out, found if len(out) > 1 else [found], strict=True):
             tensor.copy_(torch.from_numpy(array.astype(np.float32)))
-        return out
 
 
-_CAPPED = """
-    %reciprocal = epi.recip %cap
-    %ratio = epi.mul %u, %reciprocal
-    %t = epi.tanh %ratio
-    %z = epi.mul %t, %cap
-    %square = epi.mul %t, %t
-    %slope = epi.sub 1.0, %square"""
+programs_for = functools.lru_cache(256)(LossPrograms)
+_module = functools.cache(parse)
 
 
 @functools.cache

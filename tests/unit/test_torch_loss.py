@@ -1,14 +1,13 @@
 """`linear_cross_entropy`, with its programs run by the interpreter."""
 
-import re
-
 import pytest
 import torch
 from fgc.compiler import parse
 from fgc.compiler.driver.lowering import lower
-from fgc.frontends.torch import linear_cross_entropy, loss
+from fgc.frontends.torch import linear_cross_entropy, loss_algebra
+from fgc.frontends.torch.loss_options import Form, LossOptions
 from fgc.frontends.torch.loss_programs import LossPrograms
-from loss_checks import OPTIONS, check_loss, problem, reference
+from loss_checks import OPTIONS, check_loss, problem, recorded_gemms, reference
 from torch_checks import error
 
 INTERPRETER = {"interpreter": True}
@@ -16,16 +15,7 @@ INTERPRETER = {"interpreter": True}
 
 @pytest.fixture(autouse=True)
 def gemms(monkeypatch):
-    """The names of the programs with a GEMM that ran. A chunk has 16 tokens."""
-    ran, run = [], LossPrograms.run
-
-    def recorded(self, text, *args, out):
-        ran.extend(re.findall(r"@(loss_\w+)", text))
-        return run(self, text, *args, out=out)
-
-    monkeypatch.setattr(LossPrograms, "run", recorded)
-    monkeypatch.setattr(loss, "_CHUNK", 16)
-    return ran
+    return recorded_gemms(monkeypatch)
 
 
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
@@ -42,19 +32,38 @@ def test_a_step_takes_three_gemms_and_inference_one(gemms):
     check_loss(x, weight, target, None, INTERPRETER)
     with torch.no_grad():
         linear_cross_entropy(x.requires_grad_(), weight, target, kernel_options=INTERPRETER)
-    assert gemms == ["loss_exponentials", "loss_dx", "loss_dw", "loss_statistics"]
+    assert gemms == ["exponentials", "dx", "dw", "statistics"]
 
 
 def test_a_frozen_weight_takes_no_gemm(gemms):
     x, weight, target, _ = problem("cpu", tokens=(16,))
     linear_cross_entropy(x.requires_grad_(), weight, target, kernel_options=INTERPRETER).backward()
-    assert gemms == ["loss_exponentials", "loss_dx"]
+    assert gemms == ["exponentials", "dx"]
 
 
 @pytest.mark.parametrize(("scale", "again"), [(6, False), (30, True), (500, True)])
 def test_any_logits(scale, again, gemms):
     found = check_loss(*problem("cpu", scale=scale), INTERPRETER)
-    assert found > 1.5 * scale and ("loss_statistics" in gemms) == again
+    assert found > 1.5 * scale and gemms.count("exponentials") == 3 * (1 + again)
+
+
+@pytest.mark.parametrize("name", ["plain", "label_smoothing", "z_loss"])
+@pytest.mark.parametrize("scale", [2, 20, 500])
+def test_under_capture_the_device_repairs_an_overflow(name, scale, gemms, monkeypatch):
+    monkeypatch.setattr(loss_algebra, "is_capturing", lambda x: True)
+    monkeypatch.setattr(torch.Tensor, "__bool__", None, raising=False)
+    given = problem("cpu", scale=scale)
+    leaves = [each.requires_grad_() for each in given[:2]]
+    linear_cross_entropy(*given, kernel_options=INTERPRETER, **OPTIONS[name]).backward(inputs=leaves)
+    assert gemms == ["exponentials", "repair", "dx", "dw"] * 3
+    monkeypatch.delattr(torch.Tensor, "__bool__")
+    check_loss(*given, INTERPRETER, **OPTIONS[name])
+
+
+def test_classes_that_a_bias_rules_out():
+    x, weight, target, bias = problem("cpu")
+    bias[0], target[target == 0] = -torch.inf, 1
+    check_loss(x, weight, target, bias, INTERPRETER)
 
 
 def test_a_loss_near_zero_keeps_its_digits():
@@ -84,7 +93,7 @@ def test_tied_weights_under_autocast_and_torch_compile():
     _, weight, target, _ = problem("cpu", dtype=torch.float32)
     weight, ids = weight.requires_grad_(), target.clamp(min=0).flip(1)
 
-    @torch.compile(backend="aot_eager")
+    @torch.compile(backend="aot_eager", fullgraph=True)
     def step():
         with torch.autocast("cpu", torch.bfloat16):
             return linear_cross_entropy(weight[ids], weight, target, kernel_options=INTERPRETER)
@@ -95,13 +104,34 @@ def test_tied_weights_under_autocast_and_torch_compile():
     assert error(*gradients) < 2**-6
 
 
+@pytest.mark.parametrize(("name", "backend"), [("softcap and z_loss", "aot_eager"), ("all", "aot_eager"), ("plain", "eager")])
+def test_it_traces_whole_with_dynamic_sizes(name, backend):
+    torch.compiler.reset()
+    call = torch.compile(linear_cross_entropy, backend=backend, fullgraph=True, dynamic=True)
+    check_loss(*problem("cpu"), INTERPRETER, call, **OPTIONS[name])
+    with torch.compiler.set_stance("fail_on_recompile"):
+        check_loss(*problem("cpu", tokens=(3, 7)), INTERPRETER, call, **OPTIONS[name])
+
+
+@pytest.mark.parametrize(("weighted", "may_hold"), [(True, False), (False, True), (False, False)])
+def test_the_fake_results_are_like_the_real_ones(weighted, may_hold):
+    x, weight, target, bias = problem("cpu", tokens=(20,))
+    options = LossOptions(stored=Form(), stored_element="f32", may_hold=may_hold, interpreter=True).encoded()
+    weights = torch.ones(20) if weighted else None
+    given = x, weight, target, bias, weights, weights, options, [True] * 3
+    checks = "test_schema", "test_faketensor"
+    assert set(torch.library.opcheck(torch.ops.fgc.loss_forward, given, test_utils=checks).values()) == {"SUCCESS"}
+
+
 def test_no_program_materialises_the_logits():
-    programs = LossPrograms("bf16", has_bias=True, has_cap=True, fast_math=False, interpreter=False)
-    texts = programs.target_logit, programs.statistics, programs.exponentials, programs.input_gradient
-    plans = [lower(parse(text)).plan for text in (*texts, programs.weight_gradient(True))]
+    options = LossOptions(smoothing=0.1, form=Form(0.5, 2.0), stored=Form())
+    programs = LossPrograms(options, torch.bfloat16, has_bias=True)
+    names = "target_logit", "statistics", "exponentials", "logit_gradient", "input_gradient", "repair"
+    every = *(getattr(programs, name) for name in names), programs.weight_gradients[1]
+    plans = [lower(parse(each.text)).plan for each in every]
     workspace = (each for plan in plans for each in plan.buffers if each.role == "workspace")
     assert not any("N" in size.names for each in workspace for size in each.shape)
-    assert plans[-1].in_place == {(4, 3)}
+    assert [len(each.in_place) for each in plans[-2:]] == [1, 1]
 
 
 @pytest.mark.parametrize(

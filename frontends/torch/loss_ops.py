@@ -1,0 +1,213 @@
+"""The loss's custom ops, with their fake implementations and their derivative.
+
+`fgc::loss_forward` and `fgc::loss_backward` are opaque to a compiler, and hold the loop over the chunks.
+`fgc::token_losses` joins them for autograd, and a compiler traces through it. Each takes its options as
+JSON, so a graph that calls it means the same in any process.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+from torch.autograd.function import once_differentiable
+
+from ...dialects.core.types import Element
+from .conversions import DTYPES
+from .loss_algebra import ALIGNMENT, Gradients, Problem, new_exponentials
+from .loss_options import LossOptions, Route, decoded
+
+_NO_GRADIENTS = Gradients(None, None, None)
+_LIBRARY = torch.library.Library("fgc", "FRAGMENT")
+
+
+class TokenLosses(NamedTuple):
+    """The results of `token_losses`, in f32 but for the logits.
+
+    With no `weights`, the first two carry the gradients. Otherwise only `handle` does: it is zero, with the
+    gradients of the sum of `weights * losses + z_weights * logsumexp ** 2`.
+    """
+
+    losses: Tensor
+    logsumexp: Tensor
+    handle: Tensor
+    logits: Tensor
+    """With no gradient, and with no columns unless the options ask for them."""
+
+
+def composite(schema: str) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
+    """Makes a function an op that Dynamo records whole, and that AOTAutograd traces through."""
+
+    def define(fn: Callable[..., Any]) -> Callable[..., Any]:
+        name = _LIBRARY.define(schema, tags=(torch.Tag.pt2_compliant_tag,))
+        _LIBRARY.impl(name, fn, "CompositeImplicitAutograd")
+        return getattr(torch.ops.fgc, name).default
+
+    return define
+
+
+def _opaque(schema: str, fn: Callable[..., Any], fake: Callable[..., Any]) -> Callable[..., list[Tensor]]:
+    name = _LIBRARY.define(schema, tags=(torch.Tag.needs_exact_strides, torch.Tag.pt2_compliant_tag))
+    _LIBRARY.impl(name, fn, "CompositeExplicitAutograd")
+    _LIBRARY.impl(name, torch.library.fallthrough_kernel, "Autograd")
+    torch.library.register_fake(f"fgc::{name}", fake, lib=_LIBRARY)
+    return getattr(torch.ops.fgc, name).default
+
+
+def _f32(like: Tensor, *shape: Any) -> Tensor:
+    return like.new_empty(shape, dtype=torch.float32)
+
+
+def _new_gradients(x: Tensor, weight: Tensor, wanted: Sequence[bool]) -> Gradients:
+    shapes = x.shape, weight.shape, (weight.shape[0], ALIGNMENT)
+    return Gradients(*(_f32(x, *shape) if want else None for shape, want in zip(shapes, wanted, strict=True)))
+
+
+def _present(gradients: Gradients) -> list[Tensor]:
+    return [each for each in gradients if each is not None]
+
+
+def _new_logits(x: Tensor, weight: Tensor, options: LossOptions) -> Tensor:
+    columns = weight.shape[0] if options.stored else 0
+    return x.new_empty(x.shape[0], columns, dtype=DTYPES[Element(options.stored_element)])
+
+
+def _forward(
+    x: Tensor,
+    weight: Tensor,
+    target: Tensor,
+    bias: Tensor | None,
+    weights: Tensor | None,
+    z_weights: Tensor | None,
+    encoded: str,
+    wanted: list[bool],
+) -> list[Tensor]:
+    """The losses and the logsumexps as columns, the logits, and what the route keeps for the gradients."""
+    options = decoded(encoded)
+    route = options.route(x.dtype, any(wanted), weights is not None)
+    problem, logits = Problem(options, x, weight, target, bias), _new_logits(x, weight, options)
+    stored = logits if options.stored else None
+    if route is Route.FROM_HELD:
+        held = new_exponentials(x, len(x), len(weight))
+        losses, logsumexp, *sums = problem.exponentials(stored, held, None, _NO_GRADIENTS)
+        return [losses, logsumexp, logits, held, *sums]
+    if route is Route.AT_ONCE:
+        assert weights is not None
+
+        def seeds(rows: slice, logsumexp: Tensor) -> tuple[Tensor, Tensor]:
+            return _seeds(weights[rows], None if z_weights is None else z_weights[rows], logsumexp)
+
+        gradients = _new_gradients(x, weight, wanted)
+        return [*problem.exponentials(stored, None, seeds, gradients)[:2], logits, *_present(gradients)]
+    return [*problem.statistics(stored), logits]
+
+
+def _seeds(weights: Tensor, z_weights: Tensor | None, logsumexp: Tensor) -> tuple[Tensor, Tensor]:
+    """The weighted sum's gradients for the losses and for the logsumexps."""
+    pull = torch.zeros_like(logsumexp) if z_weights is None else 2 * z_weights[:, None] * logsumexp
+    return weights[:, None], pull
+
+
+def _fake_forward(
+    x: Tensor, weight: Tensor, target: Tensor, bias: Any, weights: Any, z_weights: Any, encoded: str, wanted: Any
+) -> list[Tensor]:
+    options, tokens = decoded(encoded), x.shape[0]
+    route = options.route(x.dtype, any(wanted), weights is not None)
+    results = [_f32(x, tokens, 1), _f32(x, tokens, 1), _new_logits(x, weight, options)]
+    if route is Route.FROM_HELD:
+        results += [new_exponentials(x, tokens, weight.shape[0]), _f32(x, tokens, 1), _f32(x, tokens, 1)]
+    return results + (_present(_new_gradients(x, weight, wanted)) if route is Route.AT_ONCE else [])
+
+
+def _backward(
+    x: Tensor,
+    weight: Tensor,
+    target: Tensor,
+    bias: Tensor | None,
+    kept: list[Tensor],
+    a: Tensor,
+    b: Tensor,
+    encoded: str,
+    wanted: list[bool],
+) -> list[Tensor]:
+    """A factor, and the gradients without it. `kept` has the logsumexps, or else what the forward pass held."""
+    problem, gradients = Problem(decoded(encoded), x, weight, target, bias), _new_gradients(x, weight, wanted)
+    if len(kept) == 1:
+        return [problem.again(kept[0].detach(), a, b, gradients), *_present(gradients)]
+    held, offset, others = kept
+    problem.from_held(held, offset, others, a, b, gradients)
+    return [a.new_ones(()), *_present(gradients)]
+
+
+def _fake_backward(x: Tensor, weight: Tensor, *rest: Any) -> list[Tensor]:
+    return [_f32(x), *_present(_new_gradients(x, weight, rest[-1]))]
+
+
+_INPUTS = "Tensor x, Tensor weight, Tensor target, Tensor? bias"
+_WEIGHTS = "Tensor? weights, Tensor? z_weights"
+_loss_forward = _opaque(
+    f"loss_forward({_INPUTS}, {_WEIGHTS}, str options, bool[] wanted) -> Tensor[]", _forward, _fake_forward
+)
+_loss_backward = _opaque(
+    f"loss_backward({_INPUTS}, Tensor[] kept, Tensor a, Tensor b, str options, bool[] wanted) -> Tensor[]",
+    _backward,
+    _fake_backward,
+)
+
+
+class _Differentiable(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, weight: Tensor, bias: Tensor | None, *rest: Any) -> tuple[Tensor, ...]:
+        target, weights, z_weights, encoded, wanted = rest
+        inputs = x, weight, target, bias
+        losses, logsumexp, logits, *kept = _loss_forward(*inputs, weights, z_weights, encoded, wanted)
+        ctx.encoded, ctx.wanted = encoded, wanted
+        ctx.route = decoded(encoded).route(x.dtype, any(wanted), weights is not None)
+        ctx.dtypes = [None if each is None else each.dtype for each in (x, weight, bias)]
+        if ctx.route is Route.AT_ONCE:
+            ctx.save_for_backward(*kept)
+        else:
+            ctx.save_for_backward(*inputs, weights, z_weights, *(kept or [logsumexp]))
+        results = losses[:, 0].clone(), logsumexp[:, 0].clone(), losses.new_zeros(()), logits
+        ctx.mark_non_differentiable(*(results[2:] if weights is None else (*results[:2], logits)))
+        ctx.set_materialize_grads(False)
+        return results
+
+    @staticmethod
+    @once_differentiable
+    def backward(ctx: Any, *given: Any) -> tuple[Tensor | None, ...]:  # pyright: ignore[reportIncompatibleMethodOverride]
+        a, b, factor, _ = given
+        if ctx.route is Route.AT_ONCE:
+            found = ctx.saved_tensors
+        else:
+            x, weight, target, bias, weights, z_weights, *kept = ctx.saved_tensors
+            if weights is None:
+                a, b = (torch.zeros_like(kept[-1]) if each is None else each[:, None] for each in (a, b))
+            else:
+                a, b = (each * factor for each in _seeds(weights, z_weights, kept[0]))
+            factor, *found = _loss_backward(x, weight, target, bias, kept, a, b, ctx.encoded, ctx.wanted)
+        remaining = iter(found)
+        dx, dw, db = (next(remaining) if want else None for want in ctx.wanted)
+        gradients = zip((dx, dw, None if db is None else db[:, 0]), ctx.dtypes, strict=True)
+        return *(None if each is None else _scaled(each, factor, to) for each, to in gradients), *[None] * 5
+
+
+def _scaled(gradient: Tensor, factor: Tensor, dtype: torch.dtype) -> Tensor:
+    """In one pass, with no second tensor of f32."""
+    return torch.mul(gradient, factor, out=gradient.new_empty(gradient.shape, dtype=dtype))
+
+
+@composite(f"token_losses({_INPUTS}, {_WEIGHTS}, str options) -> (Tensor, Tensor, Tensor, Tensor)")
+def token_losses(
+    x: Tensor,
+    weight: Tensor,
+    target: Tensor,
+    bias: Tensor | None,
+    weights: Tensor | None,
+    z_weights: Tensor | None,
+    encoded: str,
+) -> Any:
+    """The fields of `TokenLosses`. `x` is a matrix of the GEMMs' type, to which the weight is cast."""
+    learns = torch.is_grad_enabled()
+    wanted = [learns and each is not None and each.requires_grad for each in (x, weight, bias)]
+    return _Differentiable.apply(x, weight, bias, target.long(), weights, z_weights, encoded, wanted)

@@ -1,0 +1,90 @@
+"""The loss of DTensors, as each rank's own tokens and its own part of the vocabulary."""
+
+import sys
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from .loss_options import Shard
+
+
+def is_distributed(value: object) -> bool:
+    """It imports nothing, as a build of PyTorch may lack `torch.distributed`."""
+    module = sys.modules.get("torch.distributed.tensor")
+    return module is not None and isinstance(value, module.DTensor)
+
+
+class Ranks:
+    """What each axis of the mesh divides: the vocabulary, the tokens or nothing.
+
+    The weight decides, and then the input. A plain tensor counts as the same on every rank.
+    """
+
+    def __init__(self, x: Any, weight: Any, *others: Tensor | None) -> None:
+        """Raises ValueError."""
+        from torch.distributed.tensor import Partial, Replicate, Shard
+
+        meshes = [each.device_mesh for each in (x, weight, *others) if each is not None and is_distributed(each)]  # pyright: ignore[reportAttributeAccessIssue]
+        self.mesh = meshes[0]
+        if any(each != self.mesh for each in meshes):
+            raise ValueError(f"all DTensors need the same device mesh, got {', '.join(map(str, meshes))}")
+        self.whole = [Replicate()] * self.mesh.ndim
+        self.of_classes = list(weight.placements) if is_distributed(weight) else self.whole
+        if any(each != Replicate() and (type(each), getattr(each, "dim", 1)) != (Shard, 0) for each in self.of_classes):
+            raise ValueError(f"weight needs the placements Shard(0) or Replicate(), got {weight.placements}")
+        given = x.placements if is_distributed(x) else self.whole
+        self.of_tokens = [
+            each if type(each) is Shard and each.dim < x.dim() - 1 and other.is_replicate() else Replicate()
+            for each, other in zip(given, self.of_classes, strict=True)
+        ]
+        pairs = list(zip(self.of_tokens, self.of_classes, strict=True))
+        self.of_input_gradient = [Partial() if classes.is_shard() else tokens for tokens, classes in pairs]
+        self.of_weight_gradient = [Partial() if tokens.is_shard() else classes for tokens, classes in pairs]
+        self.shard = self._shard(int(weight.shape[0]))
+
+    def _shard(self, classes: int) -> Shard | None:
+        """Each axis cuts what the earlier ones left, as `torch.chunk` does."""
+        axes = [i for i, each in enumerate(self.of_classes) if each.is_shard() and self.mesh.size(i) > 1]
+        first, size = 0, classes
+        for axis in axes:
+            step = -(-size // self.mesh.size(axis))
+            skipped = min(step * self.mesh.get_local_rank(axis), size)
+            first, size = first + skipped, min(step, size - skipped)
+        groups = tuple(self.mesh.get_group(axis).group_name for axis in axes)
+        return Shard(groups, first, classes) if groups else None
+
+    def _local(self, tensor: Any, placements: Sequence[Any], of_gradient: Sequence[Any]) -> Tensor:
+        from torch.distributed.tensor import DTensor
+
+        if not is_distributed(tensor):
+            tensor = DTensor.from_local(tensor, self.mesh, self.whole, run_check=False)
+        if list(tensor.placements) != list(placements):
+            tensor = tensor.redistribute(self.mesh, placements)
+        return tensor.to_local(grad_placements=of_gradient)
+
+    def own_tokens(self, tensor: Tensor) -> Tensor:
+        return self._local(tensor, self.of_tokens, self.of_input_gradient)
+
+    def own_classes(self, tensor: Tensor) -> Tensor:
+        return self._local(tensor, self.of_classes, self.of_weight_gradient)
+
+    def for_all_tokens(self, own: Tensor, shape: torch.Size) -> Tensor:
+        """A DTensor from a value for each of this rank's tokens."""
+        from torch.distributed.tensor import DTensor
+
+        strides = torch.empty(shape, device="meta").stride()
+        return DTensor.from_local(own, self.mesh, self.of_tokens, run_check=False, shape=shape, stride=strides)
+
+    def summed(self, own: Tensor) -> Tensor:
+        """A replicated DTensor from a sum over this rank's tokens."""
+        counts = [self.mesh.size(i) if each.is_shard() else 1 for i, each in enumerate(self.of_tokens)]
+        return self._stacked(own, counts).sum().redistribute(self.mesh, self.whole)
+
+    def _stacked(self, own: Tensor, counts: list[int]) -> Any:
+        """One element for each rank. How a `Partial` tensor's gradient is shared varies between releases."""
+        from torch.distributed.tensor import DTensor, Replicate, Shard
+
+        placements = [Shard(i) if count > 1 else Replicate() for i, count in enumerate(counts)]
+        return DTensor.from_local(own.view([1] * len(counts)), self.mesh, placements, run_check=False)
