@@ -1,6 +1,11 @@
 """`linear_cross_entropy` against PyTorch in float64, on any device."""
 
+import os
 import re
+import subprocess
+import sys
+from collections import Counter
+from pathlib import Path
 
 import torch
 import torch.nn.functional as F
@@ -71,3 +76,13 @@ def check_loss(x, weight, target, bias, kernel_options, call=linear_cross_entrop
         assert got.dtype == x.dtype and error(got, right) < 2**-7.5
         assert (got - right).abs().max() <= 2**-6 * right.abs().max()
     return loss
+
+
+def check_ranks(device, directory):
+    """Runs `parallel_checks.py`, whose ranks share caches that are empty at first."""
+    caches = {"FGC_CACHE_DIR": str(directory / "fgc"), "TORCHINDUCTOR_CACHE_DIR": str(directory / "inductor")}
+    command = [sys.executable, Path(__file__).parent / "parallel_checks.py", device, directory]
+    done = subprocess.run(command, env=os.environ | caches, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    ranks_of_checks = Counter(re.findall(r"^passed (\w+)$", done.stdout, re.MULTILINE))
+    assert sorted(ranks_of_checks.values()) == [2] * 6 + [4] * 4, done.stdout

@@ -9,6 +9,8 @@ from torch.fx import GraphModule
 from . import private
 from .fusing import Settings, fuse
 from .joint import prepare
+from .loss_fusing import fuse_losses
+from .reporting import record
 
 
 class Backend:
@@ -30,7 +32,8 @@ class Backend:
             if not isinstance(value, bool):
                 raise TypeError(f"the option {option} needs True or False, got {value!r}")
         settings = Settings(**{"tune": "max-autotune" in (mode or ""), **own})
-        return private.inductor(
+        decisions, wrap = fuse_losses(graph, settings)
+        compiled = private.inductor(
             graph,
             inputs,
             private.inductor_settings(mode, others),
@@ -38,6 +41,9 @@ class Backend:
             lambda part, label: fuse(part, label, settings),
             name,
         )
+        for decision in decisions:  # only now, as Dynamo starts again when a float has been fixed
+            record(decision)
+        return wrap(compiled)
 
     def reset(self) -> None:
         """`torch.compiler.reset` calls this."""

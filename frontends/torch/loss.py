@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping
+from dataclasses import replace
 
 import torch
 from torch import Tensor
@@ -33,7 +34,13 @@ def _check(x: Tensor, weight: Tensor, target: Tensor, bias: Tensor | None, dtype
 
 
 def _own_loss(
-    x: Tensor, weight: Tensor, target: Tensor, bias: Tensor | None, options: LossOptions, z_loss: float, sums: bool
+    x: Tensor,
+    weight: Tensor,
+    target: Tensor,
+    bias: Tensor | None,
+    options: LossOptions,
+    z_loss: float,
+    sums: bool,
 ) -> Tensor:
     """Of plain tensors: each token's loss, or their sum."""
     tokens, flat = x.reshape(target.numel(), x.shape[-1]), target.reshape(-1)
@@ -51,12 +58,7 @@ def _mean(total: Tensor, count: Tensor) -> Tensor:
     return total / count.clamp(min=1) + (count - count) / count
 
 
-@composite(
-    "linear_cross_entropy(Tensor input, Tensor weight, Tensor target, Tensor? bias, int ignore_index, "
-    "str reduction, float label_smoothing, float scale, float? cap, float z_loss, bool fast_math, "
-    "bool interpreter) -> Tensor"
-)
-def whole_loss(
+def _whole_loss(
     x: Tensor,
     weight: Tensor,
     target: Tensor,
@@ -73,15 +75,15 @@ def whole_loss(
     """Of plain tensors or DTensors. `scale` and `cap` are a `Form`'s."""
     if not interpreter and (objection := why_no_kernels(x.device)):
         raise RuntimeError(f"{objection}; the kernel option 'interpreter' runs without one")
+    options = LossOptions(
+        ignore_index, smoothing, Form(scale, cap), fast_math=fast_math, interpreter=interpreter
+    )
     shape, ranks = target.shape, None
     if any(map(is_distributed, (x, weight, target, bias))):
         ranks = Ranks(x, weight, target, bias)
+        options = replace(options, groups=ranks.groups, classes=int(weight.shape[0]))
         x, target = ranks.own_tokens(x), ranks.own_tokens(target)
         weight, bias = ranks.own_classes(weight), None if bias is None else ranks.own_classes(bias)
-    shard = ranks.shard if ranks else None
-    options = LossOptions(
-        ignore_index, smoothing, Form(scale, cap), shard=shard, fast_math=fast_math, interpreter=interpreter
-    )
     loss = _own_loss(x, weight, target, bias, options, z_loss, sums=reduction != "none")
     if reduction == "none":
         return ranks.for_all_tokens(loss, shape) if ranks else loss
@@ -90,6 +92,14 @@ def whole_loss(
         return loss
     count = (target != ignore_index).sum()
     return _mean(loss, ranks.summed(count) if ranks else count)
+
+
+whole_loss = composite(
+    "linear_cross_entropy(Tensor input, Tensor weight, Tensor target, Tensor? bias, int ignore_index, "
+    "str reduction, float label_smoothing, float scale, float? cap, float z_loss, bool fast_math, "
+    "bool interpreter) -> Tensor",
+    _whole_loss,
+)
 
 
 def linear_cross_entropy(
@@ -126,6 +136,8 @@ def linear_cross_entropy(
     device = input.device.type
     dtype = torch.get_autocast_dtype(device) if torch.is_autocast_enabled(device) else None
     _check(input, weight, target, bias, dtype)
-    form = (1.0, None) if softcap is None else (1 / softcap, softcap)
-    settings = ignore_index, reduction, label_smoothing, *form, z_loss, fast_math, interpreter
-    return whole_loss(input.to(dtype or input.dtype), weight, target, bias, *settings)
+    scale = 1.0 if softcap is None else 1 / softcap
+    settings = ignore_index, reduction, label_smoothing, scale, softcap, z_loss, fast_math, interpreter
+    # In inference mode, a DTensor would take over the op.
+    call = whole_loss if torch.compiler.is_compiling() else _whole_loss
+    return call(input.to(dtype or input.dtype), weight, target, bias, *settings)

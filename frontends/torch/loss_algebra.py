@@ -29,7 +29,7 @@ import torch
 from torch import Tensor
 
 from . import private_graphs
-from .loss_options import LossOptions, Shard
+from .loss_options import LossOptions
 from .loss_programs import Program, programs_for
 
 ALIGNMENT = 8
@@ -65,6 +65,19 @@ def is_capturing(x: Tensor) -> bool:
     return x.is_cuda and torch.cuda.is_current_stream_capturing()
 
 
+def _first_class(classes: int, groups: tuple[str, ...]) -> int:
+    """This rank's, where each group cuts what the earlier ones left as `torch.chunk` does.
+
+    It is found at each call, as ranks may take one compiled graph from a cache.
+    """
+    first = 0
+    for group in map(private_graphs.group_named, groups):
+        step = -(-classes // group.size())
+        skipped = min(step * group.rank(), classes)
+        first, classes = first + skipped, min(step, classes - skipped)
+    return first
+
+
 def _read_later(flag: Tensor) -> Callable[[], bool]:
     """The wait ends when the flag is ready, so what is queued behind it keeps the GPU busy."""
     if not flag.is_cuda:
@@ -91,14 +104,14 @@ class Problem:
         self.options, self.programs = options, programs_for(options, x.dtype, bias is not None)
         self.x, self.weight = x.detach(), weight.detach().to(x.dtype)
         self.bias = None if bias is None else bias.detach().float()
-        self.shard = options.shard or Shard((), 0, len(weight))
-        self.step = chunk_size(self.shard.classes)
+        self.classes = options.classes or len(weight)
+        self.step = chunk_size(self.classes)
         self._shares: list[Tensor] = []
 
-        nearest = target.clamp(0, self.shard.classes - 1)[:, None]
+        nearest = target.clamp(0, self.classes - 1)[:, None]
         self.counts, self.is_valid = (target != options.ignore_index)[:, None], nearest == target[:, None]
         self.is_needed = self.counts | options.every_logsumexp
-        self.target = (nearest - self.shard.first).int()
+        self.target = (nearest - _first_class(self.classes, options.groups)).int()
         self.columns = self.target.clamp(0, max(len(weight) - 1, 0)).long()
         self.is_here = self.columns == self.target if len(weight) else torch.zeros_like(self.counts)
 
@@ -115,7 +128,7 @@ class Problem:
         return lambda rows: e[: len(self.x[rows]), : len(self.weight)]
 
     def _over_shards(self, kind: str, values: Tensor) -> Tensor:
-        for group in self.shard.groups:
+        for group in self.options.groups:
             values = private_graphs.all_reduce(values, kind, group)
         return values
 
@@ -132,7 +145,7 @@ class Problem:
     def _losses(self, plain: Tensor, logit: Tensor, total: Tensor | None) -> Tensor:
         """`plain` has no smoothing, and `total` is the sum of this rank's logits."""
         if total is not None and self.options.smoothing:
-            mean = self._over_shards("sum", total) / self.shard.classes
+            mean = self._over_shards("sum", total) / self.classes
             plain = plain + self.options.smoothing * (logit - mean)
         return plain.where(self.is_valid, math.nan).where(self.counts, 0)
 
@@ -144,7 +157,7 @@ class Problem:
         for rows in self._chunks():  # which bounds the workspace for the tiles' partial results
             self._run(program, rows, {name: each[rows] for name, each in found.items()})
         logsumexp, logit = found["logsumexp"], self._over_shards("sum", found["picked"])
-        if self.shard.groups:
+        if self.options.groups:
             peak = self._over_shards("max", logsumexp)
             logsumexp = peak + self._over_shards("sum", (logsumexp - peak).exp()).log()
         return self._losses(logsumexp - logit, logit, found.get("total")), logsumexp
@@ -169,7 +182,7 @@ class Problem:
                 results = {"narrow": e, "sum": others[rows], "peak": peak[rows], "total": total[rows]}
                 results |= {} if logits is None else {"logits": logits[rows]}
                 self._run(self.programs.exponentials, rows, results, offset=self._exp_offset(rows, offset))
-                if self.shard.groups:
+                if self.options.groups:
                     others[rows] = self._over_shards("sum", others[rows])
                 if not may_wait:
                     self._repair(rows, e, offset, others, peak)
@@ -221,7 +234,7 @@ class Problem:
         steepness = self.options.form.steepness
         self._multiply(rows, e, both * steepness / (sums.own + sums.others), gradients)
         if smoothing:
-            self._add_rank_one(rows, a * (-smoothing * steepness / self.shard.classes), gradients)
+            self._add_rank_one(rows, a * (-smoothing * steepness / self.classes), gradients)
 
     def _add_rank_one(self, rows: slice, each_class: Tensor, gradients: Gradients) -> None:
         """The last chunk does it for all, as that takes a pass over the weight and over its gradient."""
@@ -243,7 +256,7 @@ class Problem:
         # f16 needs both dz and the scaled x to be near 1.
         size = torch.maximum(a.abs(), b.abs()).clamp(min=_NEARLY_ZERO**4)
         a, b, largest = a / size, b / size, torch.cat([size, size.new_zeros(1, 1)]).max()
-        below, floor = (logit - logsumexp).clamp(max=0), a * (smoothing / self.shard.classes)
+        below, floor = (logit - logsumexp).clamp(max=0), a * (smoothing / self.classes)
         own = (a * below.expm1() + b * below.exp() + a * smoothing - floor) * slope
         gain, scale, e_of = a + b, size / largest, self._scratch()
         for rows in self._chunks():

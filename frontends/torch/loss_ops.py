@@ -35,15 +35,11 @@ class TokenLosses(NamedTuple):
     """With no gradient, and with no columns unless the options ask for them."""
 
 
-def composite(schema: str) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
-    """Makes a function an op that Dynamo records whole, and that AOTAutograd traces through."""
-
-    def define(fn: Callable[..., Any]) -> Callable[..., Any]:
-        name = _LIBRARY.define(schema, tags=(torch.Tag.pt2_compliant_tag,))
-        _LIBRARY.impl(name, fn, "CompositeImplicitAutograd")
-        return getattr(torch.ops.fgc, name).default
-
-    return define
+def composite(schema: str, fn: Callable[..., Any]) -> Callable[..., Any]:
+    """An op that Dynamo records whole, and that AOTAutograd traces through."""
+    name = _LIBRARY.define(schema, tags=(torch.Tag.pt2_compliant_tag,))
+    _LIBRARY.impl(name, fn, "CompositeImplicitAutograd")
+    return getattr(torch.ops.fgc, name).default
 
 
 def _opaque(schema: str, fn: Callable[..., Any], fake: Callable[..., Any]) -> Callable[..., list[Tensor]]:
@@ -109,7 +105,14 @@ def _seeds(weights: Tensor, z_weights: Tensor | None, logsumexp: Tensor) -> tupl
 
 
 def _fake_forward(
-    x: Tensor, weight: Tensor, target: Tensor, bias: Any, weights: Any, z_weights: Any, encoded: str, wanted: Any
+    x: Tensor,
+    weight: Tensor,
+    target: Tensor,
+    bias: Any,
+    weights: Any,
+    z_weights: Any,
+    encoded: str,
+    wanted: Any,
 ) -> list[Tensor]:
     options, tokens = decoded(encoded), x.shape[0]
     route = options.route(x.dtype, any(wanted), weights is not None)
@@ -130,7 +133,7 @@ def _backward(
     encoded: str,
     wanted: list[bool],
 ) -> list[Tensor]:
-    """A factor, and the gradients without it. `kept` has the logsumexps, or else what the forward pass held."""
+    """A factor, and the gradients without it. `kept` has the logsumexps, or else what was held."""
     problem, gradients = Problem(decoded(encoded), x, weight, target, bias), _new_gradients(x, weight, wanted)
     if len(kept) == 1:
         return [problem.again(kept[0].detach(), a, b, gradients), *_present(gradients)]
@@ -197,8 +200,7 @@ def _scaled(gradient: Tensor, factor: Tensor, dtype: torch.dtype) -> Tensor:
     return torch.mul(gradient, factor, out=gradient.new_empty(gradient.shape, dtype=dtype))
 
 
-@composite(f"token_losses({_INPUTS}, {_WEIGHTS}, str options) -> (Tensor, Tensor, Tensor, Tensor)")
-def token_losses(
+def _token_losses(
     x: Tensor,
     weight: Tensor,
     target: Tensor,
@@ -211,3 +213,8 @@ def token_losses(
     learns = torch.is_grad_enabled()
     wanted = [learns and each is not None and each.requires_grad for each in (x, weight, bias)]
     return _Differentiable.apply(x, weight, bias, target.long(), weights, z_weights, encoded, wanted)
+
+
+token_losses = composite(
+    f"token_losses({_INPUTS}, {_WEIGHTS}, str options) -> (Tensor, Tensor, Tensor, Tensor)", _token_losses
+)

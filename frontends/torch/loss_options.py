@@ -26,15 +26,6 @@ class Form:
         return Form(self.scale * factor) if self.cap is None else Form(self.scale, self.cap * factor)
 
 
-@dataclass(frozen=True)
-class Shard:
-    """This rank's part of a vocabulary, and the names of the process groups that hold the others."""
-
-    groups: tuple[str, ...]
-    first: int
-    classes: int
-
-
 class Route(enum.Enum):
     """When the gradients are found."""
 
@@ -52,7 +43,7 @@ class Route(enum.Enum):
 class LossOptions:
     ignore_index: int = -100
     smoothing: float = 0.0
-    form: Form = Form()  # noqa: RUF009 (it is frozen)
+    form: Form = Form()
     stored: Form | None = None
     """The form of the logits that are a result, if any are."""
     stored_element: str = "bf16"
@@ -60,7 +51,10 @@ class LossOptions:
     """Whether an ignored token's logsumexp is needed."""
     may_hold: bool = False
     """Whether memory for tokens times vocabulary is a fair price for a GEMM."""
-    shard: Shard | None = None
+    groups: tuple[str, ...] = ()
+    """The names of the process groups that share the vocabulary, from the outermost on."""
+    classes: int | None = None
+    """The whole vocabulary's size, if it is shared."""
     fast_math: bool = False
     interpreter: bool = False
 
@@ -92,6 +86,4 @@ def decoded(text: str) -> LossOptions:
         raise ValueError(f"fgc's loss reads options of version {_VERSION}, got {version!r}")
     for name in ("form", "stored"):
         fields[name] = fields[name] and Form(**fields[name])
-    if shard := fields["shard"]:
-        fields["shard"] = Shard(tuple(shard["groups"]), shard["first"], shard["classes"])
-    return LossOptions(**fields)
+    return LossOptions(**fields | {"groups": tuple(fields["groups"])})

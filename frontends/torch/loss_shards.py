@@ -7,8 +7,6 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .loss_options import Shard
-
 
 def is_distributed(value: object) -> bool:
     """It imports nothing, as a build of PyTorch may lack `torch.distributed`."""
@@ -22,17 +20,20 @@ class Ranks:
     The weight decides, and then the input. A plain tensor counts as the same on every rank.
     """
 
-    def __init__(self, x: Any, weight: Any, *others: Tensor | None) -> None:
+    def __init__(self, x: Any, weight: Any, *others: Any) -> None:
         """Raises ValueError."""
         from torch.distributed.tensor import Partial, Replicate, Shard
 
-        meshes = [each.device_mesh for each in (x, weight, *others) if each is not None and is_distributed(each)]  # pyright: ignore[reportAttributeAccessIssue]
+        meshes = [each.device_mesh for each in (x, weight, *others) if is_distributed(each)]
         self.mesh = meshes[0]
         if any(each != self.mesh for each in meshes):
             raise ValueError(f"all DTensors need the same device mesh, got {', '.join(map(str, meshes))}")
         self.whole = [Replicate()] * self.mesh.ndim
         self.of_classes = list(weight.placements) if is_distributed(weight) else self.whole
-        if any(each != Replicate() and (type(each), getattr(each, "dim", 1)) != (Shard, 0) for each in self.of_classes):
+        if any(
+            each != Replicate() and (type(each), getattr(each, "dim", 1)) != (Shard, 0)
+            for each in self.of_classes
+        ):
             raise ValueError(f"weight needs the placements Shard(0) or Replicate(), got {weight.placements}")
         given = x.placements if is_distributed(x) else self.whole
         self.of_tokens = [
@@ -42,18 +43,9 @@ class Ranks:
         pairs = list(zip(self.of_tokens, self.of_classes, strict=True))
         self.of_input_gradient = [Partial() if classes.is_shard() else tokens for tokens, classes in pairs]
         self.of_weight_gradient = [Partial() if tokens.is_shard() else classes for tokens, classes in pairs]
-        self.shard = self._shard(int(weight.shape[0]))
-
-    def _shard(self, classes: int) -> Shard | None:
-        """Each axis cuts what the earlier ones left, as `torch.chunk` does."""
         axes = [i for i, each in enumerate(self.of_classes) if each.is_shard() and self.mesh.size(i) > 1]
-        first, size = 0, classes
-        for axis in axes:
-            step = -(-size // self.mesh.size(axis))
-            skipped = min(step * self.mesh.get_local_rank(axis), size)
-            first, size = first + skipped, min(step, size - skipped)
-        groups = tuple(self.mesh.get_group(axis).group_name for axis in axes)
-        return Shard(groups, first, classes) if groups else None
+        self.groups = tuple(self.mesh.get_group(axis).group_name for axis in axes)
+        """Those that share the vocabulary."""
 
     def _local(self, tensor: Any, placements: Sequence[Any], of_gradient: Sequence[Any]) -> Tensor:
         from torch.distributed.tensor import DTensor
@@ -75,7 +67,9 @@ class Ranks:
         from torch.distributed.tensor import DTensor
 
         strides = torch.empty(shape, device="meta").stride()
-        return DTensor.from_local(own, self.mesh, self.of_tokens, run_check=False, shape=shape, stride=strides)
+        return DTensor.from_local(
+            own, self.mesh, self.of_tokens, run_check=False, shape=shape, stride=strides
+        )
 
     def summed(self, own: Tensor) -> Tensor:
         """A replicated DTensor from a sum over this rank's tokens."""

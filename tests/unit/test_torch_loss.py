@@ -7,7 +7,7 @@ from fgc.compiler.driver.lowering import lower
 from fgc.frontends.torch import linear_cross_entropy, loss_algebra
 from fgc.frontends.torch.loss_options import Form, LossOptions
 from fgc.frontends.torch.loss_programs import LossPrograms
-from loss_checks import OPTIONS, check_loss, problem, recorded_gemms, reference
+from loss_checks import OPTIONS, check_loss, check_ranks, problem, recorded_gemms, reference
 from torch_checks import error
 
 INTERPRETER = {"interpreter": True}
@@ -104,7 +104,9 @@ def test_tied_weights_under_autocast_and_torch_compile():
     assert error(*gradients) < 2**-6
 
 
-@pytest.mark.parametrize(("name", "backend"), [("softcap and z_loss", "aot_eager"), ("all", "aot_eager"), ("plain", "eager")])
+@pytest.mark.parametrize(
+    ("name", "backend"), [("softcap and z_loss", "aot_eager"), ("all", "aot_eager"), ("plain", "eager")]
+)
 def test_it_traces_whole_with_dynamic_sizes(name, backend):
     torch.compiler.reset()
     call = torch.compile(linear_cross_entropy, backend=backend, fullgraph=True, dynamic=True)
@@ -120,7 +122,9 @@ def test_the_fake_results_are_like_the_real_ones(weighted, may_hold):
     weights = torch.ones(20) if weighted else None
     given = x, weight, target, bias, weights, weights, options, [True] * 3
     checks = "test_schema", "test_faketensor"
-    assert set(torch.library.opcheck(torch.ops.fgc.loss_forward, given, test_utils=checks).values()) == {"SUCCESS"}
+    assert set(torch.library.opcheck(torch.ops.fgc.loss_forward, given, test_utils=checks).values()) == {
+        "SUCCESS"
+    }
 
 
 def test_no_program_materialises_the_logits():
@@ -155,3 +159,7 @@ def test_mistakes(changed, kind, message):
     given = dict(zip(("input", "weight", "target", "bias"), problem("cpu"), strict=True))
     with pytest.raises(kind, match=message):
         linear_cross_entropy(**given | {"kernel_options": INTERPRETER} | changed)
+
+
+def test_data_and_tensor_parallelism_on_four_ranks(tmp_path):
+    check_ranks("cpu", tmp_path)
