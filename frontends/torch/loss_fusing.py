@@ -13,8 +13,8 @@ from .devices import why_no_estimates
 from .dynamo_graphs import editing, needs_gradient, operator_of
 from .fusing import Settings
 from .graphs import Unsupported, examples, module_of, source_of, val
-from .loss_logits import Linear
-from .loss_matching import LOSSES, Match, linear_before, matched, saving
+from .loss_logits import Linear, linear_at
+from .loss_matching import LOSSES, Match, matched, path_to, saving
 from .loss_options import LossOptions, Route
 from .loss_programs import programs_for
 from .loss_returned import Returned, return_operands
@@ -22,6 +22,7 @@ from .loss_rewriting import DistributedRewrite, Rewrite
 from .loss_shards import is_distributed
 from .reporting import Decision
 
+_OUTSIDE = "a cross-entropy's logits come from outside its graph, perhaps because of a graph break"
 _GEMMS = {
     Route.NEVER: "one GEMM",
     Route.AT_ONCE: "three GEMMs, a chunk of tokens at a time",
@@ -46,18 +47,21 @@ def _options(match: Match, settings: Settings) -> LossOptions:
     return replace(options, stored=root.values.form, stored_element=str(element_for(val(root.node).dtype)))
 
 
-def _decision(linear: Linear, reason: str, learns: bool) -> Decision:
-    position, x, result = source_of(linear.node), val(linear.x), val(linear.node)
-    source = f"{os.path.basename(position.file)}:{position.line}" if position else linear.node.name
-    shape = math.prod(examples(x.shape[:-1])), *examples([result.shape[-1], x.shape[-1]])
-    return Decision("forward" if learns else "inference", module_of(linear.node), source, shape, reason)
+def _decision(node: Node, loss: Node, reason: str) -> Decision:
+    """`node` is the linear layer, if any. It counts no matmul, as one that is left is decided on later."""
+    position, linear = source_of(node), linear_at(node)
+    source = f"{os.path.basename(position.file)}:{position.line}" if position else node.name
+    *tokens, classes = examples(val(node if linear else loss.all_input_nodes[0]).shape)
+    shape = math.prod(tokens), classes, *examples(val(linear.x).shape[-1:] if linear else [])
+    label = "forward" if needs_gradient(loss) else "inference"
+    return Decision(label, module_of(node), source, shape, reason, products=0)
 
 
 def _fuse(
     module: GraphModule, linear: Linear, path: list[Node], settings: Settings
 ) -> tuple[Decision | None, Returned | None]:
     loss, dtype = path[-1], val(linear.node).dtype
-    learns, is_loss = needs_gradient(loss), operator_of(loss) != "gather"
+    is_loss = operator_of(loss) != "gather"
     try:
         match = matched(linear, path)
         if not (is_loss or match.pick.logits.values.is_normalised or match.logsumexps):
@@ -69,10 +73,9 @@ def _fuse(
         gain = saving(match, options, settings.any_size)
         rewrite = (DistributedRewrite if is_distributed(val(loss)) else Rewrite)(match, options)
     except Unsupported as fault:
-        # The backend goes on to decide about the matmul alone, and counts it then.
-        left = replace(_decision(linear, f"its cross-entropy stays apart, as {fault}", learns), products=0)
+        left = _decision(linear.node, loss, f"its cross-entropy stays apart, as {fault}")
         return left if is_loss else None, None
-    decision = replace(_decision(linear, "", learns), shape=match.problem)
+    decision = replace(_decision(linear.node, loss, ""), shape=match.problem, products=1)
     route, returned = rewrite.commit(module)
     programs = programs_for(options, dtype, match.pick.logits.values.bias is not None)
     first = programs.statistics if route in (Route.NEVER, Route.AGAIN) else programs.exponentials
@@ -87,10 +90,13 @@ def fuse_losses(module: GraphModule, settings: Settings) -> tuple[list[Decision]
     losses = [each for each in graph.nodes if operator_of(each) in LOSSES]
     if losses:
         with editing(graph):
-            for found in filter(None, map(linear_before, losses)):
-                decision, logits = _fuse(module, *found, settings)
-                decisions += filter(None, [decision])
-                returned += filter(None, [logits])
+            for path in map(path_to, losses):
+                if linear := linear_at(path[0]):
+                    decision, logits = _fuse(module, linear, path, settings)
+                    decisions += filter(None, [decision])
+                    returned += filter(None, [logits])
+                elif path[0].op == "placeholder" and operator_of(path[-1]) == "cross_entropy":
+                    decisions.append(_decision(path[-1], path[-1], _OUTSIDE))
     wrap = return_operands(graph, returned)
     if losses:
         graph.lint()

@@ -84,15 +84,12 @@ def _operand(node: Node) -> Node | None:
     return max(filter(is_tensor, node.all_input_nodes), key=count, default=None)
 
 
-def linear_before(loss: Node) -> tuple[Linear, list[Node]] | None:
-    """The linear layer that a loss reads, and the nodes from there to the loss."""
-    path = [loss]
-    node = loss.args[0] if loss.args else loss.kwargs.get("input")
+def path_to(loss: Node) -> list[Node]:
+    """The nodes that lead to a loss, from the nearest linear layer or from as far back as can be seen."""
+    path, node = [loss], loss.args[0] if loss.args else loss.kwargs.get("input")
     while isinstance(node, Node) and len(path) < _FARTHEST:
-        if linear := linear_at(node):
-            return linear, path
-        path, node = [node, *path], _operand(node)
-    return None
+        path, node = [node, *path], None if linear_at(node) else _operand(node)
+    return path
 
 
 def _pick(node: Node, logits: Logits) -> Pick:
@@ -191,12 +188,12 @@ def _anchor(pick: Pick, root: Logits, tree: dict[Node, Logits], uses: list[Node]
 
 def matched(linear: Linear, path: list[Node]) -> Match:
     """`path` leads from the linear layer to the loss. Raises Unsupported."""
-    _check_types(linear, [linear.node, *path])
+    _check_types(linear, path)
     tree, (*steps, loss) = follow(linear), path
     if obstacle := next((each for each in steps if each not in tree), None):
         name = spelling(obstacle) or obstacle.name
         raise Unsupported(f"{name} is not a cast, a view of the tokens, a constant factor or one soft cap")
-    pick = _pick(loss, tree[steps[-1] if steps else linear.node])
+    pick = _pick(loss, tree[steps[-1]])
     uses = [(user, each) for node, each in tree.items() for user in node.users if user not in tree]
     logsumexps = {user: each for user, each in uses if _is_logsumexp(user, each, pick)}
     others = [user for user, each in uses if user not in logsumexps and (user, each) != (loss, pick.logits)]

@@ -63,7 +63,10 @@ def _tail(sources: list[Node], squares: list[Node]) -> list[Node] | None:
         pending.remove(node := min(pending))
         if node not in squares and operator_of(node) not in _MAY_BE_LINEAR:
             return None
-        if spelling(node) in IN_PLACE and (node.args[0] not in tail or spelling(node).endswith("_")):
+        is_on_tail = bool(node.args) and node.args[0] in (*sources, *tail)
+        if (operator_of(node) in _LAYOUTS or spelling(node) in IN_PLACE) and not is_on_tail:
+            return None
+        if spelling(node).endswith("_"):  # later uses name its operand, and not its result
             return None
         if not is_tensor(node) or None in map(private.example, val(node).shape):
             return None

@@ -14,7 +14,7 @@ def all_reduce(values: torch.Tensor, kind: str, group: str) -> torch.Tensor:
 
 
 def group_named(name: str) -> Any:
-    from torch.distributed.distributed_c10d import _resolve_process_group
+    from torch._C._distributed_c10d import _resolve_process_group
 
     return _resolve_process_group(name)  # pyright: ignore[reportArgumentType]
 

@@ -1,10 +1,24 @@
-"""`linear_cross_entropy`, over more than one chunk of tokens."""
+"""`linear_cross_entropy` and the backend's loss, over more than one chunk of tokens."""
 
 import pytest
-from harness import DEVICE, extra_bytes, torch
+from harness import DEVICE, extra_bytes, hopper_only, torch
 
 loss_checks = pytest.importorskip("loss_checks")
-SIZES = {"tokens": (2, 2500), "vocabulary": 5003, "hidden": 256}
+spellings = pytest.importorskip("loss_spellings")
+SIZES = {"tokens": (2, 2500), "vocabulary": 20011, "hidden": 256}
+
+
+@pytest.fixture(autouse=True)
+def fresh():
+    torch.compiler.reset()
+    spellings.report(clear=True)
+    with torch._inductor.config.patch(compile_threads=1):  # xdist's workers already fill the cores
+        yield
+
+
+def inputs(**changed):
+    x, weight, target, bias = loss_checks.problem(DEVICE, **SIZES | changed)
+    return x, weight, bias, target
 
 
 @pytest.mark.parametrize("name", loss_checks.OPTIONS)
@@ -15,7 +29,7 @@ def test_options(name):
 
 
 @pytest.mark.parametrize("changed", [{"scale": 300}, {"dtype": torch.float16}], ids=["large logits", "f16"])
-def test_with_the_logsumexp_as_the_offset(changed):
+def test_with_another_offset(changed):
     loss_checks.check_loss(*loss_checks.problem(DEVICE, **SIZES, **changed), {})
 
 
@@ -26,3 +40,62 @@ def test_memory_does_not_follow_the_logits():
         lambda: torch.autograd.grad(loss_checks.linear_cross_entropy(x, weight, target), leaves)
     )
     assert used < 0.2 * 2 * 32768**2
+
+
+def test_a_cuda_graph_serves_small_and_large_logits():
+    x, weight, _, target = inputs()
+    leaves = x.requires_grad_(), weight.requires_grad_()
+
+    def step(fn, *given):
+        loss = fn(*given, target)
+        return loss.detach(), *torch.autograd.grad(loss, given)
+
+    with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
+        found = step(loss_checks.linear_cross_entropy, *leaves)
+    for factor in (1, 8, 32):
+        weight.detach().mul_(factor)
+        graph.replay()
+        wanted = step(loss_checks.reference, *(each.double() for each in leaves))
+        assert max(map(loss_checks.error, found, wanted)) < 2**-7.5
+
+
+@hopper_only
+@pytest.mark.parametrize("fn", spellings.FUSED, ids=lambda fn: fn.__name__)
+def test_the_backend_finds_it(fn):
+    call = torch.compile(fn, backend="fgc", options={"any_size": True}, fullgraph=True)
+    spellings.check_spelling(fn, call, inputs(), every_result=True)
+    spellings.check_spelling(fn, call, inputs(scale=300))
+    assert {each.fused for each in spellings.losses_in_report()} == {True}
+
+
+@hopper_only
+@pytest.mark.parametrize("fn", [spellings.causal, spellings.both_losses], ids=lambda fn: fn.__name__)
+def test_reduce_overhead(fn):
+    torch._dynamo.utils.counters.clear()
+    call = torch.compile(fn, backend="fgc", mode="reduce-overhead")
+    for scale in (2, 2, 2, 300, 2):
+        torch.compiler.cudagraph_mark_step_begin()
+        spellings.check_spelling(fn, call, inputs(tokens=(2, 4096), vocabulary=50257, scale=scale))
+    assert [each.fused for each in spellings.losses_in_report()] == [True]
+    assert not torch._dynamo.utils.counters["inductor"]["cudagraph_skips"]
+
+
+@hopper_only
+def test_the_backends_memory_does_not_follow_the_logits():
+    x, weight, bias, target = inputs(tokens=(8, 4096), vocabulary=32768, hidden=128)
+    leaves, call = (
+        (x.requires_grad_(), weight.requires_grad_()),
+        torch.compile(spellings.masked, backend="fgc"),
+    )
+
+    def step():
+        return torch.autograd.grad(call(x, weight, bias, target), leaves)
+
+    step()
+    assert extra_bytes(step) < 0.2 * 2 * 32768**2
+
+
+@hopper_only
+@pytest.mark.skipif(torch.cuda.device_count() < 4, reason="needs four GPUs")
+def test_data_and_tensor_parallelism_on_four_gpus(tmp_path):
+    loss_checks.check_ranks(DEVICE, tmp_path)

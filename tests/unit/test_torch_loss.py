@@ -1,9 +1,13 @@
 """`linear_cross_entropy`, with its programs run by the interpreter."""
 
+import numpy as np
 import pytest
 import torch
+from emulator import Emulated, on_device
 from fgc.compiler import parse
+from fgc.compiler.check import check
 from fgc.compiler.driver.lowering import lower
+from fgc.compiler.inputs import random_inputs
 from fgc.frontends.torch import linear_cross_entropy, loss_algebra
 from fgc.frontends.torch.loss_options import Form, LossOptions
 from fgc.frontends.torch.loss_programs import LossPrograms
@@ -58,6 +62,20 @@ def test_under_capture_the_device_repairs_an_overflow(name, scale, gemms, monkey
     assert gemms == ["exponentials", "repair", "dx", "dw"] * 3
     monkeypatch.delattr(torch.Tensor, "__bool__")
     check_loss(*given, INTERPRETER, **OPTIONS[name])
+
+
+@pytest.mark.parametrize("end", [0, 67])
+def test_the_repairs_kernel_writes_only_its_rows(end):
+    module = parse(LossPrograms(LossOptions(), torch.bfloat16, has_bias=False).repair.text)
+    e, x, w, target, ends, slots, offset, _ = random_inputs(module, {"M": 70, "N": 45, "K": 16}, 0)
+    ends[:], slots[:], offset[:], rows = end, -1, 1.0, [3, 66] if end else []
+    slots[rows] = rows
+    args = e, x, w, target, ends, slots, offset, 1.0
+    stored, sums = on_device(e, padding=3), on_device(offset)
+    Emulated(module, schedule={"tile_m": 64, "tile_n": 64})(
+        stored, *map(on_device, args[1:]), out=[stored, sums], allowed=[sums, *(stored[i] for i in rows)]
+    )
+    check(module, args, [np.asarray(stored), np.asarray(sums)])
 
 
 def test_classes_that_a_bias_rules_out():
