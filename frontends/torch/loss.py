@@ -88,10 +88,10 @@ def _whole_loss(
     if reduction == "none":
         return ranks.for_all_tokens(loss, shape) if ranks else loss
     loss = ranks.summed(loss) if ranks else loss
-    if reduction == "sum":
-        return loss
-    count = (target != ignore_index).sum()
-    return _mean(loss, ranks.summed(count) if ranks else count)
+    if reduction == "mean":
+        count = (target != ignore_index).sum()
+        loss = _mean(loss, ranks.summed(count) if ranks else count)
+    return ranks.replicated(loss) if ranks else loss
 
 
 whole_loss = composite(

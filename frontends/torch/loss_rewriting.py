@@ -168,8 +168,8 @@ class DistributedRewrite:
         form = options.form
         settings = pick.ignore_index, pick.reduction, pick.smoothing, form.scale, form.cap, 0.0
         loss = called(before, whole_loss, *operands, *settings, options.fast_math, options.interpreter)
-        if pick.reduction == "none":  # a copy, as AOTAutograd fails on a result that is a view of a DTensor
-            loss = called(before, aten.clone.default, reshaped(before, loss, val(before).shape))
+        if pick.reduction == "none":
+            loss = reshaped(before, loss, val(before).shape)
         self.match, self.loss = match, _like(before, loss)
         if val(self.loss).placements != val(before).placements:
             raise Unsupported(f"the loss has the placements {val(before).placements}")

@@ -48,10 +48,8 @@ class Ranks:
         """Those that share the vocabulary."""
 
     def _local(self, tensor: Any, placements: Sequence[Any], of_gradient: Sequence[Any]) -> Tensor:
-        from torch.distributed.tensor import DTensor
-
         if not is_distributed(tensor):
-            tensor = DTensor.from_local(tensor, self.mesh, self.whole, run_check=False)
+            tensor = self.replicated(tensor)
         if list(tensor.placements) != list(placements):
             tensor = tensor.redistribute(self.mesh, placements)
         return tensor.to_local(grad_placements=of_gradient)
@@ -72,13 +70,17 @@ class Ranks:
         )
 
     def summed(self, own: Tensor) -> Tensor:
-        """A replicated DTensor from a sum over this rank's tokens."""
-        counts = [self.mesh.size(i) if each.is_shard() else 1 for i, each in enumerate(self.of_tokens)]
-        return self._stacked(own, counts).sum().redistribute(self.mesh, self.whole)
+        """A plain tensor with the sum over all the tokens, from that over this rank's.
 
-    def _stacked(self, own: Tensor, counts: list[int]) -> Any:
-        """One element for each rank. How a `Partial` tensor's gradient is shared varies between releases."""
+        Each rank's sum is a shard, as what a `Partial` tensor does with its gradient varies between releases.
+        """
         from torch.distributed.tensor import DTensor, Replicate, Shard
 
-        placements = [Shard(i) if count > 1 else Replicate() for i, count in enumerate(counts)]
-        return DTensor.from_local(own.view([1] * len(counts)), self.mesh, placements, run_check=False)
+        placements = [Shard(i) if each.is_shard() else Replicate() for i, each in enumerate(self.of_tokens)]
+        sums = DTensor.from_local(own.view([1] * len(placements)), self.mesh, placements, run_check=False)
+        return sums.sum().full_tensor()  # pyright: ignore[reportAttributeAccessIssue]
+
+    def replicated(self, tensor: Tensor) -> Tensor:
+        from torch.distributed.tensor import DTensor
+
+        return DTensor.from_local(tensor, self.mesh, self.whole, run_check=False)
