@@ -1,8 +1,9 @@
 """Times `transformers` blocks and models under `torch.compile`, with Inductor and with fgc.
 
-Each backend of each row is compiled in a process of its own, all at once. A row's two processes are
-compared for their results, and then timed in turns, host time included, with the GPU to themselves.
-A block is also replayed from a CUDA graph, since on its own it can take the host longer than the GPU.
+Each backend or peer of each row has a process of its own, and eight rows compile at once. A row's processes
+are compared for their results, and then timed in turns, host time included, with the GPU to themselves.
+An MLP and a step of decoding are also replayed from a CUDA graph, since the host can take longer over them
+than the GPU. Peak memory is what a step allocates beyond the weights and the batch, its results included.
 """
 
 import argparse
@@ -20,12 +21,15 @@ from multiprocessing.connection import Connection, wait
 from pathlib import Path
 from typing import Any
 
-from model_steps import ROWS, Step, module_and_batch, step_of
+import model_peers
+from model_steps import ROWS, Step, is_replayed, module_and_batch, step_of, warm_up
 from report import markdown, write_results
 
 BACKENDS = ("inductor", "fgc")
 ROUNDS, ROUND_SECONDS = 11, 0.15
 _SAMPLES, _LARGEST_DIFFERENCE, _PROFILED_STEPS = 4096, 0.2, 3
+_ROWS_AT_ONCE = 8
+"""All their weights are on the GPU together."""
 
 
 class _Turns:
@@ -67,6 +71,20 @@ def _kernels(step: Step, finish: Callable[[], None], turns: _Turns) -> dict[str,
     return {"host": host * 1e6, "kernels": [[each.name, each.time_range.elapsed_us()] for each in last]}
 
 
+def _samples(tensor: Any) -> list[float]:
+    """From all over it, so that a token which a tie sends to another expert counts for little."""
+    return tensor.detach().flatten()[:: tensor.numel() // _SAMPLES | 1].float().tolist()
+
+
+def _peak_megabytes(step: Step) -> float:
+    import torch
+
+    torch.cuda.reset_peak_memory_stats()
+    before = torch.cuda.memory_allocated()
+    step()
+    return (torch.cuda.max_memory_allocated() - before) / 1e6
+
+
 def _serve(row: str, backend: str, options: argparse.Namespace, pipe: Connection) -> None:
     """Compiles and sends what it found. Then it times or profiles as it is asked, until it is sent None."""
     os.environ.setdefault("TORCHINDUCTOR_COMPILE_THREADS", "1")
@@ -86,30 +104,37 @@ def _serve(row: str, backend: str, options: argparse.Namespace, pipe: Connection
     with torch.device("cpu" if options.smoke else "cuda"):
         module, batch = module_and_batch(row, options)
     torch.set_default_dtype(torch.float32)
-    with turns.taken(fcntl.LOCK_SH):  # loads the libraries, so that the first compiled step is short
-        step_of(row, module, module, {name: each[:1] for name, each in batch.items()})()
+    with turns.taken(fcntl.LOCK_SH):  # so that the first compiled step is short
+        warm_up(row, module, batch)
         torch.cuda.empty_cache()
 
-    own = {"tune": options.tune, "interpreter": options.smoke, "any_size": options.smoke}
-    compiler = torch._dynamo.lookup_backend(backend)
+    if backend in ("fgc", model_peers.EAGER):
+        model_peers.use_own_experts(module, options)
+    own = {"tune": options.tune, "any_size": options.smoke, **model_peers.kernel_options(options)}
     with contextlib.ExitStack() as first_run:
 
         def compile_then_wait(graph: Any, inputs: Any) -> Any:
+            compiler = torch._dynamo.lookup_backend(backend)
             compiled = compiler(graph, inputs, **({"options": own} if backend == "fgc" else {}))
             first_run.enter_context(turns.taken())  # Inductor times its kernels' configurations
             return compiled
 
-        step = step_of(row, torch.compile(module, backend=compile_then_wait), module, batch)
+        if backend in BACKENDS:
+            call = torch.compile(module, backend=compile_then_wait)
+        else:
+            call = model_peers.call_of(backend, row, module, options)
+            first_run.enter_context(turns.taken())
+        step = step_of(row, call, module, batch)
         step()
-        samples = [each.detach().flatten()[-_SAMPLES:].float().tolist() for each in step()]
+        samples, peak = list(map(_samples, step())), None if options.smoke else _peak_megabytes(step)
         ways: dict[str, Callable[[], object]] = {"called": step}
-        if row.endswith("mlp") and not options.smoke:
+        if is_replayed(row) and not options.smoke:
             graph = torch.cuda.CUDAGraph()
             with torch.cuda.graph(graph, stream=torch.cuda.current_stream()):
                 step()
             ways["replayed"] = graph.replay
         torch.cuda.empty_cache()
-    pipe.send({"samples": samples, "report": str(report()), "ways": list(ways)})
+    pipe.send({"samples": samples, "peak": peak, "report": str(report()), "ways": list(ways)})
     while request := pipe.recv():
         if request == "profile":
             pipe.send(_kernels(step, finish, turns))
@@ -159,11 +184,20 @@ def _times(pipes: dict[str, Connection], way: str) -> dict[str, Any]:
 
 
 def _measure(pipes: dict[str, Connection], found: dict[str, Any]) -> dict[str, Any]:
-    difference = _difference(found["fgc"]["samples"], found["inductor"]["samples"])
-    result = {"difference": difference, "report": found["fgc"]["report"].splitlines()}
-    if not difference < _LARGEST_DIFFERENCE:
-        return result | {"fault": f"the results differ by {difference:.3f}"}
-    return result | {"times": {way: _times(pipes, way) for way in found["fgc"]["ways"]}}
+    """A peer that fails or differs is left out. fgc's doing so is the row's fault."""
+    differences = {
+        name: _difference(each["samples"], found["inductor"]["samples"]) for name, each in found.items()
+    }
+    faults = {name: "failed" for name in pipes if name not in found}
+    faults |= {
+        name: f"differs by {each:.3f}" for name, each in differences.items() if not each < _LARGEST_DIFFERENCE
+    }
+    result = {"difference": differences["fgc"], "report": found["fgc"]["report"].splitlines()}
+    for name in faults.keys() & {*BACKENDS, model_peers.EAGER}:
+        return result | {"fault": f"{name} {faults[name]}"}
+    timed = {name: pipe for name, pipe in pipes.items() if name not in faults}
+    result |= {"peak_megabytes": {name: found[name]["peak"] for name in timed}, "left_out": faults}
+    return result | {"times": {way: _times(timed, way) for way in found["fgc"]["ways"]}}
 
 
 def _result(
@@ -172,13 +206,13 @@ def _result(
     """Measures a row, and ends its processes."""
     result: dict[str, Any] = {"fault": "a backend failed"}
     with contextlib.suppress(EOFError, ConnectionError):
-        if len(found) == len(pipes):
+        if found.keys() >= set(BACKENDS):
             with _Turns(options.lock).taken():
                 result = _measure(pipes, found)
             if options.profile:
-                for pipe in pipes.values():
-                    pipe.send("profile")
-                result["profiles"] = {name: pipe.recv() for name, pipe in pipes.items()}
+                for name in found:
+                    pipes[name].send("profile")
+                result["profiles"] = {name: pipes[name].recv() for name in found}
         for backend in found:
             _ask(pipes[backend], None)
     return result
@@ -197,12 +231,28 @@ def table(rows: dict[str, dict[str, Any]]) -> str:
     return markdown(header, (line for name in ROWS if name in rows for line in lines(name, rows[name])))
 
 
+def memory_table(rows: dict[str, dict[str, Any]]) -> str:
+    """Every backend and peer that was called from Python, with its peak memory."""
+
+    def lines(name: str, row: dict[str, Any]) -> Iterator[list[str]]:
+        for who, peak in row.get("peak_megabytes", {}).items():
+            times = row["times"]["called"]["milliseconds"]
+            speed, memory = times["inductor"] / times[who], "" if peak is None else f"{peak:.0f}"
+            yield [f"`{name}`", who, f"{times[who]:.3f}", f"{speed:.3f}", memory]
+        for who, fault in row.get("left_out", {}).items():
+            yield [f"`{name}`", who, "", fault, ""]
+
+    header = ["Row", "With", "ms", "Speed over Inductor", "Peak MB"]
+    return markdown(header, (line for name in ROWS if name in rows for line in lines(name, rows[name])))
+
+
 def _options() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
     add = parser.add_argument
     add("--rows", nargs="+", choices=ROWS, default=ROWS, metavar="ROW", help=f"any of {', '.join(ROWS)}")
     add("--layers", type=int, help="give the whole models this many layers, which compile sooner")
-    add("--tune", action="store_true", help="tune fgc's kernels")
+    add("--tune", action="store_true", help="tune the kernels of fgc's backend and of the peers")
+    add("--fast-math", action="store_true", help="allow fgc approximate instructions")
     add("--profile", action="store_true", help="add each kernel's time to the results file")
     add("--start", type=float, metavar="SECONDS", help="start timing by then, even if rows still compile")
     add("--lock", type=Path, help="a file to lock while timing, for a GPU that other programs use too")
@@ -211,20 +261,19 @@ def _options() -> argparse.Namespace:
     return parser.parse_args()
 
 
-def main() -> None:
-    options, start = _options(), time.perf_counter()
-    context, rows = multiprocessing.get_context("spawn"), dict[str, Any]()
-    pipes: dict[str, dict[str, Connection]] = {row: {} for row in options.rows}
+def _run(names: list[str], rows: dict[str, Any], options: argparse.Namespace) -> None:
+    """Compiles these rows all at once, and adds their results to `rows`."""
+    start, context = time.perf_counter(), multiprocessing.get_context("spawn")
+    pipes: dict[str, dict[str, Connection]] = {row: {} for row in names}
     found: dict[str, dict[str, Any]] = {row: {} for row in pipes}
     waiting: dict[Any, tuple[str, str]] = {}
 
     def say(text: str) -> None:
         print(f"{time.perf_counter() - start:4.0f} s: {text}", file=sys.stderr)
 
-    with tempfile.NamedTemporaryFile() as lock, contextlib.ExitStack() as cleanup:
-        options.lock = options.lock or Path(lock.name)
+    with contextlib.ExitStack() as cleanup:
         for row in pipes:
-            for backend in BACKENDS:
+            for backend in (*BACKENDS, *model_peers.others(row, options)):
                 pipes[row][backend], theirs = context.Pipe()
                 process = context.Process(target=_worker, args=(row, backend, options, theirs))
                 process.start()
@@ -243,9 +292,18 @@ def main() -> None:
             compiling = {row for row, _ in waiting.values()}
             for row in [each for each in pipes if each not in compiling and each not in rows]:
                 rows[row] = _result(pipes[row], found[row], options)
-                write_results(options.output, {"layers": options.layers, "tuned": options.tune, "rows": rows})
+                settings = {"layers": options.layers, "tuned": options.tune, "fast_math": options.fast_math}
+                write_results(options.output, {**settings, "rows": rows})
                 say(" ".join(table({row: rows[row]}).splitlines()[2:]))
-    print(table(rows))
+
+
+def main() -> None:
+    options, rows = _options(), dict[str, Any]()
+    with tempfile.NamedTemporaryFile() as lock:
+        options.lock = options.lock or Path(lock.name)
+        for first in range(0, len(options.rows), _ROWS_AT_ONCE):
+            _run(options.rows[first : first + _ROWS_AT_ONCE], rows, options)
+    print(table(rows), memory_table(rows), sep="\n\n")
     sys.exit(any("fault" in each for each in rows.values()))
 
 

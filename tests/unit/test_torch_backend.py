@@ -299,7 +299,7 @@ def test_the_example_loss():
 def test_each_benchmark_row_gives_results_to_compare(row):
     module, batch = model_steps.module_and_batch(row, argparse.Namespace(smoke=True, layers=None))
     results = model_steps.step_of(row, module, module, batch)()
-    assert len(results) == (1 if "infer" in row else 4)
+    assert len(results) == (1 if "infer" in row or "decode" in row else 3 if "loss" in row else 4)
     assert all(each.isfinite().all() and each.any() for each in results)
 
 
