@@ -45,10 +45,10 @@ def _literals(body: GraphModule) -> list[Any]:
     return numbers
 
 
-def _translated(body: GraphModule, numbers: list[Any], h: Tensor, a: Tensor) -> str:
+def _translated(run: Callable[..., Any], numbers: list[Any], h: Tensor, a: Tensor) -> str:
     def gate(h: Tensor) -> Tensor:
         operator.index(h.shape[1])  # which makes the width a literal
-        return torch.func.functionalize(_WithNumbers(body).run)(h, *numbers)[0]
+        return run(h, *numbers)[0]
 
     def gate_gradient(h: Tensor, da: Tensor) -> tuple[Tensor, Tensor]:
         with torch.enable_grad(), torch.autograd.set_multithreading_enabled(False):
@@ -78,10 +78,16 @@ def _translate_latest(context: Any) -> None:
         if key not in _known:
             with private.apart():
                 examples = [torch.empty(each, dtype=torch.float32, device="meta") for each in shapes]
-            _known[key] = _translated(body, numbers, *examples), ""
+            run = _WithNumbers(body).run
+            try:
+                _known[key] = _translated(run, numbers, *examples), ""
+            except CompileError:  # autograd copies by strides where a view is changed in place
+                _known[key] = _translated(torch.func.functionalize(run), numbers, *examples), ""
         _latest[:] = [_known[key]]
     except CompileError as fault:
         _latest[:] = [("", fault.message)]
+    except RuntimeError as fault:
+        _latest[:] = [("", f"PyTorch cannot trace it with its gradient: {str(fault).splitlines()[0]}")]
 
 
 @torch.compiler.assume_constant_result
@@ -126,5 +132,6 @@ def gate_of(module: torch.nn.Module, width: int, inner: int, device: torch.devic
         with private.apart():
             text, fault = _eager_reader()(module, width, inner, device)
     if fault:
-        raise CompileError(f"in the gate of {type(module).__name__}: {fault}")
+        kind = RuntimeError if torch.compiler.is_dynamo_compiling() else CompileError  # which it cannot make
+        raise kind(f"in the gate of {type(module).__name__}: {fault}")
     return text

@@ -9,6 +9,7 @@ import functools
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+import torch
 from torch import Tensor
 from xdsl.dialects.builtin import ModuleOp
 
@@ -185,13 +186,19 @@ class ExpertsPrograms:
         return self._function("ds", arguments, body)
 
     def _function(self, name: str, arguments: Sequence[str], body: str, callee: str = "") -> str:
+        arguments = [*arguments, *["%unused: f32"] * len(_floats())]
         own = f"epi.func @experts_{name}({', '.join(arguments)}) {{\n{body}\n}}"
         return f"{self.gate}\n{own}" if callee else own
 
     def run(self, text: str, *tensors: Tensor | None) -> list[Tensor]:
         """A tensor that is None is left out."""
         given = [each for each in tensors if each is not None]
-        return ops.run(_encoded(text, self.fast_math, self.interpreter), given, [], [])
+        return ops.run(_encoded(text, self.fast_math, self.interpreter), given, [], _floats())
+
+
+def _floats() -> list[float]:
+    """`torch.export.save` cannot write an empty list of them."""
+    return [0.0] * torch.compiler.is_exporting()
 
 
 @functools.cache
