@@ -143,7 +143,7 @@ def _grouped_mm(a: torch.Tensor, b: torch.Tensor, offs: Any = None, *rest: Any, 
     return result.masked_fill_(beyond.unsqueeze(1 - axis), 0)
 
 
-class _WithFloats(Interpreter):
+class WithFloats(Interpreter):
     """Runs a graph from Dynamo on Python floats, in place of the tensors that it wraps them in."""
 
     def call_method(self, target: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
@@ -177,7 +177,7 @@ class Fused:
         ]
 
         def run(*inputs: Any) -> tuple[Any, ...]:
-            results = tuple(_WithFloats(body).run(*inputs))
+            results = tuple(WithFloats(body).run(*inputs))
             self.differentiable = [
                 i for i, each in enumerate(results) if getattr(each, "requires_grad", False)
             ]

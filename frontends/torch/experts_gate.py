@@ -11,10 +11,11 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.fx import GraphModule, Interpreter, map_arg
+from torch.fx import GraphModule, map_arg
 
 from ...compiler import CompileError, print_ir
 from . import private
+from .differentiate import WithFloats
 from .tracing import inputs_of, to_epi
 
 _Reading = tuple[str, str]
@@ -25,12 +26,15 @@ _known: dict[str, _Reading] = {}
 _latest: list[_Reading] = []
 
 
-class _WithNumbers(Interpreter):
-    """Runs a graph from Dynamo on Python floats, in place of the tensors that it wraps them in."""
+class _OnAnyRows(WithFloats):
+    """Dynamo has made a number of the `h.shape[0]` in a reshape. This gives the symbolic size back."""
 
     def call_method(self, target: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        is_number = target == "item" and isinstance(args[0], float)
-        return args[0] if is_number else super().call_method(target, args, kwargs)
+        if target in ("view", "reshape") and args[1:]:
+            x, (first, *rest) = args[0], args[1] if isinstance(args[1], tuple | list) else args[1:]
+            if x.dim() and first == _EXAMPLE_ROWS == private.example(x.shape[0]):
+                args = x, (x.shape[0], *rest)
+        return super().call_method(target, args, kwargs)
 
 
 def _literals(body: GraphModule) -> list[Any]:
@@ -53,7 +57,10 @@ def _translated(run: Callable[..., Any], numbers: list[Any], h: Tensor, a: Tenso
     def gate_gradient(h: Tensor, da: Tensor) -> tuple[Tensor, Tensor]:
         with torch.enable_grad(), torch.autograd.set_multithreading_enabled(False):
             a = gate(h := h.detach().requires_grad_())
-            return a.detach(), torch.autograd.grad(a, h, da.view(a.shape))[0]
+            (dh,) = torch.autograd.grad(a, h, da.view(a.shape))
+        if not private.symbols(h.shape[0]):
+            raise CompileError("fgc's experts take a gate that does not depend on the number of rows")
+        return a.detach(), dh
 
     with private.apart(), private.no_autocast(), torch.inference_mode(False):
         return "\n".join(map(print_ir, [to_epi(gate, h), to_epi(gate_gradient, h, a)]))
@@ -78,7 +85,7 @@ def _translate_latest(context: Any) -> None:
         if key not in _known:
             with private.apart():
                 examples = [torch.empty(each, dtype=torch.float32, device="meta") for each in shapes]
-            run = _WithNumbers(body).run
+            run = _OnAnyRows(body).run
             try:
                 _known[key] = _translated(run, numbers, *examples), ""
             except CompileError:  # autograd copies by strides where a view is changed in place

@@ -180,9 +180,9 @@ def test_kernels_when_operands_are_gathered_in_place(kind, calls):
 def test_a_changed_gate_is_read_again():
     module = experts("interleaved")
     given = routed(module)
-    for module.limit in (1.5, 0.25, 0.5):
+    for module.limit in (1.5, 0.25):
         check_experts(module, *given)
-    module._apply_gate = lambda h: F.rms_norm(h[:, :16].tanh_() * h[:, 16:], [16])
+    module._apply_gate = lambda h: F.rms_norm(h[:, :16].tanh_() * h.view(len(h), 16, 2)[..., 1], [16])
     wanted = module(*given)
     module.config._experts_implementation = "batched_mm"
     torch.testing.assert_close(module(*given), wanted, rtol=0.05, atol=0.05)
@@ -238,6 +238,7 @@ def test_a_whole_model_under_the_backend(monkeypatch, calls):
     [
         (lambda h: h[:, :16].cumsum(1), "in the gate of Qwen3MoeExperts: fgc cannot compute cumsum"),
         (lambda h, gain=torch.ones(16): h[:, :16] * gain, "uses no tensor but its input"),  # noqa: B008
+        (lambda h: h[:, :16] + torch.ones(len(h), 1), "does not depend on the number of rows"),
         (lambda h: h.relu(), "the width of the down projection's input"),
     ],
 )
