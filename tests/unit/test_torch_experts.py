@@ -1,4 +1,7 @@
-"""`register_experts`, with its programs run by the interpreter."""
+"""`register_experts`, with its programs run by the interpreter.
+
+Inductor is slow to build for the CPU, so only the GPU tests run its code.
+"""
 
 import json
 import runpy
@@ -216,14 +219,6 @@ def test_two_gates_in_one_graph_with_a_checkpoint():
 
     given, call = routed(first), torch.compile(both, backend="aot_eager", fullgraph=True)
     assert all(map(torch.equal, results(first, *given, call), results(first, *given, both)))
-
-
-def test_inductor():
-    module = experts("stacked")
-    x, index, s = routed(module)
-    for each in (x, index, s):
-        torch._dynamo.mark_dynamic(each, 0)
-    check_experts(module, x, index, s, torch.compile(module, fullgraph=True))
 
 
 def test_a_whole_model_under_the_backend(monkeypatch, calls):
