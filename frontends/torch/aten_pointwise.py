@@ -6,15 +6,17 @@ from collections.abc import Callable
 import torch
 from xdsl.ir import SSAValue
 
+from ...dialects import epi
 from ...dialects.core.types import Element
 from . import idioms, private
-from .call import Call, Kind, rule
+from .aten_sums import combined
+from .call import Call, Kind, kind_of, rule
 from .conversions import DTYPES, as_in_eager, conformed, converted, element_for, rounded, saturated
 from .graphs import Unsupported, is_tensor, val
 from .overflow import is_watched
 from .writer import Writer
 
-_SAME_NAME = "neg abs relu sqrt rsqrt exp exp2 expm1 log log2 log1p sin cos tanh erf erfc sigmoid silu mul"
+_SAME_NAME = "neg abs relu sqrt rsqrt exp exp2 expm1 log log2 log1p sin cos tanh erf erfc sigmoid silu"
 _RENAMED = {
     "maximum": "max",
     "minimum": "min",
@@ -64,8 +66,13 @@ def _sum(c: Call) -> SSAValue:
                 return better
     scaled = c.promoted(second)
     if c["alpha"] != 1:
-        scaled = c.w("mul", scaled, (c.promoted if c.element.is_float else c.stored)(c["alpha"]))
-    return c.w("add" if c.name == "add" else "sub", c.promoted(first), scaled)
+        scaled = combined(c.w, "mul", scaled, (c.promoted if c.element.is_float else c.stored)(c["alpha"]))
+    return combined(c.w, "add" if c.name == "add" else "sub", c.promoted(first), scaled)
+
+
+@_pointwise("mul")
+def _product(w: Writer, a: SSAValue, b: SSAValue) -> SSAValue:
+    return combined(w, "mul", a, b)
 
 
 def _floor_remainder(w: Writer, a: SSAValue, b: SSAValue) -> tuple[SSAValue, SSAValue]:
@@ -228,7 +235,8 @@ def _cast(c: Call) -> SSAValue:
         raise Unsupported("a kernel cannot copy between devices")
     if val(source).dtype == val(c.node).dtype:
         return c.value(source)
-    if c.element in (Element.bf16, Element.f16) and not private.is_written_cast(c.node):
+    is_written = private.is_written_cast(c.node) and kind_of(source) is not Kind.RANDOM
+    if c.element in (Element.bf16, Element.f16) and not is_written:
         return c.value(source)
     convert = as_in_eager if is_watched(c.node, val(c.node).dtype) else saturated
     return convert(c.w, c.value(source), c.element)
@@ -246,6 +254,15 @@ def bitcast(c: Call) -> SSAValue:
 )
 def _fill(c: Call) -> SSAValue:
     return c.stored(next((c[name] for name in ("fill_value", "value", "s") if c[name] is not None), 0))
+
+
+@rule(Kind.RANDOM, "inductor_random")
+def _uniform(c: Call) -> SSAValue:
+    """Inductor draws a seed for each such node at each call, so the offset need not change."""
+    if c["mode"] != "rand":
+        raise Unsupported("fgc draws only uniform numbers")
+    like = c.w.broadcast(c.w.constant(0.0), c.shape())
+    return c.w.op(epi.RandomOp, like, c.value(c["seed"]), c.w.cast(c.w.constant(0), Element.i64))
 
 
 @rule(Kind.POINTWISE, "arange iota")

@@ -28,6 +28,7 @@ class Kind(Enum):
     POINTWISE = auto()
     MOVE = auto()  # joins, scatters or gathers
     REDUCTION = auto()
+    RANDOM = auto()  # gives other values than in Inductor, so it cannot be computed in both
     SCATTER = auto()  # of whole rows, which the backend leaves to Inductor
 
 

@@ -70,6 +70,13 @@ def _build_under_dynamo(context: Any) -> None:
         _for_examples(*private.latest_capture(context), is_traced=True)
 
 
+def _under_dynamo(*call: Any) -> Any:
+    results = _captured(*call)
+    private.while_tracing(_build_under_dynamo)
+    private.while_tracing(private.share_floats)
+    return results
+
+
 def _eager_backend(graph: GraphModule, inputs: Sequence[Any]) -> Callable[..., Any]:
     """Builds while Dynamo can still take guards, and calls the result directly."""
     for node, wrap, body in private.captures(graph):
@@ -111,10 +118,7 @@ def flex_gemm(
     settings = settings_of(kernel_options or {})
     call = *gemm_call(gemm_op, gemm_args, gemm_kwargs or {}), epilogue_fn, settings
     if torch.compiler.is_dynamo_compiling():
-        results = _captured(*call)
-        private.while_tracing(_build_under_dynamo)
-        private.while_tracing(private.share_floats)
-        return results
+        return _under_dynamo(*call)
     if torch.compiler.is_exporting():
-        raise RuntimeError("flex_gemm needs Dynamo to read its epilogue, so export it with strict=True")
+        return private.call_through_dynamo(_under_dynamo, *call)
     return _caller(getattr(gemm_op, "__code__", gemm_op), _code_of(epilogue_fn), repr(settings))(*call)

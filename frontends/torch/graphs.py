@@ -39,6 +39,14 @@ def name_of(node: Node) -> str:
     return name if namespace in ("aten", "prims") else ""
 
 
+def listed(nodes: Iterable[Node]) -> str:
+    """The operators that some nodes call, for a message."""
+    names = dict.fromkeys(
+        name_of(each) or str(getattr(each.target, "__name__", each.target)) for each in nodes
+    )
+    return ", ".join(name.replace("convert_element_type", "cast") for name in names)
+
+
 def arguments(node: Node) -> dict[str, Any]:
     """An ATen call's arguments by name, in order, with defaults filled in."""
     return {
@@ -63,7 +71,7 @@ def tensors(node: Node) -> list[torch.Tensor]:
 
 
 def examples(sizes: Iterable[private.Size]) -> list[int]:
-    """Sizes in the call that is being compiled. One that depends on data counts as 2."""
+    """Sizes in the call that is being compiled, or assumed ones. One that depends on data counts as 2."""
     return [2 if (size := private.example(each)) is None else size for each in sizes]
 
 

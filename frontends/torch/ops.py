@@ -5,18 +5,24 @@ the same in any process, which Inductor's caches need.
 """
 
 import functools
+import hashlib
 import json
 import operator
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict, dataclass, field
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
-from torch.fx import Node
+from torch.fx import Graph, Node
+from xdsl.dialects.builtin import ModuleOp
 
 from ...compiler import compile, interpret, parse, print_ir
+from ...compiler.driver.libraries import job_count
+from ...compiler.driver.program import Program, _toolchain
+from ...compiler.driver.shortlist import MOST_VARIANTS, Shortlists
 from ...compiler.storage import from_storage
 from ...compiler.syntax.parser import epi_function
 from ...dialects.core.dims import Dim, bindings
@@ -27,13 +33,16 @@ from . import private
 from .call import PACKED, Kind, kind_of
 from .conversions import DTYPES, element_for
 from .devices import made_current
-from .graphs import add_call, aten, hoist, inverse, memory_order, size_before, val
+from .graphs import add_call, aten, examples, hoist, inverse, memory_order, name_of, size_before, val
+from .padding import with_aligned_rows
 from .translate import Translation, scalar_dtype
 
 _VERSION = 1
-_SHAPES_KEPT = 1024
+_MOST_TOKENS = 1 << 17
+"""Where a range with no bound ends. Longer calls take the variants of the longest."""
 
-Wanted = tuple[str, Mapping[str, int], torch.device]
+Shapes = Mapping[str, int | range]
+Wanted = tuple[str, Shapes, torch.device]
 """An encoded program, with the sizes and the device to build it for."""
 
 
@@ -63,6 +72,35 @@ def to_numpy(tensor: torch.Tensor) -> Any:
     return raw.numpy().view(numpy_types.DTYPES[element_for(tensor.dtype)]).reshape(tuple(tensor.shape))
 
 
+@functools.cache
+def fingerprint() -> str:
+    """Changes with fgc's sources, and with the tools that build its kernels."""
+    sources = b"".join(each.read_bytes() for each in sorted(Path(__file__).parent.glob("*.py")))
+    return hashlib.sha256(_toolchain().encode() + sources).hexdigest()
+
+
+def _bound(module: ModuleOp) -> list[Any]:
+    """Which axis of which argument gives each of a program's sizes."""
+    arguments = map(type_of, epi_function(module, None).body.args)
+    return list(bindings([stored_shape(each.element, each.shape) for each in arguments]).values())
+
+
+def _sizes(bound: Sequence[Any], shapes: Sequence[Sequence[Any]]) -> dict[str, Any]:
+    return {
+        each.name: shapes[each.argument][each.axis] * each.scale.denominator // each.scale.numerator
+        for each in bound
+    }
+
+
+def sizes_of(translation: Translation) -> dict[str, private.Size]:
+    """The size in PyTorch that each of a program's names stands for."""
+    given = map(val, translation.tensors)
+    shapes = [
+        [t.shape[axis] for axis in memory_order(t)] if isinstance(t, torch.Tensor) else [] for t in given
+    ]
+    return _sizes(_bound(translation.module), [*shapes, translation.unbound])
+
+
 class FusedProgram:
     def __init__(self, encoded: str) -> None:
         fields = json.loads(encoded)
@@ -71,66 +109,84 @@ class FusedProgram:
         self.encoded, self.text = encoded, fields["epi"]
         self.options = Options(**fields["options"])
         self._module = parse(self.text)
-        function = epi_function(self._module, None)
-        shapes = [stored_shape(each.element, each.shape) for each in map(type_of, function.body.args)]
-        self._bindings = list(bindings(shapes).values())
-        self._results = [type_of(each) for each in function.returned]
-        self._known_layouts = functools.lru_cache(_SHAPES_KEPT)(self._layouts)
+        self._function = epi_function(self._module, None)
+        self._bound = _bound(self._module)
+        self._results = [type_of(each) for each in self._function.returned]
+        self._single = len(self._results) == 1
         self._kernel: Kernel | None = None
+        self._shapes: list[Shapes] = []  # those that it has been built for
 
-    def _extents(self, tensors: Sequence[torch.Tensor]) -> list[Any]:
-        return [tensors[each.argument].shape[each.axis] for each in self._bindings]
-
-    def _sizes(self, extents: Sequence[Any]) -> dict[str, Any]:
-        bound = zip(self._bindings, extents, strict=True)
-        return {each.name: extent * each.scale.denominator // each.scale.numerator for each, extent in bound}
-
-    def _layouts(self, *extents: Any) -> list[tuple[list[Any], torch.dtype]]:
-        sizes = self._sizes(extents)
-        return [
-            ([_evaluate(dim, sizes) for dim in each.shape], DTYPES[each.element]) for each in self._results
-        ]
+    def _sizes(self, tensors: Sequence[torch.Tensor]) -> dict[str, Any]:
+        return _sizes(self._bound, [each.shape for each in tensors])
 
     def empty_results(self, tensors: Sequence[torch.Tensor]) -> list[torch.Tensor]:
-        layouts = self._layouts(*self._extents(tensors))
-        return [torch.empty(shape, dtype=dtype, device=tensors[0].device) for shape, dtype in layouts]
+        sizes, device = self._sizes(tensors), tensors[0].device
+        return [
+            torch.empty(
+                [_evaluate(dim, sizes) for dim in each.shape], dtype=DTYPES[each.element], device=device
+            )
+            for each in self._results
+        ]
 
-    def build(self, sizes: Mapping[str, int], device: torch.device) -> Kernel:
-        """The kernel, with the variant for these sizes on this device. Tuning waits for the first call."""
-        if self._kernel is None:
-            options = self.options
+    @functools.cached_property
+    def _tokens(self) -> list[str]:
+        return Shortlists(Program(self._module)).tokens
+
+    def shapes(self, fakes: Sequence[torch.Tensor]) -> Shapes:
+        """For `compile`. A dynamic size that counts tokens has all its values, and any other this call's."""
+        sizes = self._sizes(fakes)
+        shapes: dict[str, int | range] = dict(zip(sizes, examples(sizes.values()), strict=True))
+        for name, size in sizes.items():
+            if isinstance(private.settled(size), torch.SymInt) and name in self._tokens:
+                allowed = private.bounds(size)
+                last = min(allowed[-1], self._function.facts.bounds.get(name, allowed[-1]))
+                shapes[name] = range(max(allowed[0], 1), min(last, max(_MOST_TOKENS, allowed[0])) + 1)
+        return shapes
+
+    def build(self, shapes: Iterable[Shapes], device: torch.device) -> Kernel:
+        """The kernel, with the variants for these sizes on this device. Tuning waits for the first call."""
+        options = self.options
+        new = [] if options.tune else [each for each in shapes if each not in self._shapes]
+        if self._kernel is None or new:
             with made_current(device):
-                self._kernel = compile(
+                kernel = compile(
                     self._module,
                     fast_math=options.fast_math,
-                    shapes=[] if options.tune else [sizes],
+                    shapes=new,
                     schedule=options.schedule,
                     tune=options.tune,
                 )
+            # A CUDA graph may hold an earlier kernel's code. That kernel finds the new variants in the cache.
+            self._kernel, self._shapes = self._kernel or kernel, self._shapes + new
         return self._kernel
 
+    def _interpreted(self, tensors: list[torch.Tensor], numbers: list[Any]) -> list[torch.Tensor]:
+        results = self.empty_results(tensors)
+        arrays = interpret(self._module, *map(to_numpy, tensors), *numbers)
+        for result, array in zip(results, [arrays] if self._single else arrays, strict=True):
+            raw = np.array(array, order="C").reshape(-1).view(np.uint8)
+            result.view(-1).view(torch.uint8).copy_(torch.from_numpy(raw))
+        return results
+
     def __call__(self, tensors: list[torch.Tensor], numbers: list[Any]) -> list[torch.Tensor]:
-        extents, device = self._extents(tensors), tensors[0].device
-        layouts = self._known_layouts(*extents)
-        results = [torch.empty(shape, dtype=dtype, device=device) for shape, dtype in layouts]
+        """The kernel allocates the results, which its usual call does in C."""
         if self.options.interpreter:
-            arrays = interpret(self._module, *map(to_numpy, tensors), *numbers)
-            for result, array in zip(results, arrays if len(results) > 1 else [arrays], strict=True):
-                raw = np.array(array, order="C").reshape(-1).view(np.uint8)
-                result.view(-1).view(torch.uint8).copy_(torch.from_numpy(raw))
-            return results
+            return self._interpreted(tensors, numbers)
         if torch.is_grad_enabled():
             tensors = [each.detach() for each in tensors]
-        kernel = self._kernel or self.build(self._sizes(extents), device)
-        kernel(*tensors, *numbers, out=results)
-        return results
+        kernel = self._kernel or self.build([self._sizes(tensors)], tensors[0].device)
+        results = kernel(*tensors, *numbers)
+        return [results] if self._single else list(results)
 
 
 program = functools.cache(FusedProgram)
 
 
-def _run(encoded: str, tensors: list[Any], integers: list[int], floats: list[float]) -> list[torch.Tensor]:
-    return program(encoded)(tensors, integers + floats)
+def _run(
+    encoded: str, tensors: list[Any], integers: list[int] | None, floats: list[float]
+) -> list[torch.Tensor]:
+    """AOTInductor passes None for an empty list of integers."""
+    return program(encoded)(tensors, integers + floats if integers else floats)
 
 
 def _fake(encoded: str, tensors: list[Any], integers: list[Any], floats: list[Any]) -> list[torch.Tensor]:
@@ -154,12 +210,26 @@ def encode(translation: Translation, options: Options) -> str:
     return json.dumps({"version": _VERSION, "epi": print_ir(translation.module), "options": asdict(options)})
 
 
+def wanted_by(graph: Graph) -> list[Wanted]:
+    """What to build, so that no call of a graph has to wait for a build."""
+    wanted: list[Wanted] = []
+    for node in graph.find_nodes(op="call_function", target=run):
+        encoded, fakes = node.args[0], [val(each) for each in node.args[1]]
+        if (each := (encoded, program(encoded).shapes(fakes), fakes[0].device)) not in wanted:
+            wanted.append(each)
+    return wanted
+
+
 def build_all(wanted: Iterable[Wanted]) -> None:
     """Most of a build happens in other processes, so threads overlap them."""
-    uses = {program(encoded): (sizes, device) for encoded, sizes, device in wanted}
-    native = [each for each in uses if not each.options.interpreter]
-    with ThreadPoolExecutor() as pool:
-        list(pool.map(lambda each: each.build(*uses[each]), native))
+    uses: dict[FusedProgram, tuple[list[Shapes], torch.device]] = {}
+    for encoded, shapes, device in wanted:
+        if not program(encoded).options.interpreter:
+            uses.setdefault(program(encoded), ([], device))[0].append(shapes)
+    sizes = (size for shapes, _ in uses.values() for each in shapes for size in each.values())
+    variants = MOST_VARIANTS if any(isinstance(each, range) for each in sizes) else 1
+    with ThreadPoolExecutor(max(2 * job_count() // variants, 1)) as pool:  # each has threads for its variants
+        list(pool.map(lambda each: each.build(*uses[each]), uses))
 
 
 def _permuted(before: Node, node: Node, order: Sequence[int]) -> Node:
@@ -171,6 +241,8 @@ def _as_argument(matmul: Node, node: Node) -> Node:
     value, device = val(node), val(matmul).device
     if isinstance(value, torch.Tensor) and value.dim():
         return _permuted(matmul, node, memory_order(value))
+    if name_of(node) == "inductor_lookup_seed":  # a view takes no kernel
+        return add_call(matmul, aten.select.int, node.args[0], 0, node.args[1])
     dtype = scalar_dtype(value)
     if isinstance(value, torch.Tensor):
         if value.dtype != dtype:
@@ -181,8 +253,17 @@ def _as_argument(matmul: Node, node: Node) -> Node:
     return add_call(matmul, aten.mul.Tensor, one, node)
 
 
-def replace(nodes: Sequence[Node], outputs: Sequence[Node], translation: Translation, encoded: str) -> None:
-    """Puts one call in place of `nodes`, of which those with other users stay. Raises Unsupported."""
+def replace(
+    nodes: Sequence[Node],
+    outputs: Sequence[Node],
+    translation: Translation,
+    encoded: str,
+    padded: Collection[Node] = (),
+) -> None:
+    """Puts one call in place of `nodes`, of which those with other users stay. Raises Unsupported.
+
+    The tensors in `padded` are passed with strides that TMA can take.
+    """
     anchor = next(each for each in nodes if kind_of(each) is Kind.MATMUL)
     graph, previous = anchor.graph, anchor.prev
     sizes = [size_before(anchor, each) for each in translation.unbound]
@@ -190,6 +271,8 @@ def replace(nodes: Sequence[Node], outputs: Sequence[Node], translation: Transla
         each if isinstance(each, Node) else size_before(anchor, each) for each in translation.integers
     ]
     tensors = [_as_argument(anchor, each) for each in translation.tensors]
+    for i in (i for i, each in enumerate(translation.tensors) if each in padded):
+        tensors[i] = with_aligned_rows(anchor, tensors[i])
     if sizes:
         like = {"dtype": torch.int8, "device": val(anchor).device}
         tensors.append(add_call(anchor, aten.empty.memory_format, [*sizes, 0], **like))

@@ -1,10 +1,12 @@
 """Every use of PyTorch's private interfaces. Each works in 2.11 and in 2.13."""
 
 import contextlib
+import contextvars
+import functools
 import operator
 import sys
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from typing import Any, Protocol
 
 import sympy
 import torch
@@ -102,9 +104,52 @@ def integer_operator(expr: Any) -> Callable[[Any, Any], Any] | None:
     return next((each for kind, each in operators.items() if isinstance(expr, kind)), None)
 
 
+_assumed = contextvars.ContextVar[tuple[tuple[Any, int], ...]]("assumed", default=())
+
+
+@contextlib.contextmanager
+def assuming(values: Mapping[Any, int]) -> Iterator[None]:
+    """Makes `example` take these values for some symbols. It adds no guard."""
+    token = _assumed.set(tuple(values.items()))
+    try:
+        yield
+    finally:
+        _assumed.reset(token)
+
+
+@functools.lru_cache(4096)
+def _substituted(expr: Any, values: tuple[tuple[Any, int], ...]) -> Any:
+    return expr.xreplace({symbol: sympy.Integer(value) for symbol, value in values})
+
+
+def _in_this_call(expr: Any, known: torch.SymInt | torch.SymFloat) -> Any:
+    env = known.node.shape_env
+    return expr.xreplace(env.backed_var_to_val) if expr.free_symbols else expr
+
+
 def example(size: Size | torch.SymFloat) -> int | None:
     """A size in the call that is being compiled, or None if it depends on data."""
-    return size if isinstance(size, int) else size.node.hint
+    if isinstance(size, int):
+        return size
+    if not _assumed.get() or size.node.hint is None:
+        return size.node.hint
+    return type(size.node.hint)(_in_this_call(_substituted(size.node.expr, _assumed.get()), size))
+
+
+def bounds(size: torch.SymInt) -> range:
+    """The values that a size may have in this graph."""
+    found = size.node.shape_env.bound_sympy(size.node.expr)
+    return range(int(max(found.lower, 0)), int(min(found.upper, sys.maxsize - 1)) + 1)
+
+
+def allows(values: Mapping[Any, int], known: torch.SymInt) -> bool:
+    """Whether the guards so far hold with these values for some symbols."""
+    env = known.node.shape_env
+    replaced = (env.replace(each.expr) for each in env.guards)
+    guards = (each for each in replaced if each.free_symbols & values.keys())
+    return all(
+        _in_this_call(_substituted(each, tuple(values.items())), known) == sympy.true for each in guards
+    )
 
 
 def _holds(condition: Any, known: torch.SymInt) -> bool:
@@ -304,6 +349,14 @@ def compiled(fn: Callable[..., Any], backend: Callable[..., Any]) -> Callable[..
     return call
 
 
+def call_through_dynamo(fn: Callable[..., Any], *args: Any) -> Any:
+    """For a non-strict export: Dynamo reads `fn`, and the export traces the graph that it makes."""
+    from torch._higher_order_ops.utils import setup_compilation_env
+
+    with setup_compilation_env() as backend, torch._dynamo.config.patch(_AS_IF_EAGER):
+        return torch.compile(fn, backend=backend, fullgraph=True)(*args)
+
+
 def inductor_settings(mode: str | None, options: Mapping[str, Any]) -> dict[str, Any]:
     return torch._TorchCompileInductorWrapper(mode, dict(options), None).config
 
@@ -314,6 +367,33 @@ def reset_cuda_graphs() -> None:
     reset_cudagraph_trees()
 
 
+def is_inductor_deterministic() -> bool:
+    """Whether Inductor has been told that timings must not choose among kernels that round differently."""
+    from torch._inductor import config
+
+    return config.deterministic
+
+
+def inductor_version() -> str:
+    """What decides the speed of Inductor's code, apart from the graph and the GPU."""
+    from torch._inductor import config
+
+    tuning = config.max_autotune, config.max_autotune_gemm, config.coordinate_descent_tuning
+    return f"{torch.__version__} {torch.version.cuda} {tuning}"
+
+
+def spin(cycles: int) -> None:
+    torch.cuda._sleep(cycles)
+
+
+def standalone(graph: GraphModule, inputs: Sequence[Any]) -> Callable[..., Any]:
+    """Inductor's code for an ATen graph, with the current settings but for passes and CUDA graphs."""
+    from torch._inductor.compile_fx import compile_fx
+
+    patches = {"triton.cudagraphs": False, "joint_custom_pre_pass": None, "freezing": False}
+    return compile_fx(graph, inputs, config_patches=patches)  # pyright: ignore[reportReturnType]
+
+
 def generate(graph: GraphModule, inputs: Sequence[Any], **options: Any) -> Any:
     """Inductor's code for an ATen graph."""
     from torch._inductor.compile_fx import compile_fx_inner
@@ -321,19 +401,39 @@ def generate(graph: GraphModule, inputs: Sequence[Any], **options: Any) -> Any:
     return compile_fx_inner(graph, inputs, **options)
 
 
+class Keeper(Protocol):
+    """Keeps what a rewrite returns, for when AOTAutograd's cache has the graph and the rewrite is skipped."""
+
+    key: str
+    """It changes with all that the rewrite depends on."""
+
+    def keep(self, graph_key: str, notes: Any) -> None: ...
+
+    def restore(self, graph_keys: Iterable[str]) -> bool: ...
+
+
+def _cached_graph_keys(compiled: Any) -> list[str] | None:
+    """For what came from AOTAutograd's cache: the keys of its graphs in Inductor's, if it names them."""
+    entry = compiled.serialize() if getattr(compiled, "serialize", None) else None
+    graphs = [each for name in ("compiled_fw", "compiled_bw") if (each := getattr(entry, name, None))]
+    found = [getattr(each, "fx_graph_cache_info", None) for each in graphs]
+    return [each[0] for each in found if each] if found and all(found) else None
+
+
 def inductor(
     graph: GraphModule,
     inputs: Sequence[Any],
     settings: Mapping[str, Any],
     prepare: Callable[[Graph], None],
-    rewrite: Callable[[GraphModule, str], None],
+    rewrite: Callable[[GraphModule, str], Any],
     name: str | None,
+    keeper: Keeper | None = None,
 ) -> Any:
     """Compiles a graph from Dynamo as Inductor does, with two more passes.
 
     `prepare` sees the joint graph before Inductor's passes. `rewrite` sees the "forward", "backward" or
     "inference" graph before code is generated. Inductor's cache is keyed on what `rewrite` leaves.
-    AOTAutograd's cache is off, because its key does not tell this backend from Inductor.
+    AOTAutograd's cache is keyed on the graph from Dynamo and on `keeper`, and is off without one.
     """
     from torch._functorch import config as autograd_config
     from torch._inductor import config
@@ -341,22 +441,34 @@ def inductor(
     from torch._inductor.custom_graph_pass import CustomGraphPass
 
     earlier = settings.get("joint_custom_pre_pass", config.joint_custom_pre_pass) or []
-    passes = [*(earlier if isinstance(earlier, list | tuple) else [earlier]), prepare]
+    earlier = list(earlier) if isinstance(earlier, list | tuple) else [earlier]
+    identities = [each.uuid() if isinstance(each, CustomGraphPass) else None for each in earlier]
+    rewritten = []
 
     class Prepare(CustomGraphPass):
         def __call__(self, graph: Graph) -> None:
-            for each in passes:
+            for each in (*earlier, prepare):
                 each(graph)
 
-        def uuid(self) -> str:
-            return "fgc 2"  # it changes with the notes that `prepare` leaves for Inductor
+        def uuid(self) -> str:  # the number changes with the notes that `prepare` leaves for Inductor
+            return f"fgc 2 {keeper and keeper.key} {identities}"
 
     def inner(graph: GraphModule, inputs: Sequence[Any], **options: Any) -> Any:
         training = "backward" if options.get("is_backward") else "forward"
-        rewrite(graph, "inference" if options.get("is_inference") else training)
-        return generate(graph, inputs, **options)
+        rewritten.append(notes := rewrite(graph, "inference" if options.get("is_inference") else training))
+        code = generate(graph, inputs, **options)
+        if keeper and (graph_key := getattr(code, "_fx_graph_cache_key", None)):
+            keeper.keep(graph_key, notes)
+        return code
 
-    with autograd_config.patch(enable_autograd_cache=False, enable_remote_autograd_cache=False):
+    def compiled() -> Any:
         patches = {**settings, "joint_custom_pre_pass": Prepare()}
         named: dict[str, Any] = {} if name is None else {"compile_region_name": name}  # 2.11 has no names
         return compile_fx(graph, inputs, inner_compile=inner, config_patches=patches, **named)
+
+    if keeper and all(identities):
+        result = compiled()
+        if rewritten or ((keys := _cached_graph_keys(result)) and keeper.restore(keys)):
+            return result
+    with autograd_config.patch(enable_autograd_cache=False, enable_remote_autograd_cache=False):
+        return compiled()

@@ -4,25 +4,48 @@ The constants are rounded from the rows of docs/benchmarks.md, towards leaving a
 """
 
 import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple
 
+import torch
 from torch.fx import Node
 
 from ...passes.schedule.instructions import usual_slots
+from . import private
 from .aten_matmuls import operands
 from .call import Kind, kind_of
-from .graphs import arguments, count, examples, is_aligned, is_tensor, name_of, nbytes, val
+from .graphs import ancestors, arguments, count, examples, is_aligned, is_tensor, name_of, nbytes, val
+from .padding import can_be_padded
 from .regions import Region, is_light, is_stored, readers, viewed
+from .tokens import Values
 
-LEAST_GAIN = 10.0
+
+class _Trust(NamedTuple):
+    """How far a saving may be out, as shares of the matmul's time, and in microseconds on top."""
+
+    usually: float
+    at_worst: float
+    floor: float
+
+
+_LARGE = _Trust(0.03, 0.12, 10.0)
+_THIN = _Trust(0.06, math.inf, 1.0)
+_BETWEEN = _Trust(0.25, math.inf, 10.0)  # a wave or less of tiles, where cuBLAS is often faster
+_LEAST_SHARE, _LEAST_SAVING = 0.01, 0.5  # no timing could show a smaller saving
 
 _FLOPS = 1400e6  # for operands of one byte
 _INDUCTOR_BYTES, _EPILOGUE_BYTES = 2.6e6, 3.0e6
 _SLOT_RATE = 29e6
 _EXPOSED = 0.5  # the share of an epilogue's traffic that the mainloop does not hide
-_MAINLOOP_DOUBT = 0.03
+_LAUNCH = 1.8  # what a small kernel takes in a CUDA graph
 _SECOND_KERNEL = 3.0
+_THIN_LEAD = 0.8  # over cuBLAS, with few rows
+_UNALIGNED_LEAD = 2.0  # in matmuls' times; cuBLAS takes four to eight where a tensor is not aligned
 _ROW_PENALTIES = ((1024, 0.22), (256, 0.10))  # a cluster's cost, for rows longer than this that feed back
-_SHORTEST_MATMUL, _FEWEST_ROWS, _FEWEST_TILES, _TILE = 25.0, 512, 132, 128
+_THIN_ROWS, _FEWEST_ROWS, _SMS, _TILE = 128, 512, 132, 128
+_SHORTEST_THIN_MATMUL, _SHORTEST_MATMUL = 0.4, 3.0
+_RANDOM_SLOTS = 70  # ten rounds of Philox
 _FREE = ("convert_element_type", "clone", "cat", "full")
 _COSTS_AS = {
     "reciprocal": "recip",
@@ -45,36 +68,75 @@ def _tensor_core_time(matmul: Node) -> float:
     return 2 * math.prod(problem(matmul)) * val(operands(matmul)[0]).element_size() / _FLOPS
 
 
-def is_too_small(matmul: Node) -> bool:
-    """Such a matmul leaves SMs idle or waits for the host, and cuBLAS has kernels made for it."""
+def _time(matmul: Node) -> float:
+    return max(_tensor_core_time(matmul), sum(map(nbytes, (matmul, *operands(matmul)))) / _EPILOGUE_BYTES)
+
+
+def _rows_and_tiles(matmul: Node) -> tuple[int, int]:
     _, m, n, _ = problem(matmul)
-    time = max(_tensor_core_time(matmul), nbytes(matmul) / _EPILOGUE_BYTES)
     matrices = count(matmul) // max(m * n, 1)  # a GEMM grouped along K has a result for each group
-    tiles = matrices * math.ceil(m / _TILE) * math.ceil(n / _TILE)
-    return matrices * m < _FEWEST_ROWS or tiles < _FEWEST_TILES or time < _SHORTEST_MATMUL
+    return matrices * m, matrices * math.ceil(m / _TILE) * math.ceil(n / _TILE)
 
 
-def has_copied_operand(matmul: Node) -> bool:
+def is_thin(matmul: Node) -> bool:
+    """Whether it has a few tokens, as in decoding, so that reading the weights takes its time."""
+    return _rows_and_tiles(matmul)[0] <= _THIN_ROWS and examples(val(operands(matmul)[0]).stride())[-1] == 1
+
+
+def is_too_small(matmul: Node) -> bool:
+    """Such a matmul takes little more than its launch."""
+    return _time(matmul) < (_SHORTEST_THIN_MATMUL if is_thin(matmul) else _SHORTEST_MATMUL)
+
+
+def _trust(matmuls: Sequence[Node]) -> _Trust:
+    rows, tiles = _rows_and_tiles(matmuls[0])
+    return _THIN if is_thin(matmuls[0]) else _LARGE if rows >= _FEWEST_ROWS and tiles >= _SMS else _BETWEEN
+
+
+def _is_unaligned(matmul: Node) -> bool:
+    with private.assuming({}):
+        return not all(is_aligned(val(each), each is matmul) for each in (matmul, *operands(matmul)))
+
+
+def _lead(matmul: Node) -> float:
+    """What fgc's GEMM gains over cuBLAS's with no epilogue."""
+    if is_thin(matmul):
+        return _THIN_LEAD
+    return _UNALIGNED_LEAD * _tensor_core_time(matmul) * _is_unaligned(matmul)
+
+
+def beats_cublas(matmul: Node) -> bool:
+    return _lead(matmul) > max(_LEAST_SAVING, _LEAST_SHARE * _time(matmul))
+
+
+def why_copied(matmul: Node) -> str | None:
+    """Why the kernel would have to copy an operand at each call."""
     a, b = map(val, operands(matmul))
     needs_k_major = [a] * ("grouped" in name_of(matmul) and b.dim() > a.dim()) + [a, b.mT] * (
         a.element_size() != 2
     )
-    return any(examples(each.stride())[-1] != 1 for each in needs_k_major) or not all(
-        is_aligned(each, False) for each in (a, b)
-    )
+    if any(examples(each.stride())[-1] != 1 for each in needs_k_major):
+        return "an operand would be copied, as the tensor cores need its K contiguous"
+    if not all(is_aligned(each) or can_be_padded(each) for each in (a, b)):
+        return "an operand is not laid out for TMA, and would be copied"
+    return None
 
 
-def has_copied_tensor(region: Region) -> bool:
+def _has_copied_tensor(region: Region) -> bool:
+    """Where the matmul's own result is unaligned, the variant has plain loads and stores instead."""
     size = count(region.matmuls[0])
-    return any(
-        count(node) * 8 >= size and not is_aligned(val(node), node in region.chain)
-        for node in (*region.inputs, *region.outputs)
-    )
+    large = [each for each in (*region.inputs, *region.outputs) if count(each) * 8 >= size]
+    with private.assuming({}):
+        return is_aligned(val(region.matmuls[0]), True) and not all(
+            is_aligned(val(each), each in region.chain) for each in large
+        )
 
 
 def _slots(node: Node) -> float:
     if kind_of(node) is Kind.REDUCTION:
         return 3 * count(node.all_input_nodes[0]) * (2 if name_of(node).startswith("var") else 1)
+    if kind_of(node) is Kind.RANDOM:
+        return count(node) * _RANDOM_SLOTS
     name = name_of(node)
     if name in _FREE:
         return 0
@@ -109,10 +171,10 @@ def _is_still_read(node: Node, region: Region) -> bool:
     )
 
 
-def gain(region: Region, with_fixed_costs: bool = True) -> float:
-    """The time of Inductor's kernels that would go, less what the GEMM and the others would take on."""
-    matmuls = sum(map(nbytes, region.matmuls))
-    spared, added, moved = matmuls, 0, -matmuls
+def _bytes(region: Region) -> tuple[int, int, int]:
+    """Those that Inductor's kernels are spared, those that they take on, and those that the GEMM takes on."""
+    read = [each for each in region.matmuls if not region.chain.isdisjoint(readers(each))]
+    spared, added, moved = sum(map(nbytes, read)), 0, -sum(map(nbytes, region.matmuls))
     for node in region.inputs:
         moved += nbytes(node)
         if not is_stored(viewed(node)):
@@ -122,24 +184,109 @@ def gain(region: Region, with_fixed_costs: bool = True) -> float:
     for node in region.outputs:
         lights = [is_light(each) for each in region.outside_readers(node)]
         moved += nbytes(node)
-        spared += nbytes(node) * (not all(lights) and node not in region.matmuls)
-        added += nbytes(node) * any(lights)
+        spared += nbytes(node) * (not all(lights) and viewed(node) not in region.matmuls)
+        added += nbytes(node) * (any(lights) and (node in read or viewed(node) not in region.matmuls))
+    copied = (each for each in map(viewed, region.padded) if not is_light(each))
+    return spared, added + 2 * sum(map(nbytes, copied)), moved
 
+
+def _launches_saved(region: Region) -> int:
+    """Inductor's kernel for an epilogue goes only if it is left with nothing to do."""
+    computed = (each for each in region.outputs if viewed(each) not in region.matmuls)
+    remains = any(
+        is_light(each) or kind_of(each) is Kind.SCATTER
+        for node in computed
+        for each in region.outside_readers(node)
+    )
+    return len(region.matmuls) - 1 + len(region.draws) + (bool(region.epilogue) and not remains)
+
+
+def _row_penalty(group: int, matmul: Node) -> float:
+    """A share of the mainloop. Whole rows need a cluster, and with few rows there are few of those."""
+    share = next((share for length, share in _ROW_PENALTIES if group > length), 0)
+    ctas = math.ceil(_rows_and_tiles(matmul)[1] / 2)
+    return share and share + max(_SMS / max(ctas, 1) - 1, 0)
+
+
+def _time_shared(matmul: Node, longest: Node, region: Region) -> float:
+    """What a matmul that waits for memory gains beside another: it need not read A, or write a result."""
+    a = operands(matmul)[0]
+    unmoved = nbytes(a) * (a is operands(longest)[0]) + nbytes(matmul) * (matmul not in region.outputs)
+    return min(unmoved / _EPILOGUE_BYTES, _time(matmul) - _tensor_core_time(matmul))
+
+
+def _saving(region: Region, with_fixed_costs: bool) -> float:
+    """The time of Inductor's kernels that would go, less what the GEMM and the others would take on."""
+    spared, added, moved = _bytes(region)
+    first, *others = sorted(region.matmuls, key=_time, reverse=True)
     mainloop = sum(map(_tensor_core_time, region.matmuls))
-    fixed, penalty = _MAINLOOP_DOUBT * mainloop, 0.0
+    fixed = penalty = 0.0
     for node in (each for each in region.epilogue if kind_of(each) is Kind.REDUCTION):
         source = node.all_input_nodes[0]
-        group = count(source) // max(count(node), 1)
         if _feeds_back(node, region):
-            penalty += mainloop * next((share for length, share in _ROW_PENALTIES if group > length), 0)
+            share = _row_penalty(count(source) // max(count(node), 1), first)
+            penalty += share * (sum(map(_time, region.matmuls)) if with_fixed_costs else 0)
         else:
             spared += nbytes(viewed(source)) * (viewed(source) in region.outputs and _reduces_rows(node))
             fixed += _SECOND_KERNEL
 
     arithmetic = sum(map(_slots, region.epilogue)) / _SLOT_RATE
+    draws = sum(map(_slots, region.draws)) / _SLOT_RATE
     traffic = max(moved, 0) / _EPILOGUE_BYTES
     # The CTAs of a cluster wait for each other, so little of such an epilogue is hidden.
     epilogue = traffic + arithmetic if penalty else max(_EXPOSED * traffic, 0.8 * arithmetic)
+    gone = max(spared / _INDUCTOR_BYTES, arithmetic - draws) + draws - added / _INDUCTOR_BYTES
     if with_fixed_costs:
         epilogue = max(epilogue, max(traffic, 2 * arithmetic) - 0.5 * mainloop) + fixed
-    return max(spared / _INDUCTOR_BYTES, arithmetic) - added / _INDUCTOR_BYTES - epilogue - penalty
+        gone += _LAUNCH * _launches_saved(region) + sum(map(_lead, region.matmuls))
+        gone += sum(_time_shared(each, first, region) for each in others)
+    return gone - epilogue - penalty
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """A `saving` of over `least` is worth timing, and one of over `doubt` is worth taking untimed."""
+
+    saving: float
+    least: float = 0.0
+    doubt: float = 0.0
+    is_sure: bool = False
+    """Whether it gains even at a shape where fgc's GEMM is far behind cuBLAS's."""
+
+    @property
+    def is_copied(self) -> bool:
+        return self.saving == -math.inf
+
+    def __str__(self) -> str:
+        return f"{self.saving:.{int(self.saving < 10)}f} us"
+
+
+def traffic_saved(region: Region) -> Estimate:
+    """As if launches were free, and GEMMs of any size and layout as fast as cuBLAS's."""
+    return Estimate(_saving(region, with_fixed_costs=False))
+
+
+def _is_modelled(region: Region) -> bool:
+    """Inductor may pad an unaligned tensor itself. Drawing a mask takes a time that has not been measured."""
+    masks = (each for each in region.inputs if val(each).dtype == torch.bool)
+    behind = ancestors(masks, lambda each: kind_of(each) not in (Kind.VIEW, Kind.POINTWISE))
+    draws = region.draws or any(kind_of(each) is Kind.RANDOM for each in behind)
+    return not draws and not any(map(_is_unaligned, region.matmuls))
+
+
+def estimate(region: Region, spread: Sequence[Values]) -> Estimate:
+    """At the first of these sizes. A loss at another counts too, as the same share of the matmuls' time."""
+    savings, times = [], []
+    for values in spread:
+        with private.assuming(values):
+            savings.append(_saving(region, with_fixed_costs=True))
+            times.append(max(sum(map(_time, region.matmuls)), _LAUNCH))
+    with private.assuming(spread[0]):
+        if _has_copied_tensor(region):
+            return Estimate(-math.inf)
+        trust, time = _trust(region.matmuls), times[0]
+    saving = savings[0] + sum(
+        min(own, 0) * time / its for own, its in zip(savings[1:], times[1:], strict=True)
+    )
+    found = Estimate(saving, max(_LEAST_SAVING, _LEAST_SHARE * time), trust.usually * time + trust.floor)
+    return replace(found, is_sure=_is_modelled(region) and saving > trust.at_worst * time + trust.floor)

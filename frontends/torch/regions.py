@@ -12,11 +12,25 @@ from functools import cached_property
 import torch
 from torch.fx import Node
 
+from ...dialects.epi.gemm import MOST_ADDENDS
 from ...passes.graph import reachable
+from ...passes.schedule.joining import MOST_JOINED
 from . import private
 from .aten_matmuls import operands
 from .call import Kind, kind_of
-from .graphs import count, is_aligned, is_tensor, name_of, nbytes, tensors, val
+from .graphs import (
+    ancestors,
+    arguments,
+    count,
+    is_aligned,
+    is_tensor,
+    listed,
+    name_of,
+    nbytes,
+    tensors,
+    val,
+)
+from .padding import can_be_padded
 
 LONGEST_ROW = 2048
 """The most elements that a cluster reduces and feeds back."""
@@ -37,9 +51,10 @@ _MOST_SIDE_INPUTS = 3
 
 
 class Reach(IntEnum):
-    POINTWISE = 0
-    REDUCED = 1  # also reductions, and what follows from their results alone
-    FED_BACK = 2
+    NOTHING = 0
+    POINTWISE = 1
+    REDUCED = 2  # also reductions, and what follows from their results alone
+    FED_BACK = 3
 
 
 def is_light(node: Node) -> bool:
@@ -61,10 +76,10 @@ def is_light(node: Node) -> bool:
     )
 
 
-def readers(node: Node) -> Iterator[Node]:
-    """The nodes that read a value, directly or through views."""
+def readers(node: Node, ends: Collection[Node] = ()) -> Iterator[Node]:
+    """The nodes that read a value, directly or through views other than `ends`."""
     for user in node.users:
-        yield from readers(user) if kind_of(user) is Kind.VIEW else [user]
+        yield from readers(user, ends) if kind_of(user) is Kind.VIEW and user not in ends else [user]
 
 
 def comparisons_with(node: Node) -> list[Node]:
@@ -85,27 +100,66 @@ def viewed(node: Node) -> Node:
     return node
 
 
+def _passes_terms_on(node: Node) -> bool:
+    """Whether a node can be an inner part of a sum of matmuls."""
+    name = name_of(node)
+    if name == "mul":
+        return not is_tensor(node.args[1])
+    return name in ("add", "sub", "view", "reshape", "_unsafe_view", *_CASTS)
+
+
+def _parts(node: Node, chain: Collection[Node]) -> list[Node]:
+    """The views through which alone a value leaves a chain, if they have at most half of its elements."""
+
+    def is_cut(view: Node) -> bool:
+        return is_tensor(view) and count(view) < count(node)
+
+    def views_of(value: Node) -> list[Node]:
+        return [] if is_cut(value) else [n for n in value.users if n in chain and kind_of(n) is Kind.VIEW]
+
+    cuts = set(filter(is_cut, reachable([node], views_of)))
+    leaving = [each for each in cuts if any(user not in chain for user in readers(each))]
+    is_read_whole = any(each not in chain for each in readers(node, cuts))
+    minds_strides = any(name_of(user).startswith("as_strided") for each in leaving for user in readers(each))
+    return [] if is_read_whole or minds_strides or 2 * sum(map(count, leaving)) > count(node) else leaving
+
+
 @dataclass(frozen=True)
 class Region:
-    """`chain` has the matmuls and what follows from them. `sides` only feed it, and are computed again."""
+    """`chain` has the matmuls and what follows from them. `sides` only feed it, and are computed again.
+
+    `parts` are views in the chain that are stored in place of the whole, as V is of a joint Q, K and V.
+    """
 
     matmuls: tuple[Node, ...]
     chain: frozenset[Node]
     sides: frozenset[Node]
     inputs: frozenset[Node]
+    parts: frozenset[Node]
 
     @cached_property
     def nodes(self) -> list[Node]:
         return sorted(self.chain | self.sides)
 
+    @cached_property
+    def padded(self) -> list[Node]:
+        """The operands that TMA can take once their rows are padded."""
+        matrices = dict.fromkeys(each for matmul in self.matmuls for each in operands(matmul))
+        with private.assuming({}):
+            return [each for each in matrices if not is_aligned(val(each)) and can_be_padded(val(each))]
+
+    @property
+    def draws(self) -> list[Node]:
+        return [each for each in self.epilogue if kind_of(each) is Kind.RANDOM]
+
     def outside_readers(self, node: Node) -> list[Node]:
-        return [each for each in readers(node) if each not in self.chain]
+        return [each for each in readers(node, self.parts) if each not in self.chain]
 
     @cached_property
     def outputs(self) -> list[Node]:
-        """Views stay outside, where they cost nothing."""
-        computed = (each for each in self.nodes if each in self.chain and kind_of(each) is not Kind.VIEW)
-        return [each for each in computed if self.outside_readers(each)]
+        """Other views than `parts` stay outside, where they cost nothing."""
+        computed = {each for each in self.chain if kind_of(each) is not Kind.VIEW}
+        return [each for each in sorted(computed | self.parts) if self.outside_readers(each)]
 
     @cached_property
     def epilogue(self) -> list[Node]:
@@ -135,45 +189,101 @@ class Search:
     def is_large(self, node: Node) -> bool:
         return count(node) * 8 >= self.size
 
-    def _is_ready(self, node: Node) -> bool:
+    def is_ready(self, node: Node) -> bool:
         """Whether a value can be had before the matmul with no heavy node moved."""
         if node not in self._ready:
             movable = node.op == "get_attr" or (is_light(node) and self._before_barrier(node))
             self._ready[node] = node < self.matmul or (
-                movable and all(map(self._is_ready, node.all_input_nodes))
+                movable and all(map(self.is_ready, node.all_input_nodes))
             )
         return self._ready[node]
 
     def why_nothing_follows(self) -> str:
-        for node in sorted(filter(is_light, readers(self.matmul))):
-            name = name_of(node) or node.name
+        following = sorted(readers(self.matmul))
+        for node in filter(is_light, following):
+            name = listed([node])
             if kind_of(node) is None:
                 return f"fgc cannot compute {name}"
             if node.meta.get(COMPARED):
                 return "what follows is compared with its own maximum or minimum, which needs equal bits"
+            if not self._before_barrier(node):
+                return f"{listed([self._barrier or node])} changes a tensor before the {name} that follows"
             if count(node) > self.size:
-                return f"the {name} that follows is larger than the matmul"
-            return f"the {name} that follows needs a later result"
-        return "nothing that could be fused follows it"
+                return f"the {name} that follows has {count(node) / max(self.size, 1):.3g} times its elements"
+            needed = ancestors([node], lambda each: each < self.matmul or not is_light(each))
+            late = (each for each in needed if self.matmul < each and not is_light(each))
+            if heavy := sorted(each for each in late if each.op == "call_function"):
+                return f"the {name} that follows needs the result of a later {listed(heavy[-1:])}"
+        if calls := [each for each in following if each.op == "call_function"]:
+            return f"it is read only by {listed(calls)}, which no epilogue can hold"
+        return "its result leaves the graph as it is"
+
+    def why_it_ends(self, region: Region) -> str | None:
+        """The limit of fgc's, if any, that keeps a region from doing all that Inductor's kernel would."""
+        longest = self.chain(region.matmuls, Reach.FED_BACK)
+        for node in sorted(longest):
+            if kind_of(node) is Kind.REDUCTION:
+                group = count(node.all_input_nodes[0]) // max(count(node), 1)
+                following = reachable([node], lambda each: each.users if each in longest else ())
+                if group > LONGEST_ROW and any(is_light(n) and count(n) > count(node) for n in following):
+                    return f"{listed([node])} of {group} elements feeds back, and the limit is {LONGEST_ROW}"
+        lacking = (n for each in longest for n in each.users if is_light(n) and tensors(n) and not kind_of(n))
+        return next((f"fgc cannot compute {listed([each])}" for each in sorted(lacking)), None)
 
     def _before_barrier(self, node: Node) -> bool:
         return self._barrier is None or node < self._barrier
 
     def partners(self) -> list[Node]:
-        """The later matmuls of the same first operand whose epilogues meet this one's."""
-        first, second = operands(self.matmul)
-        found: list[Node] = []
-        for other in sorted(first.users):
-            alike = other.target is self.matmul.target and self.matmul < other and other not in self.banned
-            if not (alike and operands(other)[0] is first and self._before_barrier(other)):
-                continue
-            same_shape = str(val(operands(other)[1]).shape) == str(val(second).shape)
-            if same_shape and all(map(self._is_ready, other.all_input_nodes)):
-                alone = self.chain([self.matmul, *found], Reach.POINTWISE)
-                together = self.chain([self.matmul, *found, other], Reach.POINTWISE)
+        """This matmul, and the later ones of the same first operand whose epilogues meet its own."""
+        found = [self.matmul]
+        for other in self._of_same_operand():
+            if str(val(operands(other)[1]).shape) == str(val(operands(self.matmul)[1]).shape):
+                alone = self.chain(found, Reach.POINTWISE)
+                together = self.chain([*found, other], Reach.POINTWISE)
                 if together - alone - self.chain([other], Reach.POINTWISE):
                     found.append(other)
         return found
+
+    def siblings(self) -> list[Node]:
+        """This matmul, and later ones of the same first operand, as the projections to Q, K and V are."""
+        alone = (each for each in self._of_same_operand() if len(Search(each, ()).addends()) == 1)
+        return [self.matmul, *alone][:MOST_JOINED]
+
+    def _of_same_operand(self) -> Iterator[Node]:
+        first = operands(self.matmul)[0]
+        for other in sorted(first.users):
+            alike = other.target is self.matmul.target and self.matmul < other and other not in self.banned
+            is_ready = (
+                alike and self._before_barrier(other) and all(map(self.is_ready, other.all_input_nodes))
+            )
+            if is_ready and operands(other)[0] is first:
+                yield other
+
+    def addends(self) -> list[Node]:
+        """This matmul, and the later ones that only a sum with it reads."""
+        total = self.matmul
+        while len(total.users) == 1 and _passes_terms_on(user := next(iter(total.users))):
+            total = user
+
+        def is_term(node: Node) -> bool:
+            return not _passes_terms_on(node) or (node is not total and len(node.users) > 1)
+
+        found = [self.matmul]
+        for other in sorted(ancestors([total], is_term)):
+            is_later = kind_of(other) is Kind.MATMUL and self.matmul < other and len(other.users) == 1
+            if is_later and count(other) == self.size and self._can_move_up(other, found):
+                found.append(other)
+        return found[: MOST_ADDENDS + 1]
+
+    def _can_move_up(self, matmul: Node, group: Collection[Node]) -> bool:
+        """The matmuls that give its operands may move with it, as a low-rank adapter's first one must."""
+        needed = (n for n in ancestors([matmul], lambda each: each < self.matmul) if not n < self.matmul)
+        return all(
+            each not in group
+            and self._before_barrier(each)
+            and (each.op == "get_attr" or is_light(each) or kind_of(each) is Kind.MATMUL)
+            for each in needed
+        )
 
     def chain(self, matmuls: Collection[Node], reach: Reach) -> frozenset[Node]:
         """All that can follow these matmuls."""
@@ -196,7 +306,7 @@ class Search:
             or not self._before_barrier(node)
         ):
             return None
-        if not all(each in groups or self._is_ready(each) for each in node.all_input_nodes):
+        if not all(each in groups or self.is_ready(each) for each in node.all_input_nodes):
             return None
         largest = max(map(count, own))
         if kind is Kind.REDUCTION:
@@ -236,18 +346,41 @@ class Search:
         return self.is_large(node) or (name_of(node) in _CASTS and not is_light(viewed(sources[0])))
 
     def region(self, matmuls: Collection[Node], chain: Collection[Node]) -> Region:
-        """Views at the end of the chain are dropped."""
+        """Views at the end of the chain are dropped, but for its parts."""
         kept = set(chain)
+        parts = frozenset(
+            each for node in chain if kind_of(node) is not Kind.VIEW for each in _parts(node, chain)
+        )
         for node in sorted(chain, reverse=True):
-            if kind_of(node) is Kind.VIEW and kept.isdisjoint(node.users):
+            if kind_of(node) is Kind.VIEW and kept.isdisjoint(node.users) and node not in parts:
                 kept.remove(node)
         needed = {
             each for node in kept for each in node.all_input_nodes if each not in kept and tensors(each)
         }
         matrices = {each for matmul in matmuls for each in operands(matmul)}
-        parts = [self._side(each) for each in needed - matrices]
-        sides, inputs = (frozenset[Node]().union(*(part[i] for part in parts)) for i in (0, 1))
-        return Region(tuple(matmuls), frozenset(kept), sides - matrices, inputs)
+        found = [self._side(each) for each in needed - matrices]
+        sides, inputs = (frozenset[Node]().union(*(each[i] for each in found)) for i in (0, 1))
+        return Region(tuple(matmuls), frozenset(kept), sides - matrices, inputs, parts)
+
+    def with_draws(self, region: Region) -> Region | None:
+        """A region that also draws the random numbers which it needs, as for dropout. None if it cannot."""
+        drawn = [node for each in region.inputs for node in self._drawing(each)]
+        return self.region(region.matmuls, region.chain.union(drawn)) if drawn else None
+
+    def _drawing(self, node: Node) -> list[Node]:
+        """The nodes from a draw to this one, if nothing else can come to see other numbers than it does."""
+        path = [node]
+        while kind_of(path[-1]) is Kind.POINTWISE and len(path[-1].all_input_nodes) == 1:
+            path.append(path[-1].all_input_nodes[0])
+        if kind_of(path[-1]) is not Kind.RANDOM or any(map(self._is_banned, path)):
+            return []
+        seed = arguments(path[-1])["seed"]
+        if name_of(seed) != "inductor_lookup_seed" or name_of(seeds := seed.args[0]) != "inductor_seeds":
+            return []
+        # A backward graph that is given the seed would draw again, with Inductor's generator.
+        is_private = len(seed.users) == 1 and all(each.op != "output" for each in seeds.users)
+        is_read_later = all(user in path or self.matmul < user for each in path for user in each.users)
+        return path if is_private and is_read_later and count(path[-1]) == self.size else []
 
 
 def without(chain: Collection[Node], node: Node) -> frozenset[Node]:

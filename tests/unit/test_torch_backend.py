@@ -20,7 +20,7 @@ import torch.nn.functional as F
 from fgc.compiler import parse
 from fgc.compiler.driver.lowering import lower, scheduled
 from fgc.dialects import tile
-from fgc.frontends.torch import dynamo, flex_gemm, fusing, ops, private, profit, report
+from fgc.frontends.torch import choosing, dynamo, flex_gemm, ops, private, profit, report
 from fgc.runtime import Kernel, frameworks
 from functorch.compile import make_boxed_func
 from torch._subclasses.fake_tensor import FakeTensorMode
@@ -261,19 +261,25 @@ class _AsIfOnAGpu(mock_cuda.FakeFramework):
         dtype = str(tensor.dtype).removeprefix("torch.")
         frame.set_tensor(index, tensor.data_ptr(), 0, dtype, tensor.shape, tensor.stride())
 
+    def allocate(self, shape, dtype, device, stream):
+        return torch.empty(shape, dtype=getattr(torch, dtype))
+
+    def workspace(self, size, device, stream):
+        return (memory := torch.empty(size, dtype=torch.uint8)), memory.data_ptr()
+
 
 @pytest.mark.filterwarnings("error::fgc.runtime.SlowPathWarning")
 def test_the_native_entry_takes_each_call_with_no_copy(monkeypatch):
     built = []
 
     def build(module, **options):
-        built.append(sorted(options["shapes"][0].values()))
+        built.append(list(options["shapes"][0].values()))
         plan = lower(module).plan
         named = tuple(replace(each, source="kernel") for each in plan.launches)
         return Kernel([mock_cuda.library(replace(plan, launches=named))])
 
     monkeypatch.setattr(ops, "compile", build)
-    monkeypatch.setattr(fusing, "why_no_estimates", lambda device: None)
+    monkeypatch.setattr(choosing, "why_no_kernels", lambda device: None)
     monkeypatch.setitem(frameworks.FRAMEWORKS, torch.Tensor, _AsIfOnAGpu())
     call = compiled(gated, {"any_size": True})
     mock_cuda.driver().take()
@@ -283,7 +289,7 @@ def test_the_native_entry_takes_each_call_with_no_copy(monkeypatch):
             assert len(mock_cuda.driver().take()) == 3
     finally:
         ops.program.cache_clear()
-    assert built == [[]] * 3 + [[3, 5]] * 3
+    assert built == [[]] * 3 + [[range(2, 2**17 + 1)] * 2] * 3
 
 
 def test_the_example_loss():
@@ -383,14 +389,17 @@ def decide(fn, *shapes, dtype=torch.bfloat16, options={"interpreter": True}):  #
     ("epilogue", "sizes", "reason"),
     [
         (F.gelu, (16384, 3072, 768), "should save"),
-        (F.gelu, (16, 28672, 4096), "too small"),
+        (F.gelu, (16, 8192, 2048), "should save"),
+        (F.gelu, (16, 256, 256), "too small"),
+        (F.gelu, (512, 3072, 2048), "only a timing could show"),
         (F.gelu, (1024, 1024, 256), "too small"),
-        (F.gelu, (16384, 50257, 768), "not laid out for TMA"),
-        (F.gelu, (16384, 3072, 771), "an operand is not laid out"),
+        (F.gelu, (16384, 50257, 768), "should save"),
+        (F.gelu, (16384, 3072, 771), "should save"),
         (torch.relu, (4096, 4096, 65536), "relu would gain too little"),
-        (lambda acc: acc, (16384, 3072, 768), "nothing that could be fused"),
+        (lambda acc: acc, (16384, 3072, 768), "leaves the graph as it is"),
+        (lambda acc: acc.cumsum(0), (16384, 3072, 768), "read only by"),
         (torch.atan, (16384, 3072, 768), "cannot compute atan"),
-        (lambda acc: acc.float().softmax(-1), (16384, 8192, 768), "would gain too little"),
+        (lambda acc: acc.float().softmax(-1), (16384, 8192, 768), "amax of 8192 elements feeds back"),
     ],
 )
 def test_what_is_worth_fusing(epilogue, sizes, reason):
@@ -419,8 +428,8 @@ def test_the_report_joins_repeated_layers():
     assert [each.module for each in report()] == ["0.0.0", "0.1.0", "0.2.0", "1"]
     assert str(report(clear=True)).splitlines() == [
         "fgc fused 3 of 4 matmuls",
-        "inference: fused 16 x 32 x 32 in *.*.*: relu; it should save 0 us [3 times]",
-        "inference: left 16 x 8 x 32 in *: nothing that could be fused follows it",
+        "inference: fused 16 x 32 x 32 in *.*.*: relu; it should save 0.0 us [3 times]",
+        "inference: left 16 x 8 x 32 in *: its result leaves the graph as it is",
     ]
     assert not report()
 
@@ -439,7 +448,7 @@ def test_ranks_that_share_a_cold_cache(tmp_path):
 
 def test_the_experts_weight_gradient_counts_its_groups():
     with FakeTensorMode() as mode:
-        dy, x, ends = normal(32768, 256), normal(32768, 2048), torch.zeros(128, dtype=torch.int32)
+        dy, x, ends = normal(512, 256), normal(512, 2048), torch.zeros(128, dtype=torch.int32)
     graph = private.trace(lambda dy, x, ends: (F.grouped_mm(dy.T, x, offs=ends), dy.T @ x), [dy, x, ends])
     with mode:
         assert [profit.is_too_small(each) for each in graph.graph.output_node().args[0]] == [False, True]

@@ -5,7 +5,7 @@ import contextlib
 import pytest
 import torch
 from fgc.compiler import CompileError
-from fgc.frontends.torch import fusing, ops, report
+from fgc.frontends.torch import fusing, ops, report, timing, trials, verdicts
 from fgc.frontends.torch.differentiate import Fused
 from fgc.frontends.torch.graphs import Unsupported
 from fgc.frontends.torch.tracing import functional, inputs_of
@@ -44,12 +44,27 @@ def layer_on(capability, monkeypatch):
     return graph
 
 
-@pytest.mark.parametrize("capability", [75, 80, 89, 90, 100, 120])
-def test_the_backend_fuses_only_where_its_estimates_hold(capability, builds, monkeypatch):
-    fusing.fuse(layer_on(capability, monkeypatch), "inference", fusing.Settings())
+def decided(capability, monkeypatch, times, **settings):
+    monkeypatch.setattr(timing, "gpu_name", lambda device, in_interpreter: f"sm_{capability}")
+    monkeypatch.setattr(trials.Trial, "verdict", lambda self, gpu: verdicts.Verdict(times[:1], times[1:]))
+    fusing.fuse(layer_on(capability, monkeypatch), "inference", fusing.Settings(**settings))
     (decision,) = report(clear=True)
-    assert decision.fused == (capability == 90) and builds == [SECOND] * decision.fused
-    assert decision.fused or f"only on an sm_90 GPU, and cuda:1 is sm_{capability}" in decision.reason
+    return decision
+
+
+@pytest.mark.parametrize("capability", [80, 89, 100, 120])
+def test_where_the_estimates_do_not_hold_every_fusion_is_timed(capability, builds, monkeypatch):
+    slower = decided(capability, monkeypatch, (30.0, 20.0))
+    assert not slower.fused and slower.reason == "fusing tanh took 30.0 us, and Inductor's kernels 20.0"
+    untimed = decided(capability, monkeypatch, (10.0, 20.0), timing=False)
+    assert not untimed.fused and f"cuda:1 is sm_{capability}, and the option timing is off" in untimed.reason
+    assert not builds
+    assert decided(capability, monkeypatch, (10.0, 20.0)).fused and builds == [SECOND]
+
+
+def test_a_sure_gain_is_not_timed_and_an_old_gpu_gets_nothing(builds, monkeypatch):
+    assert "should save" in decided(90, monkeypatch, (30.0, 20.0)).reason and builds == [SECOND]
+    assert "no kernels for cuda:1, which is sm_75" in decided(75, monkeypatch, (10.0, 20.0)).reason
 
 
 @pytest.mark.parametrize("capability", [80, 89, 90, 100, 120])

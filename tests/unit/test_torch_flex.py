@@ -292,14 +292,19 @@ def test_the_report_has_its_kernels():
     assert forward.shape == (48, 64, 32) and "logsumexp" in forward.reason and "epi.matmul" in forward.program
 
 
-def test_export_saves_and_loads():
+@pytest.mark.parametrize("strict", [False, True])
+def test_export_saves_and_loads(strict):
     class Layer(torch.nn.Linear):
         def forward(self, x):
             return flex(lambda acc: (acc + self.bias).relu(), x, self.weight.T)
 
     layer, x, stored = Layer(32, 64, dtype=torch.bfloat16), normal(48, 32), io.BytesIO()
     shapes = ({0: torch.export.Dim.DYNAMIC},)
-    torch.export.save(torch.export.export(layer, (x,), dynamic_shapes=shapes, strict=True), stored)
+    torch.export.save(torch.export.export(layer, (x,), dynamic_shapes=shapes, strict=strict), stored)
     assert torch.equal(torch.export.load(io.BytesIO(stored.getvalue())).module()(x[:9]), layer(x[:9]))
-    with pytest.raises(RuntimeError, match="export it with strict=True"):
-        torch.export.export(layer, (x,), strict=False)
+
+
+def test_the_op_takes_what_aotinductor_passes_for_no_integers(programs):
+    x, w = normal(8, 16), normal(16, 32)
+    wanted = flex(torch.relu, x, w)
+    assert torch.equal(ops.run.implementation(programs[0].encoded, [x, w], None, [])[0], wanted)

@@ -1,0 +1,225 @@
+"""What the backend takes and builds: for dynamic sizes, for decoding, and beyond one matmul's epilogue."""
+
+import pytest
+import torch
+import torch.nn.functional as F
+from fgc.compiler import parse
+from fgc.compiler.driver import lowering as driver
+from fgc.compiler.driver.variants import variants_of
+from fgc.frontends.torch import choosing, lowering, ops, private, profit, report
+from fgc.passes.fusion.analyze_broadcast import AnalyzeBroadcast
+from fgc.passes.fusion.fuse_operands import FuseOperands
+from fgc.passes.fusion.hoist_slices import HoistSlices
+from fgc.passes.fusion.sum_matmuls import SumMatmuls
+from fgc.passes.schedule.assign_sweeps import AssignSweeps
+from fgc.passes.schedule.join_gemms import JoinGemms
+from functorch.compile import make_boxed_func
+from torch._subclasses.fake_tensor import FakeTensorMode
+from torch_checks import assert_close, error, fused, normal
+
+ANY_SIZE = {"interpreter": True, "any_size": True}
+
+
+@pytest.fixture(autouse=True)
+def graphs(monkeypatch):
+    """Those that Inductor would get."""
+    torch.manual_seed(0)
+    report(clear=True)
+    seen = []
+
+    def generate(graph, inputs, **options):
+        seen.append(graph.graph)
+        return make_boxed_func(graph.forward)
+
+    monkeypatch.setattr(private, "generate", generate)
+    return seen
+
+
+def compiled(fn, options=ANY_SIZE):
+    torch.compiler.reset()
+    return torch.compile(fn, backend="fgc", options=options, fullgraph=True)
+
+
+def decide(fn, *shapes, dynamic=(), bound=None, options={"interpreter": True}):  # noqa: B006
+    """At sizes that are too large to run here. `dynamic` has axes of the first argument."""
+    with FakeTensorMode(allow_non_fake_inputs=True):
+        args = [torch.empty(shape, dtype=torch.bfloat16) for shape in shapes]
+        for axis in dynamic:
+            torch._dynamo.mark_dynamic(args[0], axis, **({"min": 2, "max": bound} if bound else {}))
+        compiled(fn, options)(*args)
+    return report(clear=True)
+
+
+def check(fn, *shapes):
+    args = [normal(*each, scale=0.3) for each in shapes]
+    got, wanted = compiled(fn)(*args), fn(*(each.float() for each in args))
+    for own, reference in zip(got, wanted, strict=True):
+        assert_close(own, reference, 2**-5)
+    return report(clear=True)
+
+
+def gelu_layer(x, w):
+    return F.gelu(F.linear(x, w))
+
+
+def test_the_first_calls_size_does_not_decide():
+    assert not decide(gelu_layer, (200, 768), (3072, 768))[0].fused
+    found = [decide(gelu_layer, (rows, 768), (3072, 768), dynamic=[0])[0] for rows in (200, 8192)]
+    assert found[0].fused and (found[0].reason, found[0].program) == (found[1].reason, found[1].program)
+    assert decide(gelu_layer, (2, 100, 768), (3072, 768), dynamic=[0, 1])[0].reason == found[0].reason
+
+
+def test_a_bound_on_the_size_counts():
+    assert "too small" in decide(gelu_layer, (200, 768), (3072, 768), dynamic=[0], bound=400)[0].reason
+
+
+def test_whole_rows_are_not_fused_where_the_size_may_be_small():
+    def fn(x, w):
+        return F.linear(x, w).float().softmax(-1).bfloat16()
+
+    assert "sum" in decide(fn, (8192, 1024), (1024, 1024))[0].reason
+    (dynamic,) = decide(fn, (8192, 1024), (1024, 1024), dynamic=[0])
+    assert not dynamic.fused
+
+
+def test_every_variant_of_a_dynamic_size_is_built_beforehand(monkeypatch):
+    built = []
+    monkeypatch.setattr(ops, "compile", lambda module, shapes, **options: built.append((module, shapes)))
+    monkeypatch.setattr(choosing, "why_no_kernels", lambda device: None)
+    monkeypatch.setattr(choosing, "why_no_estimates", lambda device: None)
+    try:
+        decide(gelu_layer, (8192, 768), (3072, 768), dynamic=[0], options={})
+        decide(gelu_layer, (40, 768), (3072, 768), dynamic=[0], bound=64, options={})
+    finally:
+        ops.program.cache_clear()
+    (module, shapes), (_, bounded) = built
+    variants = variants_of(module, shapes)
+    taken = {variants.for_contiguous({"M": rows}) for rows in (2, 40, 129, 200, 777, 8192, 50000, 300000)}
+    assert len(taken) > 3 and taken <= set(variants.wanted())
+    assert bounded == [{"M": range(2, 65)}]
+
+
+def rotated(q, cos, sin):
+    first, second = q.chunk(2, -1)
+    return q * cos + torch.cat([-second, first], -1) * sin
+
+
+@pytest.mark.parametrize("batch", [1, 16])
+def test_decoding_with_a_static_cache_fuses(batch):
+    def step(x, wq, wk, gate, up, cache, cos, sin):
+        q, k = (rotated(F.linear(x, w).view(batch, -1, 1, 64), cos, sin) for w in (wq, wk))
+        cache.index_copy_(2, torch.full((1,), 5), k)
+        h = F.scaled_dot_product_attention(q, cache, cache, enable_gqa=True).reshape(batch, -1)
+        return F.silu(F.linear(h, gate)) * F.linear(h, up)
+
+    weights = (2048, 2048), (512, 2048), (8192, 2048), (8192, 2048)
+    query, _, gated = decide(step, (batch, 2048), *weights, (batch, 8, 256, 64), (64,), (64,))
+    assert query.fused and "cat" in query.reason and gated.fused and gated.products == 2
+
+
+def test_an_unaligned_head_gets_one_padded_gradient(graphs, monkeypatch):
+    def loss(x, w):
+        return F.linear(x, w).float().logsumexp(-1).sum()
+
+    monkeypatch.setattr(profit, "_SHORTEST_MATMUL", 0)
+    monkeypatch.setattr(profit, "_THIN_ROWS", 0)
+    monkeypatch.setattr(profit, "_UNALIGNED_LEAD", 1e6)  # as at a real vocabulary's size
+    strides, call = [], ops.FusedProgram.__call__
+    monkeypatch.setattr(
+        ops.FusedProgram, "__call__", lambda *args: strides.append(args[1][0].stride()) or call(*args)
+    )
+    args = [normal(*each, scale=0.3).requires_grad_() for each in ((48, 32), (101, 32))]
+    exact = [each.detach().float().requires_grad_() for each in args]
+    got = torch.autograd.grad(compiled(loss, {"interpreter": True})(*args), args)
+    assert max(map(error, got, torch.autograd.grad(loss(*exact), exact))) < 2**-6
+    assert len(fused("backward")) == 2 and strides[-2:] == [(104, 1)] * 2
+    assert len(graphs[-1].find_nodes(op="call_function", target=torch.ops.aten.constant_pad_nd.default)) == 1
+
+
+def test_an_operand_that_was_padded_for_another_matmul_is_not_padded_again(graphs):
+    def fn(g, x, w):
+        g = g.exp()
+        return (g.T @ x).relu(), torch.cat([g, g.new_zeros(16, 3)], 1) @ w
+
+    assert check(fn, (16, 21), (16, 32), (24, 8))[0].fused
+    names = [str(each.target) for each in graphs[0].nodes]
+    assert sum("pad" in each or "cat" in each for each in names) == 1 and "aten.as_strided.default" in names
+
+
+def test_a_gate_for_each_sample_is_fused():
+    def fn(x, w, gate, rest):
+        return (rest + gate[:, None] * F.linear(x, w),)
+
+    (decision,) = decide(fn, (64, 256, 1152), (1152, 1152), (64, 1152), (64, 256, 1152))
+    assert decision.fused and decision.reason.startswith("mul, add")
+
+
+def test_v_is_stored_alone_where_q_and_k_are_rotated():
+    def fn(x, w, cos, sin):
+        q, k, v = (each.transpose(1, 2) for each in F.linear(x, w).unflatten(-1, (3, -1, 64)).unbind(2))
+        return (F.scaled_dot_product_attention(rotated(q, cos, sin), rotated(k, cos, sin), v),)
+
+    (large,) = decide(fn, (16, 1024, 768), (2304, 768), (1024, 64), (1024, 64))
+    results = parse(large.program).ops.first.returned
+    assert [str(each.type) for each in results] == ["tensor<16 x 1024 x 12 x 64 x bf16>"] * 3
+    assert check(fn, (2, 8, 32), (384, 32), (8, 64), (8, 64))[0].fused
+
+
+@pytest.fixture
+def with_passes(monkeypatch):
+    """Gives a switch for the passes that sum and join GEMMs, whether or not `compile` has them."""
+    optional, usual = (HoistSlices, SumMatmuls, FuseOperands, JoinGemms), driver.scheduling_passes
+
+    def turn(on):
+        def passes(*args):
+            found = [each for each in usual(*args) if not isinstance(each, optional)]
+            for added, before in ((optional[:3], AnalyzeBroadcast), (optional[3:], AssignSweeps)):
+                at = next(i for i, each in enumerate(found) if isinstance(each, before))
+                found[at:at] = [each() for each in added if on]
+            return found
+
+        monkeypatch.setattr(driver, "scheduling_passes", passes)
+        lowering.objection.cache_clear()
+
+    yield turn
+    lowering.objection.cache_clear()
+
+
+def projections(x, wq, wk, wv):
+    return F.linear(x, wq).tanh(), F.linear(x, wk).relu(), F.linear(x, wv)
+
+
+def input_gradients(dq, dk, dv, wq, wk, wv, rest):
+    return (rest + dv @ wv + dk @ wk + dq @ wq,)
+
+
+def adapted(x, w, down, up):
+    return ((F.linear(x, w) + F.linear(F.linear(x, down), up) * 2.0).relu(),)
+
+
+@pytest.mark.parametrize(
+    ("fn", "shapes", "products"),
+    [
+        (projections, [(2, 8, 32), (64, 32), (32, 32), (16, 32)], 3),
+        (input_gradients, [(2, 8, 64), (2, 8, 16), (2, 8, 16), (64, 32), (16, 32), (16, 32), (2, 8, 32)], 3),
+        (adapted, [(2, 8, 32), (64, 32), (8, 32), (64, 8)], 2),
+    ],
+)
+def test_matmuls_share_a_launch_once_the_passes_give_them_one(fn, shapes, products, with_passes):
+    with_passes(False)
+    apart = check(fn, *shapes)
+    assert {each.products for each in apart} == {1}
+    assert fn is not adapted or f"as one of {products} matmuls in a launch" in apart[0].reason
+    with_passes(True)
+    together = check(fn, *shapes)[0]
+    launches = [each for each in driver.scheduled(parse(together.program)).kernels if not each.attr("joined")]
+    assert together.products == products and len(launches) == 1
+
+
+def test_a_term_that_needs_the_first_matmul_is_not_moved_before_it(with_passes):
+    def fn(x, w, other):
+        first = x @ w
+        return (first + first.relu() @ other,)
+
+    with_passes(True)
+    assert {each.products for each in check(fn, (16, 32), (32, 32), (32, 32))} == {1}
