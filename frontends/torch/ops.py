@@ -39,7 +39,7 @@ from .translate import Translation, scalar_dtype
 
 _VERSION = 1
 _MOST_TOKENS = 1 << 17
-"""Where a range with no bound ends. Longer calls take the variants of the longest."""
+"""Where a range with no bound ends. It is twice as far as the grid on which variants are chosen."""
 
 Shapes = Mapping[str, int | range]
 Wanted = tuple[str, Shapes, torch.device]
