@@ -6,6 +6,7 @@ The commands import the compiler only under `interruptibly`, because that takes 
 import os
 import signal
 import sys
+import threading
 from collections.abc import Callable
 from typing import Any
 
@@ -35,7 +36,18 @@ def interruptibly(command: Callable[[], int]) -> int:
             os._exit(128 + _received[0])
         sys.__unraisablehook__(report)
 
+    def watch(descriptor: int) -> None:
+        """Python runs handlers in the main thread alone, which a signal does not always wake from a wait."""
+        while numbers := os.read(descriptor, 1):
+            if numbers[0] in handled:
+                stop_tools()
+        os.close(descriptor)
+
     handled = [each for each in _SIGNALS if signal.getsignal(each) != signal.SIG_IGN]  # nohup ignores one
+    read_end, write_end = os.pipe()
+    os.set_blocking(write_end, False)
+    threading.Thread(target=watch, args=[read_end], daemon=True).start()
+    earlier = signal.set_wakeup_fd(write_end)
     try:
         sys.unraisablehook = unraisable
         for number in handled:
@@ -48,4 +60,6 @@ def interruptibly(command: Callable[[], int]) -> int:
     finally:
         for number in handled:
             signal.signal(number, signal.SIG_DFL)
+        signal.set_wakeup_fd(earlier)
+        os.close(write_end)
     return 128 + _received[0] if _received else status

@@ -130,6 +130,28 @@ def test_fgc_clears_up_before_it_ends_quietly(start, odd, tmp_path, number):
     assert soon(lambda: not is_running(grandchild))
 
 
+SIGNALLED_THREAD = """
+import os, pathlib, signal, sys, threading, time
+from fgc.backends.tool import run_tool
+from fgc.tools.exits import interruptibly
+
+def signal_this_thread():
+    while not pathlib.Path(os.environ["NOTE"]).exists():
+        time.sleep(0.05)
+    time.sleep(0.3)
+    signal.pthread_kill(threading.get_ident(), signal.SIGTERM)
+
+threading.Thread(target=signal_this_thread).start()
+sys.exit(interruptibly(lambda: run_tool(["gcc"], "gcc failed")))
+"""
+
+
+def test_a_signal_that_another_thread_takes_ends_the_main_thread_s_wait(start):
+    process, grandchild = start("-c", SIGNALLED_THREAD)
+    assert (process.communicate(timeout=60)[1], process.returncode) == (b"", 128 + signal.SIGTERM)
+    assert soon(lambda: not is_running(grandchild))
+
+
 INTERRUPTED_IMPORT = """
 import importlib, signal, sys
 
