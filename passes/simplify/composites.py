@@ -1,7 +1,6 @@
 """Writes `softmax`, `topk`, `random` and a split by sizes with the ops that the fusion passes know."""
 
 import itertools
-import math
 from collections.abc import Sequence
 from types import UnionType
 
@@ -14,6 +13,7 @@ from ...dialects.epi.composite import PHILOX_KEY_STEPS, PHILOX_MULTIPLIERS, PHIL
 from ..rewriting import Builder
 
 _LOW_WORD = 0xFFFFFFFF
+_SIGN_BIT, _NAN_BITS = -(1 << 31), 0x7FC00000
 
 
 def expand_composites(function: epi.FuncOp, kinds: type | UnionType = epi.CompositeOp | epi.SplitOp) -> None:
@@ -58,23 +58,38 @@ def _parts(b: Builder, op: epi.SplitOp) -> Sequence[SSAValue]:
 def _top_k(b: Builder, x: SSAValue, k: int) -> Sequence[SSAValue]:
     """Each rank takes the greatest of the elements that come after the last rank's, and then its position.
 
-    Masking the earlier ranks with -inf would not do, since a row may hold -inf itself.
+    Floats go as integer keys, which compare in one instruction, and leave room for a key below them all.
     """
-    element, at = type_of(x).element, b.op(epi.IotaOp, [x], axis=-1)
-    lowest = -math.inf if element.is_float else -(1 << element.bits - 1)
+    is_float, at = type_of(x).element.is_float, b.op(epi.IotaOp, [x], axis=-1)
+    keys = _ordered_keys(b, x) if is_float else x
+    lowest = -(1 << type_of(keys).element.bits - 1)
     values, positions, later = list[SSAValue](), list[SSAValue](), None
     for _ in range(k):
-        best = b.reduce("max", b("select", later, x, lowest) if later else x, -1)
-        ties, lower = b("cmp", x, best, pred="eq"), b("cmp", x, best, pred="lt")
-        if element.is_float:
-            is_nan, found_nan = (b("cmp", each, each, pred="ne") for each in (x, best))
-            ties = b("or", ties, b("and", is_nan, found_nan))
-            lower = b("or", lower, b("and", b("not", is_nan), found_nan))
-        first = b.reduce("min", b("select", b("and", ties, later) if later else ties, at, 2**31 - 1), -1)
-        later = b("or", lower, b("and", ties, b("cmp", at, first, pred="gt")))
-        values.append(best)
+        left = b("select", later, keys, lowest) if later else keys
+        best = b.reduce("max", left, -1)
+        ties = b("cmp", left, best, pred="eq")
+        ties = b("and", ties, later) if later and not is_float else ties  # an integer may be the lowest
+        first = b.reduce("min", b("select", ties, at, 2**31 - 1), -1)
+        beyond = b("cmp", at, first, pred="gt")
+        if is_float:
+            later = b("cmp", keys, b("select", beyond, b("add", best, 1), best), pred="lt")
+        else:
+            later = b("or", b("cmp", keys, best, pred="lt"), b("and", ties, beyond))
+        values.append(_float_of_key(b, best) if is_float else best)
         positions.append(b.cast(first, Element.i64))
     return [b.op(epi.ConcatOp, each, axis=-1) for each in (values, positions)]
+
+
+def _ordered_keys(b: Builder, x: SSAValue) -> SSAValue:
+    """i32 in the order of these f32, in which the zeros are equal, and every NaN is the same and greatest."""
+    bits = b("bitcast", x, to=Element.i32)
+    signed = b("select", b("cmp", bits, 0, pred="lt"), b("sub", _SIGN_BIT, bits), bits)
+    return b("select", b("cmp", x, x, pred="ne"), _NAN_BITS, signed)
+
+
+def _float_of_key(b: Builder, key: SSAValue) -> SSAValue:
+    bits = b("select", b("cmp", key, 0, pred="lt"), b("sub", _SIGN_BIT, key), key)
+    return b("bitcast", bits, to=Element.f32)
 
 
 def _uniform(b: Builder, like: SSAValue, seed: SSAValue, offset: SSAValue) -> SSAValue:
