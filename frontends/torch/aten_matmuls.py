@@ -40,6 +40,7 @@ def _matrices(c: Call) -> list[SSAValue]:
     """Leading axes need not be broadcast, and a value that was kept wide is rounded."""
     matrices, (a, b) = [], operands(c.node)
     c.sizes.equate(val(b).shape[-2], c.shape(a)[-1])
+    c.sizes.equate(val(a).shape[-1], c.shape(b)[-2])
     for node in (a, b):
         if val(node).dtype == PACKED:
             matrices.append(_packed(c, node, -1 if node is a else -2))

@@ -1,6 +1,7 @@
 """From nodes of an ATen graph to an `epi` module."""
 
 import contextlib
+import itertools
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -112,11 +113,24 @@ class _Translator:
             is_rounded = is_tensor(given) and is_watched(node, val(given).dtype)
             return fitted(self.value(given), val(given).dtype) if is_rounded else self.value(given)
 
+        if RULES[name_of(node)][0] is Kind.POINTWISE:
+            self._equate_broadcast_sizes(node)
         call = Call(node, self.w, self.sizes, operand, self._may_skip, node in self.required)
         result = RULES[name_of(node)][1](call)
         results = [result] if isinstance(result, SSAValue) else result
         values = [fitted(each, like.dtype) for each, like in zip(results, tensors(node), strict=True)]
         return values[0] if isinstance(result, SSAValue) else values
+
+    def _equate_broadcast_sizes(self, node: Node) -> None:
+        """PyTorch only guards that a size equals a quotient of another, as a count of groups does."""
+        shapes = [val(each).shape[::-1] for each in node.all_input_nodes if is_tensor(each)]
+        for first, second in itertools.permutations(shapes, 2):
+            for size, other in zip(first, second, strict=False):
+                if (
+                    isinstance(size, torch.SymInt)
+                    and (private.example(size) or 1) == private.example(other) != 1
+                ):
+                    self.sizes.equate(size, self.sizes.dim(other))
 
     def _may_skip(self, node: Node) -> bool:
         return node in self.computed and not rounds(node)
