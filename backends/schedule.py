@@ -58,16 +58,16 @@ class Schedule:
     def tile_warpgroups(self) -> int:
         """The warpgroups in a consumer group."""
         if self.swap:
-            return self.tile_n // 64 if self.transposes_in_registers else 1
+            return {192: 3}.get(self.tile_n, 2) if self.transposes_in_registers else 1
         return 1 if self.pingpong else {64: 1, 192: 3}.get(self.tile_m, 2)
 
     @property
     def transposes_in_registers(self) -> bool:
-        """A swapped tile of over 64 rows is too large to reach the epilogue through shared memory.
+        """One warpgroup takes a swapped tile of 16, 32 or 64 rows to the epilogue through shared memory.
 
-        Each warp instead keeps its 16 columns, and transposes them in place.
+        In any other, each warp keeps its 16 columns, and transposes them in place.
         """
-        return self.swap and self.tile_m > 64
+        return self.swap and 64 % self.tile_m > 0
 
     @property
     def warps(self) -> int:
@@ -130,6 +130,11 @@ class Schedule:
     @property
     def stage_bytes(self) -> int:
         return (self.tile_m + self.tile_n) * K_BYTES
+
+    @property
+    def prologue_depths(self) -> tuple[int, ...]:
+        """The bytes of K that a stage may hold where an operand has a prologue, the most first."""
+        return 4 * K_BYTES, 2 * K_BYTES, K_BYTES
 
     def shortens_a(self, k_major: bool, grouped: bool) -> bool:
         """Whether the box of an A with fewer than `tile_m` rows has only those, so that TMA fills none."""
@@ -219,10 +224,12 @@ class SharedMemory:
         boxes: list[Box],
         vectors: int,
         exchanges: list[Exchange],
+        stage_bytes: int,
     ) -> None:
         self.size = 0
         warps, groups = schedule.warps, schedule.consumer_groups
-        self.stages = self._take(schedule.stages * schedule.stage_bytes, 1024)
+        self.stage_bytes = stage_bytes
+        self.stages = self._take(schedule.stages * stage_bytes, 1024)
         self.boxes = [self._take(warps * box.warp_bytes(schedule), 1024) for box in boxes]
         self.scales = self._take(schedule.stages * schedule.stage_scale_bytes)
         self.vectors = [self._take(groups * layout.columns.extent * 4) for _ in range(vectors)]

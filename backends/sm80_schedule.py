@@ -38,6 +38,10 @@ class Sm80Schedule(Schedule):
         return (self.tile_m + self.tile_n) * self.stage_depth
 
     @property
+    def prologue_depths(self) -> tuple[int, ...]:
+        return (self.stage_depth,)
+
+    @property
     def warps_across(self) -> int:
         return self.warps_n
 

@@ -13,7 +13,8 @@ from ..dialects import epi
 from ..dialects.core.dims import Dim, bindings
 from ..dialects.core.types import Element, ScalarType, type_of
 from ..dialects.reference.arguments import check_facts, shape_of
-from ..dialects.reference.types import Array, cast
+from ..dialects.reference.types import DTYPES, Array, cast
+from ..passes.operands import sources_of
 from .syntax.parser import epi_function
 
 _PASSES_ROLE_ON = ("transpose", "reshape", "split", "slice", "concat", "to_blocked", "cast", "broadcast")
@@ -23,10 +24,10 @@ _PASSES_ROLE_ON = ("transpose", "reshape", "split", "slice", "concat", "to_block
 class _Role:
     """`extent` is K for weights, the total for group ends, and the limit for an index.
 
-    A "distinct index" repeats no value, so that a scatter has one right result.
+    A "distinct index" repeats no value, so that a scatter has one right result. "bits" are packed weights.
     """
 
-    kind: Literal["plain", "weights", "scale", "ends", "index", "distinct index"] = "plain"
+    kind: Literal["plain", "weights", "scale", "ends", "index", "distinct index", "bits"] = "plain"
     extent: Dim | int = 1
 
 
@@ -100,6 +101,8 @@ def _integers(
     if kind == "distinct index":
         count = math.prod(shape)
         return rng.choice(max(extent, count), count, replace=False).reshape(shape)
+    if kind == "bits" and element is not Element.i1:
+        return np.frombuffer(rng.bytes(math.prod(shape) * element.bits // 8), DTYPES[element]).reshape(shape)
     low, high = {Element.i1: (0, 1), Element.ui8: (0, 8)}.get(element, (1, 4) if kind == "scale" else (-4, 4))
     return rng.integers(low, high + 1, shape)
 
@@ -107,7 +110,11 @@ def _integers(
 def _roles(function: epi.FuncOp) -> dict[SSAValue, _Role]:
     """The role of each value that has one, found backwards from its uses."""
     roles: dict[SSAValue, _Role] = {}
+    matmuls = (each for op in function.walk() if isinstance(op, epi.MatmulLikeOp) for each in op.terms)
+    in_weights = sources_of(each.operands[1] for each in matmuls)
     for op in function.walk(reverse=True):
+        if isinstance(op, epi.PointwiseOp) and op.mnemonic in ("and", "shr") and op.result in in_weights:
+            roles[op.operands[0]] = _Role("bits")
         if isinstance(op, epi.KernelOp):
             roles.update(
                 (value, roles[each])

@@ -38,6 +38,11 @@ def accumulator_index(matmul: epi.Matmul, columns: Axis) -> Index:
     return (*factors.row_major("b", batch), factors.axis(Factor.of("m", rows)), columns)
 
 
+def prologue_side(matmul: epi.Matmul) -> int | None:
+    """0 if A has a prologue, and 1 if B has."""
+    return next((side for side in range(2) if isinstance(matmul.operands[side].owner, epi.PrologueOp)), None)
+
+
 def has_blocked_scales(matmul: epi.Matmul) -> bool:
     return bool(matmul.scales) and matmul.attr("scale_layout") == "blocked"
 

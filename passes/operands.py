@@ -1,6 +1,6 @@
 """How a mainloop reaches a matmul's operands in memory, through the views that lie between."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 
 from xdsl.ir import BlockArgument, Operation, SSAValue
@@ -10,6 +10,7 @@ from ..dialects.core import factors
 from ..dialects.core.dims import Dim, Facts
 from ..dialects.core.factors import Factor, Index
 from ..dialects.core.types import Element, type_of
+from .graph import reachable
 from .indexing import has_blocked_scales, scale_extents, through_view, widens
 
 
@@ -25,8 +26,23 @@ class Operand:
     positions: SSAValue | None = None
 
     @property
+    def prologue(self) -> epi.PrologueOp | None:
+        """With one, the mainloop computes `value`, from the function's arguments and earlier kernels."""
+        return self.value.owner if isinstance(self.value.owner, epi.PrologueOp) else None
+
+    @property
     def in_memory(self) -> list[SSAValue]:
-        return [self.value, *([self.positions] if self.positions else [])]
+        return [] if self.prologue else [self.value, *([self.positions] if self.positions else [])]
+
+
+def sources_of(values: Iterable[SSAValue]) -> set[SSAValue]:
+    """These values, and all whose elements go into them, as far back as arguments and kernels' results."""
+
+    def operands(value: SSAValue) -> Iterable[SSAValue]:
+        op = value.owner
+        return op.operands if isinstance(op, epi.EpiOp) and not isinstance(op, epi.IotaOp) else ()
+
+    return reachable(values, operands)
 
 
 def matmul_operands(matmul: epi.Matmul, facts: Facts, fold: bool = False) -> Iterator[Operand]:

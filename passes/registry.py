@@ -8,6 +8,7 @@ from .emit.evt.emit_evt import EmitEvt
 from .fusion.analyze_broadcast import AnalyzeBroadcast
 from .fusion.contract_outputs import ContractOutputs
 from .fusion.fuse_operands import FuseOperands
+from .fusion.fuse_prologues import FusePrologues
 from .fusion.group_local_reduce import GroupLocalReduce
 from .fusion.hoist_slices import HoistSlices
 from .fusion.move_row_scales import MoveRowScales
@@ -32,6 +33,7 @@ PASSES: dict[str, type[ModulePass]] = {
         CommonSubexpressions,
         MoveRowScales,
         HoistSlices,
+        FusePrologues,
         SumMatmuls,
         FuseOperands,
         AnalyzeBroadcast,

@@ -14,10 +14,11 @@ from programs import Program
 M, N, G, B = map(Dim.of, "MNGB")
 
 
-def fused(text, arch="sm_90a", backend="cutedsl", fast_math=False):
+def fused(text, arch="sm_90a", backend="cutedsl", fast_math=False, few_rows=False):
     """The program after the passes that `compile` does not run by itself."""
     passes = ["decompose,canonicalize,cse", *["move-row-scales"] * fast_math]
-    passes += ["hoist-slices,sum-matmuls,fuse-operands,convert-epi-to-tile,join-gemms"]
+    passes += ["hoist-slices", f"fuse-prologues{{few_rows={str(few_rows).lower()}}}"]
+    passes += ["sum-matmuls,fuse-operands,convert-epi-to-tile,join-gemms"]
     run_pipeline(
         module := parse(text), ",".join([f"set-target{{target={arch}, backend={backend}}}", *passes])
     )
@@ -38,7 +39,7 @@ def awkward_inputs(module, sizes, seed):
 
 def random_ends(seed, most=150):
     """`most` limits the sizes."""
-    writer = _Generator(random.Random(seed))
+    writer = Generator(random.Random(seed))
     results = writer.results()
     rng, sizes = writer.rng, {}
     for name in writer.size_names():
@@ -51,7 +52,7 @@ def random_ends(seed, most=150):
     return Program(writer.text(results, {}), sizes, writer.fast_math)
 
 
-class _Generator(Writer):
+class Generator(Writer):
     def __init__(self, rng):
         super().__init__()
         self.rng, self.fast_math = rng, rng.random() < 0.25

@@ -44,9 +44,7 @@ def fingerprint() -> str:
     """Changes whenever the same source could give another cubin."""
     here = Path(__file__).parent
     digest = hashlib.sha256(ascii((_packages(), _settings())).encode())
-    names = ("layout", "row_schedule", "schedule", "sm80_schedule", "stream_k", "targets", "whole_tensors")
-    shared = (here.parent / f"{name}.py" for name in names)
-    for file in (*sorted(here.rglob("*.py")), *shared):
+    for file in sorted([*here.rglob("*.py"), *here.parent.glob("*.py")]):
         digest.update(file.read_bytes())
     return digest.hexdigest()
 

@@ -1,9 +1,10 @@
 """Every name that printed kernels use. They import this module alone, so the others may move."""
 
+from ..prologue import InputBox, Mode
 from ..row_schedule import RowLoop, RowSchedule
 from ..schedule import Schedule
 from ..sm80_schedule import Sm80Schedule
-from .core import scalar
+from .core import pairs, scalar
 from .core.dsl import narrow, wide
 from .core.formats import cast
 from .core.groups import group_of
@@ -19,8 +20,10 @@ from .rows.indices import digit
 __all__ = [
     "AddLinkedRows",
     "CopyRows",
+    "InputBox",
     "JoinedGemms",
     "LinkRows",
+    "Mode",
     "ParameterLayout",
     "RowKernel",
     "RowLoop",
@@ -34,6 +37,7 @@ __all__ = [
     "digit",
     "group_of",
     "narrow",
+    "pairs",
     "scalar",
     "wide",
 ]

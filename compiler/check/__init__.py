@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import Operation
 
 from ...dialects import epi
 from ...dialects.core.diagnostics import error
@@ -13,6 +14,7 @@ from ...dialects.core.types import Element, type_of
 from ...dialects.reference.arguments import shape_of
 from ...dialects.reference.functions import accumulators, bind, evaluate_all, propagate
 from ...dialects.reference.types import DTYPES, Array
+from ...passes.fusion.fuse_prologues import dissolve
 from ...passes.fusion.move_row_scales import scaled_operands
 from ...passes.fusion.unfolding import unfold
 from ...passes.simplify.composites import expand_composites
@@ -71,15 +73,20 @@ def allowed_ranges(function: epi.FuncOp, args: Sequence[Any], fast_math: bool = 
 
 
 def _in_parts(function: epi.FuncOp) -> epi.FuncOp:
-    """A softmax, and a GEMM with addends, may err as the ops that they stand for do."""
+    """A softmax, a GEMM with addends and a prologue's sums may err as the ops that they stand for do."""
 
-    def sums_in(function: epi.FuncOp) -> list[epi.GemmOp]:
-        return [op for op in function.walk() if isinstance(op, epi.GemmOp) and op.addends]
+    def has_parts(op: Operation) -> bool:
+        return isinstance(op, epi.SoftmaxOp | epi.PrologueOp) or (
+            isinstance(op, epi.GemmOp) and bool(op.addends)
+        )
 
-    if sums_in(function) or any(isinstance(op, epi.SoftmaxOp) for op in function.body.ops):
+    if any(map(has_parts, function.walk())):
         expand_composites(function := function.clone(), epi.SoftmaxOp)
-        for gemm in sums_in(function):
-            unfold(gemm)
+        for op in list(filter(has_parts, function.walk())):
+            if isinstance(op, epi.GemmOp):
+                unfold(op)
+            elif isinstance(op, epi.PrologueOp):
+                dissolve(op)
     return function
 
 

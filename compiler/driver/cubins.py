@@ -12,8 +12,9 @@ _CUBIN = re.compile(rb"(?s)\x7fELF.{14}\xbe\x00")
 """The start of an ELF file whose machine is EM_CUDA."""
 _STACK_SIZE = re.compile(rb"(?s)\x04\x12\x08\x00(.{8})")
 """A record of `.nv.info`: a format byte, the attribute, a length of 8, a symbol's number and its value."""
-_WGMMA_OPCODES, _WARPGROUP_OPCODE = (0x9F0, 0x9F1, 0x9F3), 0x9C5
-"""The low 12 bits of SM90's HGMMA, IGMMA and QGMMA, and of WARPGROUP, which is their fence and their wait."""
+_WGMMA_OPCODES, _WARPGROUP_OPCODE = (0x9F0, 0xDF0, 0x9F1, 0x9F3), 0x9C5
+"""The low 12 bits of SM90's HGMMA, with A in shared memory and in registers, IGMMA and QGMMA, and of
+WARPGROUP, which is their fence and their wait."""
 
 
 class _Section(NamedTuple):
@@ -33,9 +34,9 @@ def _sections(elf: memoryview) -> list[_Section]:
 
 
 def _is_serialised(code: memoryview) -> bool:
-    """A k-tile has at least four MMAs to one fence and one wait, unless ptxas gave each MMA its own."""
+    """A mainloop has at least two MMAs to one fence and one wait, unless ptxas gave each MMA its own."""
     counts = Counter(low & 0xFFF for (low,) in struct.iter_unpack("<H14x", code))
-    return counts[_WARPGROUP_OPCODE] > sum(counts[each] for each in _WGMMA_OPCODES) > 0
+    return counts[_WARPGROUP_OPCODE] > 1.5 * sum(counts[each] for each in _WGMMA_OPCODES) > 0
 
 
 def _kernels(elf: memoryview) -> Iterator[tuple[str, Footprint]]:

@@ -137,6 +137,8 @@ class _Report:
 
     def _product(self, op: tile.TermOp) -> str:
         def operand(side: int) -> str:
+            if op.prologue(side):
+                return "a prologue's result"
             text = self.names[op.operands[side]]
             text += f" from [{', '.join(map(str, op.origin(side)))}]" * bool(op.attr(f"origin_{'ab'[side]}"))
             return text + f" gathered along {op.gathered[side]}" * bool(op.gathered[side])
@@ -153,8 +155,15 @@ class _Report:
             if isinstance(op, tile.AddendOp):
                 read.update(op.operands)
                 yield "addend", f"{self._product(op)}, over k = {op.attr('depth')}"
+            elif isinstance(op, tile.PrologueOp):
+                read.update(inputs := dict.fromkeys(each.tensor for each in op.all(tile.LoadOp)))
+                sums = f", with {counted(len(op.results) - 1, 'sum')} along k" * (len(op.results) > 1)
+                yield (
+                    "prologue",
+                    f"{'AB'[op.side]} from {', '.join(map(self.names.__getitem__, inputs))}{sums}",
+                )
             elif isinstance(op, tile.MatmulOp):
-                read.update(op.operands)
+                read.update(each for each in op.operands if each in self.names)
                 parts = "".join(f", {n} parts in runs of {run}" for n, run in factors.splits(op.columns))
                 if op.scales:
                     blocks = (" x ".join(map(str, op.attr(name))) for name in ("block_a", "block_b"))

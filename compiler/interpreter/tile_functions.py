@@ -139,6 +139,7 @@ class _Points:
         matrix: _Matrix | None = None,
     ) -> None:
         self.kernel, self.values, self.sizes, self.tile = kernel, dict(memory), sizes, tile_shape
+        self.ranges, self.matrix = ranges, matrix
         self.names, self.shape = list(ranges), [len(each) for each in ranges.values()]
         grids = np.ix_(*(np.array(each, np.int64) for each in ranges.values()))
         self.at: dict[Any, Any] = {
@@ -148,7 +149,7 @@ class _Points:
         self.at |= {TileNumber(name): self.at[name] // extent for name, extent in tile_shape.items()}
         self.inside = {name: self.at[name] < self._size(kernel.domain[name]) for name in ranges}
         self.depth = matrix.depth if matrix else None
-        if matrix:
+        if matrix and "m" in ranges:
             self.inside["m"] &= self.at["m"] < matrix.rows.stop
 
     def _size(self, dim: Dim | int) -> int:
@@ -184,8 +185,10 @@ class _Points:
         match op:
             case tile.MatmulOp():
                 return self._multiply(op)
-            case tile.AddendOp():
+            case tile.AddendOp() | tile.YieldOp():
                 return []
+            case tile.PrologueOp():
+                return self._prologue(op)
             case tile.LoadOp():
                 return self._load(op, operands[0])
             case tile.StoreOp():
@@ -206,6 +209,13 @@ class _Points:
             case _:
                 assert isinstance(op, epi.EpiOp)
                 return [evaluate(op, operands)]
+
+    def _prologue(self, op: tile.PrologueOp) -> list[Array]:
+        """Of the matrix, it gives only this block's rows or columns."""
+        ranges = {op.row: self.ranges[tile.AXES[op.side]], "k": range(self._size(op.domain["k"]))}
+        (inner := _Points(op, self.values, self.sizes, ranges, {}, self.matrix)).run()
+        matrix, *terms = (np.broadcast_to(inner.values[each], inner.shape) for each in op.yielded)
+        return [matrix, *(convert(reduce_last("sum", each), Element.f32)[:, None] for each in terms)]
 
     def _in_range(self, op: tile.AccessOp, positions: Sequence[Any]) -> Any:
         valid: Any = np.True_
@@ -271,6 +281,9 @@ class _Points:
             where = tuple(self._position(axis, self.at | at) + start for axis, start in starts)
             return self.values[tensor][where].astype(np.float64)
 
+        if op.prologue(side):
+            matrix = self.values[op.operands[side]].astype(np.float64)
+            return matrix.T if side else matrix
         index, moved, present = op.indices[side], dict(at), np.True_
         if (positions := op.positions(side)) and (along := op.gathered[side]):
             moved[along] = rows = self.values[positions].astype(np.int64).take(at[along], mode="clip")

@@ -203,12 +203,17 @@ class BodyOp(Op):
         """The values of the body that become the op's results."""
         return ()
 
+    @property
+    def yielded_types(self) -> Sequence[Attribute]:
+        """Those of the results."""
+        return [value.type for value in self.yielded]
+
     def finished(self) -> Self:
         """The op with a result for each yielded value. It must be detached, with its body complete."""
         if not self.yielded:
             return self
         return self.create(
-            result_types=[value.type for value in self.yielded],
+            result_types=self.yielded_types,
             properties=self.properties,
             attributes=self.attributes,
             regions=[self.detach_region(0)],
@@ -234,7 +239,7 @@ class BodyOp(Op):
             raise CompileError(f"{self.name} must be {where}")
         if len(self.arg_names) != len(self.body.args):
             raise CompileError(f"@{self.sym_name} needs one name for each argument")
-        if list(self.result_types) != [value.type for value in self.yielded]:
+        if list(self.result_types) != list(self.yielded_types):
             raise CompileError(f"the results of @{self.sym_name} must have the types that it yields")
         self.checked_attrs(get_attrs(self))
 

@@ -9,6 +9,7 @@ from .gemm import GemmOp, JoinColumnsOp
 from .kernels import KernelOp, YieldOp, gemm_domain
 from .matmul import GroupedMatmulOp, GroupIndexOp, Matmul, MatmulLikeOp, MatmulOp, ScaledMatmulOp
 from .pointwise import POINTWISE, ConstantOp, PointwiseOp
+from .prologue import PrologueOp
 from .reduce import CombineOp, LocalReduceOp, PartialReduceOp, ReduceOp, ReductionOp, TileReductionOp
 from .scatter import ScatterOp
 from .shape import (
@@ -48,6 +49,7 @@ __all__ = [
     "MatmulOp",
     "PartialReduceOp",
     "PointwiseOp",
+    "PrologueOp",
     "RandomOp",
     "ReduceOp",
     "ReductionOp",
@@ -72,7 +74,7 @@ EPI = Dialect(
         *(FuncOp, ReturnOp, ConstantOp, *POINTWISE.values()),
         *(MatmulOp, ScaledMatmulOp, GroupedMatmulOp, GroupIndexOp),
         *(TransposeOp, ReshapeOp, SplitOp, ConcatOp, IotaOp, GatherOp, ToBlockedOp, ReduceOp),
-        *(SliceOp, ScatterOp, DimOp, SoftmaxOp, TopKOp, RandomOp),
+        *(SliceOp, ScatterOp, DimOp, SoftmaxOp, TopKOp, RandomOp, PrologueOp),
         *(BroadcastOp, LocalReduceOp, GemmOp, JoinColumnsOp, PartialReduceOp, CombineOp, KernelOp, YieldOp),
     ],
 )

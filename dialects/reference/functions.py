@@ -8,7 +8,7 @@ from xdsl.ir import Block, Operation, SSAValue
 
 from .. import epi
 from ..core.dims import Dim
-from ..core.types import type_of
+from ..core.types import Element, type_of
 from .arguments import bind_arguments, shape_of
 from .composite import softmax, top_positions, uniform
 from .matmul import blocked_offsets, groups_of, matmul, part_columns
@@ -56,6 +56,8 @@ def evaluate_all(op: epi.EpiOp, operands: Sequence[Array], sizes: Mapping[str, i
         case epi.CombineOp():
             group_size = Dim.of(op.attr("group_size")).evaluate(sizes)
             return [convert(combined(op, operands, group_size), element).reshape(shape)]
+        case epi.PrologueOp():
+            return [first, *(convert(reduce_last("sum", x), Element.f32)[..., None] for x in operands[1:])]
         case epi.JoinColumnsOp():
             return [np.concatenate(operands, -1)[..., np.argsort(part_columns(op.columns, sizes), axis=None)]]
         case epi.BroadcastOp():

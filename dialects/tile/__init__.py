@@ -25,6 +25,7 @@ from .points import (
     SizeOp,
     StoreOp,
 )
+from .prologue import PrologueOp, YieldOp
 from .scales import MICROSCALED, blocked_axis, is_microscaled, scaling_objection
 from .sweeps import Sweeps
 from .whole_tensors import CopyOp, ScatterAddOp, WholeTensorOp
@@ -52,6 +53,7 @@ __all__ = [
     "MatmulOp",
     "PickOp",
     "PointOp",
+    "PrologueOp",
     "ReduceOp",
     "ReturnOp",
     "RowsOp",
@@ -63,6 +65,7 @@ __all__ = [
     "TermOp",
     "ViewAttr",
     "WholeTensorOp",
+    "YieldOp",
     "blocked_axis",
     "is_microscaled",
     "scaling_objection",
@@ -73,6 +76,7 @@ TILE = Dialect(
     [
         *(FuncOp, ReturnOp, BufferOp, GemmOp, RowsOp, CopyOp, ScatterAddOp, LaunchOp),
         *(MatmulOp, AddendOp, LoadOp, StoreOp, IndexOp, SizeOp, GroupOp, PickOp, ReduceOp),
+        *(PrologueOp, YieldOp),
     ],
     [ScheduleAttr, MajorsAttr, LaunchAttr, ViewAttr],
 )

@@ -48,7 +48,7 @@ class KernelOp(BodyOp):
         if function is None or function.name != "tile.func" or self.body.args:
             raise CompileError(f"{self.name} takes no arguments and must be directly inside a tile.func")
         for op in self.body.ops:
-            if not isinstance(op, PointOp | PointwiseOp | ConstantOp):
+            if not isinstance(op, PointOp | PointwiseOp | ConstantOp | KernelOp):
                 raise error(op, f"{op.name} cannot be inside a kernel")
             if op.dialect_name() not in ("epi", "tile", self.dialect_name()):
                 raise error(op, f"{op.name} cannot be inside {self.name}")

@@ -16,6 +16,7 @@ from .base import AXES, KernelOp
 from .matmul import AddendOp, MatmulOp
 from .operands import TermOp
 from .points import IndexedOp, ReduceOp, StoreOp
+from .prologue import PrologueOp
 from .sweeps import Sweeps
 
 
@@ -58,7 +59,7 @@ class GemmOp(KernelOp):
     @property
     def tensors(self) -> set[SSAValue]:
         """Those that it reads or writes."""
-        return {value for op in self.body.ops for value in op.operands if value.owner.parent_op() is not self}
+        return {value for op in self.walk() for value in op.operands if not self.is_ancestor(value.owner)}
 
     def depends_on(self, other: "GemmOp") -> bool:
         """Whether either of the two writes what the other touches."""
@@ -75,6 +76,12 @@ class GemmOp(KernelOp):
         """Whether any A is gathered, and whether any B is."""
         a, b = (any(op.gathered[side] for op in self.all(TermOp)) for side in range(2))
         return a, b
+
+    @property
+    def prologues(self) -> list[PrologueOp]:
+        """That of A, or that of each accumulator's B in order, or none."""
+        of_b = [each for op in self.all(MatmulOp) if (each := op.prologue(1))]
+        return of_b or list(filter(None, [self.matmul.prologue(0)]))
 
     @property
     def grouped_rows(self) -> bool:
@@ -102,6 +109,10 @@ class GemmOp(KernelOp):
             op.verify_()
         if len({op.mainloop for op in self.all(MatmulOp)}) != 1:
             raise CompileError("tile.gemm needs a tile.matmul; several must share A and their parts")
+        for op in self.all(PrologueOp):
+            users = {(type(use.operation), use.index) for use in op.results[0].uses}
+            if users != {(MatmulOp, op.side)}:
+                raise error(op, f"this prologue's matrix can only be the {'AB'[op.side]} of a tile.matmul")
         reduces = (op for op in self.all(ReduceOp) if op.attr("group"))
         down = any(op.pair("group")[0] != op.pair("step")[0] for op in reduces)
         if self.grouped_rows and (down or "b" in self.domain):

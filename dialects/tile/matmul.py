@@ -17,6 +17,7 @@ from ..epi.gemm import SUMMABLE
 from ..epi.matmul import BLOCK, FP8, MULTIPLIABLE
 from .base import INDEX
 from .operands import TermOp
+from .prologue import PrologueOp
 from .scales import is_microscaled, scaling_objection
 
 
@@ -117,6 +118,7 @@ class MatmulOp(TermOp):
             self.ends,
             self.gathered[1],
             self.positions(1),
+            bool(self.prologue(1)),
             *self.scales[:1],
             *attrs,
         )
@@ -144,6 +146,11 @@ class MatmulOp(TermOp):
         self.check_operands()
         for side, tensor in enumerate(self.scales):
             self._check_in_bounds(f"scale_{'ab'[side]}", self.scale_index(side)[0], tensor)
+        if prologues := [each for each in map(self.prologue, range(2)) if each]:
+            if len(prologues) > 1 or self.scales or self.attr("grouped_axis") == "k":
+                raise CompileError("only one operand can have a prologue, with no scales or groups along k")
+            if self.prologue(1) and len(self.results) > 1:
+                raise CompileError("where B has a prologue, each part needs a tile.matmul of its own")
         if any(self.gathered) and self.widens:
             raise CompileError("tile.matmul cannot gather fp4 or microscaled operands")
         if self.scales:
@@ -194,6 +201,8 @@ class AddendOp(TermOp):
         plain = not matmul.scales and matmul.attr("grouped_axis") != "k" and matmul.elements[0] in SUMMABLE
         if not plain or self.elements != matmul.elements:
             raise CompileError("tile.addend needs a matmul of its own type, bf16, f16 or f32, over all of K")
+        if self.kernel.all(PrologueOp):
+            raise CompileError("a kernel cannot have both a tile.addend and a tile.prologue")
         if (self.scale or self.attr("factor") != 1) and self is not self.kernel.all(AddendOp)[0]:
             raise CompileError("only a kernel's first tile.addend can be scaled")
         if self.scale and (type_of(self.scale).shape or self.scale.owner.parent_op() is self.kernel):

@@ -12,6 +12,7 @@ from ..core.factors import Index
 from ..core.kinds import DIM, list_of, one_of
 from ..core.types import Element, type_of
 from .base import INDEX, PointOp, at_most
+from .prologue import PrologueOp
 
 
 class TermOp(PointOp):
@@ -64,6 +65,10 @@ class TermOp(PointOp):
         """All but the gathers' positions."""
         return self.operands[: len(self.operands) - sum(map(bool, self.gathered))]
 
+    def prologue(self, side: int) -> PrologueOp | None:
+        owner = self.operands[side].owner
+        return owner if isinstance(owner, PrologueOp) else None
+
     def positions(self, side: int) -> SSAValue | None:
         return self.operands[-1 if side else len(self.own_operands)] if self.gathered[side] else None
 
@@ -78,12 +83,19 @@ class TermOp(PointOp):
 
     @property
     def is_plain(self) -> bool:
-        """Whether it reads both operands whole and in order."""
-        return not any(self.attr(name) for name in TermOp.attrs if name not in "ab")
+        """Whether it reads both operands from memory, whole and in order."""
+        moved = any(self.attr(name) for name in TermOp.attrs if name not in "ab")
+        return not (moved or self.prologue(0) or self.prologue(1))
 
     def check_operands(self) -> None:
         for side, (name, row, index) in enumerate(zip("ab", "mj", self.indices, strict=True)):
             extents = dict(zip("mjk", self.extents, strict=True))
+            if prologue := self.prologue(side):
+                own = {name: extents[name] for name in (row, "k")}
+                prologue.check_extents(self.outer | own)
+                whole = tuple(factors.axis(factors.Factor.of(*each)) for each in own.items())
+                if index != whole or self.gathered[side] or self.attr(f"origin_{name}"):
+                    raise CompileError(f"'{name}' reads a prologue's result whole, at <{row}, k>")
             if (positions := self.positions(side)) and (along := self.gathered[side]):
                 held = type_of(positions)
                 if held.element.is_float or held.shape != (extents[along],):

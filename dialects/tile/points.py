@@ -48,7 +48,8 @@ class IndexedOp(PointOp):
 
     @property
     def _point_coordinates(self) -> dict[Hashable, Dim | None]:
-        return {name: extent for name, extent in self.kernel.coordinates.items() if name != "k"}
+        kernel = self.kernel  # an epilogue comes after all of K
+        return {name: size for name, size in kernel.coordinates.items() if name != "k" or not kernel.is_gemm}
 
     @property
     def index(self) -> Index:

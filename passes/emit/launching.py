@@ -156,6 +156,9 @@ class GemmLaunch:
 
         TMA lays parts side by side where it can. Parts in shorter runs are picked from the registers.
         """
+        if isinstance(op, tile.MatmulOp) and op.prologue(1):
+            yield op.result, Columns(self.matmuls.index(op) * self.width, ()), None
+            return
         splits, index = factors.splits(op.columns), b_index(op)
         stacked = bool(splits) and op.columns[0].source == PART
         strided = len(splits) > stacked and splits[-1][1] == ONE and self.k_major[1] and splits[-1][0] <= 8

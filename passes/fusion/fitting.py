@@ -1,10 +1,11 @@
 """Asks a GEMM's mainloop whether some tile holds more accumulators or one more reduction, and if not, why."""
 
-from collections.abc import Container
+from collections.abc import Container, Sequence
 from dataclasses import replace
 
 from xdsl.ir import SSAValue
 
+from ...backends.prologue import Prologue
 from ...backends.targets import Target
 from ...dialects import epi
 from ...dialects.core import factors
@@ -12,6 +13,7 @@ from ...dialects.core.diagnostics import error
 from ...dialects.core.factors import Axis
 from ...dialects.core.types import Element
 from ...dialects.epi.reduce import WITH_POSITIONS
+from ..indexing import prologue_side
 from ..schedule.mainloop import Mainloop
 from ..schedule.tiling import Group, Needs, contraction_needs
 from .placement import Kernel
@@ -28,11 +30,13 @@ class TileFit:
         self._facts, self._row_reduce = function.facts, function.attr("row_reduce")
         self._target, self._fed_back = target, fed_back
 
-    def accumulators(self, mainloop: Mainloop, matmuls: int, columns: Axis) -> Needs:
-        """The needs of this many matmuls whose columns are split like this. Raises Misfit."""
+    def accumulators(self, mainloop: Mainloop, matmuls: Sequence[epi.Matmul], columns: Axis) -> Needs:
+        """The needs of matmuls whose columns are split like this. Raises Misfit."""
         splits = " and ".join(f"{count} parts in runs of {run}" for count, run in factors.splits(columns))
-        if (needs := contraction_needs(matmuls, columns)) is None:
+        if (needs := contraction_needs(len(matmuls), columns)) is None:
             raise Misfit(f"a split into {splits} needs runs of a literal length")
+        if (side := prologue_side(matmuls[0])) is not None:
+            needs = replace(needs, prologue=Prologue(side))
         if not mainloop.fits(needs, self._target):
             what = f"a GEMM with {needs.accumulators} accumulators{splits and f' ({splits})'}"
             raise Misfit(f"{what} {mainloop.misfit(needs, self._target)}")

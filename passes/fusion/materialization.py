@@ -181,7 +181,9 @@ class Materializer:
             SSAValue, frozenset[Kernel]
         ] = {}  # the kernels whose work computing a value again repeats
         for op in ops:
-            if isinstance(op, epi.MatmulLikeOp | epi.ReductionOp | epi.CombineOp | epi.ScatterOp):
+            if isinstance(
+                op, epi.MatmulLikeOp | epi.PrologueOp | epi.ReductionOp | epi.CombineOp | epi.ScatterOp
+            ):
                 continue
             earlier = frozenset[Kernel]().union(*(repeated.get(each, ()) for each in data_operands(op)))
             for value in op.results:

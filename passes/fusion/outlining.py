@@ -15,7 +15,7 @@ from ...dialects.core.ops import PlainOp
 from ...dialects.core.types import Element, TensorType, ValueType, type_of
 from ...dialects.epi.function import MAX_RANK
 from ..indexing import has_narrow_positions, partial_shares
-from ..operands import matmul_operands
+from ..operands import matmul_operands, sources_of
 from .placement import Fusion, Kernel, Run, Write
 
 
@@ -98,15 +98,19 @@ class _Region:
             needed.add(value)
             if isinstance(op, epi.MatmulLikeOp):
                 needed.update(self._operand_views(op))
-            elif not isinstance(op, epi.IotaOp) and op not in self.outliner.partials:
+            elif not isinstance(op, epi.IotaOp | epi.PrologueOp) and op not in self.outliner.partials:
                 work += op.operands  # pyright: ignore[reportAttributeAccessIssue]
         return needed
 
     def _operand_views(self, op: epi.MatmulLikeOp) -> Iterator[SSAValue]:
-        """The views between a GEMM's operands and the tensors that its mainloop reads."""
+        """The views and prologues between a GEMM's operands and the tensors that its mainloop reads."""
         for matmul in op.terms:
             for operand in matmul_operands(matmul, self.facts):
                 yield from operand.views
+                if operand.prologue:
+                    yield from (
+                        each for each in sources_of([operand.value]) if each.owner in self.outliner.order
+                    )
 
     def _value(self, value: SSAValue) -> SSAValue:
         return self.copies.get(value) or self.outliner.in_memory.get(value) or value

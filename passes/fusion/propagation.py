@@ -24,7 +24,7 @@ from ..indexing import (
     widens,
     without_axes,
 )
-from ..operands import read_from_memory
+from ..operands import matmul_operands, read_from_memory
 from ..schedule.mainloops import Destination
 from .fitting import Misfit, TileFit
 from .materialization import Materializer
@@ -75,8 +75,16 @@ def _fed_back(ops: Sequence[epi.EpiOp]) -> set[SSAValue]:
 def _shared_by(matmul: epi.Matmul) -> tuple[object, ...]:
     """What matmuls must have in common to share a kernel: everything but B and its scales."""
     attrs = {name: matmul.attr(name) for name in matmul.op.attrs}
-    b_element = type_of(matmul.operands[1]).element
-    return matmul.operands[0], b_element, matmul.type, matmul.ends, matmul.scales[:1], attrs
+    _, b, *_ = matmul_operands(matmul, matmul.op.facts)
+    b_kind = type_of(matmul.operands[1]).element, b.positions, b.prologue is None
+    return (
+        matmul.operands[0],
+        b_kind,
+        matmul.type,
+        matmul.ends,
+        matmul.scales[:1],
+        attrs,
+    )
 
 
 class _Propagation:
@@ -147,6 +155,9 @@ class _Propagation:
         kernel.holds(first.type.shape, accumulator_index(first, kernel.columns))
         columns = factors.axis(Factor.of("n", kernel.domain["n"])) if is_contracted(op) else kernel.columns
         self._place(op, Placement(kernel, accumulator_index(first, columns)))
+        if isinstance(prologue := first.operands[0].owner, epi.PrologueOp):
+            for sums in prologue.results[1:]:
+                self.placed.setdefault(sums, Placement(kernel, accumulator_index(first, ())))
 
     def _start_gemm(self, op: epi.MatmulLikeOp) -> Kernel:
         domain, mainloop = epi.gemm_domain(op), self.destination.mainloops(op, widens(op.matmuls[0]))[0]
@@ -156,7 +167,7 @@ class _Propagation:
             columns = (self.contractions or {}).get(op, factors.axis(Factor.of("n", domain["n"])))
             domain["n"] /= factors.part_count(columns)
         kernel = Kernel(
-            op, domain, mainloop, [], columns, self.fit.accumulators(mainloop, len(op.matmuls), columns)
+            op, domain, mainloop, [], columns, self.fit.accumulators(mainloop, op.matmuls, columns)
         )
         self.fusion.kernels.append(kernel)
         return kernel
@@ -292,7 +303,7 @@ class _Propagation:
                 f"its {factor.size} parts in runs of {factor.step} do not nest in the earlier split's"
             )
         assert kernel.mainloop is not None
-        self.fit.accumulators(kernel.mainloop, len(kernel.matmuls), columns)
+        self.fit.accumulators(kernel.mainloop, kernel.matmuls, columns)
         if self.contractions is None or not self._may_contract(kernel):
             raise Misfit("contract-outputs has not folded it into an epi.gemm")
         self.contractions[kernel.anchor] = columns

@@ -14,6 +14,7 @@ from ...dialects.core.attributes import get_attrs
 from ...dialects.core.dims import Facts
 from ...dialects.core.types import Element, type_of
 from ...dialects.epi.gemm import MOST_ADDENDS, can_be_summed
+from ..indexing import prologue_side
 from ..operands import matmul_operands
 from ..rewriting import Builder, epi_functions
 from ..schedule.mainloops import Destination
@@ -80,7 +81,7 @@ def _term(value: SSAValue, sign: int, whole: bool) -> _Term:
     source, used_once = product.owner, value.has_one_use() and product.has_one_use()
     if isinstance(source, epi.MatmulOp | epi.GroupedMatmulOp) and whole and used_once:
         (matmul,) = source.matmuls
-        if can_be_summed(matmul) and not (scale and type_of(scale).shape):
+        if can_be_summed(matmul) and prologue_side(matmul) is None and not (scale and type_of(scale).shape):
             return _Term(value, sign, matmul, scale)
     return _Term(value, sign, None, None)
 

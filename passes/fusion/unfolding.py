@@ -1,4 +1,4 @@
-"""Undoes `contract-outputs`, `sum-matmuls` and `fuse-operands` where the target cannot follow them."""
+"""Undoes `contract-outputs`, `sum-matmuls` and the `fuse-` passes where the target cannot follow them."""
 
 from xdsl.ir import SSAValue
 
@@ -13,15 +13,17 @@ from ..rewriting import Builder
 from ..schedule.mainloops import Destination
 from .fitting import Misfit, TileFit
 from .fuse_operands import unmark_unsupported
+from .fuse_prologues import dissolve_unsupported
 
 
 def unfold_misfits(function: epi.FuncOp, destination: Destination) -> None:
     """An `epi.gemm` may have been made for another target, or by hand."""
     fit = TileFit(function, destination.target)
     unmark_unsupported(function, destination)
+    dissolve_unsupported(function, destination)
     for op in [op for op in function.body.ops if isinstance(op, epi.GemmOp)]:
         try:
-            fit.accumulators(destination.mainloops(op, widens(op.matmuls[0]))[0], len(op.matmuls), op.columns)
+            fit.accumulators(destination.mainloops(op, widens(op.matmuls[0]))[0], op.matmuls, op.columns)
             fits = not op.addends or destination.backend == "cutedsl"
         except Misfit:
             fits = False

@@ -61,9 +61,9 @@ def checked_views(function: tile.FuncOp, any_major: bool, by_alignment: bool) ->
         first, fixed, k_major = gemm.matmul, only_k_major(gemm), _expected_k_major(gemm)
         aligns = by_alignment and number < GEMMS_WITH_UNALIGNED and not first.widens
         unaligned = [LayoutFlag(number, kind) if aligns else None for kind in UNALIGNED]
-        # The host copies an addend's operand that lies otherwise, and a gathered one may lie in any way.
+        # The host copies an addend's operand that lies otherwise, and what threads copy may lie in any way.
         operands = [(0, first), *((1, op) for op in gemm.all(tile.MatmulOp))]
-        operands = [(side, op) for side, op in operands if not op.gathered[side]]
+        operands = [(side, op) for side, op in operands if not (op.gathered[side] or op.prologue(side))]
         for side, op in operands if first.elements[0] is not Element.f4E2M1FN else ():
             may_transpose = (any_major or not fixed[side]) and number < GEMMS_WITH_TRANSPOSED
             transposed = LayoutFlag(number, TRANSPOSED[side]) if may_transpose else None

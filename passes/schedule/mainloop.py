@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from typing import Any, ClassVar, NamedTuple
 
-from ...backends.schedule import Schedule, SharedMemory
+from ...backends.schedule import Schedule
 from ...backends.targets import Target
 from ...backends.variant import OperandLayouts
 from ...dialects import tile
@@ -127,8 +127,7 @@ class Mainloop(ABC):
 
     def least_shared_bytes(self, needs: Needs, tile_m: int, tile_n: int) -> int:
         """For the fewest stages of such a tile, and the tables through which its reductions meet."""
-        s = Schedule(tile_m, tile_n, pingpong=False)
-        return SharedMemory(s, s.layout(needs.accumulators), [], 0, needs.exchanges_for(s)).size
+        return needs.shared_memory(Schedule(tile_m, tile_n, pingpong=False)).size
 
     @abstractmethod
     def checked(self, gemm: tile.GemmOp, fields: Mapping[str, Any], target: Target) -> Schedule:

@@ -22,7 +22,7 @@ class PlaceReductions(ModulePass):
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         for kernel in op.walk():
-            if isinstance(kernel, tile.KernelOp):
+            if isinstance(kernel, tile.GemmOp | tile.RowsOp):
                 place_reductions(kernel, self.name)
 
 

@@ -9,6 +9,7 @@ from typing import Any, Literal, NamedTuple
 from xdsl.ir import SSAValue
 
 from ...backends.formula import NUMBERS, Ops
+from ...backends.prologue import Prologue
 from ...backends.schedule import Schedule
 from ...dialects import epi, evt, tile
 from ...dialects.core import factors
@@ -16,6 +17,7 @@ from ...dialects.core.dims import Dim, Facts, total
 from ...dialects.core.factors import ONE
 from ...dialects.core.types import type_of
 from .instructions import issue_slots
+from .prologues import prologue_of
 from .staging import is_vector
 from .tiling import group_of
 
@@ -113,6 +115,18 @@ class Problem:
     scale_run: int  # the columns of each part that share a scale, or 0 with no scales
     evt: bool
     grouped: bool
+    prologue: Prologue | None = None
+
+    @property
+    def operand_shares(self) -> tuple[float, float]:
+        """The bytes that are loaded for A, and for B, as a share of the operand's own."""
+        share = self.prologue.element_bits / 16 if self.prologue else 1
+        return (1, share) if self.prologue and self.prologue.side else (share, 1)
+
+    def prologue_slots(self, s: Schedule) -> float:
+        """The instructions that a CTA's warps issue to compute 16 k of the operand, once."""
+        prologue = self.prologue
+        return (s.tile_m, s.tile_n)[prologue.side] * 16 * prologue.issue_slots / 32 if prologue else 0
 
 
 def _extents(dim: Dim, typical: Iterable[float], facts: Facts) -> list[int]:
@@ -209,6 +223,7 @@ def problem_of(gemm: tile.GemmOp, backend: str, fast_math: bool) -> Problem:
         scale_run=matmul.attr("block_b")[1] if matmul.scales else 0,
         evt=backend == "evt",
         grouped=matmul.ends is not None,
+        prologue=prologue_of(gemm.prologues),
     )
 
 

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
+from ...backends.prologue import stage_bytes
 from ...backends.schedule import SHARED_BYTES, Schedule, SharedMemory
 from ...dialects import tile
 from ...dialects.core import factors
@@ -25,8 +26,7 @@ CopyKinds = dict[tile.AccessOp, str]
 def shared_memory(schedule: Schedule, needs: Needs, copy_kinds: CopyKinds) -> SharedMemory:
     boxes = [box_of(op) for op, copy_kind in copy_kinds.items() if copy_kind in ("tma", "plain")]
     vectors = sum(len(op.values) for op, copy_kind in copy_kinds.items() if copy_kind == "shared")
-    layout = schedule.layout(needs.accumulators)
-    return SharedMemory(schedule, layout, boxes, vectors, needs.exchanges_for(schedule))
+    return needs.shared_memory(schedule, boxes, vectors)
 
 
 def row_run(op: tile.AccessOp) -> Dim | None:
@@ -61,7 +61,8 @@ class Staging:
     def _room(self, schedule: Schedule, copy_kinds: CopyKinds) -> int:
         """How many stages fit beside the epilogue."""
         spare = SHARED_BYTES - shared_memory(schedule, self.needs, copy_kinds).size
-        return schedule.stages + spare // (schedule.stage_bytes + schedule.stage_scale_bytes + 16)
+        stage = stage_bytes(schedule, self.needs.prologue)
+        return schedule.stages + spare // (stage + schedule.stage_scale_bytes + 16)
 
     def widths(self, schedule: Schedule, mover: str) -> list[int]:
         """Sub-tile widths that box the most, best first: rows of about 64 bytes for TMA, else of 128."""

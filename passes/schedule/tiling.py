@@ -1,16 +1,19 @@
 """What a GEMM's accumulators and reductions ask of its tile."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from ...backends.schedule import SHARED_BYTES, Exchange, Schedule, SharedMemory
+from ...backends.prologue import Prologue, stage_bytes
+from ...backends.schedule import SHARED_BYTES, Box, Exchange, Schedule, SharedMemory
 from ...dialects import tile
 from ...dialects.core import factors
 from ...dialects.core.diagnostics import error
 from ...dialects.core.dims import Dim, Facts
 from ...dialects.core.factors import PART, Axis
 from ...dialects.core.types import type_of
+from .prologues import prologue_of
 
 _LARGEST_TILE = 256
 
@@ -77,6 +80,7 @@ class Needs:
     axes: tuple[AxisNeeds, ...] = (AxisNeeds(), AxisNeeds())
     reductions: tuple[Reduction, ...] = ()
     one_cta: bool = False
+    prologue: Prologue | None = None
 
     def with_group(
         self, group: Group, extents: tuple[Dim, Dim], facts: Facts, size: int, shared: bool = False
@@ -113,6 +117,11 @@ class Needs:
             for rows, columns, size, whole, shared in self.reductions
         ]
 
+    def shared_memory(self, schedule: Schedule, boxes: Sequence[Box] = (), vectors: int = 0) -> SharedMemory:
+        layout, exchanges = schedule.layout(self.accumulators), self.exchanges_for(schedule)
+        stage = stage_bytes(schedule, self.prologue)
+        return SharedMemory(schedule, layout, list(boxes), vectors, exchanges, stage)
+
     def lines_up(self, width: int) -> bool:
         """Whether each accumulator can be this wide."""
         return not any(width % run and run % width for run in self.runs)
@@ -133,8 +142,7 @@ class Needs:
             return "the reductions' groups do not fit the tile's columns"
         if ctas > 1 and schedule.warps_across > 1:
             return "a cluster that shares rows needs tiles of at least 64 rows"
-        layout = schedule.layout(self.accumulators)
-        if SharedMemory(schedule, layout, [], 0, self.exchanges_for(schedule)).size > room:
+        if self.shared_memory(schedule).size > room:
             others = "shares of K" if schedule.split_k > 1 else "reductions"
             return f"{schedule.stages} stages and the {others} need more than {room} bytes"
         return None
@@ -163,4 +171,4 @@ def needs_of(gemm: tile.GemmOp) -> Needs:
         raise error(
             gemm, "a tile needs literal sizes or bounds for this kernel's runs of columns and its groups"
         )
-    return needs
+    return replace(needs, prologue=prologue_of(gemm.prologues))

@@ -111,11 +111,13 @@ def b_index(op: tile.TermOp) -> Index | None:
 def only_k_major(gemm: tile.GemmOp) -> tuple[bool, bool]:
     """Whether A and B must be K-major.
 
-    `wgmma` transposes only 16-bit types. A group starts at any row, and a box on a multiple of 16 bytes.
+    `wgmma` transposes only 16-bit types, and none from registers. A group starts at any row, and a box on a
+    multiple of 16 bytes.
     """
     matmuls = gemm.all(tile.TermOp)
     wide = type_of(matmuls[0].operands[0]).element.bits != 16
-    return wide or gemm.grouped_rows, wide or any(b_index(op) is None for op in matmuls)
+    a, b = (wide or bool(matmuls[0].prologue(side)) for side in range(2))
+    return a or gemm.grouped_rows, b or any(b_index(op) is None for op in matmuls)
 
 
 def operand_view(op: tile.TermOp, side: int, k_major: bool) -> TensorView:

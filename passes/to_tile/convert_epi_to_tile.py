@@ -28,8 +28,9 @@ from ..schedule.mainloops import Destination
 from ..schedule.views import repeats_rows
 from ..simplify.decompose import Decompose
 from .block_scales import block_scales
+from .elements import stored
 from .in_place import in_place_pairs
-from .kernel_body import KernelBody, stored
+from .kernel_body import KernelBody
 
 _PITCH = 16
 """Temporaries' rows are padded to this many elements, so that TMA can take them at any size."""

@@ -1,17 +1,17 @@
 """Builds one kernel's body by asking, from each store backwards, for a value's element at an index."""
 
 import functools
-from collections.abc import Callable, Generator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
-from typing import Any, TypeAlias
+from typing import Any
 
-from xdsl.ir import BlockArgument, Operation, SSAValue
+from xdsl.ir import Operation, SSAValue
 
 from ...dialects import epi, tile
 from ...dialects.core import factors
 from ...dialects.core.diagnostics import error
 from ...dialects.core.dims import Dim, product
-from ...dialects.core.factors import FREE, ONE, PART, Factor, Index
+from ...dialects.core.factors import FREE, ONE, PART, Axis, Factor, Index
 from ...dialects.core.index import IndexAttr
 from ...dialects.core.types import Element, ScalarType, type_of
 from ...dialects.epi.kernels import Store
@@ -23,22 +23,14 @@ from ..indexing import (
     partial_shares,
     reduced_group,
     scale_extents,
-    through_view,
     without_axes,
 )
-from ..operands import matmul_operands
+from ..operands import Operand, matmul_operands
 from ..schedule.tiling import Group
 from . import reduce_kinds
+from .elements import ElementBuilder, Request, stored
 from .point_builder import PointBuilder
-
-Request: TypeAlias = Generator[tuple[SSAValue, Index], SSAValue, Any]
-"""Yields the elements that it needs and is sent their scalars, so that long programs need no recursion."""
-
-
-def _choice(axis: factors.Axis) -> int:
-    """The number that an axis's constant factors make."""
-    joined = factors.axis(*(factor for factor in axis if isinstance(factor.source, int)))
-    return next((factor.source for factor in joined if isinstance(factor.source, int)), 0)
+from .prologues import built_prologue
 
 
 def _any_part(index: Index) -> Index:
@@ -50,24 +42,18 @@ def _any_part(index: Index) -> Index:
     return tuple(factors.axis(*axis) for axis in unpicked)
 
 
-def stored(memory: Mapping[SSAValue, SSAValue], value: SSAValue, user: Operation) -> SSAValue:
-    if value not in memory:
-        raise error(user, f"{user.name} reads this operand from memory; compute it outside the kernel")
-    return memory[value]
-
-
-class KernelBody:
-    """`memory` has the tensor for each value from outside. With `fold`, a GEMM's batch becomes more rows."""
+class KernelBody(ElementBuilder):
+    """With `fold`, a GEMM's batch becomes more rows."""
 
     def __init__(self, kernel: epi.KernelOp, memory: Mapping[SSAValue, SSAValue], fold: bool) -> None:
-        self.kernel, self.memory, self.facts, self.fold = kernel, memory, kernel.facts, fold
+        self.kernel, self.fold = kernel, fold
         self.gemm, self.extents, self.domain = kernel.gemm, kernel.domain, kernel.domain
         if self.gemm and (fold or self.domain["b"] == ONE):
             self.domain["m"] *= self.domain.pop("b")
         kind = tile.GemmOp if self.gemm else tile.RowsOp
         self.op = kind.build(kernel.sym_name, attrs={"domain": self.domain}, location=kernel.location)
-        self.b = PointBuilder(self.op, self.domain, self.facts)
-        self._known: dict[tuple[SSAValue, Index], SSAValue] = {}
+        super().__init__(PointBuilder(self.op, self.domain, kernel.facts), memory)
+        self._prologues: dict[tuple[SSAValue, Index], tile.PrologueOp] = {}
 
     def _folded(self, index: Index) -> Index:
         def moved(factor: Factor) -> Factor:
@@ -89,28 +75,6 @@ class KernelBody:
         sizes = [factor.size for axis in index for factor in axis if factor.source == FREE]
         digits = iter(factors.row_major(self._loop(product(sizes)), sizes) if sizes else ())
         return tuple(tuple(next(digits)[0] if f.source == FREE else f for f in axis) for axis in index)
-
-    def _run(self, request: Request) -> Any:
-        stack: list[tuple[Any, Any]] = [(request, None)]
-        answer: Any = None
-        location = self.b.location
-        while stack:
-            top, key = stack[-1]
-            owner = key and key[0].owner
-            self.b.location = owner.location if isinstance(owner, Operation) else location
-            try:
-                wanted = top.send(answer)
-            except StopIteration as done:
-                answer = done.value
-                stack.pop()
-                if key:
-                    self._known[key] = answer
-                    if answer.name_hint is None and not isinstance(answer, BlockArgument):
-                        answer.name_hint = key[0].name_hint
-                continue
-            if (answer := self._known.get(wanted)) is None:
-                stack.append((self._element(*wanted), wanted))
-        return answer
 
     def write(self, store: Store, buffer: SSAValue) -> None:
         if isinstance(store.value.owner, Operation):
@@ -153,52 +117,18 @@ class KernelBody:
         return b("add", b("add", b("shl", block, 9), within), b("and", column, 3))
 
     def _element(self, value: SSAValue, index: Index) -> Request:
-        b, op = self.b, value.owner
-        if (held := self.memory.get(value)) is not None:
-            return held if isinstance(held.type, ScalarType) else b.load(held, index)
-        assert isinstance(op, epi.EpiOp)
-        match op:
-            case epi.ConstantOp():
-                return b.constant(op.attr("value"), type_of(value).element)
-            case epi.PointwiseOp():
-                operands = []
-                for operand in op.operands:
-                    operands.append((yield operand, factors.broadcast_from(index, type_of(operand).shape)))
-                return b(op.mnemonic, *operands, **{name: op.attributes.get(name) for name in op.attrs})
-            case epi.DimOp():
-                return b.size(op.value)
-            case epi.SliceOp():
-                at = b("add", b.position(index[op.axis]), b.size(Dim.of(op.attr("start"))))
-                return (yield from self._moved(op.operands[0], index, op.axis, at))
-            case epi.ConcatOp() if not op.is_even:
-                return (yield from self._unevenly_joined(op, index))
-            case epi.IotaOp():
-                return b.cast(b.position(index[op.axis]), Element.i32)
-            case epi.ReshapeOp():
-                return (yield op.operands[0], b.reshaped(index, type_of(op.operands[0]).shape))
-            case epi.BroadcastOp():
-                return (yield op.operands[0], tuple(() if at is None else index[at] for at in op.axes))
+        match op := None if value in self.memory else value.owner:
             case epi.MatmulLikeOp():
                 return self._accumulator(op, value, index)
-            case epi.GroupIndexOp():
-                return b.op(
-                    tile.GroupOp, [stored(self.memory, op.operands[0], op), b.position(index[0])]
-                ).result
-            case epi.ConcatOp() | epi.JoinColumnsOp():
-                return (yield from self._joined(op, index))
-            case epi.GatherOp():
-                return (yield from self._gathered(op, index))
-            case epi.ToBlockedOp():
-                return (yield from self._unblocked(op, index))
+            case epi.PrologueOp():
+                return self._row_sum(op, value, index)
             case epi.CombineOp():
                 return self._combined(op, index)
             case epi.ReductionOp():
                 state = yield from self._state(op, index)
-                return reduce_kinds.result(b, op.kind, state, op.group_size)
+                return reduce_kinds.result(self.b, op.kind, state, op.group_size)
             case _:
-                inner = through_view(value, index, self.facts)
-                assert inner is not None
-                return (yield op.operands[0], inner)
+                return (yield from super()._element(value, index))
 
     def _require_own(self, op: Operation, wanted: Index, held: Index) -> None:
         """A thread has only the elements at its own point."""
@@ -215,17 +145,52 @@ class KernelBody:
             scaled, depth = number == 0, type_of(addend.operands[0]).shape[-1]
             factor = op.attr("factor") if scaled and op.attr("factor") != 1 else None
             self._term(tile.AddendOp, addend, op.scale if scaled else None, (), depth=depth, factor=factor)
+        number, part = matmul.results.index(value), None
+        if isinstance(op, epi.GemmOp) and self._has_prologue(matmul.operands[1]):
+            part, number = list(factors.unrolled((op.columns,)))[number][0], 0
+        count = len(matmul.results) if part is None else 1
         built = self._term(
             tile.MatmulOp,
             matmul,
             matmul.ends,
-            [ScalarType.of(matmul.type.element)] * len(matmul.results),
+            [ScalarType.of(matmul.type.element)] * count,
+            part,
             **{name: op.attr(name) for name in ("block_a", "block_b") if matmul.scales},
-            columns=op.attr("columns") if len(matmul.results) > 1 else None,
+            columns=op.attr("columns") if count > 1 else None,
             grouped_axis=matmul.grouped_axis,
             fast_accum=op.attr("fast_accum") or None,
         )
-        return built.results[matmul.results.index(value)]
+        return built.results[number]
+
+    def _has_prologue(self, operand: SSAValue) -> bool:
+        return isinstance(operand.owner, epi.PrologueOp) and operand not in self.memory
+
+    def _prologue(self, matmul: epi.Matmul, side: int, part: Axis | None = None) -> tile.PrologueOp:
+        """That of A, or of B's columns `part`, with those of its sums that the kernel uses."""
+        operand = list(matmul_operands(matmul, self.facts, self.fold))[side]
+        op, index = operand.prologue, operand.index
+        assert op is not None
+        if part is not None:
+            index = (*index[:-1], tuple(replace(f, source="j") if f.source == "n" else f for f in part))
+        if (operand.value, index) not in self._prologues:
+            extents = {"b": self.domain.get("b", ONE), **self._groups(matmul)}
+            extents |= {"mj"[side]: self.domain[tile.AXES[side]], "k": self.domain["k"]}
+            values = [given for given, result in zip(op.operands, op.results, strict=True) if result.uses]
+            built = built_prologue(values, index, extents, self.memory, self.facts, op)
+            built.results[0].name_hint = operand.value.name_hint
+            self.op.body.add_op(self._prologues.setdefault((operand.value, index), built))
+        return self._prologues[operand.value, index]
+
+    def _row_sum(self, op: epi.PrologueOp, value: SSAValue, index: Index) -> SSAValue:
+        matmul = self.gemm and self.gemm.matmuls[0]
+        if not matmul or matmul.operands[0].owner is not op or value is op.results[0]:
+            raise error(op, "only a matmul can use a prologue's operand, and only its epilogue the sums of A")
+        self._require_own(op, index, self._folded(accumulator_index(matmul, ())))
+        used: list[SSAValue] = [each for each in op.results if each.uses]
+        return self._prologue(matmul, 0).results[used.index(value)]
+
+    def _groups(self, matmul: epi.Matmul) -> dict[str, Dim]:
+        return {"g": type_of(matmul.ends).shape[0]} if matmul.ends and matmul.grouped_axis == "m" else {}
 
     def _term(
         self,
@@ -233,20 +198,31 @@ class KernelBody:
         matmul: epi.Matmul,
         third: SSAValue | None,
         types: Sequence[ScalarType],
+        part: Axis | None = None,
         **attrs: Any,
     ) -> Operation:
-        """`third` is the operand that follows A and B, if any does but the scales."""
-        a, b, *scales = operands = list(matmul_operands(matmul, self.facts, self.fold))
+        """`third` is the operand that follows A and B, if any does but the scales.
+
+        With `part`, it takes only those columns of a B that has a prologue.
+        """
+        operands, memory = list(matmul_operands(matmul, self.facts, self.fold)), dict(self.memory)
         domain = self.domain | {"j": matmul.type.shape[-1], "k": type_of(matmul.operands[0]).shape[-1]}
-        if matmul.ends and matmul.grouped_axis == "m":
-            domain["g"] = type_of(matmul.ends).shape[0]
+        domain |= self._groups(matmul)
+        for side in (side for side in range(2) if self._has_prologue(matmul.operands[side])):
+            prologue = self._prologue(matmul, side, part)
+            domain |= prologue.domain
+            matrix = prologue.results[0]
+            memory[matrix] = matrix
+            whole = (factors.axis(Factor.of(name, domain[name])) for name in (prologue.row, "k"))
+            operands[side] = Operand(matrix, tuple(whole))
+        a, b, *scales = operands
         if matmul.scales:
             domain |= scale_extents(matmul, self.facts) | ({"sm": domain["m"]} if self.fold else {})
         names = zip(("a", "b", "scale_a", "scale_b"), operands, strict=False)
         values = a.value, b.value, third, *(each.value for each in scales), a.positions, b.positions
         return self.b.op(
             kind,
-            [stored(self.memory, each, matmul.op) for each in values if each],
+            [stored(memory, each, matmul.op) for each in values if each],
             types,
             **{name: IndexAttr.of(each.index, domain) for name, each in names},
             **attrs,
@@ -255,62 +231,6 @@ class KernelBody:
             gather_a=a.gathered,
             gather_b=b.gathered,
         )
-
-    def _joined(self, op: epi.ConcatOp | epi.JoinColumnsOp, index: Index) -> Request:
-        columns = op.columns
-        digits = list(
-            zip(columns, self.b.reshaped([index[op.axis]], [each.size for each in columns]), strict=True)
-        )
-        part = factors.flat(digit for factor, digit in digits if factor.source == PART)
-        rest = factors.flat(digit for factor, digit in digits if factor.source != PART)
-        inner = factors.replaced(index, op.axis, rest)
-        if not factors.sources([part]):
-            return (yield op.operands[_choice(part)], inner)
-        chosen = yield op.operands[0], inner
-        for i, operand in enumerate(op.operands[1:], 1):
-            other = yield operand, inner
-            here = self.b("cmp", self.b.position(part), i, pred="eq")
-            chosen = self.b.op(tile.PickOp, [here, other, chosen]).result
-        return chosen
-
-    def _moved(self, value: SSAValue, index: Index, axis: int, position: SSAValue) -> Request:
-        """The element at a computed position along one axis."""
-        (moved,) = self.b.computed(position, [type_of(value).shape[axis]])
-        return (yield value, factors.replaced(index, axis, moved))
-
-    def _unevenly_joined(self, op: epi.ConcatOp, index: Index) -> Request:
-        """The last part that starts at or before the position is the one that holds it."""
-        b, at, chosen = self.b, self.b.position(index[op.axis]), None
-        for part in op.operands:
-            if (size := type_of(part).shape[op.axis]).literal != 0:
-                element = yield from self._moved(part, index, op.axis, at)
-                reached = b("cmp", at, 0, pred="ge")
-                chosen = b.op(tile.PickOp, [reached, element, chosen]).result if chosen else element
-                at = b("sub", at, b.size(size))
-        return chosen
-
-    def _within(self, position: SSAValue, size: Dim) -> SSAValue:
-        b = self.b
-        return b("and", b("cmp", position, 0, pred="ge"), b("cmp", position, b.size(size), pred="lt"))
-
-    def _gathered(self, op: epi.GatherOp, index: Index) -> Request:
-        table, positions = op.operands
-        rank, rows = len(type_of(positions).shape), type_of(table).shape[0]
-        row = self.b.cast((yield positions, index[:rank]), Element.i64)
-        value = yield table, self.b.computed(row, [rows]) + index[rank:]
-        if table in self.memory and rows != ONE:
-            return value  # the load itself gives zero
-        return self.b.op(tile.PickOp, [self._within(row, rows), value]).result
-
-    def _unblocked(self, op: epi.ToBlockedOp, index: Index) -> Request:
-        b, (rows, columns) = self.b, type_of(op.operands[0]).shape
-        shape = rows.ceildiv(128), columns.ceildiv(4), *map(Dim.of, (32, 4, 4))
-        band, block, line, quarter, last = b.computed(b.position(index[0]), shape)
-        row, column = b.position(band + quarter + line), b.position(block + last)
-        value = yield op.operands[0], b.computed(row, [rows]) + b.computed(column, [columns])
-        return b.op(
-            tile.PickOp, [b("and", self._within(row, rows), self._within(column, columns)), value]
-        ).result
 
     def _combined(self, op: epi.CombineOp, index: Index) -> SSAValue:
         self._require_own(op, index, factors.row_major("m", type_of(op.result).shape))

@@ -105,10 +105,11 @@ def _convert(o):
         o.set(x & 0xFFFF)
 
 
-@instruction(r"fma\.rn\.bf16x2")
+@instruction(r"fma\.rn\.b?f16x2")
 def _fma_of_pairs(o):
-    a, b, c = (_halves(each, FLOATS["bf16"]) for each in _sources(o))
-    o.set(_paired(a * b + c, FLOATS["bf16"]))
+    dtype = FLOATS[o.opcode.split(".")[-1][:-2]]
+    a, b, c = (_halves(each, dtype) for each in _sources(o))
+    o.set(_paired(a * b + c, dtype))
 
 
 def _picked_bytes(low, high, picks):
@@ -116,8 +117,13 @@ def _picked_bytes(low, high, picks):
     return np.ascontiguousarray(eight[:, [int(picks[0]) >> 4 * i & 7 for i in range(4)]]).view("u4")[:, 0]
 
 
+def _by_truth_table(a, b, c, table):
+    rows = (i for i in range(8) if table[0] >> i & 1)
+    return sum((a if i & 4 else ~a) & (b if i & 2 else ~b) & (c if i & 1 else ~c) for i in rows)
+
+
 _ON_INTEGERS = {
-    r"mov": lambda x: x,
+    r"mov\.": lambda x: x,
     r"not\.pred": np.logical_not,
     r"sub\.u32": np.subtract,
     r"selp": lambda a, b, chooses_a: np.where(chooses_a, a, b),
@@ -133,6 +139,7 @@ _ON_INTEGERS = {
     r"shr\.s": lambda x, count: signed(x) >> count.astype(signed(x).dtype),
     r"shf\.l\.wrap": lambda low, high, count: high << count % 32 | low >> 32 - count % 32,
     r"prmt": _picked_bytes,
+    r"lop3": _by_truth_table,
 }
 for _pattern, _function in _ON_INTEGERS.items():
     instruction(_pattern)(lambda o, function=_function: o.set(function(*_sources(o))))

@@ -29,11 +29,15 @@ def _accumulate(o, product, registers):
     o.registers.update(zip(o.names[0], totals, strict=True))
 
 
+def _fragments(registers):
+    """A register has 4 bytes of K for one row. A's go down 16 rows first, and then along K."""
+    return np.stack(registers).view(np.uint8).reshape(2, -1, 16).swapaxes(0, 1).reshape(-1, _K_BYTES)
+
+
 @instruction(r"mma\.sync")
 def _mma(o):
-    """A register has 4 bytes of K for one row. A's go down 16 rows first, and then along K."""
     o.require_whole_warp()
-    a, b = (np.stack(o[i]).view(np.uint8).reshape(2, -1, 16).swapaxes(0, 1).reshape(-1, 32) for i in (1, 2))
+    a, b = _fragments(o[1]), _fragments(o[2])
     left, right = o.opcode.split(".")[-3:-1]
     _accumulate(o, _numbers(a, left) @ _numbers(b, right).T, o[3])
 
@@ -59,7 +63,8 @@ def _wgmma(o):
     size, columns = np.dtype(_DTYPES[elements[0]]).itemsize, int(re.search(r"m64n(\d+)", o.opcode)[1])
     transposed = [each == "1" for each in o.names[-2:]] if size == 2 else [False, False]
     rows = o.warp.number % 4 * 16 + np.arange(16), np.arange(columns)
-    places = [_addresses(o.uniform(o[1 + i]), rows[i], size, transposed[i]) for i in range(2)]
+    in_registers = isinstance(o.names[1], list)
+    places = [_addresses(o.uniform(o[1 + i]), rows[i], size, transposed[i]) for i in range(in_registers, 2)]
     read = [shared.read(each, size) for each in places]
 
     def end():
@@ -67,5 +72,6 @@ def _wgmma(o):
             require(shared.read(addresses, size) == bytes_, "shared memory changed under a wgmma")
 
     o.warp.mmas.open.append(end)
-    a, b = (_numbers(each.reshape(-1, _K_BYTES), kind) for each, kind in zip(read, elements, strict=True))
+    operands = [_fragments(o[1]), *read] if in_registers else read
+    a, b = (_numbers(each.reshape(-1, _K_BYTES), kind) for each, kind in zip(operands, elements, strict=True))
     _accumulate(o, a @ b.T, o[0] if o.names[3] == "1" else None)

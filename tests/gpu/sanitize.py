@@ -51,8 +51,11 @@ SAMPLE = {
     "moe_gather": ({"M": 131, "N": 208, "K": 200, "G": 5, "T": 50}, None),
     "lora": ({"M": 131, "N": 200, "K": 200, "R": 24}, None),
     "qkv": ({"M": 35, "K": 72, "S": 50}, None),
+    "w4a16_swiglu": ({"M": 131, "N": 200, "K": 160}, None),
+    "gptq": ({"M": 19, "N": 200, "K": 384}, {"split_k": 2}),
+    "moe_mxfp4": ({"M": 67, "N": 200, "K": 288, "G": 5}, None),
 }
-WITH_FURTHER_PASSES = ("moe_gather", "lora", "qkv")
+WITH_FURTHER_PASSES = ("moe_gather", "lora", "qkv", "w4a16_swiglu", "gptq", "moe_mxfp4")
 
 
 def build(name):

@@ -28,6 +28,7 @@ def run(name, sizes=SIZES, **options):
         ("wgrad", {"tile_m": 128, "tile_n": 128, "pingpong": False, "cluster_n": 2}),
         ("swiglu", SMALL | {"dynamic": True}),
         ("logsumexp", {"swap": True, "tile_m": 16, "tile_n": 64, "split_k": 2}),
+        ("plain", {"swap": True, "tile_m": 80, "tile_n": 128}),
         ("plain", SMALL | {"stream_k": True}),
         ("moe_swiglu", SMALL),
         ("fp8_block", SMALL),

@@ -17,7 +17,7 @@ from programs import FEATURES, random_program
 
 ROOT = Path(__file__).parents[2]
 EXAMPLES = sorted((ROOT / "examples").glob("*.mlir"))
-SIZES = {"B": 2, "G": 3, "P": 9, "M": 128, "N": 256, "K": 32, "R": 8, "S": 200, "T": 50}
+SIZES = {"B": 2, "G": 3, "P": 9, "M": 128, "N": 256, "K": 128, "R": 8, "S": 200, "T": 50}
 
 
 def check_each_stage(text, sizes, passes, dyadic=False, fast_math=False):

@@ -11,6 +11,7 @@ from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
+from ...prologue import InputBox
 from .dsl import Value, as_value, constant
 from .formats import cast
 from .parameters import Index, Parameters, Tensor
@@ -57,6 +58,7 @@ class Load(Node):
     run: Value | int | None = None  # how many rows share a staged vector, unless all do
     contiguous: bool = False  # whether such a vector lies along the tensor's last axis
     sweep: int = 0  # that first needs it
+    box: InputBox | None = None  # in a prologue, where a stage holds it
 
     def read(self, at: Coordinates, computed: Sequence[Value], inside: Value | bool) -> Value:
         index = self.locate(at, *computed)
@@ -75,6 +77,36 @@ class Accumulator(Node):
         for parts, run, part in self.splits:
             column = (column // run * parts + part) * run + column % run
         return self.first + column
+
+
+@dataclass(eq=False)
+class RowSum(Accumulator):
+    """The sum along K of the term of A's prologue whose number is `first`."""
+
+
+@dataclass(eq=False)
+class Paired(Node):
+    """In a prologue, one register made of its operand's values at an even k and at the next."""
+
+    function: Callable[[Value, Value], Value]
+
+
+class Prologue(NamedTuple):
+    """The graph that computes A, whose `row` is "m", or one accumulator's B, whose `row` is "j"."""
+
+    row: str
+    nodes: Sequence[Node]
+    pairs: Node
+    terms: Sequence[Node]
+
+    @property
+    def side(self) -> str:
+        return "a" if self.row == "m" else "b"
+
+    @property
+    def axis(self) -> str:
+        """The GEMM's coordinate that `row` follows."""
+        return "m" if self.row == "m" else "n"
 
 
 @dataclass(eq=False)
@@ -187,6 +219,9 @@ class KernelGraph:
     gathers: dict[str, Gather] = field(default_factory=dict)
     addends: list[Term] = field(default_factory=list)
     scales: dict[str, list[Scales]] = field(default_factory=dict)
+    prologues: list[Prologue] = field(default_factory=list)
+    tile_k: int | None = None  # with prologues, the k that a stage holds
+    stage_bytes: int | None = None  # and its size
     ends: tuple[Tensor, Value | int] | None = None
     counter: Tensor | None = None  # of the tiles that a dynamic tile scheduler has handed out
     partial_sums: Tensor | None = None  # the workspace of stream-K
@@ -228,6 +263,20 @@ class KernelGraph:
         """In the order in which the mainloop takes them."""
         return [*self.addends, Term(self.operands, self.gathers, self.extents["k"])]
 
+    def prologue(self, row: str, body: Callable[[KernelGraph], Sequence[Node]]) -> list[Node]:
+        """`body` gives the operand's pairs, and then any terms to sum. This gives their sums."""
+        pairs, *terms = body(inner := KernelGraph(self.parameters))
+        self.prologues.append(Prologue(row, inner.nodes, pairs, terms))
+        return [self._add(RowSum({"m": 1}, (), number, ())) for number in range(len(terms))]
+
+    def paired(self, function: Callable[..., Value], node: Node, *arguments: Any) -> Node:
+        return self._add(Paired(node.steps, (node,), lambda low, high: function(low, high, *arguments)))
+
+    @property
+    def segments(self) -> int:
+        """How many runs of B's columns lie side by side in a tile."""
+        return len(self.operands.get("b") or self.prologues)
+
     def scale(self, side: str, *fields: Any, **named: Any) -> None:
         """Gives the `Scales` of the operand that was added last."""
         self.scales.setdefault(side, []).append(Scales(*fields, **named))
@@ -261,15 +310,15 @@ class KernelGraph:
         *computed: Node,
         limits: Mapping[int, Value | int] | None = None,
         staged: bool = False,
-        **vectors: Any,
+        **fields: Any,
     ) -> Node:
         """Reads an element, or zero where an axis in `limits` has an index that is not below its limit.
 
-        A `staged` load is a vector along the columns, which a tile reads once, into shared memory. If runs of
-        rows have a vector each, `vectors` has the `Load`'s further fields.
+        A `staged` load is a vector along the columns, which a tile reads once, into shared memory. `fields`
+        are any further ones of the `Load`.
         """
         common = _common(computed, steps)
-        return self._add(Load(common, computed, tensor, locate, limits or {}, staged, **vectors))
+        return self._add(Load(common, computed, tensor, locate, limits or {}, staged, **fields))
 
     def load_tile(
         self, view: View, element: str, locate: Locate, count: int = 1, sweep: int = 0, wraps: bool = False

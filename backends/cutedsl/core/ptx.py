@@ -259,6 +259,12 @@ def copy_word(shared: Value, address: Value, inside: Value, active: Value | bool
     asm(f"{{ .reg .pred absent; {copy} }}", [as_value(active, "i1"), shared, address, inside])
 
 
+def copy_vector(shared: Value, address: Value, size: int, count: Value | int, active: Value) -> None:
+    """Where `active`, starts filling `size` bytes of shared memory: `count` from `address`, then zeros."""
+    copy = _COPY if size == VECTOR_BYTES else "cp.async.ca.shared.global"
+    asm(f"@$0 {copy} [$1], [$2], {size}, $3;", [active, shared, address, count])
+
+
 def arrive_after_copies(barrier: Address) -> None:
     """Arrives on an mbarrier once this thread's copies so far have landed."""
     asm("cp.async.mbarrier.arrive.noinc.shared::cta.b64 [$0];", [barrier])
@@ -366,23 +372,31 @@ def mma(
 def wgmma(
     accumulator: Sequence[Value],
     columns: int,
-    a: Value,
+    a: Value | Sequence[Value],
     b: Value,
     elements: Sequence[str],
     transposed: tuple[bool, bool],
 ) -> list[Value]:
-    """Starts an MMA of 64 rows, over 32 bytes of K, added to `accumulator` unless that is empty."""
+    """Starts an MMA of 64 rows, over 32 bytes of K, added to `accumulator` unless that is empty.
+
+    B is a descriptor. A is one too, or four registers that must not change until the MMA has finished.
+    """
     count, first = columns // 2, columns // 2 + len(accumulator)
     mma_k, integers = MMA_K_BYTES // operand_bytes(elements[0]), elements[0] in ("s8", "u8")
     types = ".".join(["s32" if integers else "f32", *elements])
-    signs, majors = ", 1, 1" * (not integers), f", {transposed[0]:d}, {transposed[1]:d}" * (mma_k == 16)
-    operands = f"{_registers(0, count)}, ${first}, ${first + 1}, {bool(accumulator):d}{signs}{majors}"
+    of_a, a_text = ([a], f"${first}") if isinstance(a, Value) else (a, _registers(first, len(a)))
+    flags = transposed if isinstance(a, Value) else transposed[1:]
+    signs, majors = ", 1, 1" * (not integers), "".join(f", {each:d}" for each in flags) * (mma_k == 16)
+    operands = f"{_registers(0, count)}, {a_text}, ${first + len(of_a)}, {bool(accumulator):d}{signs}{majors}"
     text = f"wgmma.mma_async.sync.aligned.m64n{columns}k{mma_k}.{types} {operands};"
-    return asm(text, [*accumulator, a, b], ["i32" if integers else "f32"] * count, tied=len(accumulator))
+    return asm(text, [*accumulator, *of_a, b], ["i32" if integers else "f32"] * count, tied=len(accumulator))
 
 
-def wgmma_fence() -> None:
-    asm("wgmma.fence.sync.aligned;")
+def wgmma_fence(registers: Sequence[Value] = ()) -> list[Value]:
+    """Passing the registers of an A through it keeps their computation before the fence."""
+    return asm(
+        "wgmma.fence.sync.aligned;", registers, [each.element for each in registers], tied=len(registers)
+    )
 
 
 def wgmma_commit() -> None:

@@ -93,6 +93,11 @@ def _shift(instruction: str, x: Value, count: Value) -> Value:
 shl, shr = partial(_shift, "shl.b"), partial(_shift, "shr.s")
 
 
+def foldable_shr(x: Value, count: Value) -> Value:
+    """The same as `shr`, with no inline PTX, so that LLVM can merge it with the masks around it."""
+    return x.binary("shrsi", count.binary("maxsi", 0).binary("minsi", formats.BITS[x.element] - 1))
+
+
 def cmp(a: Value, b: Value, predicate: str) -> Value:
     if a.element == "f32":
         return a.compare(_PREDICATES[predicate], b)

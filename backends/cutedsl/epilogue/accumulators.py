@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from ..core import formats, ptx
 from ..core.dsl import Value, as_value
-from ..core.graph import Accumulator
+from ..core.graph import Accumulator, RowSum
 from ..core.tile import ConsumerGroup, Point, Tile
 
 _REGISTER_BYTES = 4
@@ -22,6 +22,12 @@ class InRegisters:
     def __call__(self, tile: Tile, node: Accumulator, point: Point) -> Value:
         """The register that holds a column, or a shuffle where a contraction puts it in another lane."""
         layout = self.layout
+        if isinstance(node, RowSum):  # they follow the accumulators
+            rows, first = (
+                sorted(layout.rows.registers),
+                len(layout.rows.registers) * len(layout.columns.registers),
+            )
+            return self.accumulators[first + node.first * len(rows) + rows.index(point[0])]
         lanes = layout.columns.lanes
         holders = {lane: layout.columns.holder(node.source(lane + point[1])) for lane in lanes}
         values = {
@@ -49,6 +55,7 @@ class Transposed:
     def __init__(self, consumers: ConsumerGroup, accumulators: Sequence[Value]) -> None:
         layout, element = consumers.mma_layout, accumulators[0].element
         self.values: dict[Point, Value] = {}
+        self.warpgroups = consumers.schedule.tile_warpgroups
         for row, left in itertools.product(list(layout.rows.registers)[::2], layout.columns.registers):
             upper, lower = (accumulators[layout.register(row + i, left)].view("i32") for i in range(2))
             # `movmatrix` takes 16-bit elements, so the low halves and the high halves go apart.
@@ -57,7 +64,8 @@ class Transposed:
                 self.values[row, left + i] = ptx.pick_bytes(low, high, picks).view(element)
 
     def __call__(self, tile: Tile, node: Accumulator, point: Point) -> Value:
-        return self.values[point]
+        """Each warpgroup has an equal share of each accumulator."""
+        return self.values[point[0], node.first // self.warpgroups + point[1]]
 
 
 class InSharedMemory:

@@ -71,7 +71,9 @@ class Epilogue(Evaluator):
         ]
         reduces = [node for node in graph.nodes if isinstance(node, Reduce)]
         exchanges = [exchange_of(node, layout) for node in reduces]
-        self.memory = memory = SharedMemory(consumers.schedule, layout, boxes, len(self.vectors), exchanges)
+        stage_bytes = graph.stage_bytes or consumers.schedule.stage_bytes
+        memory = SharedMemory(consumers.schedule, layout, boxes, len(self.vectors), exchanges, stage_bytes)
+        self.memory = memory
 
         self.inputs: list[InputPipeline | PlainInputPipeline] = []
         self.outputs: list[OutputPipeline] = []

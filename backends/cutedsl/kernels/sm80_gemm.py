@@ -18,6 +18,7 @@ from ..epilogue.evaluator import Epilogue
 from ..mainloop.sm80_loaders import Source
 from ..mainloop.sm80_multistage import Multistage, Operands
 from ..mainloop.sm80_operands import Segment
+from ..mainloop.sm80_prologue import PrologueMultistage
 from ..mainloop.terms import scaled, term_tiles
 from ..mainloop.tile_grids import WorkTile
 from ..mainloop.tile_scheduler import StaticTileScheduler
@@ -36,13 +37,13 @@ class Sm80Gemm(GemmKernel):
         tile_k = s.stage_depth // ptx.operand_bytes(self.elements[0])
         k_alignment = tile_k if graph.scales else 1  # so that a k-tile starts where a block of scales may
         scheduler = StaticTileScheduler(self.tile_grid(graph, tile_k, k_alignment))
-        terms = graph.terms
+        terms, kind = graph.terms, PrologueMultistage if graph.prologues else Multistage
 
         thread = ptx.special("tid.x")
         consumers = ConsumerGroup(
             schedule=s,
             layout=s.layout(self.accumulators),
-            mma_layout=s.segmented_layout(len(graph.operands["b"])),
+            mma_layout=s.segmented_layout(graph.segments),
             shared=shared_base(),
             index=0,
             warp=warp_index(thread),
@@ -56,8 +57,8 @@ class Sm80Gemm(GemmKernel):
             tile = epilogue.begin(work.origin, work.extents, as_value(0))
             accumulators: Sequence[Value] = ()
             for term, share in zip(terms, term_tiles(work, terms, tile_k), strict=True):
-                operands, stages = self._operands(graph, term, tile_k), epilogue.memory.stages
-                accumulators = Multistage(graph, s, operands, consumers, stages, share, accumulators).run()
+                operands, memory = self._operands(graph, term, tile_k), epilogue.memory
+                accumulators = kind(graph, s, operands, consumers, memory, share, accumulators).run()
                 if term.factor:
                     accumulators = scaled(accumulators, term.factor())
             work.release()
@@ -76,8 +77,8 @@ class Sm80Gemm(GemmKernel):
         for side, k_major, rows, warps in zip(
             "ab", self.k_major, (s.tile_m, s.tile_n), (s.warps_m, s.warps_n), strict=True
         ):
-            width = rows // len(term.operands[side])
-            for i, (view, locate, row_step) in enumerate(term.operands[side]):
+            for i, (view, locate, row_step) in enumerate(term.operands.get(side, ())):
+                width = rows // len(term.operands[side])
                 assert isinstance(view, StridedView)
                 scales = graph.scales[side][i] if graph.scales and not self.promotes else None
                 sources.append(Source(side, view, locate, row_step, k_major, scales, term.gathers.get(side)))

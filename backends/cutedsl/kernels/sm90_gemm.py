@@ -5,7 +5,7 @@
 | 0 | The producer, which loads A and B |
 | 1 | The scheduler warp, in the first CTA of a cluster with a dynamic tile scheduler |
 | 2 and 3 | With `staged_scales`, the loaders of A's and of B's block scales |
-| 0 to 3 | With a gathered operand, they all copy it |
+| 0 to 3 | With a gathered operand or a prologue, they all copy what TMA does not |
 | 4 and up | The consumer warpgroups, which multiply and run the epilogue |
 
 In a cooperative kernel the consumer warpgroups form one group, and share each tile. In ping-pong there are
@@ -30,6 +30,7 @@ from ..mainloop.sm90_consumer import Consumer
 from ..mainloop.sm90_gathering import GatheringProducer
 from ..mainloop.sm90_operands import OperandStages, OperandTile
 from ..mainloop.sm90_producer import Producer
+from ..mainloop.sm90_prologue import PrologueConsumer, PrologueProducer
 from ..mainloop.split_k import SplitKReduction
 from ..mainloop.staged_scales import SCALE_WARPS, StagedPromotion
 from ..mainloop.stream_k import StreamKReduction, StreamKTileScheduler
@@ -68,7 +69,7 @@ class _Cta:
         k_alignment = 1
         if any(gemm.k_major):  # a TMA box starts on a multiple of 16 bytes, and a k-tile has one scale
             k_alignment = tile_k if graph.scales else ptx.VECTOR_BYTES // element_bytes
-        self.grid = grid = gemm.tile_grid(graph, tile_k, k_alignment)
+        self.grid = grid = gemm.tile_grid(graph, graph.tile_k or tile_k, k_alignment)
 
         thread = ptx.special("tid.x")
         self.warp = warp_index(thread)
@@ -88,7 +89,9 @@ class _Cta:
         self.epilogue = Epilogue(graph, consumers)
 
         gathered = {side for term in graph.terms for side in term.gathers}
-        memory, segments = self.epilogue.memory, len(graph.operands["b"])
+        memory, segments = self.epilogue.memory, graph.segments
+        computed = graph.prologues[0].side if graph.prologues else None
+        plain_a = "a" not in gathered and computed != "a"
         self.stages = OperandStages(
             schedule=s,
             a=OperandTile(s.tile_m, 1, gemm.k_major[0], s.cluster_n, tile_k),
@@ -100,10 +103,13 @@ class _Cta:
                 full=Barriers(consumers.shared + memory.full),
                 empty=Barriers(consumers.shared + memory.empty),
             ),
-            shortens_a=s.shortens_a(gemm.k_major[0], grouped=not grid.uniform) and "a" not in gathered,
+            shortens_a=s.shortens_a(gemm.k_major[0], grouped=not grid.uniform) and plain_a,
             # The shift's offset would slow a block-scaled mainloop.
-            shifts_residue=gemm.k_major[0] and grid.uniform and not graph.scales and "a" not in gathered,
+            shifts_residue=gemm.k_major[0] and grid.uniform and not graph.scales and plain_a and not computed,
             gathers=bool(gathered),
+            stage_bytes=memory.stage_bytes,
+            computed=computed,
+            parts=grid.tile_k // tile_k,
         )
         self.split_k = SplitKReduction(consumers, memory, grid.rank.k) if s.split_k > 1 else None
         self.stream_k = StreamKReduction(consumers, graph.partial_sums.base) if graph.partial_sums else None
@@ -117,7 +123,7 @@ class _Cta:
         # With a single consumer warpgroup, every thread can have the most registers.
         self.moves_registers = s.warps > ptx.WARPGROUP_WARPS
         self.producer_registers, self.consumer_registers = (
-            s.gathering_budget(gemm.promotes) if gathered else s.budget(grouped=not grid.uniform)
+            s.gathering_budget(gemm.promotes) if gathered or computed else s.budget(grouped=not grid.uniform)
         )
 
     def initialise_barriers(self) -> None:
@@ -142,7 +148,8 @@ def _produce(cta: _Cta) -> None:
     """What the producer warpgroup does."""
     if cta.moves_registers:
         ptx.set_registers("dec", cta.producer_registers)
-    kind, pipeline = GatheringProducer if cta.stages.gathers else Producer, cta.stages.pipeline
+    stages, pipeline = cta.stages, cta.stages.pipeline
+    kind = PrologueProducer if stages.computed else GatheringProducer if stages.gathers else Producer
     producer = kind(cta.graph, cta.grid, cta.stages)
 
     def load_tile(work: WorkTile, state: PipelineState) -> list[PipelineState]:
@@ -154,7 +161,7 @@ def _produce(cta: _Cta) -> None:
         if cta.schedule.multicast_ctas > 1:
             pipeline.producer_tail(state)
 
-    if cta.stages.gathers:
+    if isinstance(producer, GatheringProducer):
         load_tiles(one_thread=False)
         ptx.wait_all_copies()  # a warp must not exit with arrivals to come
         return
@@ -189,8 +196,8 @@ class _ConsumerRole:
     def __init__(self, cta: _Cta) -> None:
         self.cta, self.schedule, self.scheduler = cta, cta.schedule, cta.scheduler
         self.consumers, self.epilogue, self.pipeline = cta.consumers, cta.epilogue, cta.stages.pipeline
-        gemm = cta.gemm
-        self.mainloop = Consumer(cta.graph, cta.grid, cta.stages, cta.consumers, gemm.elements, gemm.promotes)
+        gemm, kind = cta.gemm, PrologueConsumer if cta.stages.computed else Consumer
+        self.mainloop = kind(cta.graph, cta.grid, cta.stages, cta.consumers, gemm.elements, gemm.promotes)
         self.order_barrier = OrderBarrier(cta.consumers.index)
 
     def run(self) -> None:

@@ -8,7 +8,7 @@ import functools
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
-from ..core import formats, ptx
+from ..core import formats, pairs, ptx
 from ..core.dsl import Value, as_value, either, loop
 from ..core.graph import Gather, Locate, Scales
 from ..core.ptx import VECTOR_BYTES
@@ -217,10 +217,10 @@ class WideningLoader(Loader):
             scale = self._scale(line + top, k, counts)
 
             def end() -> None:
-                pairs = widening.widen_words(words, self._element, scale and widening.doubled(scale))
+                wide = widening.widen_words(words, self._element, scale and widening.doubled(scale))
                 for half in range(2):
                     target = stage + (own ^ (VECTOR_BYTES * half)) + (segment.start + segment.offset(top, 0))
-                    ptx.store_shared(target, VECTOR_BYTES, pairs[4 * half : 4 * half + 4], active)
+                    ptx.store_shared(target, VECTOR_BYTES, wide[4 * half : 4 * half + 4], active)
 
             return end
 
@@ -239,6 +239,7 @@ class WideningLoader(Loader):
         def join() -> Value:
             pair = low.view("i32") | high.view("i32") << 16
             tops = pair << (16 - formats.BITS[self._element])
-            return widening.widen_pair(tops, self._element, scale and widening.doubled(scale))
+            scales = scale and widening.doubled(scale)
+            return widening.scaled(pairs.widened_tops(tops, self._element, "bf16"), scales)
 
         return join

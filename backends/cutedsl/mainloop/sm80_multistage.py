@@ -7,15 +7,17 @@ part of a k-tile that one `mma.sync` takes.
 
 import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
+from ...schedule import SharedMemory
 from ...sm80_schedule import Sm80Schedule
 from ..core import ptx
 from ..core.dsl import State, Value, as_value, choose, constant, loop
 from ..core.graph import KernelGraph
 from ..core.tile import ConsumerGroup
 from .gathering import GatherLoader
+from .prologue_boxes import BoxLoader
 from .promotion import Promotion, Scale
 from .sm80_loaders import Loader, Source, WideningLoader
 from .sm80_operands import Segment
@@ -28,7 +30,7 @@ _A_REGISTERS, _B_REGISTERS, _C_REGISTERS = 4, 2, 4
 
 @dataclass(frozen=True)
 class Operands:
-    """A and then each segment of B: where it lies in global memory, and where in a stage."""
+    """Where A and then each segment of B lie, in memory and in a stage. One with a prologue is left out."""
 
     sources: Sequence[Source]
     segments: Sequence[Segment]
@@ -46,31 +48,40 @@ class Multistage:
         schedule: Sm80Schedule,
         operands: Operands,
         consumers: ConsumerGroup,
-        stages_offset: int,
+        memory: SharedMemory,
         work: WorkTile,
         earlier: Sequence[Value] = (),
     ) -> None:
         """`earlier` has the accumulators to add to, unless they start from zero."""
         self.operands, self.consumers, self.work, self.earlier = operands, consumers, work, list(earlier)
         self.schedule = s = schedule
-        self.first_stage = consumers.shared + stages_offset
-        a, *segments_of_b = operands.segments
-        self.tile_k, self.k_blocks = a.tile_k, s.stage_depth // ptx.MMA_K_BYTES
+        self.graph, self.stage_bytes = graph, memory.stage_bytes
+        self.first_stage = consumers.shared + memory.stages
+        self.tile_k, self.k_blocks = operands.segments[0].tile_k, s.stage_depth // ptx.MMA_K_BYTES
         # Nothing that is derived from these stays in registers through the epilogue.
-        warp, lane = ptx.opaque(consumers.warp), ptx.opaque(consumers.lane)
+        self.warp, self.lane = warp, lane = ptx.opaque(consumers.warp), ptx.opaque(consumers.lane)
         kind = WideningLoader if operands.widens else Loader
-        self.loaders = [
+        self.loaders: list[Loader | BoxLoader] = [
             (GatherLoader if source.gather else kind)(
                 source, segment, work, warp * ptx.WARP_THREADS + lane, s.threads
             )
             for source, segment in zip(operands.sources, operands.segments, strict=True)
         ]
-        in_a = a.lane_offset(warp % s.warps_m, lane, rows_first=True)
-        in_b = segments_of_b[0].lane_offset(warp // s.warps_m, lane, rows_first=False)
-        self.lane_offsets = [in_a, *[in_b] * len(segments_of_b)]
+        segments = {
+            source.side: each for source, each in zip(operands.sources, operands.segments, strict=True)
+        }
+        offsets = {
+            side: each.lane_offset(self.warp_along(side), lane, rows_first=side == "a")
+            for side, each in segments.items()
+        }
+        self.lane_offsets = [offsets[source.side] for source in operands.sources]
         self.promotion = Promotion(graph, consumers, work) if operands.promotes else None
         element = "i32" if operands.elements[0] in ("s8", "u8") else "f32"
         self.accumulator_types = [element] * s.accumulator_registers
+
+    def warp_along(self, side: str) -> Value:
+        """The warp's number among those that divide A's rows, or B's columns."""
+        return self.warp % self.schedule.warps_m if side == "a" else self.warp // self.schedule.warps_m
 
     def run(self) -> Sequence[Value]:
         """The tile's accumulators."""
@@ -85,9 +96,8 @@ class Multistage:
         return [constant(0, self.accumulator_types[0])] * len(self.accumulator_types)
 
     def _next_stage(self, stage: Value) -> Value:
-        s = self.schedule
-        last = self.first_stage + (s.stages - 1) * s.stage_bytes
-        return stage.equals(last).select(self.first_stage, stage + s.stage_bytes)
+        last = self.first_stage + (self.schedule.stages - 1) * self.stage_bytes
+        return stage.equals(last).select(self.first_stage, stage + self.stage_bytes)
 
     def _load(self, k_tile: Value, stage: Value, whole: bool) -> Value:
         """Starts filling a stage, and gives the next one."""
@@ -104,10 +114,10 @@ class Multistage:
         ptx.wait_copies(self.schedule.stages - 2)
         self.consumers.sync()
 
-    def _fragments(self, stage: Value, k_block: int) -> list[Value]:
-        """This thread's registers of a k-block: all of A's, and then all of B's."""
-        places = zip(self.operands.segments, self.lane_offsets, strict=True)
-        return [word for segment, offset in places for word in segment.fragments(stage, offset, k_block)]
+    def _reader(self, stage: Value, k_tile: Value, whole: bool) -> Callable[[int], list[Value]]:
+        """It gives this thread's registers of a k-block: all of A's, and then all of B's."""
+        places = list(zip(self.operands.segments, self.lane_offsets, strict=True))
+        return lambda k_block: [x for each, offset in places for x in each.fragments(stage, offset, k_block)]
 
     def _fetch_scales(self, k_tile: Value | int, aligned: bool) -> list[Value]:
         if not self.promotion:
@@ -161,9 +171,9 @@ class Multistage:
             scale = self._scales(k_tile, scales, aligned=True)
             moves = [move for each in self.loaders for move in each.moves(k_tile + lead, free_stage, True)]
             per_block = len(moves) if self.operands.widens else math.ceil(len(moves) / last_block)
-            ends = []
+            ends, read = [], self._reader(stage, k_tile, whole=True)
             for k_block in range(last_block):
-                next_fragments = self._fragments(stage, k_block + 1)
+                next_fragments = read(k_block + 1)
                 ends += [move() for move in moves[k_block * per_block : (k_block + 1) * per_block]]
                 self._mma(accumulators, fragments, scale)
                 fragments = next_fragments
@@ -174,14 +184,14 @@ class Multistage:
             # The last k-block is in registers, so its MMAs can cover the first reads of the next stage.
             self._wait_for_stage()
             next_stage = self._next_stage(stage)
-            next_fragments = self._fragments(next_stage, 0)
+            next_fragments = self._reader(next_stage, k_tile + 1, whole=True)(0)
             self._mma(accumulators, fragments, scale)
             return [next_stage, stage, accumulators, next_fragments, next_scales]
 
         (free_stage,) = loop(0, as_value(lead), 1, fill, [self.first_stage])
         scales = self._fetch_scales(0, aligned=True)
         self._wait_for_stage()
-        fragments = self._fragments(self.first_stage, 0)
+        fragments = self._reader(self.first_stage, as_value(0), whole=True)(0)
         start = [self.first_stage, free_stage, self.earlier or self._zeros(), fragments, scales]
         _, _, accumulators, _, _ = loop(0, self.work.k_tiles, 1, add_k_tile, start)
         return accumulators
@@ -197,10 +207,10 @@ class Multistage:
             stage = self._load(loaded_k_tile, free_stage, whole=False)
 
             def add() -> list[Value]:
-                added = list(accumulators)
+                added, read = list(accumulators), self._reader(stage, k_tile, whole=False)
                 scale = self._scales(k_tile, self._fetch_scales(k_tile, aligned=False), aligned=False)
                 for k_block in range(self.k_blocks):
-                    self._mma(added, self._fragments(stage, k_block), scale)
+                    self._mma(added, read(k_block), scale)
                 return added
 
             return [stage, choose(k_tile > -1, add, lambda: accumulators, self.accumulator_types)]

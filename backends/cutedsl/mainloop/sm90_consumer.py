@@ -11,13 +11,11 @@ from ..core.pipeline import PipelineState
 from ..core.ptx import MMA_K_BYTES, WGMMA_ROWS
 from ..core.tile import ConsumerGroup
 from .promotion import Promotion
-from .sm90_operands import DESCRIPTOR_SHIFT, OperandStages
+from .sm90_operands import DESCRIPTOR_SHIFT, OperandStages, descriptor_address
 from .staged_scales import StagedPromotion
 from .terms import scaled, term_tiles
 from .tile_grids import TileGrid, WorkTile
 
-_DESCRIPTOR_ADDRESS_MASK = 0x3FFFF
-"""The bits of a shared-memory address that a descriptor holds."""
 _ROW_UNITS = K_BYTES >> DESCRIPTOR_SHIFT
 """A row of a stage, in descriptor units."""
 
@@ -177,7 +175,7 @@ class _Wgmma:
         self.tops = range(0, rows, WGMMA_ROWS)  # the first row of each MMA, within the warpgroup's
 
         # These addresses and offsets are in descriptor units.
-        self.first_stage = (stages.start & _DESCRIPTOR_ADDRESS_MASK) >> DESCRIPTOR_SHIFT
+        self.first_stage = descriptor_address(stages.start)
         self.own_rows = consumer.consumers.warp // ptx.WARPGROUP_WARPS * (rows * _ROW_UNITS)
         shift = stages.residue_shift(work, consumer.grid.extents["m"])
         starts = shift.first_row * _ROW_UNITS, s.tile_m * _ROW_UNITS

@@ -27,10 +27,10 @@ class GatheringProducer(Producer):
     def _loaders(self, term: Term, work: WorkTile) -> list[GatherLoader]:
         loaders, thread = [], ptx.opaque(ptx.special("tid.x"))
         for side, gather in term.gathers.items():
-            tile, first_row = (self.stages.a, 0) if side == "a" else (self.stages.b, self.schedule.tile_m)
+            tile = self.stages.a if side == "a" else self.stages.b
             for number, (view, locate, row_step) in enumerate(term.operands[side]):
                 assert isinstance(view, StridedView)
-                start = (first_row + number * tile.width) * K_BYTES
+                start = (self.stages.first_row(side) + number * tile.width) * K_BYTES
                 segment = Segment(
                     start, tile.width, tile.tile_k, K_BYTES // tile.tile_k, tile.k_major, warps=1
                 )
@@ -38,14 +38,13 @@ class GatheringProducer(Producer):
                 loaders.append(GatherLoader(source, segment, work, thread, PRODUCER_THREADS))
         return loaders
 
+    def _start_stage(self, term: Term, work: WorkTile, k_tile: Value, state: PipelineState) -> None:
+        self.stages.pipeline.producer_acquire(state)
+        with when((ptx.special("tid.x") < ptx.WARP_THREADS) & ptx.elect()):
+            self.load_k_tile(term, work, k_tile, state)
+
     def load_term(self, term: Term, work: WorkTile, state: PipelineState) -> PipelineState:
         pipeline, loaders = self.stages.pipeline, self._loaders(term, work)
-        in_first_warp = ptx.special("tid.x") < ptx.WARP_THREADS
-
-        def start_stage(k_tile: Value, state: PipelineState) -> None:
-            pipeline.producer_acquire(state)
-            with when(in_first_warp & ptx.elect()):
-                self.load_k_tile(term, work, k_tile, state)
 
         def early_positions(k_tile: Value) -> list[list[Value]]:
             """Those along K are read one k-tile ahead, which hides their latency."""
@@ -53,7 +52,7 @@ class GatheringProducer(Producer):
 
         def copy_vectors(k_tile: Value, state: PipelineState, positions: Sequence[Sequence[Value]]) -> State:
             next_positions = early_positions(k_tile + 1)
-            start_stage(k_tile, state)
+            self._start_stage(term, work, k_tile, state)
             for loader, own in zip(loaders, positions, strict=True):
                 for move in loader.moves(k_tile, self.stages.address(state), False, own or None):
                     move()
@@ -61,7 +60,7 @@ class GatheringProducer(Producer):
             return [pipeline.advance(state), next_positions]
 
         def copy_elements(k_tile: Value, state: PipelineState) -> State:
-            start_stage(k_tile, state)
+            self._start_stage(term, work, k_tile, state)
             for loader in loaders:
                 loader.load_elements(k_tile, self.stages.address(state))
             ptx.fence_for_tma()  # `wgmma` reads through the same proxy as TMA

@@ -15,10 +15,16 @@ from .tile_grids import WorkTile
 
 DESCRIPTOR_SHIFT = 4
 """A `wgmma` descriptor counts addresses and offsets in units of 16 bytes."""
+_DESCRIPTOR_ADDRESS_MASK = 0x3FFFF
+"""The bits of a shared-memory address that a descriptor holds."""
 _SWIZZLE_MODES = {128: 1, 64: 2, 32: 3}
 """A descriptor's code for each swizzle, by the bytes in a line."""
 _SWIZZLE_LINES = 8
 """After how many lines a swizzle repeats."""
+
+
+def descriptor_address(address: Value) -> Value:
+    return (address & _DESCRIPTOR_ADDRESS_MASK) >> DESCRIPTOR_SHIFT
 
 
 class TmaBox(NamedTuple):
@@ -105,6 +111,9 @@ class ResidueShift(NamedTuple):
 class OperandStages:
     """What the producer and the consumers share. A stage holds one k-tile of A, and then one of B.
 
+    If the operand on the side `computed` has a prologue, a stage holds `parts` k-tiles of the other, and then
+    the prologue's inputs.
+
     - Full barriers: the CTA's producer thread arrives, and expects the whole stage's bytes, some of which
       other CTAs multicast. The consumer group that has the tile waits.
     - Empty barriers: each warp of that consumer group arrives, in every CTA that loaded part of the stage.
@@ -120,10 +129,21 @@ class OperandStages:
     shortens_a: bool
     shifts_residue: bool
     gathers: bool
+    stage_bytes: int
+    computed: str | None
+    parts: int
 
     @property
     def tile_k(self) -> int:
         return self.a.tile_k
+
+    def first_row(self, side: str) -> int:
+        return self.schedule.tile_m if side == "b" and not self.computed else 0
+
+    @property
+    def part_bytes(self) -> int:
+        s = self.schedule
+        return (s.tile_m * (self.computed != "a") + s.tile_n * (self.computed != "b")) * K_BYTES
 
     def initialise(self) -> None:
         """One thread calls this."""
@@ -131,16 +151,22 @@ class OperandStages:
         receiving_ctas = s.cluster_m + s.cluster_n - 1  # this CTA's row and column of the cluster
         consumers = ptx.WARPGROUP_WARPS * s.tile_warpgroups * receiving_ctas
         copying_threads = PRODUCER_THREADS if self.gathers else s.scale_warps * ptx.WARP_THREADS
+        if self.computed:
+            copying_threads = PRODUCER_THREADS + ptx.WARPGROUP_WARPS
         self.pipeline.initialise(consumers, producers=1 + copying_threads)
 
     def address(self, state: PipelineState) -> Value:
-        return self.start + state.stage * self.schedule.stage_bytes
+        return self.start + state.stage * self.stage_bytes
 
     def loaded_bytes(self, rows: Value, gathered: Container[str]) -> Value | int:
         """Those that TMA brings to a stage, when A has this many rows."""
         s = self.schedule
         of_a = rows.binary("minui", s.tile_m).binary("maxui", 1) if self.shortens_a else s.tile_m
-        return ((0 if "a" in gathered else of_a) + (0 if "b" in gathered else s.tile_n)) * K_BYTES
+        a, b = (self.by_tma(side, gathered) for side in "ab")
+        return ((of_a if a else 0) + (s.tile_n if b else 0)) * (K_BYTES * self.parts)
+
+    def by_tma(self, side: str, gathered: Container[str]) -> bool:
+        return side not in gathered and side != self.computed
 
     def scales_address(self, state: PipelineState) -> Value:
         return self.scales_start + state.stage * self.schedule.stage_scale_bytes

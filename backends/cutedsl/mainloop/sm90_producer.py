@@ -1,5 +1,6 @@
 """The producer's side of the SM90 mainloop: TMA loads into the operand pipeline."""
 
+import itertools
 from collections.abc import Iterator
 
 from ...schedule import K_BYTES
@@ -51,15 +52,16 @@ class Producer:
         return state
 
     def load_k_tile(self, term: Term, work: WorkTile, k_tile: Value, state: PipelineState) -> None:
-        barrier = self.stages.pipeline.producer_expect(
-            state, self.stages.loaded_bytes(self.grid.extents["m"], term.gathers)
+        stages = self.stages
+        barrier = stages.pipeline.producer_expect(
+            state, stages.loaded_bytes(self.grid.extents["m"], term.gathers)
         )
-        stage = self.stages.address(state)
-        for side, multicast_mask in self.multicast_masks.items():
-            for tensor_map, at, offset in (
-                () if side in term.gathers else self._boxes(term, side, work, k_tile)
-            ):
-                ptx.tma_load(tensor_map, at, stage + offset, barrier, multicast_mask)
+        stage = stages.address(state)
+        for side, part in itertools.product("ab", range(stages.parts)):
+            if stages.by_tma(side, term.gathers):
+                for tensor_map, at, offset in self._boxes(term, side, work, k_tile * stages.parts + part):
+                    target = stage + offset + part * stages.part_bytes
+                    ptx.tma_load(tensor_map, at, target, barrier, self.multicast_masks[side])
 
     def _prefetch_b(self, term: Term, work: WorkTile, k_tile: Value) -> None:
         """The clusters that work on the same columns share out the k-tiles to bring into L2 early."""
@@ -78,10 +80,7 @@ class Producer:
         count, so a box that has nothing else takes the tile's first rows or the operand's instead.
         """
         stages, grid = self.stages, self.grid
-        if side == "a":
-            operand, first_row, rank = stages.a, 0, grid.rank.n
-        else:
-            operand, first_row, rank = stages.b, self.schedule.tile_m, grid.rank.m
+        operand, rank = (stages.a, grid.rank.n) if side == "a" else (stages.b, grid.rank.m)
         axis = "m" if side == "a" else "n"
         first, extent = work.origin[axis], grid.extents[axis]
         if side == "a" and stages.shifts_residue:
@@ -93,7 +92,7 @@ class Producer:
         for segment, (tensor_map, locate, row_step) in enumerate(term.operands[side]):
             assert isinstance(tensor_map, Value)
             k, row, *outer = locate(at)
-            segment_start = (first_row + segment * operand.width) * K_BYTES
+            segment_start = (stages.first_row(side) + segment * operand.width) * K_BYTES
             for box in operand.boxes(rank):
                 box_k, box_row = k + box.k, row + box.row * row_step
                 if has_plain_strips and box.row:

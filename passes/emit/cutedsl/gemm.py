@@ -12,6 +12,7 @@ from ...schedule.problem import epilogue_code_bytes
 from ...schedule.staging import is_vector, row_run, shared_memory
 from ..launching import GemmLaunch, add_workspace
 from .printer import BodyPrinter
+from .prologues import print_prologue
 
 _DUPLICATED_BYTES = 48 * 1024
 """The longest epilogue of which the instruction cache holds two copies, one of them for the usual tile."""
@@ -60,9 +61,15 @@ def emit_gemm(
         printer.addend(
             addend, launch.left(addend), [each for *_, each in launch.accumulators(addend) if each]
         )
-    printer.operand(first, 0, launch.left())
+    if prologue := launch.needs.prologue:
+        stage = prologue.stage(launch.schedule)
+        printer.lines.append(f"t.tile_k, t.stage_bytes = {stage.tile_k}, {stage.size}")
+        for op, boxes in zip(kernel.prologues, stage.boxes, strict=True):
+            print_prologue(printer, op, boxes)
+    if not first.prologue(0):
+        printer.operand(first, 0, launch.left())
     for op in kernel.body.ops:
-        if isinstance(op, tile.AddendOp):
+        if isinstance(op, tile.AddendOp | tile.PrologueOp):
             continue
         if isinstance(op, tile.MatmulOp):
             for value, columns, segment in launch.accumulators(op):

@@ -47,7 +47,7 @@ class BodyPrinter(IndexText):
         self._names |= {value: self.fresh(value.name_hint) for value in values}
         self.lines.append(f"[{', '.join(self._names[value] for value in values)}] = {text}")
 
-    def _value(self, value: SSAValue, element: Element | None = None) -> str:
+    def value(self, value: SSAValue, element: Element | None = None) -> str:
         if value not in self._names:
             self.define(value, f"t.scalar({self.buffer(value)})")
         if element in (None, type_of(value).element):
@@ -124,7 +124,7 @@ class BodyPrinter(IndexText):
         ends, row = op.operands
         if self.is_own_group(op):
             return """t(cast, t.position(lambda at: at['g'], {}), "i32")"""
-        return f"t(group_of, {self._value(row)}, {self._ends(ends)})"
+        return f"t(group_of, {self.value(row)}, {self._ends(ends)})"
 
     def transfer(self, op: tile.AccessOp, source: int | Strided, view: TensorView) -> None:
         element = type_of(op.tensor).element
@@ -133,7 +133,7 @@ class BodyPrinter(IndexText):
             axes[0] = f"({axes[0]}) // 2"
         head = f'{self.view(source)}, "{element}", lambda at: [{", ".join(axes)}]'
         if isinstance(op, tile.StoreOp):
-            values, clipped = ", ".join(map(self._value, op.values)), ", clipped=True" * is_clipped(op)
+            values, clipped = ", ".join(map(self.value, op.values)), ", clipped=True" * is_clipped(op)
             self.lines.append(f"t.store_tile({head}, [{values}]{self._sweep(op)}{clipped})")
             return
         wraps = ", wraps=True" * (isinstance(source, Strided) and source.wraps)
@@ -147,7 +147,7 @@ class BodyPrinter(IndexText):
             case epi.PointwiseOp():
                 self.define(op.result, f"t({', '.join(self._pointwise(op))})")
             case tile.PickOp():
-                self.define(op.result, f"t(scalar.pick, {', '.join(map(self._value, op.operands))})")
+                self.define(op.result, f"t(scalar.pick, {', '.join(map(self.value, op.operands))})")
             case tile.GroupOp():
                 self.define(op.result, self._group(op))
             case tile.SizeOp():
@@ -159,19 +159,19 @@ class BodyPrinter(IndexText):
             case tile.LoadOp():
                 self._load(op)
             case tile.StoreOp():
-                values = f"[{', '.join(map(self._value, op.values))}]"
+                values = f"[{', '.join(map(self.value, op.values))}]"
                 arguments = [self.buffer(op.tensor), self._locate(op), str(self.steps(op.per)), values]
-                arguments += [*map(self._value, op.computed), *self._limits(op)]
+                arguments += [*map(self.value, op.computed), *self._limits(op)]
                 self.lines.append(f"t.store({', '.join(arguments)}{self._sweep(op)})")
             case _:
                 assert isinstance(op, tile.ReduceOp)
-                head = f'{self._value(op.operands[0])}, "{op.attr("kind")}", "{type_of(op.result).element}"'
+                head = f'{self.value(op.operands[0])}, "{op.attr("kind")}", "{type_of(op.result).element}"'
                 self.define(op.result, f"t.reduce({head}, {self._geometry(op)})")
 
     def _pointwise(self, op: epi.PointwiseOp) -> Iterator[str]:
         name = self.function(op)
         yield "cast" if name == "cast" else f"scalar.{name}"
-        yield from map(self._value, op.operands, evt.operand_elements(op))
+        yield from map(self.value, op.operands, evt.operand_elements(op))
         yield from (f'"{op.attr(key)}"' for key in op.attrs if op.attr(key))
 
     def _limits(self, op: tile.AccessOp) -> list[str]:
@@ -180,19 +180,22 @@ class BodyPrinter(IndexText):
         return [f"limits={{{limits}}}"] * bool(limits)
 
     def _load(self, op: tile.LoadOp) -> None:
-        rest = [str(self.steps(op.index)), *map(self._value, op.computed), *self._limits(op)]
-        rest += [self._staging(op)] if op.attr("via") == "shared" else []
+        rest = [str(self.steps(op.index)), *map(self.value, op.computed), *self._limits(op)]
+        rest += self.load_options(op)
         for offset, value in enumerate(op.results):
             if value.uses:
                 self.define(
                     value, f"t.load({', '.join([self.buffer(op.tensor), self._locate(op, offset), *rest])})"
                 )
 
-    def _staging(self, op: tile.LoadOp) -> str:
+    def load_options(self, op: tile.LoadOp) -> list[str]:
+        """The arguments that say how it goes through shared memory."""
+        if op.attr("via") != "shared":
+            return []
         if (run := row_run(op)) is None:
-            return "staged=True"
+            return ["staged=True"]
         contiguous = op.index[-1][-1:] == (Factor.of("n", self.kernel.domain["n"]),)
-        return f"staged=True, run={self.dim(run)}, contiguous={contiguous}{self._sweep(op)}"
+        return [f"staged=True, run={self.dim(run)}, contiguous={contiguous}{self._sweep(op)}"]
 
     def _geometry(self, op: tile.ReduceOp) -> str:
         group, over, steps, masked = group_of(op), {}, {}, []

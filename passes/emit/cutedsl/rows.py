@@ -42,7 +42,7 @@ class _RowPrinter(BodyPrinter):
                 for name, size in (fields | {"weight": weight}).items()
                 if size != ONE or name == "size"
             )
-            text = self._value(computed[source.number]) if isinstance(source, Computed) else repr(source)
+            text = self.value(computed[source.number]) if isinstance(source, Computed) else repr(source)
             digits.append(f"digit({text}{named})")
         return f"[{', '.join(digits)}]"
 
@@ -61,7 +61,7 @@ class _RowPrinter(BodyPrinter):
                     op.results, f"t.read({self._access(op)}, contiguous={contiguous_axis(op)}{rest})"
                 )
             case tile.StoreOp():
-                values = ", ".join(map(self._value, op.values))
+                values = ", ".join(map(self.value, op.values))
                 loop = [f"loop={name!r}" for name in self.steps(op.per) if name != "m"]
                 rest = "".join(f", {each}" for each in (*loop, *self._limits(op)))
                 self.lines.append(
@@ -83,7 +83,7 @@ class _RowPrinter(BodyPrinter):
             table = add_workspace(
                 kernel, "totals", type_of(op.result).element, (rows * length).ceildiv(segment // 2)
             )
-            self.lines.append(f"t.tables[{self._value(op.result)}] = {self.buffer(table)}")
+            self.lines.append(f"t.tables[{self.value(op.result)}] = {self.buffer(table)}")
         # The host zeroes a buffer that is larger than its `written`, as this one is from two segments on.
         half = len(reduces) * MOST_SHARED_BANDS // 2
         counters = add_workspace(

@@ -32,7 +32,8 @@ class ConvertTileToEvt(ModulePass):
             for term in kernel.all(tile.TermOp):
                 if isinstance(term, tile.AddendOp) or not term.is_plain:
                     raise error(
-                        term, f"the evt backend cannot sum, gather or slice operands; {OTHER_BACKEND}"
+                        term,
+                        f"the evt backend cannot sum, gather, slice or compute operands; {OTHER_BACKEND}",
                     )
             if is_gemm and kernel.attr("joined"):
                 raise error(kernel, f"the evt backend cannot join GEMMs in one launch; {OTHER_BACKEND}")

@@ -70,7 +70,9 @@ def _registers(problem: Problem, loading: Loading, s: Sm80Schedule, w: Weights) 
     return s.accumulator_registers + max(mainloop, epilogue) + w.other_registers
 
 
-def _step(loading: Loading, s: Sm80Schedule, spilled: float, w: Weights) -> tuple[float, float]:
+def _step(
+    problem: Problem, loading: Loading, s: Sm80Schedule, spilled: float, w: Weights
+) -> tuple[float, float]:
     """The cycles for which a step keeps its SM busy, and those that it takes with the SM to itself."""
     steps_in_stage, rows, layouts = s.stage_depth // 32, s.tile_m + s.tile_n, loading.layouts
     tensor = s.tile_m * s.tile_n / w.accumulators_per_cycle
@@ -78,7 +80,10 @@ def _step(loading: Loading, s: Sm80Schedule, spilled: float, w: Weights) -> tupl
     gathered_words = (s.tile_m * layouts.a_unaligned + s.tile_n * layouts.b_unaligned) * 8
     gathering = gathered_words * (1 + 4 / loading.element_bytes) / w.gathered_words_per_cycle
     others = rows * w.widened_row * (loading.growth > 1) + gathering
-    l2 = rows * 32 / loading.growth / H100.l2_bytes_per_cycle_and_sm
+    if problem.prologue:  # each warp that needs a row computes it, and an SM issues 4 instructions a cycle
+        others += problem.prologue_slots(s) * (s.warps_n, s.warps_m)[problem.prologue.side] / 4
+    a, b = problem.operand_shares
+    l2 = (a * s.tile_m + b * s.tile_n) * 32 / loading.growth / H100.l2_bytes_per_cycle_and_sm
     busy = max((tensor**4 + (shared + others) ** 4) ** 0.25, l2) + w.spilled_register * spilled
     alone = (
         busy * max(4 / s.warps, 1) * (w.four_warp_factor if s.warps <= 4 else 1) + w.barrier / steps_in_stage
@@ -96,7 +101,7 @@ def _step(loading: Loading, s: Sm80Schedule, spilled: float, w: Weights) -> tupl
 class Rates(NamedTuple):
     tile_m: float
     width: float  # of one accumulator
-    accumulators: float
+    accumulators: float  # as they weigh on B's bytes
     stage_bytes: float  # of K, in memory
     stage_steps: float
     busy: float
@@ -123,7 +128,7 @@ def estimate(
     reserved = H100.reserved_shared_bytes
     resident = max(min(by_registers, (target.shared_bytes + reserved) // (shared_bytes + reserved)), 1)
     spilled = max(registers - MOST_REGISTERS, 0)
-    busy, alone = _step(loading, s, spilled, w)
+    busy, alone = _step(problem, loading, s, spilled, w)
 
     if loading.layouts.epilogue_unaligned:
         problem = with_plain_transfers(problem)
@@ -136,7 +141,7 @@ def estimate(
     rates = Rates(
         tile_m=s.tile_m,
         width=s.tile_n / problem.accumulators,
-        accumulators=problem.accumulators,
+        accumulators=problem.accumulators * problem.operand_shares[1],
         stage_bytes=s.stage_depth / loading.growth,
         stage_steps=s.stage_depth // 32,
         busy=busy,

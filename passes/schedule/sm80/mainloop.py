@@ -6,6 +6,7 @@ from dataclasses import replace
 from typing import Any, ClassVar
 
 from ....backends.formula import NUMBERS
+from ....backends.prologue import stage_bytes
 from ....backends.schedule import Schedule
 from ....backends.sm80_schedule import Sm80Schedule
 from ....backends.targets import Target
@@ -159,7 +160,7 @@ def _rough_estimate(request: Request, loading: Loading, tiling: Sm80Schedule) ->
     problem, pinned = request.problem, request.pinned
     epilogue_bytes = tiling.warps * 2048 * problem.transfers
     counts = [pinned["stages"]] if "stages" in pinned else _STAGES[:4]
-    sized = [(count, count * tiling.stage_bytes + epilogue_bytes) for count in counts]
+    sized = [(count, count * stage_bytes(tiling, problem.prologue) + epilogue_bytes) for count in counts]
     fitting = [each for each in sized if each[1] <= loading.target.shared_bytes]
     likely = replace(tiling, epilogue_n=32, input_stages=2)
     estimates = [

@@ -110,6 +110,11 @@ class Weights:
 
 
 WEIGHTS = Weights()
+_PROLOGUE_ISSUE = (2.4, 3.2)
+"""The instructions of a prologue that an SM issues in a cycle, from one warpgroup and from several.
+
+These are guesses, and no weights, as no prologue has been timed.
+"""
 
 
 def _excess_registers(problem: Problem, s: Schedule, w: Weights) -> float:
@@ -149,23 +154,31 @@ def _step(problem: Problem, s: Schedule, w: Weights) -> tuple[float, float]:
     if problem.promotion:
         promoted, spills = _promoted_step(problem, s, pieces, w)
         busy = max(busy, promoted) + spills
+    busy = max(busy, problem.prologue_slots(s) / _PROLOGUE_ISSUE[s.tile_warpgroups > 1])
     if rows == 64 and not s.swap:
         busy *= w.single_chain_factor * w.single_chain_multicast_factor ** (s.cluster_m > 1)
     busy *= 1 + w.shallow_pipeline_share * 3.0 ** (3 - s.stages)
-    energy = w.tensor_core_energy * tensor + w.fetch_energy * _fetched(s) + w.shared_memory_energy * shared
-    cycles = max(busy, w.stored_row * (s.tile_m + s.tile_n), w.latency / 4 / s.stages)
+    energy = (
+        w.tensor_core_energy * tensor
+        + w.fetch_energy * _fetched(problem, s)
+        + w.shared_memory_energy * shared
+    )
+    a, b = problem.operand_shares
+    steps_in_stage = problem.prologue.stage(s).tile_k / 16 if problem.prologue else 4
+    cycles = max(busy, w.stored_row * (a * s.tile_m + b * s.tile_n), w.latency / steps_in_stage / s.stages)
     return cycles, energy * (w.pingpong_energy_factor if s.pingpong else 1)
 
 
-def _fetched(s: Schedule) -> float:
+def _fetched(problem: Problem, s: Schedule) -> float:
     """The rows of a stage that a CTA loads itself."""
-    return s.tile_m / s.cluster_n + s.tile_n / s.cluster_m
+    a, b = problem.operand_shares
+    return a * s.tile_m / s.cluster_n + b * s.tile_n / s.cluster_m
 
 
 def _requests(problem: Problem, s: Schedule, k_major: tuple[bool, ...]) -> tuple[float, float]:
     """The lines of A and B that a CTA asks for in a stage. Those of narrow MN-major strips are more."""
-    sides = zip((s.tile_m, s.tile_n // problem.accumulators), k_major, strict=True)
-    a, b = (1 if contiguous else 64 / math.gcd(rows, 64) for rows, contiguous in sides)
+    sides = zip((s.tile_m, s.tile_n // problem.accumulators), k_major, problem.operand_shares, strict=True)
+    a, b = (share if contiguous else 64 / math.gcd(rows, 64) for rows, contiguous, share in sides)
     return a * s.tile_m / s.cluster_n, b * s.tile_n / s.cluster_m
 
 
@@ -195,7 +208,7 @@ class Rates(NamedTuple):
     clusters: float  # those that run at once
     span_m: float  # a cluster's rows
     span_n: float
-    accumulators: float
+    accumulators: float  # as they weigh on B's bytes
     split_k: float
     stream_k: float
     pingpong: float
@@ -248,7 +261,7 @@ def estimate(
         box_n=width if k_major[1] or problem.accumulators > 1 else math.gcd(width, 64),
         drift=w.drift_share * (w.pingpong_drift_factor if s.pingpong else 1),
         shortens=s.shortens_a(k_major[0], problem.grouped),
-        loading=w.loaded_row * _fetched(s) + w.multicast_row * sent,
+        loading=w.loaded_row * _fetched(problem, s) + w.multicast_row * sent,
         a_requests=a_requests * w.multicast_l2_factor ** (s.cluster_n > 1),
         b_requests=b_requests * w.multicast_l2_factor ** (s.cluster_m > 1),
         unclustered=s.cluster == 1,
@@ -263,9 +276,9 @@ def estimate(
         split_k=s.split_k,
         stream_k=s.stream_k,
         pingpong=s.pingpong,
-        accumulators=problem.accumulators,
+        accumulators=problem.accumulators * problem.operand_shares[1],
         point_bytes=problem.bytes_moved * w.epilogue_input_factor**problem.tile_loads,
-        fetched=_fetched(s),
+        fetched=_fetched(problem, s),
         busy=busy,
         multicast=w.multicast_step * multicasts,
         step_energy=energy,

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, ClassVar
 
+from ....backends.prologue import stage_bytes
 from ....backends.schedule import SHARED_BYTES, Schedule
 from ....backends.targets import Target
 from ....dialects import tile
@@ -41,6 +42,10 @@ class Sm90Mainloop(Mainloop):
     def tiles(self, needs: Needs, target: Target) -> Iterator[Schedule]:
         """Each comes with the smallest cluster that it needs."""
         clusters = ROW_CLUSTERS if needs.axes[1].covers else (1,)
+        if needs.prologue and needs.prologue.side:
+            traits = Traits(grouped=False, scaled=False, f32_scales=False, copied=(False, True))
+            yield from tilings(needs, traits, frozenset({("split_k", 1)}), sizes_known=False).legal
+            return
         for (tile_m, pingpong), widest in WIDEST.items():
             for tile_n in range(widest, 0, -16):
                 schedules = (Schedule(tile_m, tile_n, pingpong, cluster_n=ctas) for ctas in clusters)
@@ -139,12 +144,12 @@ def _rough_estimates(
     built: BuiltTiles,
 ) -> dict[Schedule, Estimate]:
     return {
-        each: estimate(problem, _with_likely_pipelines(each), k_major, built)._replace(copies=copies)
+        each: estimate(problem, _with_likely_pipelines(each, problem), k_major, built)._replace(copies=copies)
         for each in tilings
     }
 
 
-def _with_likely_pipelines(tiling: Schedule) -> Schedule:
-    stages = min(SHARED_BYTES * 7 // 8 // tiling.stage_bytes, MOST_STAGES)
+def _with_likely_pipelines(tiling: Schedule, problem: Problem) -> Schedule:
+    stages = min(SHARED_BYTES * 7 // 8 // stage_bytes(tiling, problem.prologue), MOST_STAGES)
     width = math.gcd(tiling.tile_n // tiling.warps_across, 32)
     return replace(tiling, stages=stages, epilogue_n=width, input_stages=2)

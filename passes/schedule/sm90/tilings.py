@@ -24,6 +24,8 @@ WIDEST = {
 """For each (tile_m, pingpong), the largest tile_n whose accumulator fits the registers."""
 _TALLEST_SWAPPED = {128: 256, 192: 192}
 """For each tile_n of a swapped tile with a warpgroup to every 64 columns, the largest tile_m."""
+_PAIRED = (128, 256)
+"""The tallest swapped tile with two computed Bs, and its width. A warpgroup has 64 columns of each."""
 ROW_CLUSTERS = (1, 2, 4, 8)
 _TILE_FIELDS = ("tile_m", "tile_n", "pingpong", "swap")
 _PIPELINE_FIELDS = ("input_stages", "output_stages", "raster_swizzle")
@@ -36,12 +38,15 @@ class Traits(NamedTuple):
     grouped: bool
     scaled: bool
     f32_scales: bool
-    gathers: tuple[bool, bool]  # A, and B
+    copied: tuple[bool, ...]  # whether the producer's threads move A, and B, in place of TMA
 
     @staticmethod
     def of(gemm: tile.GemmOp) -> "Traits":
         elements = {type_of(each).element for matmul in gemm.all(tile.MatmulOp) for each in matmul.scales}
-        return Traits(gemm.matmul.ends is not None, bool(elements), elements == {Element.f32}, gemm.gathers)
+        copied = tuple(
+            gathers or bool(gemm.matmul.prologue(side)) for side, gathers in enumerate(gemm.gathers)
+        )
+        return Traits(gemm.matmul.ends is not None, bool(elements), elements == {Element.f32}, copied)
 
 
 @functools.lru_cache(maxsize=64)
@@ -50,7 +55,12 @@ def tilings(needs: Needs, traits: Traits, pins: frozenset[tuple[str, Any]], size
     pinned = {name: value for name, value in pins if name not in _PIPELINE_FIELDS}
     legal, objections = list[Schedule](), list[str]()
     for fields in _combinations({name: SCHEDULE_CHOICES[name] for name in _TILE_FIELDS}, pinned):
-        if fields["swap"] and fields["tile_m"] in (128, 192, 256) and "swap" not in pinned:
+        if (
+            fields["swap"]
+            and fields["tile_m"] in (128, 192, 256)
+            and "swap" not in pinned
+            and not needs.prologue
+        ):
             continue  # the unswapped tile has a cheaper epilogue
         if reason := _tile_objection(Schedule(**fields), needs, traits):
             objections.append(reason)
@@ -74,8 +84,8 @@ def _arrangements(
     given: Mapping[str, Any], needs: Needs, traits: Traits, sizes_known: bool
 ) -> Iterator[Schedule]:
     """The ways to run a tile. One that is always refused comes only if pinned, for the message's sake."""
-    a_sharers, b_sharers = ((1,) if gathers else (1, 2) for gathers in traits.gathers)  # only TMA multicasts
-    stages_scales = traits.f32_scales and not any(traits.gathers)
+    a_sharers, b_sharers = ((1,) if copied else (1, 2) for copied in traits.copied)  # only TMA multicasts
+    stages_scales = traits.f32_scales and not any(traits.copied)
     choices = {
         "cluster_m": b_sharers,
         "cluster_n": a_sharers if needs.axes[1].covers is None else ROW_CLUSTERS,
@@ -91,10 +101,18 @@ def _arrangements(
 
 
 def _tile_objection(s: Schedule, needs: Needs, traits: Traits) -> str | None:
+    if needs.prologue and s.swap != bool(needs.prologue.side):
+        return "`wgmma` takes only its A from registers, so a prologue needs swap for B, and none for A"
     if not s.swap:
         if s.tile_m % 64:
             return "tile_m is a multiple of 64 unless the operands are swapped"
         fits = s.tile_n <= WIDEST.get((s.tile_m, s.pingpong), 0)
+    elif 64 % s.tile_m and s.tile_m < 64 and not needs.prologue:  # which gains from more warpgroups
+        return "tile_m is 16, 32, or 64 or more where the operands are swapped"
+    elif s.transposes_in_registers and needs.prologue and needs.accumulators == 2 and not s.pingpong:
+        if s.tile_n != _PAIRED[1]:
+            return f"tile_n is {_PAIRED[1]} where two Bs have prologues and tile_m is 48 or over 64"
+        fits = s.tile_m <= _PAIRED[0]
     elif s.transposes_in_registers:
         if s.pingpong or needs.accumulators > 1 or traits.scaled:
             return "tile_m is at most 64 where the operands are swapped, with ping-pong, parts or scales"
@@ -102,9 +120,7 @@ def _tile_objection(s: Schedule, needs: Needs, traits: Traits) -> str | None:
             return "tile_n is 128 or 192 where the operands are swapped and tile_m is over 64"
         fits = s.tile_m <= _TALLEST_SWAPPED[s.tile_n]
     else:
-        if 64 % s.tile_m:
-            return "tile_m is 16, 32, or 64 or more where the operands are swapped"
-        unit = 64 * (needs.accumulators if traits.scaled else 1)
+        unit = 64 * (needs.accumulators if traits.scaled or needs.prologue else 1)
         return (
             f"tile_n must be a multiple of {unit} where the operands are swapped" if s.tile_n % unit else None
         )
@@ -126,8 +142,10 @@ def objection(s: Schedule, needs: Needs, traits: Traits) -> str | None:
         return "stream_k does not go with groups, split_k or dynamic"
     if s.staged_scales and not traits.f32_scales:
         return "staged_scales needs block scales of f32"
-    if any(traits.gathers) and (s.dynamic or s.staged_scales):
-        return "a gathered operand leaves no producer warp for dynamic or staged_scales"
+    if any(traits.copied) and (s.dynamic or s.staged_scales):
+        return "a gathered or computed operand leaves no producer warp for dynamic or staged_scales"
+    if needs.prologue and needs.prologue.sums and (s.split_k > 1 or s.stream_k):
+        return "a prologue's sums need all of K, so they do not go with split_k or stream_k"
     if reason := needs.objection(s):
         return reason
     fits = s.tile_n // needs.accumulators // s.warps_across % s.epilogue_n == 0

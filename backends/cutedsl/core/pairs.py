@@ -1,0 +1,66 @@
+"""Two neighbouring elements of a 16-bit operand in one register, as the tensor cores take them.
+
+A prologue computes in pairs wherever that gives the bits that f32 would: `passes/emit/cutedsl/pairs.py`
+decides. `element` is "bf16" or "f16".
+"""
+
+from ...prologue import INTEGER_BASES
+from . import formats, ptx
+from .dsl import Value, as_value, compute
+
+BOTH = 0x10001
+"""Times this, 16 bits are in both halves of a word."""
+_SIGN = 0x8000
+_ONES = {"bf16": 0x3F80, "f16": 0x3C00}
+_EXPONENT_BITS = {"bf16": 8, "f16": 5}
+
+
+def _fma(a: Value, b: Value | int, c: Value | int, element: str) -> Value:
+    return compute(f"fma.rn.{element}x2 $0, $1, $2, $3;", "i32", a, b, c)
+
+
+def mul(a: Value, b: Value | int, element: str) -> Value:
+    return _fma(a, b, _SIGN * BOTH, element)
+
+
+def sub(a: Value, b: Value, element: str) -> Value:
+    return _fma(b, (_SIGN | _ONES[element]) * BOTH, a, element)
+
+
+def rounded(low: Value, high: Value, element: str) -> Value:
+    return formats.pack([x if x.element == element else formats.cast(x, element) for x in (low, high)])[0]
+
+
+def biased(low: Value, high: Value, bits: int, element: str) -> Value:
+    """For two i32, the floats `base + x`, where x is so many low bits. Those become the base's mantissa."""
+    base = INTEGER_BASES[element]
+    base_bits = _ONES[element] + (base.bit_length() - 1) * base  # the exponent's unit is the base too
+    both, mask = ptx.pick_bytes(low, high, 0x5410), (1 << bits) - 1
+    return compute("lop3.b32 $0, $1, $2, $3, 0xEA;", "i32", both, mask * BOTH, base_bits * BOTH)  # a & b | c
+
+
+def widened_tops(tops: Value, source: str, element: str) -> Value:
+    """For 8-bit or 4-bit floats, each at the top of its half. The bits below them do not count.
+
+    Their bits move to where the wider type has them, and a multiplication then corrects the exponent's bias.
+    """
+    form, exponent = formats.MINIFLOATS[source], _EXPONENT_BITS[element]
+    mantissa, magnitude_bits = 15 - exponent, form.exponent + form.mantissa
+    magnitude_mask = ((1 << magnitude_bits) - 1) << (15 - magnitude_bits)
+    bits = (tops & (magnitude_mask * BOTH)) >> (exponent - form.exponent)
+    if form.first_special is not None:  # those carry out of the exponent, which then becomes all ones
+        carry = 1 << (mantissa + form.exponent)
+        first_special = form.first_special << (mantissa - form.mantissa)
+        carried = (bits + (carry - first_special) * BOTH) & (carry * BOTH)
+        bits |= carried * ((1 << exponent - form.exponent) - 1)
+    signs = tops & (_SIGN * BOTH)
+    bias_correction = 2 * _ONES[element] - (form.bias << mantissa)  # 2 to the difference of the biases
+    return mul(bits | signs, bias_correction * BOTH, element)
+
+
+def widened(low: Value, high: Value, element: str) -> Value:
+    """The same for two values. Where they were neighbours in memory, LLVM undoes their unpacking."""
+    (packed,) = formats.pack([low, high])
+    if formats.BITS[low.element] == 8:
+        return widened_tops(ptx.pick_bytes(packed, as_value(0), 0x1404), low.element, element)
+    return widened_tops(packed * (1 << 12 | 1 << 24), low.element, element)

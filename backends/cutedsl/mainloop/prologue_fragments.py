@@ -1,0 +1,160 @@
+"""Computes an operand's MMA fragments from its boxes. It has run in the emulator, but never on a GPU.
+
+`wgmma`'s A, and both operands of `mma.sync`, lie alike: of each 8 rows by 8 k, lane `4 * r + q` holds row r
+at k = 2q and 2q + 1, in one register. So an element's place in a box is the thread's offset plus a constant.
+"""
+
+import itertools
+import math
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+from ...prologue import ROW_ALIGNMENT, VECTOR_BITS, InputBox, Source
+from ..core import formats, ptx
+from ..core.dsl import Value, as_value
+from ..core.graph import Evaluator, Load, Node, Paired, Position, Prologue
+from .prologue_boxes import first_point, room_at
+from .tile_grids import WorkTile
+
+MATRIX = 8
+"""The rows, and the k, that one register covers across a warp."""
+K_BLOCK = 16
+"""The k that one MMA takes."""
+_QUAD = 4
+_THREAD_STEPS = [*({"row": each} for each in (1, 2, 4, ROW_ALIGNMENT)), *({"k": each} for each in (2, 4))]
+"""What threads' first points differ by."""
+
+Point = tuple[int, int]
+"""A row and a k, less the thread's own."""
+
+
+class Span(NamedTuple):
+    """`length` of a stage's k, from `start` on, which is a multiple of that. The stage has `tile_k`."""
+
+    stage: Value
+    k_tile: Value
+    tile_k: int
+    start: Value | int
+    length: int
+
+
+class Fragments(Evaluator):
+    """A span of a prologue, in the `rows` that each start 8 of a warp's, counted from its `first_row`.
+
+    If it is `masked`, the operand is zero from the end of K on.
+    """
+
+    def __init__(
+        self,
+        prologue: Prologue,
+        work: WorkTile,
+        span: Span,
+        first_row: Value,
+        rows: Sequence[int],
+        lane: Value,
+        masked: bool,
+    ) -> None:
+        super().__init__()
+        self.prologue, self.work, self.span, self.rows = prologue, work, span, rows
+        lane %= ptx.WARP_THREADS
+        self.own: dict[Source, Value] = {"row": first_row + lane // _QUAD, "k": lane % _QUAD * 2}
+        self.first = dict(first_point(prologue, work, span.k_tile, span.tile_k))
+        self.first[prologue.row] += self.own["row"]
+        self.first["k"] += self.own["k"] + span.start
+        self.room = room_at(prologue, work, self.first)["k"] if masked else None
+        self._held: dict[Load, set[int]] = {}
+        self._read: dict[tuple[Load, int], list[Value]] = {}
+
+    def _points(self, ks: Iterable[int]) -> Iterable[Point]:
+        return ((row, k + i) for k, row, i in itertools.product(ks, self.rows, range(2)))
+
+    def fetch(self, ks: Iterable[int]) -> None:
+        """Starts the reads of shared memory for the matrices at these k."""
+        for node, point in itertools.product(self.prologue.nodes, list(self._points(ks))):
+            if isinstance(node, Load) and node.box and not node.operands:
+                self(node, point)
+
+    def register(self, row: int, k: int) -> Value:
+        pair = self(self.prologue.pairs, (row, k))
+        return pair if self.room is None else pair & ptx.low_bytes((self.room - k) * 2)
+
+    def added(self, sums: Sequence[Value], ks: Sequence[int]) -> list[Value]:
+        """Adds the terms at these k to the thread's `sums`, which go by term and then by row."""
+        totals = []
+        for total, (node, row) in zip(sums, itertools.product(self.prologue.terms, self.rows), strict=True):
+            for k in (k + i for k in ks for i in range(2)):
+                term = self(node, (row, k))
+                total += term if self.room is None else (self.room > k).select(term, 0.0)
+            totals.append(total)
+        return totals
+
+    def project(self, node: Node, point: Point) -> Point:
+        rows, ks = math.gcd(node.steps.get(self.prologue.row, 0), ROW_ALIGNMENT), node.steps.get("k", 0)
+        row = point[0] - point[0] % rows if self.prologue.row in node.steps else self.rows[0]
+        return row, point[1] - point[1] % math.gcd(ks, self.span.length)
+
+    def source(self, node: Node, point: Point, operands: Sequence[Value]) -> Value:
+        name = self.prologue.row
+        at = {**self.first, name: self.first[name] + point[0], "k": self.first["k"] + point[1]}
+        match node:
+            case Paired():
+                return node.function(operands[0], self(node.operands[0], (point[0], point[1] + 1)))
+            case Position():
+                return as_value(node.locate(at)).to("i64")
+            case Load(box=InputBox() as box) if operands:
+                return self._look_up(node, box, point, node.locate(at, *operands), operands)
+            case Load(box=InputBox() as box):
+                return self._element(node, box, box.offset({"row": point[0], "k": point[1]}))
+            case _:
+                assert isinstance(node, Load)
+                room = room_at(self.prologue, self.work, at)
+                return node.read(at, operands, (room["row"] > 0) & (room["k"] > 0))
+
+    def _first_bit(self, box: InputBox) -> Value:
+        """Where the thread's first point lies in a box."""
+        return as_value(box.offset(self.own) + box.offset({"k": self.span.start}))
+
+    def _at_bit(self, node: Load, box: InputBox, bit: Value) -> Value:
+        """An element whose place in the box is known only at run time."""
+        words = ptx.load_shared(self.span.stage + bit // 8 + box.start, max(box.bits // 8, 1))
+        return formats.unpack([words[0] >> bit % 8] if box.bits < 8 else words, node.tensor.element, 1)[0]
+
+    def _look_up(
+        self, node: Load, box: InputBox, point: Point, index: Sequence[Value | int], computed: Sequence[Value]
+    ) -> Value:
+        """A table's entry, or zero bits if a computed index is out of range."""
+        bit, inside = self._first_bit(box) + box.offset({"row": point[0], "k": point[1]}), as_value(1, "i1")
+        for number, position in enumerate(computed):
+            limit = next(node.limits[axis] for axis, each in enumerate(index) if each is position)
+            inside &= position.compare("ult", limit)
+            bit += box.offset({number: position.to("i32")})
+        entry = self._at_bit(node, box, bit)
+        return inside.select(entry, 0)
+
+    def _element(self, node: Load, box: InputBox, bit: int) -> Value:
+        """It is read with as many of its neighbours as the thread needs too."""
+        starts = ({"k": k} for k in range(0, self.span.tile_k, self.span.length))
+        alignment = math.gcd(VECTOR_BITS, *map(box.offset, (*_THREAD_STEPS, *starts)))
+        if alignment < 8:
+            return self._at_bit(node, box, self._first_bit(box) + bit)
+        if node not in self._held:
+            points = self._points(range(0, self.span.length, MATRIX))
+            self._held[node] = {box.offset({"row": row, "k": k}) for row, k in points}
+        width = alignment
+        while width > max(box.bits, 8) and not self._held[node].issuperset(
+            range(bit - bit % width, bit - bit % width + width, box.bits)
+        ):
+            width //= 2
+        first = bit - bit % width
+        if (node, first) not in self._read:
+            address = self.span.stage + self._first_bit(box) // 8 + (box.start + first // 8)
+            self._read[node, first] = ptx.load_shared(address, width // 8)
+        place = (bit - first) // box.bits
+        return formats.unpack(self._read[node, first], node.tensor.element, place + 1)[place]
+
+
+def row_totals(sums: Sequence[Value]) -> list[Value]:
+    """Adds up the shares of the four lanes that hold each row."""
+    for distance in (1, 2):
+        sums = [each + ptx.shuffle(each, "bfly", distance) for each in sums]
+    return list(sums)

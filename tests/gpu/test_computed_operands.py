@@ -1,0 +1,49 @@
+"""Operands that have prologues."""
+
+import functools
+import os
+
+import pytest
+from end_cases import NORM_LINEAR
+from fused_ends import awkward_inputs, fused
+from harness import Program, arch_for, compile, default_backend_only
+from prologues import CASES, FORMATS, TEXTS, random_prologue
+
+COUNT = int(os.environ.get("FGC_RANDOM_PROGRAMS", 440)) * 200 // 440
+pytestmark = default_backend_only
+
+
+class WithPrologues(Program):
+    @functools.cached_property
+    def kernel(self):
+        backend, fast_math = self.options["backend"], self.options.get("fast_math", False)
+        return compile(fused(self.text, arch_for(backend), backend, fast_math, few_rows=True), **self.options)
+
+    def run_twice(self, sizes, seed, **options):
+        self.run(
+            sizes, given=list(enumerate(awkward_inputs(self.module, sizes, seed))), twice=True, **options
+        )
+
+
+@pytest.mark.parametrize("scale", [1, 9])
+@pytest.mark.parametrize("name", CASES)
+def test_cases(name, scale):
+    case = CASES[name]
+    sizes = {name: size * (scale if name in "MNK" else 1) for name, size in case.all_sizes.items()}
+    program = WithPrologues(
+        case.text, schedule=case.schedule, shapes=[sizes], fast_math=case.text == NORM_LINEAR
+    )
+    program.run_twice(sizes, 1, inputs="odd window" if case.padding else "window")
+    assert program.kernel.launches == 1
+
+
+@pytest.mark.parametrize("rows", [1, 37, 700])
+@pytest.mark.parametrize("name", FORMATS)
+def test_formats_under_the_default_schedule(name, rows):
+    WithPrologues(TEXTS[name]).run_twice({"M": rows, "N": 1152, "K": 1408, "G": 5}, 0)
+
+
+@pytest.mark.parametrize("seed", range(COUNT))
+def test_random_programs(seed):
+    text, sizes, fast_math = random_prologue(seed, most=400)
+    WithPrologues(text, fast_math=fast_math, shapes=[sizes]).run_twice(sizes, seed)

@@ -1,0 +1,150 @@
+"""Operands that a mainloop computes: the pass, the schedules, the emulated kernels, and real builds."""
+
+import os
+
+import numpy as np
+import pytest
+from emulator import Emulated
+from end_cases import LORA, NORM_LINEAR
+from fgc.backends.cutedsl.build import build_cubins
+from fgc.compiler import CompileError, interpret, parse, print_ir, run_pipeline
+from fgc.compiler.check import check
+from fgc.compiler.driver.cubins import footprints
+from fgc.compiler.driver.explain import explain
+from fgc.compiler.driver.lowering import lower
+from fgc.compiler.inputs import random_inputs
+from fused_ends import awkward_inputs, fused
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from prologues import CASES, FORMATS, LARGE_TABLE, TEXTS, random_prologue
+from test_sums_of_sizes import function
+
+COUNT = int(os.environ.get("FGC_RANDOM_PROGRAMS", 15))
+SIZES = {"M": 20, "N": 128, "K": 128, "G": 2, "S": 11, "R": 8}
+W8 = "%x: tensor<M x K x bf16>, %w: tensor<K x N x i8>"
+
+
+def checked(text, module, sizes=SIZES, **options):
+    lowered, args = lower(module, **options), awkward_inputs(program := parse(text), sizes, 0)
+    check(program, args, interpret(lowered.module, *args), fast_math=options.get("fast_math", False))
+    return lowered
+
+
+def emulated(text, sizes, **options):
+    norm = text == NORM_LINEAR
+    return Emulated(fused(text, fast_math=norm, few_rows=norm), fast_math=norm, shapes=[sizes], **options)
+
+
+@pytest.mark.parametrize("name", FORMATS)
+def test_each_format_is_one_launch_with_no_workspace(name):
+    plan = checked(TEXTS[name], fused(TEXTS[name])).plan
+    assert len(plan.launches) == 1 and not [each for each in plan.buffers if each.role == "workspace"]
+
+
+def test_a_norm_is_one_launch_only_for_few_rows():
+    for few_rows, launches in ((True, 1), (False, 2)):
+        module = fused(NORM_LINEAR, fast_math=True, few_rows=few_rows)
+        assert len(checked(NORM_LINEAR, module, fast_math=True).plan.launches) == launches
+
+
+def test_a_norm_s_sum_that_is_also_a_result_keeps_a_kernel_that_runs_with_no_columns():
+    text = NORM_LINEAR.replace("epi.return %y", "epi.return %y, %inverse")
+    module = fused(text, fast_math=True, few_rows=True)
+    assert len(checked(text, module, SIZES | {"N": 0}, fast_math=True).plan.launches) == 2
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        function(
+            "%b = epi.cast %w {to = bf16}; %y = epi.matmul %x, %b; epi.return %y", W8.replace("i8", "f32")
+        ),
+        function("%s = epi.sin %w; %b = epi.cast %s {to = bf16}; %y = epi.matmul %x, %b; epi.return %y", W8),
+        LARGE_TABLE,
+        LORA,
+    ],
+    ids=["wider than the operand", "dear", "a large table", "from a GEMM"],
+)
+def test_what_would_not_gain_is_left(text):
+    assert "prologue" not in print_ir(fused(text))
+
+
+def test_evt_computes_the_operand_first():
+    run_pipeline(module := parse(text := TEXTS["w4a16"]), "fuse-prologues")
+    assert "epi.prologue" in print_ir(module)
+    check(module, args := random_inputs(module, SIZES), interpret(module, *args))
+    assert len(checked(text, module, backend="evt").plan.launches) == 2
+
+
+def test_explain_names_the_inputs():
+    assert "B from %w, %scale" in explain(fused(TEXTS["w4a16"]), sizes={"M": 1, "N": 256, "K": 256})
+
+
+@pytest.mark.parametrize(
+    ("text", "schedule", "message"),
+    [
+        (TEXTS["w4a16"], {"swap": False}, "a prologue needs swap for B"),
+        (TEXTS["w4a16"], {"swap": True, "dynamic": True}, "leaves no producer warp"),
+        (NORM_LINEAR, {"swap": False, "split_k": 2}, "sums need all of K"),
+    ],
+    ids=["swap", "dynamic", "split-K"],
+)
+def test_schedules_that_cannot_have_a_prologue_say_why(text, schedule, message):
+    with pytest.raises(CompileError, match=message):
+        lower(fused(text, fast_math=True, few_rows=True), schedule={"tile_m": 64, "tile_n": 64} | schedule)
+
+
+@settings(max_examples=COUNT, derandomize=True, deadline=None, database=None)
+@given(st.integers(0, 2**32), st.sampled_from(["sm_90a", "sm_80"]))
+def test_random_programs(seed, arch):
+    text, sizes, fast_math = random_prologue(seed, most=30)
+    module = parse(print_ir(fused(text, arch, fast_math=fast_math, few_rows=True)))
+    checked(text, module, sizes, arch=arch, fast_math=fast_math)
+
+
+def test_gemms_of_one_a_stay_apart_if_only_one_gathers_b():
+    arguments = f"{W8.replace('i8', 'bf16')}, %table: tensor<S x N x bf16>, %at: tensor<K x i32>"
+    body = "%b = epi.gather %table, %at; %p = epi.matmul %x, %b; %q = epi.matmul %x, %w; %y = epi.mul %p, %q"
+    text = function(f"{body}; epi.return %y", arguments)
+    assert len(checked(text, fused(text)).gemms) == 2
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_cases_in_the_emulator(name):
+    case = CASES[name]
+    program, sizes = parse(case.text), case.all_sizes
+    kernel = emulated(case.text, sizes, schedule=case.schedule)
+    assert len(kernel.sources) == 1
+    kernel.checked(awkward_inputs(program, sizes, seed=1), program, padding=case.padding)
+
+
+@pytest.mark.parametrize("element", ["bf16", "f16"])
+@pytest.mark.parametrize("stored", ["f8E4M3FN", "f8E5M2", "i8"])
+def test_packed_arithmetic_gives_the_bits_of_f32(stored, element):
+    """A is one 1, so the result is a row of the operand. It has every code, NaN and infinity too."""
+    arguments = f"%x: tensor<M x K x {element}>, %w: tensor<N x K x {stored}>, %s: tensor<N x 1 x {element}>"
+    codes = "%c = epi.shr %w, 2; %q = epi.sub %c, 3" if stored == "i8" else "%q = epi.cast %w {to = f32}"
+    body = f"{codes}; %p = epi.mul %q, %s; %b = epi.cast %p {{to = {element}}}; %bt = epi.transpose %b"
+    text = function(f"{body}; %y = epi.matmul %x, %bt; epi.return %y", arguments)
+    x, w, s = random_inputs(program := parse(text), sizes := {"M": 1, "N": 256, "K": 2})
+    x[...], w.view(np.uint8)[...] = [[0, 1]], np.arange(256)[:, None] * [0, 1]
+    kernel = emulated(text, sizes, schedule={"tile_m": 16, "tile_n": 64, "split_k": 1})
+    assert "pairs.mul" in kernel.sources[0]
+    np.testing.assert_array_equal(kernel.checked([x, w, s], program)[0], interpret(program, x, w, s))
+
+
+def test_a_hand_written_prologue_may_read_a_large_table():
+    text = LARGE_TABLE.replace("%acc = epi.matmul %x, %wt", "%b = epi.prologue %wt\n%acc = epi.matmul %x, %b")
+    kernel = Emulated(module := parse(text), schedule={"tile_m": 16, "tile_n": 64, "split_k": 1})
+    assert len(kernel.sources) == 1
+    kernel.checked(random_inputs(module, {"M": 3, "N": 20, "K": 64, "S": 11}))
+
+
+def test_ptxas_neither_spills_nor_serialises():
+    shapes = {"w4a16": 1, "w4a16_swiglu": 4096}
+    lowered = (
+        lower(fused(TEXTS[name]), shapes=[{"M": m, "N": 28672, "K": 4096}]) for name, m in shapes.items()
+    )
+    for cubin in build_cubins([each.plan.launches[0].source for each in lowered], "sm_90a"):
+        ((stack_bytes, _, serialised),) = footprints(cubin).values()
+        assert (stack_bytes, serialised) == (0, False)
