@@ -21,9 +21,10 @@ from fgc.compiler import compile, parse, run_pipeline
 from fgc.compiler.driver.roofline import Work
 from fgc.compiler.driver.shapes import LAYER_SIZE, checked_sizes, size_names
 from fgc.compiler.inputs import Recipe, recipes
+from fgc.compiler.storage import to_storage
 from fgc.compiler.syntax.parser import epi_function
 from fgc.dialects import epi
-from fgc.dialects.core.types import type_of
+from fgc.dialects.core.types import Element, type_of
 from fgc.dialects.reference.arguments import shape_of
 from fgc.runtime import SlowPathWarning
 from fgc.tools.cli import parse_shape
@@ -58,13 +59,16 @@ def random_cases(seeds: range) -> list[Case]:
     return [Case.of(f"seed {seed}", text, _RANDOM_SIZES) for seed, text in texts.items()]
 
 
-def _argument(recipe: Recipe) -> Any:
+def argument(recipe: Recipe, device: str = "cuda") -> Any:
     rng, count = np.random.default_rng(0), math.prod(recipe.shape)
     if recipe.on_host:
         return recipe.draw(rng)
-    values = dataclasses.replace(recipe, shape=(min(count, _DRAWN),)).draw(rng)
-    repeated = torch.from_numpy(values.view(np.uint8)).cuda().repeat(-(-count // _DRAWN))
-    return repeated.view(getattr(torch, values.dtype.name))[:count].view(recipe.shape)
+    shape, drawn = recipe.shape, min(count, _DRAWN)
+    if recipe.element is Element.f4E2M1FN:  # two to a byte
+        shape, count, drawn = (*shape[:-1], shape[-1] // 2), count // 2, 2 * drawn
+    values = to_storage(dataclasses.replace(recipe, shape=(drawn,)).draw(rng))
+    repeated = torch.from_numpy(values.view(np.uint8)).to(device).repeat(-(-count // _DRAWN))
+    return repeated.view(getattr(torch, values.dtype.name))[:count].view(shape)
 
 
 def _bare_operands(function: epi.FuncOp, sizes: dict[str, int]) -> list[list[torch.Tensor]]:
@@ -83,7 +87,7 @@ def _program(case: Case, passes: str) -> ModuleOp:
     return module
 
 
-def _in_place(function: epi.FuncOp, args: list[Any]) -> list[Any]:
+def in_place(function: epi.FuncOp, args: list[Any]) -> list[Any]:
     """For `out`: a scatter writes to its destination, as its users' would."""
     given = dict[SSAValue, Any](zip(function.body.args, args, strict=True))
     ops = (value.owner for value in function.returned)
@@ -98,8 +102,8 @@ def _build(case: Case, fast_math: bool, passes: str) -> None:
 def measure(case: Case, fast_math: bool, passes: str) -> dict[str, Any]:
     kernel = compile(_program(case, passes), fast_math=fast_math)
     function = epi_function(parse(case.text), None)
-    args = [_argument(recipe) for recipe in recipes(function, case.sizes)]
-    out, gemms = kernel(*args, out=_in_place(function, args)), _bare_operands(function, case.sizes)
+    args = [argument(recipe) for recipe in recipes(function, case.sizes)]
+    out, gemms = kernel(*args, out=in_place(function, args)), _bare_operands(function, case.sizes)
     graphs = {"fgc": timing.capture([lambda: kernel(*args, out=out)])}
     if gemms:
         graphs["bare"] = timing.capture([lambda: [torch.mm(a, b, out=c) for a, b, c in gemms]])

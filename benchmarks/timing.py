@@ -15,18 +15,18 @@ def rotated(args: Sequence[torch.Tensor]) -> list[Sequence[torch.Tensor]]:
     return [[args[0], args[1].clone(), *args[2:]] for _ in range(CALLS)]
 
 
-def capture(calls: Sequence[Callable[[], object]]) -> torch.cuda.CUDAGraph:
+def capture(calls: Sequence[Callable[[], object]], count: int = CALLS) -> torch.cuda.CUDAGraph:
     for call in calls:
         call()
     graph = torch.cuda.CUDAGraph()
     with torch.cuda.graph(graph):
-        for index in range(CALLS):
+        for index in range(count):
             calls[index % len(calls)]()
     return graph
 
 
-def microseconds(graphs: Mapping[str, torch.cuda.CUDAGraph]) -> dict[str, float]:
-    """The median time of a call in each graph."""
+def microseconds(graphs: Mapping[str, torch.cuda.CUDAGraph], count: int = CALLS) -> dict[str, float]:
+    """The median time of a call in each graph, which holds `count` calls."""
     names = list(graphs)
     events: dict[str, list[list[torch.cuda.Event]]] = {name: [] for name in names}
     for graph in graphs.values():
@@ -41,5 +41,5 @@ def microseconds(graphs: Mapping[str, torch.cuda.CUDAGraph]) -> dict[str, float]
             events[name].append(pair)
     torch.cuda.synchronize()
     return {
-        name: statistics.median(a.elapsed_time(b) for a, b in events[name]) * 1e3 / CALLS for name in names
+        name: statistics.median(a.elapsed_time(b) for a, b in events[name]) * 1e3 / count for name in names
     }

@@ -8,9 +8,16 @@ import pytest
 
 torch = pytest.importorskip("torch")
 
+import operands  # noqa: E402
 from candidates import PEERS, candidates  # noqa: E402
+from cliffs import argument  # noqa: E402
 from fgc.compiler import interpret, parse  # noqa: E402
+from fgc.compiler.inputs import recipes  # noqa: E402
+from fgc.compiler.storage import from_storage  # noqa: E402
+from fgc.compiler.syntax.parser import epi_function  # noqa: E402
+from fgc.dialects.core.types import type_of  # noqa: E402
 from fgc.dialects.reference.types import DTYPES  # noqa: E402
+from fgc.frontends.torch.ops import to_numpy  # noqa: E402
 from layers import PROGRAMS, random_layers  # noqa: E402
 from model_check import random_shapes  # noqa: E402
 from report import suite_tables  # noqa: E402
@@ -96,3 +103,21 @@ def test_the_score_is_over_peers_that_give_every_result():
     assert "| fails |  |  | 2.000 | 0.500 |" in table
     assert "| rope | stages=2 | 20.0 |  | 1.000 | 1.000 |" in table
     assert "- rope, quack: refuses" in table
+
+
+@pytest.mark.parametrize("name", ["qkv-decode", "int4-gate_up-1", "mxfp4-1"])
+def test_the_rows_for_operands_have_arguments_that_suit_their_programs(name):
+    row = operands.ROWS[name]
+    function = epi_function(parse(row.text), None)
+    sizes = {name: 3 if name in "MG" else 256 for name in row.sizes}
+    args = [argument(recipe, "cpu") for recipe in recipes(function, sizes)]
+    arrays = [
+        from_storage(to_numpy(x), type_of(held).element)
+        for x, held in zip(args, function.body.args, strict=True)
+    ]
+    results = interpret(parse(row.text), *arrays)
+    if name == "qkv-decode":
+        for found, wanted in zip([operands.qkv(*args), *args[-2:]], results, strict=True):
+            np.testing.assert_allclose(found.float(), wanted.astype(np.float32), rtol=0.03, atol=0.06)
+    else:
+        assert results.shape == (3, 128) and args[2].shape[-1] == (2 if "int4" in name else 8)

@@ -1,0 +1,224 @@
+"""Times the programs that gather, scatter, sum or compute their operands, each against its own peers.
+
+It has never run on a GPU. It runs the passes that `compile` leaves out, and rotates weights that fit in L2.
+"""
+
+import argparse
+import functools
+import importlib
+import math
+import multiprocessing
+import os
+import re
+import sys
+from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import ProcessPoolExecutor
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import timing
+import torch
+from cliffs import argument, in_place
+from fgc.compiler import compile, parse, run_pipeline
+from fgc.compiler.inputs import recipes
+from fgc.compiler.syntax.parser import epi_function
+from fgc.runtime import Kernel
+from report import markdown, write_results
+from torch import Tensor
+from torch.nn import functional
+from workloads import EXAMPLES
+
+Call = Callable[[], object]
+Peer = Callable[..., Call]
+"""Takes a program's arguments, prepares whatever is not to be timed, and gives the call."""
+_FEW_ROWS, _GROUP, _MOST_COPIES = 64, 128, 16
+
+
+@dataclass(frozen=True)
+class Row:
+    program: str
+    sizes: Mapping[str, int]
+    peers: Mapping[str, Peer]
+    weights: Sequence[int] = (1,)  # the arguments to rotate
+
+    @property
+    def text(self) -> str:
+        """An int4 program gets groups of 128, as its peers have."""
+        text = (EXAMPLES / f"{self.program}.mlir").read_text()
+        return re.sub(r"(?<=K/)32|(?<= x )32(?= x)", str(_GROUP), text) if "w4a16" in self.program else text
+
+    def kernel(self) -> Kernel:
+        few_rows = str(self.sizes["M"] <= _FEW_ROWS).lower()
+        passes = (
+            f"decompose,canonicalize,cse,move-row-scales,hoist-slices,fuse-prologues{{few_rows={few_rows}}}"
+        )
+        run_pipeline(
+            module := parse(self.text), f"{passes},sum-matmuls,fuse-operands,convert-epi-to-tile,join-gemms"
+        )
+        return compile(module, fast_math=True, shapes=[self.sizes])
+
+
+def _bare(weight: int = 1) -> Peer:
+    return lambda *args: functools.partial(functional.linear, args[0], args[weight])
+
+
+def qkv(x: Tensor, w: Tensor, *others: Tensor) -> Tensor:
+    """As examples/qkv.mlir, with the caches written in place."""
+    q_gain, k_gain, cos, sin, slot, keys, values = others
+
+    def rotated(heads: Tensor, gain: Tensor) -> Tensor:
+        a, b = functional.rms_norm(heads.float(), heads.shape[-1:], gain.float(), 1e-6).chunk(2, -1)
+        return torch.cat([a * cos - b * sin, b * cos + a * sin], -1).bfloat16()
+
+    q, k, v = functional.linear(x, w).unflatten(1, (-1, 128)).split([32, 8, 8], 1)
+    keys[slot], values[slot] = rotated(k, k_gain), v
+    return rotated(q, q_gain)
+
+
+def _compiled_qkv(*args: Tensor) -> Call:
+    return functools.partial(torch.compile(qkv, dynamic=False), *args)
+
+
+def _not_gathered(x: Tensor, token: Tensor, w: Tensor, ends: Tensor) -> Call:
+    return functools.partial(compile(EXAMPLES / "moe_swiglu.mlir", fast_math=True), x[token], w, ends)
+
+
+def _quack_gathered(x: Tensor, token: Tensor, w: Tensor, ends: Tensor) -> Call:
+    interleaved, starts = torch.stack(w.chunk(2, 1), 2).flatten(1, 2).mT, functional.pad(ends, (1, 0))
+    options = {"activation": "swiglu", "store_preact": False, "cu_seqlens_m": starts, "A_idx": token}
+    return functools.partial(
+        importlib.import_module("quack.gemm_interface").gemm_act, x, interleaved, **options
+    )
+
+
+def _gated(linear: Peer) -> Peer:
+    """The peers' kernels take no gate, so a compiled one follows."""
+    gate = torch.compile(lambda z: functional.silu(z.chunk(2, 1)[0]) * z.chunk(2, 1)[1])
+    return lambda *args: functools.partial(lambda call: gate(call()), linear(*args))
+
+
+def _quack_int4(x: Tensor, w: Tensor, scale: Tensor) -> Call:
+    module = importlib.import_module("quack.gemm_w4")
+    prepared = module.prepare_w4_weight(w.view(torch.uint8), scale.flatten(1), "int4")
+    return functools.partial(module.gemm_w4a16, x, *prepared, wformat="int4")
+
+
+def _torch_int4(x: Tensor, w: Tensor, scale: Tensor) -> Call:
+    """PyTorch wants the even k in the high nibble, and a zero beside each scale."""
+    pairs, scales = w.view(torch.uint8), scale.flatten(1).T
+    packed = torch._convert_weight_to_int4pack(pairs << 4 | pairs >> 4, 8)
+    with_zeros = torch.stack([scales, torch.zeros_like(scales)], -1).contiguous()
+    return functools.partial(torch._weight_int4pack_mm, x, packed, _GROUP, with_zeros)
+
+
+def _humming_int4(x: Tensor, w: Tensor, scale: Tensor) -> Call:
+    """It quantises a weight of its own, of the same shape."""
+    shape, config = (len(w), x.shape[1]), {"dtype": "int4", "group_size": _GROUP}
+    layer = importlib.import_module("humming.layer").HummingLayer(
+        shape_n=shape[0], shape_k=shape[1], weight_config=config, torch_dtype=x.dtype
+    )
+    layer.cuda().load_from_unquantized(torch.randn(shape, dtype=x.dtype, device=x.device))
+    layer.transform()
+    return functools.partial(layer, x)
+
+
+def _bf16_experts(x: Tensor, blocks: Tensor, scale: Tensor, bias: Tensor, ends: Tensor) -> Call:
+    w = torch.randn(*bias.shape, x.shape[1], dtype=x.dtype, device=x.device)
+    return functools.partial(compile(EXAMPLES / "moe_swiglu.mlir", fast_math=True), x, w, ends)
+
+
+_INT4 = {"quack": _quack_int4, "torch": _torch_int4, "humming": _humming_int4}
+_LLAMA = {"qkv": (6144, 4096), "o": (4096, 4096), "gate_up": (28672, 4096), "down": (4096, 14336)}
+ROWS = {
+    "qkv": Row("qkv", {"M": 8192, "K": 4096, "S": 8192}, {"bare": _bare()}),
+    "qkv-decode": Row("qkv", {"M": 64, "K": 4096, "S": 131072}, {"compiled": _compiled_qkv}),
+    "moe_gather": Row(
+        "moe_gather",
+        {"M": 32768, "N": 1536, "K": 2048, "G": 128, "T": 4096},
+        {"no gather": _not_gathered, "quack": _quack_gathered},
+        weights=[2],
+    ),
+    "lora": Row("lora", {"M": 8192, "N": 4096, "K": 4096, "R": 16}, {"bare": _bare()}),
+    "norm_linear": Row("norm_linear", {"M": 16, "N": 6144, "K": 4096}, {"bare": _bare(2)}, weights=[2]),
+    "router": Row("router", {"M": 8192, "K": 2048}, {"bare": _bare()}),
+    **{
+        f"int4-{name}-{m}": Row(
+            "w4a16_swiglu" if name == "gate_up" else "w4a16",
+            {"M": m, "N": n, "K": k},
+            {peer: _gated(each) if name == "gate_up" else each for peer, each in _INT4.items()},
+            weights=[1, 2],
+        )
+        for name, (n, k) in _LLAMA.items()
+        for m in (1, 8, 32, 64, 512, 4096)
+    },
+    **{
+        f"mxfp4-{tokens}": Row(
+            "moe_mxfp4", {"M": 4 * tokens, "N": 5760, "K": 2880, "G": 32}, {"bf16": _bf16_experts}
+        )
+        for tokens in (1, 16, 64)
+    },
+}
+
+
+def _build(name: str) -> None:
+    """Fills the disk cache."""
+    ROWS[name].kernel()
+
+
+def measure(row: Row, skipped: Sequence[str]) -> dict[str, Any]:
+    kernel, function = row.kernel(), epi_function(parse(row.text), None)
+    args = [argument(recipe) for recipe in recipes(function, row.sizes)]
+    # A graph's calls must together read twice what L2 holds, for none to find its weights there.
+    read = sum(args[i].nbytes for i in row.weights) * min(row.sizes["M"] / row.sizes.get("G", 1), 1)
+    copies = min(math.ceil(2 * torch.cuda.get_device_properties(0).L2_cache_size / read), _MOST_COPIES)
+    calls = [[x.clone() if i in row.weights else x for i, x in enumerate(args)] for _ in range(copies)]
+    out = kernel(*args, out=in_place(function, args))
+    peers = {name: peer for name, peer in row.peers.items() if name not in skipped}
+    runs = {"fgc": lambda *given: functools.partial(kernel, *given, out=out), **peers}
+    count = copies * -(-timing.CALLS // copies)
+    graphs = {name: timing.capture([run(*each) for each in calls], count) for name, run in runs.items()}
+    return {
+        "sizes": row.sizes,
+        "launches": kernel.launches,
+        "microseconds": timing.microseconds(graphs, count),
+    }
+
+
+def _options() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(description=__doc__)
+    add = parser.add_argument
+    add(
+        "rows",
+        nargs="*",
+        metavar="PREFIX",
+        help="of the rows to time, such as lora or int4-down; all by default",
+    )
+    add("--without", action="append", default=[], metavar="PEER", help="leave out a peer, such as humming")
+    add("--jobs", type=int, default=os.cpu_count(), help="processes that build beforehand")
+    add("-o", "--output", type=Path, default=Path("build/operands.json"), help="the results file")
+    return parser.parse_args()
+
+
+def main() -> None:
+    options = _options()
+    if not (names := [name for name in ROWS if name.startswith(tuple(options.rows or [""]))]):
+        sys.exit(f"error: no row starts so; the rows are {', '.join(ROWS)}")
+    if not torch.cuda.is_available():
+        sys.exit("error: this needs a CUDA GPU")
+    with ProcessPoolExecutor(options.jobs, multiprocessing.get_context("spawn")) as pool:
+        list(pool.map(_build, names))
+    done, lines = {}, []
+    for name in names:
+        done[name] = measure(ROWS[name], options.without)
+        write_results(options.output, {"rows": done})
+        own, *others = done[name]["microseconds"].items()
+        peer, best = min(others, key=lambda each: each[1], default=own)
+        lines.append(
+            [name, str(done[name]["launches"]), f"{own[1]:.1f}", peer, f"{best:.1f}", f"{best / own[1]:.2f}"]
+        )
+    print(markdown(["row", "kernels", "fgc, us", "best peer", "its time, us", "speed"], lines))
+
+
+if __name__ == "__main__":
+    main()
