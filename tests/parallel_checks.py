@@ -16,6 +16,7 @@ from fgc.frontends.torch import flex_gemm, linear_cross_entropy, loss_algebra, p
 from functorch.compile import make_boxed_func
 from loss_checks import OPTIONS, problem, reference
 from torch import nn
+from torch._dynamo.utils import counters
 from torch.distributed.device_mesh import init_device_mesh
 from torch.distributed.fsdp import MixedPrecisionPolicy, fully_shard
 from torch.distributed.tensor import DTensor, Partial, Replicate, Shard, distribute_tensor
@@ -204,7 +205,9 @@ def loss_parallel_backend(mesh):
 
 def traced_shards(mesh):
     call = compiled(linear_cross_entropy, fullgraph=True)
+    counters.clear()
     check_shards(mesh, [Shard(1)], [Shard(0)], {"z_loss": 0.01}, call, tokens=(3, 8))
+    assert set(counters["aot_autograd"]) == {"total", "ok"}  # its cache would confuse the ranks' graphs
 
 
 def tensor_parallel_calls(mesh):

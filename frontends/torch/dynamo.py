@@ -7,10 +7,19 @@ from typing import Any
 from torch.fx import GraphModule
 
 from . import private
-from .fusing import Settings, fuse
+from .choosing import Settings
+from .fusing import fuse
 from .joint import prepare
 from .loss_fusing import fuse_losses
+from .loss_shards import is_distributed
 from .reporting import record
+from .warm_start import WarmStart
+
+
+def _has_dtensors(graph: GraphModule) -> bool:
+    """AOTAutograd's key lacks a DTensor's own shard and process groups, so ranks would swap their graphs."""
+    nodes = (node for each in graph.modules() if isinstance(each, GraphModule) for node in each.graph.nodes)
+    return any(is_distributed(node.meta.get("example_value")) for node in nodes)
 
 
 class Backend:
@@ -40,6 +49,7 @@ class Backend:
             prepare,
             lambda part, label: fuse(part, label, settings),
             name,
+            None if _has_dtensors(graph) else WarmStart(settings),
         )
         for decision in decisions:  # only now, as Dynamo starts again when a float has been fixed
             record(decision)

@@ -8,10 +8,10 @@ from typing import Any
 
 from torch.fx import GraphModule, Node
 
+from .choosing import Settings
 from .conversions import element_for
 from .devices import why_no_estimates
 from .dynamo_graphs import editing, needs_gradient, operator_of
-from .fusing import Settings
 from .graphs import Unsupported, examples, module_of, source_of, val
 from .loss_logits import Linear, linear_at
 from .loss_matching import LOSSES, Match, matched, path_to, saving

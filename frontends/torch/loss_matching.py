@@ -32,6 +32,8 @@ _FARTHEST = 32
 
 # In microseconds of an H100, from Inductor's time for 8192 x 128256 x 2048 and from its bare GEMMs'.
 _PASSES_OF_A_LOGIT, _ONE_PASS_OF_A_LOGIT, _TERM = 2.9e-6, 0.8e-6, 2.7e-9
+_USUAL_TOKENS = 8192
+"""A dynamic count of tokens is judged at no fewer, so that a short first call does not decide for all."""
 _LAUNCHES = 300.0
 """A guess at the loss's several dozen small kernels."""
 
@@ -208,6 +210,8 @@ def matched(linear: Linear, path: list[Node]) -> Match:
 def saving(match: Match, options: LossOptions, any_size: bool) -> float:
     """An estimate, in microseconds. Raises Unsupported if fusing would not gain."""
     (m, n, k), learns = match.problem, needs_gradient(match.pick.node)
+    if isinstance(tokens := private.settled(math.prod(match.root.shape[:-1])), torch.SymInt):
+        m = max(m, min(_USUAL_TOKENS, private.bounds(tokens)[-1]))
     passes = m * n * (_PASSES_OF_A_LOGIT if learns else _ONE_PASS_OF_A_LOGIT) - _LAUNCHES
     why_again = options.why_again(val(match.linear.node).dtype) if learns else None
     gain = passes - m * n * k * _TERM * bool(why_again)

@@ -8,7 +8,7 @@ import torch
 import torch.nn.functional as F
 import transformers
 from fgc.frontends.torch import loss_fusing, private, report
-from fgc.frontends.torch.fusing import Settings
+from fgc.frontends.torch.choosing import Settings
 from functorch.compile import make_boxed_func
 from loss_checks import problem, recorded_gemms
 from loss_spellings import AGAIN, AT_ONCE, FUSED, ONE, STORED, check_spelling, flat, losses_in_report
@@ -239,6 +239,18 @@ def test_a_gather_alone_is_no_loss():
     assert call(*inputs()).shape == (2, 12, 1) and not decisions
 
 
+def decided(*given):
+    """By the estimate. The graph does not run."""
+    decisions = []
+
+    def backend(graph, inputs):
+        decisions.extend(loss_fusing.fuse_losses(graph, Settings(interpreter=True))[0])
+        return lambda *inputs: [None]
+
+    torch.compile(lambda x, w, t: flat(F.linear(x, w), t), backend=backend)(*given)
+    return decisions[0]
+
+
 @pytest.mark.parametrize(
     ("shape", "dtype", "reason"),
     [
@@ -251,13 +263,15 @@ def test_a_gather_alone_is_no_loss():
     ],
 )
 def test_only_what_gains_is_fused(shape, dtype, reason):
-    (m, n, k), decisions = shape, []
-
-    def backend(graph, inputs):
-        decisions.extend(loss_fusing.fuse_losses(graph, Settings(interpreter=True))[0])
-        return lambda *inputs: [None]
-
+    m, n, k = shape
     x, weight = torch.empty(1, m, k, dtype=dtype), torch.empty(n, k, dtype=dtype, requires_grad=True)
-    call = torch.compile(lambda x, w, t: flat(F.linear(x, w), t), backend=backend)
-    call(x, weight, torch.zeros(1, m, dtype=torch.int64))
-    assert reason in decisions[0].reason and decisions[0].shape == shape
+    decision = decided(x, weight, torch.zeros(1, m, dtype=torch.int64))
+    assert reason in decision.reason and decision.shape == shape
+
+
+@pytest.mark.parametrize(("most", "is_fused"), [(65536, True), (256, False)])
+def test_a_short_first_call_does_not_decide(most, is_fused):
+    x, target = torch.empty(1, 16, 8, dtype=torch.bfloat16), torch.zeros(1, 16, dtype=torch.int64)
+    for each in (x, target):
+        torch._dynamo.mark_dynamic(each, 1, min=2, max=most)
+    assert decided(x, torch.empty(50257, 8, dtype=x.dtype, requires_grad=True), target).fused == is_fused
