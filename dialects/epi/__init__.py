@@ -7,7 +7,15 @@ from .composite import CompositeOp, RandomOp, SoftmaxOp, TopKOp
 from .function import FuncOp, ReturnOp
 from .gemm import GemmOp, JoinColumnsOp
 from .kernels import KernelOp, YieldOp, gemm_domain
-from .matmul import GroupedMatmulOp, GroupIndexOp, Matmul, MatmulLikeOp, MatmulOp, ScaledMatmulOp
+from .matmul import (
+    GroupedMatmulOp,
+    GroupIndexOp,
+    Matmul,
+    MatmulLikeOp,
+    MatmulOp,
+    ScaledMatmulOp,
+    SpreadScalesOp,
+)
 from .pointwise import POINTWISE, ConstantOp, PointwiseOp
 from .prologue import PrologueOp
 from .reduce import CombineOp, LocalReduceOp, PartialReduceOp, ReduceOp, ReductionOp, TileReductionOp
@@ -60,6 +68,7 @@ __all__ = [
     "SliceOp",
     "SoftmaxOp",
     "SplitOp",
+    "SpreadScalesOp",
     "TileReductionOp",
     "ToBlockedOp",
     "TopKOp",
@@ -74,7 +83,7 @@ EPI = Dialect(
         *(FuncOp, ReturnOp, ConstantOp, *POINTWISE.values()),
         *(MatmulOp, ScaledMatmulOp, GroupedMatmulOp, GroupIndexOp),
         *(TransposeOp, ReshapeOp, SplitOp, ConcatOp, IotaOp, GatherOp, ToBlockedOp, ReduceOp),
-        *(SliceOp, ScatterOp, DimOp, SoftmaxOp, TopKOp, RandomOp, PrologueOp),
+        *(SliceOp, ScatterOp, DimOp, SoftmaxOp, TopKOp, RandomOp, PrologueOp, SpreadScalesOp),
         *(BroadcastOp, LocalReduceOp, GemmOp, JoinColumnsOp, PartialReduceOp, CombineOp, KernelOp, YieldOp),
     ],
 )

@@ -7,7 +7,7 @@ from typing import Any, ClassVar, TypeVar
 from xdsl.ir import SSAValue
 
 from ..core.diagnostics import CompileError
-from ..core.dims import Dim
+from ..core.dims import Dim, Facts
 from ..core.kinds import (
     BOOL,
     Kind,
@@ -35,6 +35,11 @@ _SCALING = {
     "block_b": BLOCK,
     "scale_layout": one_of("plain", "blocked").optional("plain"),
 }
+
+
+def scale_layout(layout: str, side: int) -> str:
+    """As `epi.spread_scales` names that of A's or of B's scales, given the matmul's."""
+    return "blocked_transposed" if side and layout == "blocked" else layout
 
 
 @dataclass(frozen=True)
@@ -136,12 +141,8 @@ class MatmulLikeOp(EpiOp):
                 raise CompileError(f"{cls.name} with scales needs the attribute 'block_{side}'")
             if not (operand.element.is_float and scale.element.is_float):
                 raise CompileError(f"scaled operands and their scales are floats, not {operand} and {scale}")
-            blocks = [dim.ceildiv(size) for dim, size in zip(operand.shape[-2:], block, strict=True)]
-            if given.attrs["scale_layout"] == "blocked":
-                blocks = [blocked_size(*(blocks if side == "a" else reversed(blocks)))]
-            wanted = TensorType.of(scale.element, (*operand.shape[:-2], *blocks)).simplified(given.facts)
-            if scale != wanted:
-                raise CompileError(f"the scales of {operand} must be {wanted}, not {scale}")
+            layout = scale_layout(given.attrs["scale_layout"], "ab".index(side))
+            _require_scales(operand, scale, block, layout, given.facts)
 
 
 def _group_count(ends: ValueType) -> Dim:
@@ -203,6 +204,40 @@ class GroupIndexOp(EpiOp):
         if len(result.shape) != 1:
             raise CompileError(f"epi.group_index gives a vector, not {result}")
         return [result.with_element(Element.i32)]
+
+
+class SpreadScalesOp(EpiOp):
+    """The scale of each element of a matrix, from one for each `block`.
+
+    With the layout "blocked" the scales are `to_blocked` of that table, and with "blocked_transposed" of its
+    transpose, as a scaled matmul has those of A and of B.
+    """
+
+    name = "epi.spread_scales"
+    arity = 1
+    attrs: ClassVar = {
+        "block": BLOCK,
+        "layout": one_of("plain", "blocked", "blocked_transposed").optional("plain"),
+    }
+
+    @classmethod
+    def infer(cls, given: OpInputs) -> Sequence[ValueType]:
+        (scales,), result = given.operands, cls.written_tensor(given, "tensor<M x K x f8E8M0FNU>")
+        if len(result.shape) < 2:
+            raise CompileError(f"epi.spread_scales gives a matrix, not {result}")
+        _require_scales(result, scales, given.attrs["block"], given.attrs["layout"], given.facts)
+        return [result.with_element(scales.element)]
+
+
+def _require_scales(
+    matrix: ValueType, scales: ValueType, block: Sequence[int], layout: str, facts: Facts
+) -> None:
+    blocks = [dim.ceildiv(size) for dim, size in zip(matrix.shape[-2:], block, strict=True)]
+    if layout != "plain":
+        blocks = [blocked_size(*(blocks if layout == "blocked" else reversed(blocks)))]
+    wanted = TensorType.of(scales.element, (*matrix.shape[:-2], *blocks)).simplified(facts)
+    if scales != wanted:
+        raise CompileError(f"the scales of {matrix} must be {wanted}, not {scales}")
 
 
 def plain_matmul_class(grouped: bool, scaled: bool) -> type[MatmulLikeOp]:

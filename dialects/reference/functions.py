@@ -11,7 +11,7 @@ from ..core.dims import Dim
 from ..core.types import Element, type_of
 from .arguments import bind_arguments, shape_of
 from .composite import softmax, top_positions, uniform
-from .matmul import blocked_offsets, groups_of, matmul, part_columns
+from .matmul import blocked_offsets, groups_of, matmul, part_columns, spread
 from .pointwise import constant, pointwise
 from .reduce import combined, grouped, partial_results, reduce_last
 from .scatter import scatter_added, scattered
@@ -58,6 +58,8 @@ def evaluate_all(op: epi.EpiOp, operands: Sequence[Array], sizes: Mapping[str, i
             return [convert(combined(op, operands, group_size), element).reshape(shape)]
         case epi.PrologueOp():
             return [first, *(convert(reduce_last("sum", x), Element.f32)[..., None] for x in operands[1:])]
+        case epi.SpreadScalesOp():
+            return [spread(first, op.attr("block"), op.attr("layout"), shape)]
         case epi.JoinColumnsOp():
             return [np.concatenate(operands, -1)[..., np.argsort(part_columns(op.columns, sizes), axis=None)]]
         case epi.BroadcastOp():

@@ -8,6 +8,7 @@ import numpy as np
 from ..core import factors
 from ..core.factors import PART, Axis
 from ..epi import Matmul
+from ..epi.matmul import scale_layout
 from .types import Array
 
 
@@ -29,10 +30,17 @@ def groups_of(ends: Array, rows: Array) -> Array:
 
 def spread_scales(op: Matmul, side: int, scales: Array, shape: tuple[int, ...]) -> Array:
     """The scale of each element of operand `side`, which has this shape."""
-    block = op.attr(("block_a", "block_b")[side])
-    if op.attr("scale_layout") == "blocked":
+    return spread(
+        scales, op.attr(("block_a", "block_b")[side]), scale_layout(op.attr("scale_layout"), side), shape
+    )
+
+
+def spread(scales: Array, block: Sequence[int], layout: str, shape: tuple[int, ...]) -> Array:
+    if layout != "plain":
         rows, columns = (-(-extent // size) for extent, size in zip(shape[-2:], block, strict=True))
-        scales = scales[..., blocked_offsets(columns, rows).T if side else blocked_offsets(rows, columns)]
+        scales = scales[
+            ..., blocked_offsets(rows, columns) if layout == "blocked" else blocked_offsets(columns, rows).T
+        ]
     r, c = np.ogrid[: shape[-2], : shape[-1]]
     return scales[..., r // block[0], c // block[1]]
 

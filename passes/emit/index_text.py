@@ -91,8 +91,10 @@ class IndexText:
         if factor.step != ONE:
             text += f" {self.divide} {self._divisor(factor, factor.step)}"
         # The slowest digit runs past its size at a ragged edge, which TMA then clips.
-        slowest = factor.span == self.coordinates.get(source)
-        return text if slowest else f"{text} % {self._divisor(factor, factor.size)}"
+        return text if self.is_slowest(factor) else f"{text} % {self._divisor(factor, factor.size)}"
+
+    def is_slowest(self, factor: Factor) -> bool:
+        return factor.span == self.coordinates.get(factor.source)
 
     def _divisor(self, factor: Factor, size: Dim) -> str:
         """A GEMM's rows count with 32 bits, and dividing by 64 would take a subroutine."""

@@ -16,16 +16,18 @@ from ...dialects.core.factors import ONE, Factor
 from ...dialects.core.types import Element, type_of
 from ...dialects.epi.prologue import COMPUTABLE
 from ..graph import reachable
-from ..indexing import prologue_side
+from ..indexing import prologue_side, widens
 from ..operands import matmul_operands, sources_of
 from ..rewriting import Builder, epi_functions
 from ..schedule.mainloops import Destination
 from ..schedule.prologues import is_staged, prologue_of
+from ..simplify.dead_ops import erase_dead_ops
 from ..simplify.decompose import Decompose
 from ..to_tile.prologues import built_prologue
+from .widening import widened_matmul, widened_operand
 
 _ELEMENTWISE = (
-    *(epi.PointwiseOp, epi.ConstantOp, epi.DimOp, epi.IotaOp, epi.GatherOp),
+    *(epi.PointwiseOp, epi.ConstantOp, epi.DimOp, epi.IotaOp, epi.GatherOp, epi.SpreadScalesOp),
     *(epi.BroadcastOp, epi.ReshapeOp, epi.TransposeOp, epi.SplitOp, epi.ConcatOp),
 )
 """The ops whose elements each follow from a few of their operands'."""
@@ -47,9 +49,18 @@ class FusePrologues(ModulePass):
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         Decompose().apply(ctx, op)
         for function in epi_functions(op):
-            if _takes_prologues(function, Destination.of(function)):
+            if _takes_prologues(function, destination := Destination.of(function)):
                 for each in [each for each in function.body.ops if isinstance(each, epi.MatmulLikeOp)]:
-                    self._fuse(each.matmuls[0], function)
+                    self._fuse(self._widened(each.matmuls[0], destination), function)
+                erase_dead_ops(function)
+
+    def _widened(self, matmul: epi.Matmul, destination: Destination) -> epi.Matmul:
+        """`wgmma` has no fp4 or microscaled operands: use a B widened in a prologue, and a copy of A."""
+        is_single = not isinstance(matmul.op, epi.GemmOp) and matmul.grouped_axis != "k"
+        if destination.target.wgmma and widens(matmul) and is_single:
+            b_operand = widened_operand(matmul, 1)
+            return widened_matmul(matmul, b_operand) if self._pays([b_operand], 1, matmul.op) else matmul
+        return matmul
 
     def _fuse(self, matmul: epi.Matmul, function: epi.FuncOp) -> None:
         """The tensor cores take only one operand from registers. B, the weight, comes first."""

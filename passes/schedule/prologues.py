@@ -1,13 +1,14 @@
 """What a `tile.prologue` asks of a schedule: the inputs that go through shared memory, and its cost."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from xdsl.ir import SSAValue
 
 from ...backends.prologue import ROW_ALIGNMENT, Digit, Input, Prologue
 from ...dialects import epi, tile
 from ...dialects.core import factors
+from ...dialects.core.dims import Dim
 from ...dialects.core.factors import Computed, Factor
 from ...dialects.core.types import Element, type_of
 from .instructions import usual_slots
@@ -24,6 +25,14 @@ def is_staged(load: tile.LoadOp) -> bool:
     return math.prod(size or math.inf for size in computed) <= _LARGEST_TABLE
 
 
+def never_wraps(factor: Factor, domain: Mapping[str, Dim]) -> bool:
+    """Whether it is the slowest of its coordinate. Its last run may be partial, as a block of scales is."""
+    extent, step = domain.get(str(factor.source)), factor.step.literal
+    return extent is not None and (
+        factor.span == extent or bool(step and factor.size == extent.ceildiv(step))
+    )
+
+
 def _input(load: tile.LoadOp, op: tile.PrologueOp) -> Input:
     def digit(factor: Factor) -> Digit | None:
         source, step, span = factor.source, factor.step.literal or 0, factor.span.literal or 0
@@ -31,8 +40,7 @@ def _input(load: tile.LoadOp, op: tile.PrologueOp) -> Input:
             return Digit(source.number, 1, span)
         if source not in (op.row, "k"):
             return None
-        is_slowest = factor.span == op.domain[str(source)]
-        return Digit("k" if source == "k" else "row", step, None if is_slowest else span)
+        return Digit("k" if source == "k" else "row", step, None if never_wraps(factor, op.domain) else span)
 
     index, element = load.index, type_of(load.tensor).element
     digits = [digit(factor) for axis in index for factor in axis]

@@ -9,7 +9,7 @@ from ...dialects import epi, tile
 from ...dialects.core import factors
 from ...dialects.core.diagnostics import error
 from ...dialects.core.dims import Dim
-from ...dialects.core.factors import ONE, PART, Index
+from ...dialects.core.factors import ONE, PART, Axis, Factor, Index
 from ...dialects.core.types import Element, ScalarType, type_of
 from ..indexing import through_view
 from .point_builder import PointBuilder
@@ -99,6 +99,8 @@ class ElementBuilder:
                 return (yield from self._joined(op, index))
             case epi.GatherOp():
                 return (yield from self._gathered(op, index))
+            case epi.SpreadScalesOp():
+                return (yield op.operands[0], self._scale_index(op, index))
             case epi.ToBlockedOp():
                 return (yield from self._unblocked(op, index))
             case _:
@@ -152,6 +154,31 @@ class ElementBuilder:
         if table in self.memory and rows != ONE:
             return value  # the load itself gives zero
         return self.b.op(tile.PickOp, [self._within(row, rows), value]).result
+
+    def _scale_index(self, op: epi.SpreadScalesOp, index: Index) -> Index:
+        *leading, down, across = index
+        sides = list(zip((down, across), op.attr("block"), strict=True))
+        if op.attr("layout") == "plain":
+            return (*leading, *(self._digit(axis, step) for axis, step in sides))
+        (row, rows), (column, columns) = sides[:: 1 if op.attr("layout") == "blocked" else -1]
+        digits = (
+            (row, 128 * rows, None),
+            (column, 4 * columns, None),
+            (row, rows, 32),
+            (row, 32 * rows, 4),
+            (column, columns, 4),
+        )
+        return (*leading, factors.flat(self._digit(*each) for each in digits))
+
+    def _digit(self, axis: Axis, step: int, size: int | None = None) -> Axis:
+        """`position // step % size`, where `step` need not divide the axis. Only a `size` wraps it."""
+        b, count = self.b, Dim.of(size or self.facts.simplify(factors.size_of(axis).ceildiv(step)))
+        if (step, size) == (1, None) or count == ONE:
+            return axis if count != ONE else ()
+        if len(axis) == 1 and isinstance(name := axis[0].source, str) and axis[0].span == b.domain.get(name):
+            return (Factor(name, axis[0].step * step, count),)
+        position = b("div", b.position(axis), step)
+        return b.computed(b("rem", position, size) if size else position, [count])[0]
 
     def _unblocked(self, op: epi.ToBlockedOp, index: Index) -> Request:
         b, (rows, columns) = self.b, type_of(op.operands[0]).shape

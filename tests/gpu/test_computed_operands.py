@@ -3,6 +3,7 @@
 import functools
 import os
 
+import microscaled
 import pytest
 from end_cases import NORM_LINEAR
 from fused_ends import awkward_inputs, fused
@@ -41,6 +42,11 @@ def test_cases(name, scale):
 @pytest.mark.parametrize("name", FORMATS)
 def test_formats_under_the_default_schedule(name, rows):
     WithPrologues(TEXTS[name]).run_twice({"M": rows, "N": 1152, "K": 1408, "G": 5}, 0)
+
+
+@pytest.mark.parametrize("name", microscaled.PROGRAMS)
+def test_microscaled_products(name):
+    WithPrologues(text := microscaled.PROGRAMS[name]).run_twice(microscaled.sizes(text), 0)
 
 
 @pytest.mark.parametrize("seed", range(COUNT))

@@ -2,6 +2,7 @@
 
 import os
 
+import microscaled
 import numpy as np
 import pytest
 from emulator import Emulated
@@ -67,6 +68,22 @@ def test_a_norm_s_sum_that_is_also_a_result_keeps_a_kernel_that_runs_with_no_col
 )
 def test_what_would_not_gain_is_left(text):
     assert "prologue" not in print_ir(fused(text))
+
+
+@pytest.mark.parametrize("name", microscaled.PROGRAMS)
+def test_microscaled_products_move_to_wgmma(name):
+    text = microscaled.PROGRAMS[name]
+    sizes = {each: min(size, 40) if each in "MN" else size for each, size in microscaled.sizes(text).items()}
+    lowered = checked(text, fused(text), sizes, shapes=[sizes])
+    assert lowered.gemms[-1].attr("schedule")["mainloop"] == (
+        "mma_sync" if "groups of K" in name else "wgmma"
+    )
+
+
+@pytest.mark.parametrize("name", ["nvfp4 blocked", "groups of rows plain", "gated blocked"])
+def test_microscaled_products_in_the_emulator(name):
+    program, sizes = parse(text := microscaled.PROGRAMS[name]), {"G": 2, "M": 9, "N": 140, "K": 104}
+    emulated(text, sizes, multiprocessors=8).checked(random_inputs(program, sizes), program)
 
 
 def test_evt_computes_the_operand_first():

@@ -6,8 +6,9 @@ from xdsl.ir import SSAValue
 
 from ....backends.prologue import INTEGER_BASES, InputBox
 from ....dialects import epi, tile
+from ....dialects.core.factors import Factor
 from ....dialects.core.types import Element, type_of
-from ...schedule.prologues import is_staged, k_runs
+from ...schedule.prologues import is_staged, k_runs, never_wraps
 from . import pairs
 from .printer import BodyPrinter
 
@@ -46,6 +47,9 @@ class _ProloguePrinter(BodyPrinter):
         """Every tile computes the operand again, and all must get the same bits."""
         name = super().function(op)
         return {"mul": "unfused_mul", "shr": "foldable_shr"}.get(name, name)
+
+    def is_slowest(self, factor: Factor) -> bool:
+        return never_wraps(factor, self.kernel.domain)
 
     def load_options(self, op: tile.LoadOp) -> list[str]:
         return [f"box={self._boxes[op]!r}"] if op in self._boxes else []
