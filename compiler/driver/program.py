@@ -36,7 +36,7 @@ from .shapes import size_names
 
 
 @functools.cache
-def _toolchain() -> str:
+def toolchain() -> str:
     """Changes with anything that turns a program into a library."""
     from ...backends.cutedsl import build as device
     from ...backends.host import build as host
@@ -152,7 +152,7 @@ class Program:
         """
         layouts, pins = pack_layouts(variant.layouts), sorted(self.schedule.items())
         options = (self.backend, self.arch, self.target, self.fast_math, self.batch_invariant, pins, layouts)
-        key = _toolchain() + (evt.fingerprint() if self.backend == "evt" else ""), self.text, options
+        key = toolchain() + (evt.fingerprint() if self.backend == "evt" else ""), self.text, options
         pointer = Entry("variants", *key, variant.schedules, variant.shapes, variant.tuned)
         if (digest := pointer.read()) and (image := Entry("libraries", *key, digest).read()):
             return image

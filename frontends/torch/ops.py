@@ -21,7 +21,7 @@ from xdsl.dialects.builtin import ModuleOp
 
 from ...compiler import compile, interpret, parse, print_ir
 from ...compiler.driver.libraries import job_count
-from ...compiler.driver.program import Program, _toolchain
+from ...compiler.driver.program import Program, toolchain
 from ...compiler.driver.shortlist import MOST_VARIANTS, Shortlists
 from ...compiler.storage import from_storage
 from ...compiler.syntax.parser import epi_function
@@ -76,7 +76,7 @@ def to_numpy(tensor: torch.Tensor) -> Any:
 def fingerprint() -> str:
     """Changes with fgc's sources, and with the tools that build its kernels."""
     sources = b"".join(each.read_bytes() for each in sorted(Path(__file__).parent.glob("*.py")))
-    return hashlib.sha256(_toolchain().encode() + sources).hexdigest()
+    return hashlib.sha256(toolchain().encode() + sources).hexdigest()
 
 
 def _bound(module: ModuleOp) -> list[Any]:
