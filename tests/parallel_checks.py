@@ -223,6 +223,8 @@ def tensor_parallel_calls(mesh):
     )
     model.block.register_forward_pre_hook(lambda _, given: DTensor.from_local(given[0], mesh, [WHOLE]))
     check_training(model, model, mesh, False)
+    with pytest.raises(TypeError, match="takes no DTensor"):
+        flex_gemm(torch.mm, (model.head.weight, model.head.weight.T), torch.relu)
 
 
 def run(rank, directory):

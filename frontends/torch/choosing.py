@@ -9,6 +9,7 @@ from torch.fx import Node
 from ...compiler import CompileError
 from . import ops, private, profit, timing, tokens
 from .aten_matmuls import operands
+from .dequantising import prologue_of, with_prologues
 from .devices import why_no_estimates, why_no_kernels
 from .graphs import Unsupported, listed, name_of, val
 from .lowering import translated
@@ -51,8 +52,15 @@ class _Option:
     reach: Reach
 
 
+def _work(region: Region) -> str:
+    """Empty for a plain GEMM."""
+    return " and ".join(
+        filter(None, ["an operand's dequantising" * bool(region.prologue), listed(region.epilogue)])
+    )
+
+
 def _fusing(region: Region) -> str:
-    return f"fusing {listed(region.epilogue)}" if region.epilogue else "fgc's plain GEMM"
+    return f"fusing {work}" if (work := _work(region)) else "fgc's plain GEMM"
 
 
 def _why_no_timing(settings: Settings, gpu: str | None) -> str | None:
@@ -87,20 +95,36 @@ class Chooser:
             raise Left(objection)
         self.spread = tokens.spread(matmul)
         with private.assuming(self.spread[0]):
+            is_dequantised = bool(prologue_of(matmul))
+        note = ""
+        if is_dequantised:
+            try:
+                return self._among_groups(prologues=True)
+            except Left as left:
+                note = f"; Inductor dequantises an operand, as {left}"
+        try:
+            choice = self._among_groups(prologues=False)
+        except Left as left:
+            raise Left(f"{left}{note}") from None
+        return replace(choice, reason=choice.reason + note)
+
+    def _among_groups(self, prologues: bool) -> Choice:
+        """Raises Left."""
+        with private.assuming(self.spread[0]):
             groups = list(self._groups())
-            is_too_small = not any_size and profit.is_too_small(matmul)
+            is_too_small = not self.settings.any_size and profit.is_too_small(self.matmul)
         notes = []
         for group in groups:
             try:
-                return self._best(lambda search, group=group: group)
+                return self._best(lambda search, group=group: group, prologues)
             except Left as left:
                 notes.append(f"; as one of {len(group)} matmuls in a launch, {left}")
         if is_too_small:
             raise Left("it is too small to gain")
         try:
-            return self._best(Search.partners)
+            return self._best(Search.partners, prologues)
         except Left as left:
-            raise Left(f"{left}{''.join(notes[:1])}") from None
+            raise Left(f"{left}{''.join(notes[: not prologues])}") from None
 
     def _groups(self) -> Iterator[list[Node]]:
         """Matmuls that share a launch only if the passes sum them or join them, the most promising first."""
@@ -137,23 +161,28 @@ class Chooser:
     def _may_time(self) -> bool:
         return not self.why_no_timing and not self.settings.any_size
 
-    def _options(self, search: Search, matmuls: list[Node], reaches: list[Reach]) -> list[_Option]:
+    def _options(
+        self, search: Search, matmuls: list[Node], reaches: list[Reach], prologues: bool
+    ) -> list[_Option]:
         chains = {search.chain(matmuls, reach): reach for reach in reversed(reaches) if reach}
         options = [self._trimmed(search, matmuls, reach) for reach in sorted(chains.values())]
         options = [each for each in options if each.region.epilogue]
-        if not self.settings.any_size and (matmuls[1:] or profit.beats_cublas(self.matmul)):
+        if prologues or (not self.settings.any_size and (matmuls[1:] or profit.beats_cublas(self.matmul))):
             bare = search.region(matmuls, matmuls)
             options.append(_Option(self._estimate(bare), bare, Reach.NOTHING))
+        if prologues:
+            found = ((with_prologues(each.region), each.reach) for each in options)
+            options = [_Option(self._estimate(region), region, reach) for region, reach in found if region]
         return [each for each in options if each.region.outputs]
 
-    def _best(self, group: Callable[[Search], list[Node]]) -> Choice:
+    def _best(self, group: Callable[[Search], list[Node]], prologues: bool) -> Choice:
         """Raises Left."""
         banned: set[Node] = set()
         reaches, obstacle = list(Reach), None
         while reaches:
             with private.assuming(self.spread[0]):
                 search = Search(self.matmul, banned)
-                options = self._options(search, group(search), reaches)
+                options = self._options(search, group(search), reaches, prologues)
                 if not options:
                     raise Left(obstacle or search.why_nothing_follows())
                 best = max(options, key=lambda each: each.estimate.saving)
@@ -170,7 +199,7 @@ class Chooser:
                 if best.region.epilogue or not obstacle:
                     at = f"at {listed([blamed])}, " if blamed and blamed is not self.matmul else ""
                     obstacle = f"{at}{fault}"
-                if blamed is self.matmul:
+                if blamed is self.matmul or blamed in best.region.prologue:
                     break
                 if blamed is None or blamed in banned:
                     reaches = [each for each in reaches if each < best.reach]
@@ -192,7 +221,7 @@ class Chooser:
 
     def _confirmed(self, option: _Option, translation: Translation) -> str:
         """The reason to fuse. Raises Unsupported."""
-        estimate, work = option.estimate, listed(option.region.epilogue) or "no epilogue"
+        estimate, work = option.estimate, _work(option.region) or "no epilogue"
         expected = f"{work}; it should save {estimate}"
         if not (self.gpu and self._may_time) or (estimate.is_sure and not self.why_no_estimates):
             return expected

@@ -1,18 +1,15 @@
 """Reading and editing Dynamo's graphs, whose nodes call Python's spellings of operators and may mutate."""
 
 import contextlib
-import functools
-import operator
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
-import sympy
 import torch
 from torch.fx import Graph, Node
 
 from ...passes.graph import reachable
 from . import private, private_graphs
-from .graphs import add_call, ancestors, aten, name_of, size_before, tensors, val
+from .graphs import ancestors, aten, name_of, size_before, tensors, val
 
 RESHAPES = frozenset(
     ("view", "reshape", "view_as", "reshape_as", "flatten", "unflatten", "squeeze", "unsqueeze")
@@ -91,10 +88,6 @@ def reads_sizes(node: Node) -> bool:
 def sizes(before: Node, shape: Iterable[private.Size]) -> list[Any]:
     """As arguments. Raises Unsupported."""
     settled = [private.settled(each) for each in shape]
-    for size in (each for each in settled if not isinstance(each, int)):
-        for power in private.expression(size).atoms(sympy.Pow):  # of axes that share a symbol
-            base = size_before(before, private.size_for(power.base, size))
-            functools.reduce(lambda a, b: add_call(before, operator.mul, a, b), [base] * int(power.exp))
     return [each if isinstance(each, int) else size_before(before, each) for each in settled]
 
 

@@ -7,6 +7,7 @@ from typing import Any
 import torch.nn.functional as F
 
 from . import private
+from .loss_shards import is_distributed
 
 Settings = tuple[bool, bool, bool, tuple[tuple[str, Any], ...]]
 """`fast_math`, `tune`, `interpreter` and the schedule, as constants that Dynamo can hold."""
@@ -63,6 +64,8 @@ def gemm_call(
     """
     if not isinstance(args, (tuple, list)):
         raise TypeError(f"gemm_args needs a tuple of the matmul's arguments, got {type(args).__name__}")
+    if any(map(is_distributed, args)):
+        raise TypeError("flex_gemm takes no DTensor; give it each rank's own tensors, as local_map does")
     is_grouped = op is F.scaled_grouped_mm  # pyright: ignore[reportAttributeAccessIssue]
     has_recipes = is_grouped or op is F.scaled_mm  # pyright: ignore[reportAttributeAccessIssue]
     if has_recipes and len(args) == 4 and "scale_b" not in kwargs:

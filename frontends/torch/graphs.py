@@ -191,6 +191,10 @@ def size_before(before: Node, size: torch.SymInt) -> Node:
                     and private.expression(each) == expr
                 ):
                     return add_call(before, aten.sym_size.int, node, axis)
+        if expr.is_Pow and expr.exp.is_Integer and expr.exp > 1:  # of axes that share a symbol
+            return reduce(
+                lambda a, b: add_call(before, operator.mul, a, b), [find(expr.base)] * int(expr.exp)
+            )
         combine = private.integer_operator(expr)
         if combine is None:
             raise Unsupported(f"the size {expr} is not known before the matmul")

@@ -178,7 +178,8 @@ def symbols(value: Any) -> set[Any]:
 def fix(size: torch.SymInt | torch.SymFloat, only: Any = None) -> None:
     """Replaces each symbol in a size, or only one, by its value in this call."""
     for symbol in symbols(size) if only is None else [only]:
-        size.node.shape_env.evaluate_expr(symbol)
+        value = None if symbol.is_integer else float(_in_this_call(symbol, size))  # or it is truncated
+        size.node.shape_env.evaluate_expr(symbol, value)
 
 
 def follows_from_sizes(number: torch.SymFloat) -> bool:

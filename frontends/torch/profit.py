@@ -46,6 +46,8 @@ _ROW_PENALTIES = ((1024, 0.22), (256, 0.10))  # a cluster's cost, for rows longe
 _THIN_ROWS, _FEWEST_ROWS, _SMS, _TILE = 128, 512, 132, 128
 _SHORTEST_THIN_MATMUL, _SHORTEST_MATMUL = 0.4, 3.0
 _RANDOM_SLOTS = 70  # ten rounds of Philox
+_PROLOGUE_SLOTS = 5  # for each weight, as counted in the inner loop for int4
+_PROLOGUE_PENALTY = 0.15  # a share of the mainloop; it has not been measured
 _FREE = ("convert_element_type", "clone", "cat", "full")
 _COSTS_AS = {
     "reciprocal": "recip",
@@ -215,6 +217,19 @@ def _time_shared(matmul: Node, longest: Node, region: Region) -> float:
     return min(unmoved / _EPILOGUE_BYTES, _time(matmul) - _tensor_core_time(matmul))
 
 
+def _dequantising_saved(region: Region) -> float:
+    """Inductor's kernel that writes the operands goes, and the mainloop reads fewer bytes but works more."""
+    computed = {each for matmul in region.matmuls for each in operands(matmul) if each in region.prologue}
+    wide, packed = (sum(map(nbytes, each)) for each in (computed, region.packed))
+    touched = {each for matmul in region.matmuls for each in (matmul, *operands(matmul))} - computed
+    mainloop = max(
+        sum(map(_tensor_core_time, region.matmuls)) * (1 + _PROLOGUE_PENALTY),
+        (packed + sum(map(nbytes, touched))) / _EPILOGUE_BYTES,
+        sum(map(count, computed)) * _PROLOGUE_SLOTS / _SLOT_RATE,
+    )
+    return (wide + packed) / _INDUCTOR_BYTES + _LAUNCH + sum(map(_time, region.matmuls)) - mainloop
+
+
 def _saving(region: Region, with_fixed_costs: bool) -> float:
     """The time of Inductor's kernels that would go, less what the GEMM and the others would take on."""
     spared, added, moved = _bytes(region)
@@ -240,7 +255,7 @@ def _saving(region: Region, with_fixed_costs: bool) -> float:
         epilogue = max(epilogue, max(traffic, 2 * arithmetic) - 0.5 * mainloop) + fixed
         gone += _LAUNCH * _launches_saved(region) + sum(map(_lead, region.matmuls))
         gone += sum(_time_shared(each, first, region) for each in others)
-    return gone - epilogue - penalty
+    return gone - epilogue - penalty + (_dequantising_saved(region) if region.prologue else 0)
 
 
 @dataclass(frozen=True)
@@ -267,11 +282,11 @@ def traffic_saved(region: Region) -> Estimate:
 
 
 def _is_modelled(region: Region) -> bool:
-    """Inductor may pad an unaligned tensor itself. Drawing a mask takes a time that has not been measured."""
+    """Inductor may pad an unaligned tensor itself. Drawing a mask and prologues have not been measured."""
     masks = (each for each in region.inputs if val(each).dtype == torch.bool)
     behind = ancestors(masks, lambda each: kind_of(each) not in (Kind.VIEW, Kind.POINTWISE))
     draws = region.draws or any(kind_of(each) is Kind.RANDOM for each in behind)
-    return not draws and not any(map(_is_unaligned, region.matmuls))
+    return not draws and not region.prologue and not any(map(_is_unaligned, region.matmuls))
 
 
 def estimate(region: Region, spread: Sequence[Values]) -> Estimate:

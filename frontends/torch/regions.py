@@ -129,6 +129,7 @@ class Region:
     """`chain` has the matmuls and what follows from them. `sides` only feed it, and are computed again.
 
     `parts` are views in the chain that are stored in place of the whole, as V is of a joint Q, K and V.
+    `prologue` computes operands from the tensors in `packed`.
     """
 
     matmuls: tuple[Node, ...]
@@ -136,15 +137,18 @@ class Region:
     sides: frozenset[Node]
     inputs: frozenset[Node]
     parts: frozenset[Node]
+    prologue: frozenset[Node] = frozenset()
+    packed: frozenset[Node] = frozenset()
 
     @cached_property
     def nodes(self) -> list[Node]:
-        return sorted(self.chain | self.sides)
+        return sorted(self.chain | self.sides | self.prologue)
 
     @cached_property
     def padded(self) -> list[Node]:
         """The operands that TMA can take once their rows are padded."""
-        matrices = dict.fromkeys(each for matmul in self.matmuls for each in operands(matmul))
+        given = (each for matmul in self.matmuls for each in operands(matmul))
+        matrices = dict.fromkeys(each for each in given if each not in self.prologue)
         with private.assuming({}):
             return [each for each in matrices if not is_aligned(val(each)) and can_be_padded(val(each))]
 
@@ -163,9 +167,9 @@ class Region:
 
     @cached_property
     def epilogue(self) -> list[Node]:
-        """The nodes that do work, apart from the matmuls."""
-        idle = (Kind.VIEW, Kind.MATMUL)
-        return [each for each in self.nodes if kind_of(each) not in idle and name_of(each) != "getitem"]
+        """The nodes that do work, apart from the matmuls and their prologues."""
+        idle, nodes = (Kind.VIEW, Kind.MATMUL), sorted(self.chain | self.sides)
+        return [each for each in nodes if kind_of(each) not in idle and name_of(each) != "getitem"]
 
 
 class Search:

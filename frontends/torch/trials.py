@@ -84,7 +84,7 @@ def _consumers(region: Region) -> set[Node]:
 def _copied(region: Region) -> tuple[Graph, dict[Node, Node]]:
     """The region and its neighbours as a graph of their own, and each node's copy."""
     following = _consumers(region)
-    nodes = sorted(following | region.sides | _producers(region))
+    nodes = sorted(following | region.sides | region.prologue | _producers(region))
     inside, graph = set(nodes), Graph()
     sizes = (n for n in nodes[0].graph.find_nodes(op="placeholder") if isinstance(val(n), torch.SymInt))
     needed = (each for node in nodes for each in node.all_input_nodes if each not in inside)

@@ -6,9 +6,10 @@ import torch.nn.functional as F
 from fgc.compiler import parse
 from fgc.compiler.driver import lowering as driver
 from fgc.compiler.driver.variants import variants_of
-from fgc.frontends.torch import choosing, lowering, ops, private, profit, report
+from fgc.frontends.torch import checkpoints, choosing, lowering, ops, private, profit, report
 from fgc.passes.fusion.analyze_broadcast import AnalyzeBroadcast
 from fgc.passes.fusion.fuse_operands import FuseOperands
+from fgc.passes.fusion.fuse_prologues import FusePrologues
 from fgc.passes.fusion.hoist_slices import HoistSlices
 from fgc.passes.fusion.sum_matmuls import SumMatmuls
 from fgc.passes.schedule.assign_sweeps import AssignSweeps
@@ -167,13 +168,14 @@ def test_v_is_stored_alone_where_q_and_k_are_rotated():
 
 @pytest.fixture
 def with_passes(monkeypatch):
-    """Gives a switch for the passes that sum and join GEMMs, whether or not `compile` has them."""
-    optional, usual = (HoistSlices, SumMatmuls, FuseOperands, JoinGemms), driver.scheduling_passes
+    """Gives a switch for the passes that fuse operands and join GEMMs, whether or not `compile` has them."""
+    optional = HoistSlices, FusePrologues, SumMatmuls, FuseOperands, JoinGemms
+    usual = driver.scheduling_passes
 
     def turn(on):
         def passes(*args):
             found = [each for each in usual(*args) if not isinstance(each, optional)]
-            for added, before in ((optional[:3], AnalyzeBroadcast), (optional[3:], AssignSweeps)):
+            for added, before in ((optional[:-1], AnalyzeBroadcast), (optional[-1:], AssignSweeps)):
                 at = next(i for i, each in enumerate(found) if isinstance(each, before))
                 found[at:at] = [each() for each in added if on]
             return found
@@ -223,3 +225,110 @@ def test_a_term_that_needs_the_first_matmul_is_not_moved_before_it(with_passes):
 
     with_passes(True)
     assert {each.products for each in check(fn, (16, 32), (32, 32), (32, 32))} == {1}
+
+
+def by_channel(x, make, n, k):
+    w, scales = make(torch.int8, n, k), make(x.dtype, n)
+    return lambda x: F.linear(x, w.to(x.dtype)) * scales
+
+
+def in_groups(x, make, n, k):
+    w, scales = make(torch.int32, n, k // 8), make(x.dtype, n, k // 32)
+    return lambda x: F.linear(x, checkpoints.compressed_tensors(w, scales, group_size=32))
+
+
+def by_table(x, make, n, k):
+    w, table, scales = (
+        make(torch.uint8, n, k // 2),
+        make(torch.float32, 16),
+        make(torch.float32, n, k // 64, 1),
+    )
+
+    def layer(x):
+        codes = torch.stack([w >> 4, w & 15], -1).view(n, -1, 64)
+        return F.linear(x, (table[codes.long()] * scales).view(n, k).to(x.dtype))
+
+    return layer
+
+
+def as_first_operand(x, make, n, k):
+    w = make(torch.float8_e4m3fn, n, k)
+    return lambda x: (w.to(x.dtype) @ x.T).T.relu()
+
+
+def gated(x, make, n, k):
+    gate, up = in_groups(x, make, n, k), in_groups(x, make, n, k)
+    return lambda x: F.silu(gate(x)) * up(x)
+
+
+def three_widths(x, make, n, k):
+    layers = [in_groups(x, make, width, k) for width in (n, n // 2, n // 4)]
+    return lambda x: torch.cat([each(x) for each in layers], -1)
+
+
+def random_weights(dtype, *shape):
+    if dtype.is_floating_point:
+        return (torch.randn(shape) * 0.02).to(dtype)
+    return torch.randint(torch.iinfo(dtype).min, torch.iinfo(dtype).max, shape, dtype=dtype)
+
+
+@pytest.mark.parametrize(
+    ("layer", "products"),
+    [(by_channel, 1), (in_groups, 1), (by_table, 1), (as_first_operand, 1), (gated, 2), (three_widths, 3)],
+)
+def test_a_weight_is_dequantised_in_the_kernel_once_the_passes_can(layer, products, with_passes, graphs):
+    x = normal(8, 128)
+    fn = layer(x, random_weights, 64, 128)
+    with_passes(True)
+    assert_close(compiled(fn)(x), fn(x).float(), 2**-5)
+    (decision,) = report(clear=True)
+    assert "dequantising" in decision.reason and decision.products == products
+    assert sum(not each.attr("joined") for each in driver.scheduled(parse(decision.program)).kernels) == 1
+    left = (node.meta.get("val") for node in graphs[-1].nodes)
+    assert not any(getattr(each, "dtype", None) == x.dtype and each.numel() == 64 * 128 for each in left)
+
+
+def test_the_report_says_when_inductor_dequantises(with_passes):
+    x = normal(8, 128)
+    fn = by_channel(x, random_weights, 64, 128)
+    with_passes(False)
+    assert_close(compiled(fn)(x), fn(x).float(), 2**-5)
+    (decision,) = report(clear=True)
+    assert decision.fused and "Inductor dequantises an operand, as it would need a second" in decision.reason
+
+
+def test_a_weight_that_is_returned_or_no_smaller_stays_with_inductor(with_passes):
+    def fn(x, packed, master):
+        w = packed.to(x.dtype)
+        return F.linear(x, w).relu(), F.linear(x.neg(), master.to(x.dtype)).relu(), w
+
+    with_passes(True)
+    compiled(fn)(normal(8, 128), random_weights(torch.int8, 64, 128), torch.randn(32, 128))
+    assert [(each.fused, "dequantis" in each.reason) for each in report()] == [(True, False)] * 2
+
+
+@pytest.mark.parametrize(("tokens", "is_taken"), [(1, True), (256, True), (65536, False)])
+def test_dequantising_in_every_tile_pays_only_with_few_tokens(tokens, is_taken, with_passes):
+    with_passes(True)
+    with FakeTensorMode(allow_non_fake_inputs=True):
+        x = torch.empty(tokens, 4096, dtype=torch.bfloat16)
+        fn = in_groups(x, lambda dtype, *shape: torch.empty(shape, dtype=dtype), 14336, 4096)
+        compiled(fn, {"interpreter": True})(x)
+    (decision,) = report()
+    assert decision.fused == is_taken and (is_taken or "dequantising would lose" in decision.reason)
+
+
+def test_a_float_is_fixed_at_its_own_value():
+    fixed = []
+
+    def backend(graph, inputs):
+        numbers = map(private.python_float, graph.graph.find_nodes(op="placeholder"))
+        for number in (each for each in numbers if each is not None):
+            private.fix(number)
+            fixed.append(private.settled(number))
+        return graph.forward
+
+    torch.compiler.reset()
+    scaled = torch.compile(lambda x, factor: x * factor, backend=backend)
+    assert [scaled(torch.ones(()), each).item() for each in (2.5, 1.5, 0.25)] == [2.5, 1.5, 0.25]
+    assert fixed == [1.5, 0.25]

@@ -7,9 +7,8 @@ from types import SimpleNamespace
 import pytest
 import torch
 import torch.nn.functional as F
-from fgc.frontends.torch import fusing, joint, ops, private, profit, report, timing, tokens, verdicts
+from fgc.frontends.torch import dynamo, fusing, ops, private, profit, report, timing, tokens, verdicts
 from fgc.frontends.torch.verdicts import Verdict
-from fgc.frontends.torch.warm_start import WarmStart
 from functorch.compile import make_boxed_func
 from torch._dynamo.utils import counters
 from torch_checks import assert_close, error, normal
@@ -196,18 +195,11 @@ def test_a_warm_start_fills_the_report_and_builds(monkeypatch, tmp_path):
 
     def start(**options):
         """Whether the pass ran, and what was decided."""
-        settings, labels = fusing.Settings(interpreter=True, any_size=True, **options), []
-
-        def backend(graph, inputs):
-            def rewrite(part, label):
-                labels.append(label)
-                return fusing.fuse(part, label, settings)
-
-            return private.inductor(graph, inputs, {}, joint.prepare, rewrite, None, WarmStart(settings))
-
-        torch.compiler.reset()
-        assert_close(torch.compile(lambda x, w: (x @ w).relu(), backend=backend)(x, w), (x @ w).relu())
-        return bool(labels), report(clear=True)
+        labels = []
+        monkeypatch.setattr(dynamo, "fuse", lambda *args: labels.append(args[1]) or fusing.fuse(*args))
+        got, decisions = run(lambda x, w: (x @ w).relu(), x, w, any_size=True, **options)
+        assert_close(got, (x @ w).relu())
+        return bool(labels), decisions
 
     counters.clear()
     (cold, decisions), warm = start(), start()
