@@ -1,4 +1,4 @@
-"""`fgc`: run, build, explain, tune or time a program."""
+"""`fgc`: run, build, explain, tune or time a program, or test the GPU."""
 
 import argparse
 import re
@@ -8,7 +8,10 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from .exits import interruptibly
-from .flags import Merged, Once
+from .flags import GPU_SECONDS, Merged, Once
+
+_BACKENDS = ("cutedsl", "evt")
+_BACKEND_HELP = "the code generator (default: cutedsl, or evt where that has tcgen05 kernels)"
 
 
 def _assignments(text: str) -> dict[str, str]:
@@ -76,8 +79,7 @@ def _argument_parser() -> argparse.ArgumentParser:
         )
         shape = shapes.get(name, "sizes; may be repeated; those left out get moderate values")
         add("--shape", type=parse_shape, action="append", default=[], metavar="NAME=SIZE,...", help=shape)
-        backend = "the code generator (default: cutedsl, or evt where that has tcgen05 kernels)"
-        add("--backend", choices=("cutedsl", "evt"), help=backend)
+        add("--backend", choices=_BACKENDS, help=_BACKEND_HELP)
         add("--fast-math", action="store_true", help="allow approximate instructions")
         if name == "build":
             add("-o", dest="output", type=Path, required=True, metavar="DIR", help="where to save the kernel")
@@ -87,7 +89,19 @@ def _argument_parser() -> argparse.ArgumentParser:
             add("--candidates", type=_positive, metavar="COUNT", help="tilings to try for each GEMM")
         else:
             add("--tuning", type=Path, metavar="JSON", help="a tuning file to take schedules from")
+    summary = "check and time a spread of programs on this GPU, and print a report"
+    _add_selftest_flags(commands.add_parser("selftest", help=summary, description=summary))
     return parser
+
+
+def _add_selftest_flags(command: argparse.ArgumentParser) -> None:
+    command.register("action", None, Once)
+    add = command.add_argument
+    add("cases", nargs="*", action="store", metavar="CASE", help="a name in the report (default: all)")
+    add("--arch", help="another architecture that this GPU runs, such as sm_90 on an H100")
+    add("--backend", choices=_BACKENDS, help=_BACKEND_HELP)
+    limit = f"when a case's launch, or its timing, is taken to hang (default: {GPU_SECONDS})"
+    add("--timeout", type=_positive, metavar="SECONDS", help=limit)
 
 
 def _execute(options: argparse.Namespace) -> int:

@@ -8,6 +8,7 @@ from ..compiler import CompileError, parse
 from ..compiler.driver.shapes import checked_sizes, single_sizes
 from ..compiler.syntax.parser import entry_function
 from .exits import is_interrupted
+from .flags import GPU_SECONDS
 
 
 def execute(options: argparse.Namespace) -> int:
@@ -31,6 +32,11 @@ def _show_warning(message: Warning | str, *_: object, **__: object) -> None:
 
 
 def _dispatch(options: argparse.Namespace) -> None:
+    if options.command == "selftest":
+        from .selftest.command import selftest
+
+        selftest(options.cases, options.arch, options.backend, options.timeout or GPU_SECONDS)
+        return
     module = parse(options.file)
     common = {name: getattr(options, name) for name in ("entry", "arch", "backend", "fast_math", "schedule")}
     if options.command == "build":

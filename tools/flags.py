@@ -5,6 +5,8 @@ from typing import Any
 
 SEPARATOR = "// -----"
 """What --split-input-file splits at."""
+GPU_SECONDS = 20
+"""The --timeout of `fgc selftest`, unless it is given."""
 
 
 class Once(argparse.Action):

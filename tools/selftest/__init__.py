@@ -1,0 +1,1 @@
+"""`fgc selftest`: checks and times a spread of programs on the first GPU."""
