@@ -79,7 +79,7 @@ epi.func @drelu_dbias(%dy: tensor<M x K x bf16>, %w: tensor<K x N x bf16>, %z: t
 // An int8 linear layer. Each row of %x has a scale and a zero point, and each row of %w a scale.
 // (x - zero) w = x w - zero * sums, where %sums holds the sum of each row of %w.
 epi.func @int8_zero_point(
-    %x: tensor<M x K x ui8>,
+    %x: tensor<M x K x i8>,
     %w: tensor<N x K x i8>,
     %zero: tensor<M x 1 x i32>,
     %sums: tensor<N x i32>,
