@@ -128,6 +128,16 @@ class Schedule:
         return max(w for w in range(16, whole + 1, 8) if whole % w == 0 and w <= max(2 * spare, 32))
 
     @property
+    def b_splits(self) -> int:
+        """Between how many CTAs a tile's B is divided, where their tensor cores work together."""
+        return 1
+
+    @property
+    def tensor_memory_bytes(self) -> int:
+        """The shared memory that accumulators in tensor memory need: their barriers, and their address."""
+        return 0
+
+    @property
     def stage_bytes(self) -> int:
         return (self.tile_m + self.tile_n) * K_BYTES
 
@@ -248,6 +258,7 @@ class SharedMemory:
         has_table = schedule.swap and not schedule.transposes_in_registers
         self.transposed = self._take(has_table * groups * schedule.tile_m * schedule.transposed_pitch)
         self.tile_queue = self._take(schedule.dynamic * TILE_QUEUE_STAGES * TILE_QUEUE_STAGE_BYTES)
+        self.tensor_memory = self._take(schedule.tensor_memory_bytes)
 
     def _take(self, size: int, alignment: int = 16) -> int:
         start = -(-self.size // alignment) * alignment

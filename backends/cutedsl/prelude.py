@@ -4,6 +4,7 @@ from ..prologue import InputBox, Mode
 from ..row_schedule import RowLoop, RowSchedule
 from ..schedule import Schedule
 from ..sm80_schedule import Sm80Schedule
+from ..sm100_schedule import Sm100Schedule
 from .core import pairs, scalar
 from .core.dsl import narrow, wide
 from .core.formats import cast
@@ -13,6 +14,7 @@ from .kernels.joined_gemms import JoinedGemms
 from .kernels.rows import RowKernel
 from .kernels.sm80_gemm import Sm80Gemm
 from .kernels.sm90_gemm import Sm90Gemm
+from .kernels.sm100_gemm import Sm100Gemm
 from .kernels.strided_copy import StridedCopy
 from .kernels.whole_tensors import AddLinkedRows, CopyRows, LinkRows
 from .rows.indices import digit
@@ -32,6 +34,8 @@ __all__ = [
     "Sm80Gemm",
     "Sm80Schedule",
     "Sm90Gemm",
+    "Sm100Gemm",
+    "Sm100Schedule",
     "StridedCopy",
     "cast",
     "digit",

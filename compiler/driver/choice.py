@@ -39,9 +39,13 @@ def program_on(capability: int, program: Program, backend: str | None) -> Progra
             "with arch= or --arch"
         )
     chosen = _with_backend(replace(program, arch=arch), backend, runs_here=True)
-    if chosen.target.tcgen05 and chosen.backend == "cutedsl":
+    if chosen.target.tcgen05 and chosen.backend == "cutedsl" and not _pins_tcgen05(program):
         return replace(chosen, arch=arch.removesuffix("a"))
     return chosen
+
+
+def _pins_tcgen05(program: Program) -> bool:
+    return "tcgen05" in (program.schedule.get("mainloop"), program.function.attr("mainloop"))
 
 
 def _checked(arch: Archs) -> list[str]:
@@ -61,7 +65,7 @@ def _checked(arch: Archs) -> list[str]:
 
 
 def _with_backend(program: Program, backend: str | None, runs_here: bool = False) -> Program:
-    """Only the EVT backend has tcgen05 kernels, so it comes first where a target allows them."""
+    """Only the EVT backend uses tcgen05 by default, so it comes first where a target allows that."""
     if backend is not None or not program.target.tcgen05:
         return replace(program, backend="cutedsl" if backend is None else backend)
     preferred = replace(program, backend="evt")

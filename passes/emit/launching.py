@@ -132,8 +132,11 @@ class GemmLaunch:
             view = operand_view(op, side, True)
             return Strided(tensor, view), view
         k_major, sharers = self.k_major[side], (self.schedule.cluster_n, self.schedule.cluster_m)[side]
+        if side and self.schedule.b_splits > 1:
+            rows, sharers = rows // self.schedule.b_splits, 1
         view = operand_view(op, side, k_major)
-        depth, strip = K_BYTES * 8 // self.element.bits, math.gcd(rows, 64)
+        view = view.halved() if self.element.bits == 4 else view
+        depth, strip = K_BYTES * 8 // max(self.element.bits, 8), math.gcd(rows, 64)
         box = (depth, rows * step // sharers) if k_major else (strip, depth // sharers)
         rest: dict[str, Any] = {"row_step": step, "tf32": self.element is Element.f32}
         grouped, is_evt = self.kernel.matmul.ends is not None, isinstance(self.kernel, evt.GemmOp)

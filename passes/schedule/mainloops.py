@@ -16,15 +16,17 @@ from .mainloop import Mainloop
 from .sm80.mainloop import Sm80Mainloop
 from .sm90.cutlass import Sm90CutlassMainloop
 from .sm90.mainloop import Sm90Mainloop
-from .sm100.mainloop import Sm100CutlassMainloop
+from .sm100.cutlass import Sm100CutlassMainloop
+from .sm100.mainloop import Sm100Mainloop
 
 MAINLOOPS: tuple[Mainloop, ...] = (
     Sm90Mainloop(),
     Sm80Mainloop(),
+    Sm100Mainloop(),
     Sm90CutlassMainloop(),
     Sm100CutlassMainloop(),
 )
-"""Of those that a backend has for a target, the first is the fastest."""
+"""Of those that a backend has for a target, the first is the default."""
 
 
 def named(name: str, backend: str | None = None) -> Mainloop | None:

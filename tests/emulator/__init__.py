@@ -26,6 +26,8 @@ __all__ = ["Emulated", "Fault", "on_device"]
 
 _DEVICES = {"sm_90a": 0, "sm_80": 2}
 """Those of the mock driver."""
+_HOSTED_AS = {"sm_100a": "sm_90a"}
+"""The mock has no such device, and the host does the same for both."""
 _Callback = ctypes.CFUNCTYPE(ctypes.c_int, ctypes.POINTER(mock_cuda.Launched))
 
 
@@ -56,11 +58,12 @@ class Emulated:
         self.plan = plan = lower(module, **options).plan
         self.sources = [launch.source for launch in plan.launches]
         numbered = tuple(replace(launch, source=str(i)) for i, launch in enumerate(plan.launches))
-        self.kernel = Kernel([load_library(mock_cuda.image(replace(plan, launches=numbered)))])
+        self.hosted = replace(plan, launches=numbered, arch=_HOSTED_AS.get(plan.arch, plan.arch))
+        self.kernel = Kernel([load_library(mock_cuda.image(self.hosted))])
 
     def __call__(self, *tensors, out=None, seed=0, allowed=None):
         """Takes and gives tensors in the mock's memory. Of `out`, it may touch only the `allowed` parts."""
-        driver, device, faults = mock_cuda.driver(), _DEVICES[self.plan.arch], []
+        driver, device, faults = mock_cuda.driver(), _DEVICES[self.hosted.arch], []
         arrays = [each for each in (*tensors, *(out or ())) if isinstance(each, np.ndarray)]
         for array in arrays:
             array.gpu = device

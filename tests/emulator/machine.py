@@ -94,6 +94,11 @@ class Cta:
     running: int  # warps
     mbarriers: dict = field(default_factory=dict)
     named_barriers: dict = field(default_factory=dict)
+    tensor_memory: object = None
+
+    @property
+    def rank(self):
+        return self.number % len(self.cluster)
 
     def peer(self, rank):
         require(self.cluster[rank].running, "access to a CTA that has exited")
@@ -141,6 +146,7 @@ class Warp:
     stores: Groups = field(default_factory=Groups)
     mmas: Groups = field(default_factory=Groups)
     queued: list = field(default_factory=list)  # copies that will arrive on an mbarrier, in order
+    tensor_core_queue: list = field(default_factory=list)  # the same for `tcgen05`
 
 
 class Gpu:
@@ -182,3 +188,4 @@ class Gpu:
             require(not (stuck and eager), f"deadlock of {[(w.cta.number, w.number) for w, _ in running]}")
             eager = stuck
         require(not self.in_flight, "a kernel ends with transfers in flight")
+        require(all(each.cta.tensor_memory is None for each in warps), "a kernel keeps its tensor memory")

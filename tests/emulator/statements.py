@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from . import arithmetic, tensor_cores, transfers  # noqa: F401 (they add their instructions)
+from . import arithmetic, tensor_cores, tensor_memory, transfers  # noqa: F401 (they add their instructions)
 from .instructions import Operands, find
 from .machine import LANES
 

@@ -13,7 +13,7 @@ _DTYPES = {**FLOATS, "tf32": np.float32, "s8": np.int8, "u8": np.uint8}
 _K_BYTES = 32
 
 
-def _numbers(bytes_, element):
+def numbers_of(bytes_, element):
     bytes_ = np.ascontiguousarray(bytes_)
     kept = bytes_.view(np.uint32) & 0xFFFFE000 if element == "tf32" else bytes_
     return kept.view(_DTYPES[element]).astype(np.float64)
@@ -39,10 +39,10 @@ def _mma(o):
     o.require_whole_warp()
     a, b = _fragments(o[1]), _fragments(o[2])
     left, right = o.opcode.split(".")[-3:-1]
-    _accumulate(o, _numbers(a, left) @ _numbers(b, right).T, o[3])
+    _accumulate(o, numbers_of(a, left) @ numbers_of(b, right).T, o[3])
 
 
-def _addresses(descriptor, rows, size, transposed):
+def addresses_of(descriptor, rows, size, transposed):
     """Those of each row's elements, in the canonical layouts of the PTX manual."""
     start, leading, stride = ((descriptor >> shift & 0x3FFF) << 4 for shift in (0, 16, 32))
     line = {1: 128, 2: 64, 3: 32}[descriptor >> 62]
@@ -64,7 +64,7 @@ def _wgmma(o):
     transposed = [each == "1" for each in o.names[-2:]] if size == 2 else [False, False]
     rows = o.warp.number % 4 * 16 + np.arange(16), np.arange(columns)
     in_registers = isinstance(o.names[1], list)
-    places = [_addresses(o.uniform(o[1 + i]), rows[i], size, transposed[i]) for i in range(in_registers, 2)]
+    places = [addresses_of(o.uniform(o[1 + i]), rows[i], size, transposed[i]) for i in range(in_registers, 2)]
     read = [shared.read(each, size) for each in places]
 
     def end():
@@ -73,5 +73,7 @@ def _wgmma(o):
 
     o.warp.mmas.open.append(end)
     operands = [_fragments(o[1]), *read] if in_registers else read
-    a, b = (_numbers(each.reshape(-1, _K_BYTES), kind) for each, kind in zip(operands, elements, strict=True))
+    a, b = (
+        numbers_of(each.reshape(-1, _K_BYTES), kind) for each, kind in zip(operands, elements, strict=True)
+    )
     _accumulate(o, a @ b.T, o[0] if o.names[3] == "1" else None)

@@ -149,7 +149,7 @@ class _Box:
         self.vectors = swizzled(vectors, 16 << tensor_map.swizzle)
 
 
-@instruction(r"cp\.async\.bulk\.tensor\.\dd\.shared")
+@instruction(r"cp\.async\.bulk\.tensor\.\dd\.(cta_group::2\.)?shared")
 def _tma_load(o):
     box, cta, barrier = _Box(o, o[1], o[0][0]), o.warp.cta, o.uniform(o[2][0])
     data = np.zeros((len(box.inside), box.size), np.uint8)
@@ -159,7 +159,12 @@ def _tma_load(o):
 
     def land(receiver):
         receiver.shared.write(box.vectors, 16, data.reshape(-1, 16))
-        receiver.mbarrier(barrier).update(bytes_=-data.size)
+        counter, own = receiver, barrier
+        if "cta_group::2" in o.opcode:  # the CTA of the receiver's pair that has the barrier's parity counts
+            named, own = cta.owner(barrier)
+            require(named.rank // 2 == cta.rank // 2, "TMA names a barrier outside its CTA's pair")
+            counter = cta.peer(receiver.rank & ~1 | named.rank & 1)
+        counter.mbarrier(own).update(bytes_=-data.size)
 
     ranks = [i for i in range(16) if o.uniform(o[3]) >> i & 1] if "multicast" in o.opcode else None
     for receiver in [cta] if ranks is None else map(cta.peer, ranks):

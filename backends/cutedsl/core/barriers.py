@@ -9,8 +9,10 @@ CTA_BARRIER = 0
 """Every thread of the CTA arrives and waits, as in `__syncthreads`."""
 FIRST_ORDER_BARRIER = 1
 """There is one for each of ping-pong's two consumer warpgroups. See `OrderBarrier`."""
+TENSOR_MEMORY_BARRIER = 1
+"""On SM100, which has no ping-pong: the MMA warp and the epilogue's warps meet once TMEM is allocated."""
 FIRST_CONSUMER_BARRIER = 3
-"""There is one for each SM90 consumer group. All of that group's threads arrive and wait."""
+"""There is one for each SM90 or SM100 consumer group. All of that group's threads arrive and wait."""
 
 _ORDER_THREADS = 2 * ptx.WARPGROUP_WARPS * ptx.WARP_THREADS
 

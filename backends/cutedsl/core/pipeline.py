@@ -127,13 +127,13 @@ class Pipeline:
         """The barrier that counts a stage's bytes, in this CTA or in the cluster's CTA of rank `cta`."""
         return self.full.address(state.stage, cta)
 
-    def _empty_barrier(self, state: AnyState, cta: Value | int | None = None) -> Value:
+    def empty_barrier(self, state: AnyState, cta: Value | int | None = None) -> Value:
         assert self.empty is not None
         return self.empty.address(state.stage, cta)
 
     def producer_acquire(self, state: AnyState) -> None:
         """Waits until the consumers have released the stage."""
-        ptx.wait(self._empty_barrier(state), state.phase, self.scope)
+        ptx.wait(self.empty_barrier(state), state.phase, self.scope)
 
     def producer_expect(self, state: AnyState, size: Value | int, cta: Value | None = None) -> Value:
         """Makes the stage full once `size` bytes have landed. Gives the barrier for the transfers to name."""
@@ -160,4 +160,4 @@ class Pipeline:
 
     def consumer_release(self, state: AnyState, condition: Value, cta: Value | int | None = None) -> None:
         """Each thread where `condition` holds releases the stage, to this CTA's producer or to `cta`'s."""
-        ptx.arrive(self._empty_barrier(state, cta), "cta" if cta is None else "cluster", condition)
+        ptx.arrive(self.empty_barrier(state, cta), "cta" if cta is None else "cluster", condition)

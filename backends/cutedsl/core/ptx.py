@@ -15,7 +15,7 @@ MMA_K_BYTES = 32
 WGMMA_ROWS = 64
 
 
-def _registers(first: int, count: int) -> str:
+def registers(first: int, count: int) -> str:
     return "{" + ", ".join(f"${first + i}" for i in range(count)) + "}"
 
 
@@ -150,7 +150,7 @@ def send(address: Value, value: Value, barrier: Value) -> None:
 
 def send_four(address: Value, words: Sequence[Value], barrier: Value) -> None:
     instruction = "st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.v4.b32"
-    asm(f"{instruction} [$0], {_registers(2, 4)}, [$1];", [address, barrier, *words])
+    asm(f"{instruction} [$0], {registers(2, 4)}, [$1];", [address, barrier, *words])
 
 
 def fence_for_tma() -> None:
@@ -172,10 +172,15 @@ def tma_load(
     target: Value,
     barrier: Value,
     multicast_mask: Value | None = None,
+    paired: bool = False,
 ) -> None:
-    """Loads a box, into every CTA of `multicast_mask` if there is one."""
-    instruction = f"cp.async.bulk.tensor.{len(at)}d.shared::cluster.global.mbarrier::complete_tx::bytes"
-    places = f"[$0], [$1, {_registers(3, len(at))}], [$2]"
+    """Loads a box, into every CTA of `multicast_mask` if there is one.
+
+    If `paired`, the barrier is in the first CTA of this one's pair, as it is for each receiver.
+    """
+    spaces = f"{'.cta_group::2' * paired}.shared::cluster.global"
+    instruction = f"cp.async.bulk.tensor.{len(at)}d{spaces}.mbarrier::complete_tx::bytes"
+    places = f"[$0], [$1, {registers(3, len(at))}], [$2]"
     operands = [target, tensor_map, barrier, *_coordinates(at)]
     if multicast_mask is None:
         asm(f"{instruction} {places};", operands)
@@ -186,12 +191,12 @@ def tma_load(
 
 def tma_prefetch(tensor_map: Value, at: Sequence[Value | int]) -> None:
     instruction = f"cp.async.bulk.prefetch.tensor.{len(at)}d.L2.global"
-    asm(f"{instruction} [$0, {_registers(1, len(at))}];", [tensor_map, *_coordinates(at)])
+    asm(f"{instruction} [$0, {registers(1, len(at))}];", [tensor_map, *_coordinates(at)])
 
 
 def tma_store(tensor_map: Value, at: Sequence[Value | int], source: Value) -> None:
     instruction = f"cp.async.bulk.tensor.{len(at)}d.global.shared::cta.bulk_group"
-    asm(f"{instruction} [$0, {_registers(2, len(at))}], [$1];", [tensor_map, source, *_coordinates(at)])
+    asm(f"{instruction} [$0, {registers(2, len(at))}], [$1];", [tensor_map, source, *_coordinates(at)])
 
 
 def commit_stores() -> None:
@@ -210,21 +215,21 @@ def _access(size: int) -> str:
 def load_shared(address: Value, size: int) -> list[Value]:
     """`size` bytes, as 32-bit words."""
     count = max(size // 4, 1)
-    return asm(f"ld.shared.{_access(size)} {_registers(0, count)}, [${count}];", [address], ["i32"] * count)
+    return asm(f"ld.shared.{_access(size)} {registers(0, count)}, [${count}];", [address], ["i32"] * count)
 
 
 def store_shared(address: Value, size: int, words: Sequence[Value], condition: Value | bool = True) -> None:
-    text = f"@$0 st.shared.{_access(size)} [$1], {_registers(2, len(words))};"
+    text = f"@$0 st.shared.{_access(size)} [$1], {registers(2, len(words))};"
     asm(text, [as_value(condition, "i1"), address, *words])
 
 
 def load_matrices(address: Value, transposed: bool = False) -> list[Value]:
     instruction = f"ldmatrix.sync.aligned.m8n8.x4{'.trans' * transposed}.shared.b16"
-    return asm(f"{instruction} {_registers(0, 4)}, [$4];", [address], ["i32"] * 4)
+    return asm(f"{instruction} {registers(0, 4)}, [$4];", [address], ["i32"] * 4)
 
 
 def store_matrices(address: Value, words: Sequence[Value]) -> None:
-    asm(f"stmatrix.sync.aligned.m8n8.x4.shared.b16 [$0], {_registers(1, 4)};", [address, *words])
+    asm(f"stmatrix.sync.aligned.m8n8.x4.shared.b16 [$0], {registers(1, 4)};", [address, *words])
 
 
 def transpose_matrix(pair: Value) -> Value:
@@ -241,7 +246,7 @@ def load_global(address: Value, size: int, condition: Value | bool = True) -> Va
 
 def load_global_words(address: Value, count: int, condition: Value) -> list[Value]:
     """Two or four aligned words, or zeros where `condition` is false."""
-    text = f"@${2 * count} ld.global.v{count}.b32 {_registers(0, count)}, [${2 * count + 1}];"
+    text = f"@${2 * count} ld.global.v{count}.b32 {registers(0, count)}, [${2 * count + 1}];"
     return asm(text, [*[0] * count, condition, address], ["i32"] * count, tied=count)
 
 
@@ -317,7 +322,7 @@ def store_global(address: Value, size: int, words: Sequence[Value], condition: V
     """`size` bytes, from 32-bit words or from one integer."""
     access = _access(size) if len(words) > 1 else f"u{8 * size}"
     asm(
-        f"@$0 st.global.{access} [$1], {_registers(2, len(words))};",
+        f"@$0 st.global.{access} [$1], {registers(2, len(words))};",
         [as_value(condition, "i1"), address, *words],
     )
 
@@ -335,7 +340,7 @@ def await_value(address: Value, value: Value) -> None:
 
 def load_from_l2(address: Value, element: str) -> list[Value]:
     """Four aligned 32-bit elements, which do not stay in L1."""
-    return asm(f"ld.global.cg.v4.b32 {_registers(0, 4)}, [$4];", [address], [element] * 4)
+    return asm(f"ld.global.cg.v4.b32 {registers(0, 4)}, [$4];", [address], [element] * 4)
 
 
 def atomic_increment(address: Value, condition: Value) -> Value:
@@ -365,7 +370,7 @@ def mma(
     kind = "f32" if accumulators[0].element == "f32" else "s32"
     mma_k = MMA_K_BYTES // operand_bytes(elements[0])
     instruction = f"mma.sync.aligned.m16n8k{mma_k}.row.col.{'.'.join([kind, *elements, kind])}"
-    operands = ", ".join(_registers(*each) for each in ((0, 4), (4, 4), (8, 2), (10, 4)))
+    operands = ", ".join(registers(*each) for each in ((0, 4), (4, 4), (8, 2), (10, 4)))
     return asm(f"{instruction} {operands};", [*a, *b, *accumulators], [accumulators[0].element] * 4)
 
 
@@ -384,19 +389,17 @@ def wgmma(
     count, first = columns // 2, columns // 2 + len(accumulator)
     mma_k, integers = MMA_K_BYTES // operand_bytes(elements[0]), elements[0] in ("s8", "u8")
     types = ".".join(["s32" if integers else "f32", *elements])
-    of_a, a_text = ([a], f"${first}") if isinstance(a, Value) else (a, _registers(first, len(a)))
+    of_a, a_text = ([a], f"${first}") if isinstance(a, Value) else (a, registers(first, len(a)))
     flags = transposed if isinstance(a, Value) else transposed[1:]
     signs, majors = ", 1, 1" * (not integers), "".join(f", {each:d}" for each in flags) * (mma_k == 16)
-    operands = f"{_registers(0, count)}, {a_text}, ${first + len(of_a)}, {bool(accumulator):d}{signs}{majors}"
+    operands = f"{registers(0, count)}, {a_text}, ${first + len(of_a)}, {bool(accumulator):d}{signs}{majors}"
     text = f"wgmma.mma_async.sync.aligned.m64n{columns}k{mma_k}.{types} {operands};"
     return asm(text, [*accumulator, *of_a, b], ["i32" if integers else "f32"] * count, tied=len(accumulator))
 
 
-def wgmma_fence(registers: Sequence[Value] = ()) -> list[Value]:
+def wgmma_fence(a: Sequence[Value] = ()) -> list[Value]:
     """Passing the registers of an A through it keeps their computation before the fence."""
-    return asm(
-        "wgmma.fence.sync.aligned;", registers, [each.element for each in registers], tied=len(registers)
-    )
+    return asm("wgmma.fence.sync.aligned;", a, [each.element for each in a], tied=len(a))
 
 
 def wgmma_commit() -> None:

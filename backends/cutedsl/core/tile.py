@@ -19,7 +19,7 @@ class ConsumerGroup:
     """The warps that compute one tile together, seen from one thread.
 
     On SM90 they are the consumer warpgroups: all of them in a cooperative kernel, and one of the two in
-    ping-pong. On SM80 they are the whole CTA.
+    ping-pong. On SM80 they are the whole CTA, and on SM100 the epilogue's warps.
     """
 
     schedule: Schedule

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from ...schedule import K_BYTES
 from ..core import ptx
-from ..core.dsl import State, Value, choose, constant, loop, when
+from ..core.dsl import State, Value, choose, constant, loop
 from ..core.graph import KernelGraph
 from ..core.pipeline import PipelineState
 from ..core.ptx import MMA_K_BYTES, WGMMA_ROWS
@@ -135,19 +135,8 @@ class Consumer:
 
     def _wait(self, work: WorkTile, k_tile: Value | int, state: PipelineState) -> None:
         """Waits for a stage, and clears whatever in it belongs to another group of K."""
-        stages = self.stages
-        stages.pipeline.consumer_wait(state)
-        if work.k_group_start is None:
-            return
-        k = work.k_offset + k_tile * stages.tile_k
-        low = (work.k_group_start - k).binary("maxsi", 0)
-        high = (work.extents["k"] - k).binary("maxsi", 0).binary("minsi", stages.tile_k)
-        with when((low > 0) | (high < stages.tile_k)):
-            stage = stages.address(state)
-            stages.a.clear_outside(stage, low, high, self.consumers)
-            stages.b.clear_outside(stage + stages.schedule.tile_m * K_BYTES, low, high, self.consumers)
-            ptx.fence_for_tma()  # `wgmma` reads through the same proxy as TMA
-            self.consumers.sync()  # every warp has cleared its share before any multiplies
+        self.stages.pipeline.consumer_wait(state)
+        self.stages.clear_other_groups(work, k_tile, state, self.consumers, self.consumers.sync)
 
     def _release(self, state: PipelineState) -> None:
         """Tells each CTA that loaded part of this stage that this warp has read it, one CTA a lane."""

@@ -1,14 +1,14 @@
-"""The operand pipeline of the SM90 mainloop, and how A and B lie in its stages."""
+"""The operand pipeline of the SM90 and SM100 mainloops, and how A and B lie in its stages."""
 
 import math
-from collections.abc import Container
+from collections.abc import Callable, Container
 from dataclasses import dataclass
 from typing import NamedTuple
 
 from ...schedule import K_BYTES, PRODUCER_THREADS, Schedule
 from ..core import ptx
-from ..core.dsl import Value, as_value, constant, loop
-from ..core.pipeline import Pipeline, PipelineState
+from ..core.dsl import Value, as_value, constant, loop, when
+from ..core.pipeline import AnyState, Pipeline, PipelineState
 from ..core.ptx import MMA_K_BYTES, VECTOR_BYTES
 from ..core.tile import ConsumerGroup
 from .tile_grids import WorkTile
@@ -163,12 +163,33 @@ class OperandStages:
         s = self.schedule
         of_a = rows.binary("minui", s.tile_m).binary("maxui", 1) if self.shortens_a else s.tile_m
         a, b = (self.by_tma(side, gathered) for side in "ab")
-        return ((of_a if a else 0) + (s.tile_n if b else 0)) * (K_BYTES * self.parts)
+        return ((of_a if a else 0) + (s.tile_n // s.b_splits if b else 0)) * (K_BYTES * self.parts)
 
     def by_tma(self, side: str, gathered: Container[str]) -> bool:
         return side not in gathered and side != self.computed
 
-    def scales_address(self, state: PipelineState) -> Value:
+    def clear_other_groups(
+        self,
+        work: WorkTile,
+        k_tile: Value | int,
+        state: PipelineState,
+        warps: ConsumerGroup,
+        sync: Callable[[], None],
+    ) -> None:
+        """With groups along K, these warps zero whatever in a full stage belongs to another group."""
+        if work.k_group_start is None:
+            return
+        k = work.k_offset + k_tile * self.tile_k
+        low = (work.k_group_start - k).binary("maxsi", 0)
+        high = (work.extents["k"] - k).binary("maxsi", 0).binary("minsi", self.tile_k)
+        with when((low > 0) | (high < self.tile_k)):
+            stage = self.address(state)
+            self.a.clear_outside(stage, low, high, warps)
+            self.b.clear_outside(stage + self.schedule.tile_m * K_BYTES, low, high, warps)
+            ptx.fence_for_tma()  # the tensor cores read through the same proxy as TMA
+            sync()  # every warp has cleared its share before any multiplies
+
+    def scales_address(self, state: AnyState) -> Value:
         return self.scales_start + state.stage * self.schedule.stage_scale_bytes
 
     def residue_shift(self, work: WorkTile, rows: Value) -> ResidueShift:

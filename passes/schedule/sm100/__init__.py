@@ -1,1 +1,1 @@
-"""CUTLASS's SM100 mainloop: TMA and `tcgen05.mma`."""
+"""The SM100 mainloops: TMA and `tcgen05.mma`."""

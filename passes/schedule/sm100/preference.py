@@ -40,9 +40,9 @@ def default_tiling(m: Any, n: Any, scaled: Any, ops: Ops = NUMBERS) -> tuple[Any
     return tiling
 
 
-def preference(s: Schedule, scaled: bool) -> Estimate:
-    """A schedule counts as slower the further it is from the default."""
-    return Estimate(_cycles, _Rates(s.tile_m, s.tile_n, s.cluster_m, s.cluster_n, scaled))
+def preference(s: Schedule, rows: int, scaled: bool) -> Estimate:
+    """A schedule counts as slower the further it is from the default. `rows` are those of one MMA."""
+    return Estimate(_cycles, _Rates(rows, s.tile_n, s.cluster_m, s.cluster_n, scaled))
 
 
 def _cycles(r: _Rates, shape: Shape, ops: Ops) -> Any:

@@ -1,0 +1,130 @@
+"""The warps that bring MX and NVFP4 scales to the SM100 mainloop's stages, as the atoms of `tcgen05.cp`.
+
+An atom has 4 scales along K for each of 128 rows of A or columns of B. Lane `i` fills its line `i`, which has
+a word for each of the rows `i`, `i + 32`, `i + 64` and `i + 96`. For each 4 scales along K, a stage has A's
+atom and then B's. The scales may lie in any way, plain or blocked, and a tile may start at any row.
+"""
+
+import functools
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from ...sm100_schedule import ATOM_BYTES, ATOM_ROWS, ATOM_SCALES, Sm100Schedule
+from ..core import ptx
+from ..core.dsl import State, Value, as_value, loop, when
+from ..core.tile import ConsumerGroup
+from .promotion import Place, Promotion
+from .sm90_operands import OperandStages
+from .sm100_accumulators import column_runs
+from .sm100_producer import leader_of
+from .tile_grids import TileGrid, WorkTile
+
+_ONES = 0x7F7F7F7F
+"""Four scales of 1 in E8M0, with which unscaled fp4 runs as MXFP4."""
+
+
+@dataclass(frozen=True)
+class ScaleWarp:
+    """It loads the scales of one `side`, which each serve `block` terms, and counts its k-tiles.
+
+    It arrives on a stage's full barrier `lag` k-tiles after it began the copies, when they have landed.
+    """
+
+    side: str
+    block: int
+    schedule: Sm100Schedule
+    grid: TileGrid
+    stages: OperandStages
+    consumers: ConsumerGroup
+
+    @property
+    def lag(self) -> int:
+        return (self.schedule.stages - 1) // 2
+
+    def _lines(self) -> Iterator[tuple[int, int]]:
+        """The first of each 32 rows or columns in the tile, and the offset of the first lane's word."""
+        s = self.schedule
+        runs = [(0, 0, s.tile_m)]
+        if self.side == "b":
+            runs = column_runs(s, len(self.grid.graph.operands["b"]))
+        for first, held, length in runs:
+            for step in range(0, length, ptx.WARP_THREADS):
+                atom, row = divmod(held + step, ATOM_ROWS)
+                yield first + step, (atom + (self.side == "b")) * ATOM_BYTES + row // ptx.WARP_THREADS * 4
+
+    def load(self, work: WorkTile, count: Value) -> State:
+        stages, lane, lines = self.stages, self.consumers.lane, dict(self._lines())
+        copy = _Copier(self, work, lines) if self.grid.graph.scales else None
+
+        def load_next(k_tile: Value, count: Value) -> State:
+            state = stages.pipeline.producer_state_after(count)
+            stages.pipeline.producer_acquire(state)
+            for atom in range(stages.tile_k // self.block // ATOM_SCALES):
+                offset = atom * self.schedule.atoms_across * ATOM_BYTES
+                target = stages.scales_address(state) + lane * ptx.VECTOR_BYTES + offset
+                if copy:
+                    copy(target, work.k_offset + k_tile * stages.tile_k + atom * ATOM_SCALES * self.block)
+                else:
+                    for word in lines.values():
+                        ptx.store_shared(target + word, 4, [as_value(_ONES)])
+            self._publish(count - self.lag)
+            return [count + 1]
+
+        return loop(0, work.k_tiles, 1, load_next, [count])
+
+    def drain(self, count: Value) -> None:
+        for i in range(self.lag):
+            self._publish(count - self.lag + i)
+
+    def _publish(self, number: Value) -> None:
+        pipeline = self.stages.pipeline
+        ptx.commit_copies()
+        ptx.wait_copies(self.lag)
+        ptx.fence_for_tma()  # `tcgen05.cp` reads through the same proxy as TMA
+        ptx.sync_warp()
+        with when(number > -1):
+            barrier = pipeline.full_barrier(pipeline.state_after(number), leader := leader_of(self.grid))
+            ptx.arrive(barrier, "cta" if leader is None else "cluster", self.consumers.lane.equals(0))
+
+
+class _Copier:
+    """A scale's address is the sum of a part for its row and a part for its k, so each is found once."""
+
+    def __init__(self, warp: ScaleWarp, work: WorkTile, lines: dict[int, int]) -> None:
+        self.warp, self.depth = warp, work.extents["k"].to("i32")
+        self.finder, self.first = Promotion(warp.grid.graph, warp.consumers, work), next(iter(lines))
+        places = {word: self._place(line, as_value(0)) for line, word in lines.items()}
+        self.rows = {word: (each.tensor.address(each.at), each.inside) for word, each in places.items()}
+        self.low_bits = functools.reduce(Value.__or__, (row.to("i32") for row, _ in self.rows.values()))
+
+    def _place(self, line: int, k: Value) -> Place:
+        lane = self.warp.consumers.lane
+        if self.warp.side == "a":
+            return self.finder.row_scale(lane + line, k)
+        return self.finder.column_scale(line, lane, k)
+
+    def _offset(self, k: Value) -> Value:
+        place = self._place(self.first, k)
+        return place.tensor.address(place.at) - next(iter(self.rows.values()))[0]
+
+    def __call__(self, target: Value, k: Value) -> None:
+        """Fills the lane's words with the four scales from `k` on. Those past the end of K are zero."""
+        starts = [k + i * self.warp.block for i in range(ATOM_SCALES)]
+        offsets = [self._offset(each) for each in starts]
+        is_word = ((self.low_bits | offsets[0].to("i32")) & 3).equals(0) & (starts[-1] < self.depth)
+        for i in range(1, ATOM_SCALES):
+            is_word &= offsets[i].equals(offsets[0] + i)
+
+        for word, (row, inside) in self.rows.items():
+            ptx.copy_word(target + word, row + offsets[0], inside, is_word)
+
+        def copy_bytes(i: Value) -> None:
+            offset, exists = self._offset(own := k + i * self.warp.block), own < self.depth
+            found = {
+                word: ptx.load_global(row + offset, 1, inside & exists)
+                for word, (row, inside) in self.rows.items()
+            }
+            for word, scale in found.items():
+                ptx.store_shared(target + i + word, 1, [scale])
+
+        loop(0, is_word.select(0, ATOM_SCALES), 1, copy_bytes)
