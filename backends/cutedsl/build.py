@@ -49,7 +49,7 @@ def fingerprint() -> str:
     return digest.hexdigest()
 
 
-def _environment() -> dict[str, str]:
+def worker_environment() -> dict[str, str]:
     """The worker starts in another folder, so it needs absolute places to import from."""
     kept = {name: value for name, value in os.environ.items() if not name.startswith(_PREFIX)}
     if places := kept.get("PYTHONPATH"):
@@ -62,7 +62,7 @@ def build_cubins(sources: Sequence[str], arch: str) -> list[bytes]:
     target = json.dumps(dataclasses.asdict(TARGETS[arch]))
     command = [sys.executable, "-P", "-m", f"{__package__}.worker", target, *files]
     cubins = [name.replace(".py", ".cubin") for name in files]
-    return run_tool(command, "CuTeDSL could not build a kernel", files, cubins, _environment())
+    return run_tool(command, "CuTeDSL could not build a kernel", files, cubins, worker_environment())
 
 
 def kernel_name(cubin: bytes) -> str:

@@ -45,7 +45,7 @@ def check(
         raise Mismatch(f"@{function.sym_name} has {len(ranges)} results, but got {len(results)}")
     for index, (value, result, allowed) in enumerate(zip(function.returned, results, ranges, strict=True)):
         label = f"result {index}" + (f" (%{value.name_hint})" if value.name_hint else "")
-        _compare(label, np.asarray(result), type_of(value).element, allowed)
+        compare_result(label, np.asarray(result), type_of(value).element, allowed)
 
 
 def allowed_ranges(function: epi.FuncOp, args: Sequence[Any], fast_math: bool = False) -> list[Range]:
@@ -90,7 +90,7 @@ def _in_parts(function: epi.FuncOp) -> epi.FuncOp:
     return function
 
 
-def _compare(label: str, result: Array, element: Element, allowed: Range) -> None:
+def compare_result(label: str, result: Array, element: Element, allowed: Range) -> None:
     if (result.dtype, result.shape) != (DTYPES[element], allowed.low.shape):
         wanted = f"{DTYPES[element]} of shape {allowed.low.shape}"
         raise Mismatch(f"{label} must be {wanted}, but is {result.dtype} of shape {result.shape}")

@@ -9,7 +9,7 @@ import numpy as np
 from xdsl.ir import SSAValue
 
 from ...dialects.core.types import type_of
-from ..check import Mismatch, _compare, allowed_ranges
+from ..check import Mismatch, allowed_ranges, compare_result
 from ..check.ranges import Range
 from ..driver.lowering import Schedules
 from ..driver.program import Program
@@ -115,7 +115,7 @@ class Bench:
             try:
                 stored = self._worker.call("run", trial.image, seconds=self._patience(small, 1, 1))
                 for i, result in enumerate(_unpacked(stored, function.returned)):
-                    _compare(f"result {i}", result, data.results[i][0], self._ranges[data][i])
+                    compare_result(f"result {i}", result, data.results[i][0], self._ranges[data][i])
                 self._passed.add((data, trial.image))
             except Lost as fault:
                 trial.fault = f"failed: {fault}"

@@ -8,7 +8,17 @@ if "PYTEST_XDIST_WORKER" in os.environ:
         os.environ.setdefault(name, "1")
 
 
-_SLOW = ("evt", "contexts", "cpp_example", "large", "torch_", "tuning", "every_batch_size", "blackwell")
+_SLOW = (
+    "evt",
+    "contexts",
+    "cpp_example",
+    "large",
+    "torch_",
+    "tuning",
+    "every_batch_size",
+    "blackwell",
+    "selftest",
+)
 _ONE_IN = 7
 
 

@@ -12,7 +12,7 @@ from pathlib import Path
 
 from ...backends.variant import Variant
 from ...compiler import CompileError
-from ...compiler.check import Mismatch, _compare, allowed_ranges
+from ...compiler.check import Mismatch, allowed_ranges, compare_result
 from ...compiler.driver.cubins import local_bytes, spill_report
 from ...compiler.driver.program import Program
 from ...compiler.driver.roofline import Gpu, Work
@@ -73,7 +73,7 @@ def _run(job: Job) -> None:
 
     _begin(job, "the check", _HOST_LIMIT)
     for number, (result, value, allowed) in enumerate(zip(results, function.returned, ranges, strict=True)):
-        _compare(f"result {number}", result, type_of(value).element, allowed)
+        compare_result(f"result {number}", result, type_of(value).element, allowed)
 
     _begin(job, "the timing", job.gpu_limit)
     session = Session(0)

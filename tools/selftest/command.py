@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from ...backends.cutedsl.build import _environment
+from ...backends.cutedsl.build import worker_environment
 from ...backends.targets import TARGETS, own_arch
 from ...backends.tool import how_it_ended, run_tool
 from ...compiler.driver.cache import cache_directory
@@ -88,7 +88,7 @@ def _outcome(job: Job) -> Outcome:
     command = [sys.executable, "-P", "-W", "ignore", "-m", f"{__package__}.child", job.path]
     died = "its process died"
     try:
-        run_tool(command, died, environment=_environment() | settings)
+        run_tool(command, died, environment=worker_environment() | settings)
     except RuntimeError as fault:
         died = str(fault).rstrip(":\n")
     outcome = Job.load(job.path).outcome
