@@ -62,7 +62,8 @@ def compile(program, *, backend=BACKEND, **options):
     arch, pins = options.pop("arch", None) or arch_for(backend), options.get("schedule") or {}
     if backend == "evt" and pins.get("row_reduce") == "cluster":
         pytest.skip("the evt backend has no cluster form")
-    if backend == "cutedsl" and needs_hopper(pins) and not TARGETS[arch].wgmma:
+    is_sm100 = pins.get("mainloop") == "tcgen05"
+    if backend == "cutedsl" and needs_hopper(pins) and not (TARGETS[arch].wgmma or is_sm100):
         pytest.skip(f"{arch} has no such schedule")
     with skipping_refusals(backend, arch):
         return compiler.compile(program, backend=backend, arch=arch, **options)
