@@ -20,7 +20,16 @@ from ...dialects.core.factors import ONE, PART, Axis, Factor
 from ...dialects.core.ops import Op
 from ...dialects.core.types import Element, TensorType, type_of
 from ..schedule.tiling import needs_of
-from ..schedule.views import Rows, TensorView, b_index, box_of, is_clipped, operand_view, tile_view
+from ..schedule.views import (
+    Rows,
+    TensorView,
+    b_index,
+    box_of,
+    is_clipped,
+    operand_view,
+    tile_view,
+    transposed_view,
+)
 from .index_text import IndexText
 
 
@@ -207,6 +216,9 @@ class GemmLaunch:
 
     def transfer(self, op: tile.AccessOp, rows: Rows = "boxed") -> tuple[int, TensorView]:
         """The view of a full-size input or output, and its number."""
+        if self._by_tma and (view := transposed_view(op)):
+            box, line_bytes = (BOX_ROWS, self.schedule.epilogue_n), BOX_ROWS * box_of(op).bits // 8
+            return self._view(op.tensor, view, box, line_bytes, written=True), view
         view = self._tile_view(op, "TMA", rows)
         swizzle, unit = box_of(op).swizzle(self.schedule), max(type_of(op.tensor).element.bits // 8, 1)
         rest = {"written": box_of(op).written} | ({"clipped": True} if is_clipped(op) else {})

@@ -15,8 +15,15 @@ from ...backends.variant import (
 )
 from ...dialects import tile
 from ...dialects.core.types import Element
-from .staging import EPILOGUE_WIDTHS
-from .views import TensorView, is_k_major, only_k_major, operand_view, tile_view
+from .views import (
+    EPILOGUE_WIDTHS,
+    TensorView,
+    is_k_major,
+    only_k_major,
+    operand_view,
+    tile_view,
+    transposed_view,
+)
 
 
 def _expected_k_major(gemm: tile.GemmOp) -> tuple[bool, ...]:
@@ -71,5 +78,5 @@ def checked_views(function: tile.FuncOp, any_major: bool, by_alignment: bool) ->
             yield CheckedView(op.operands[side], view, False, transposed, not fixed[side], unaligned[side])
         for op in gemm.all(tile.AccessOp) if aligns else ():
             views = (tile_view(op, width, gemm.facts) for width in EPILOGUE_WIDTHS)
-            if view := next(filter(None, views), None):
+            if view := next(filter(None, views), None) or transposed_view(op):
                 yield CheckedView(op.tensor, view, isinstance(op, tile.StoreOp), None, False, unaligned[2])

@@ -13,9 +13,8 @@ from ...dialects.core.dims import Dim
 from ...dialects.core.factors import ONE
 from ...dialects.core.types import type_of
 from .tiling import Needs
-from .views import Rows, box_of, movable_rows, tile_view
+from .views import EPILOGUE_WIDTHS, Rows, box_of, movable_rows, tile_view, transposed_view
 
-EPILOGUE_WIDTHS = (16, 32, 64)
 MOST_STAGES = 16
 _MOST_VECTORS = 8
 _GOOD_STAGES = 4
@@ -56,6 +55,7 @@ class Staging:
             width: [op for op in accesses if tile_view(op, width, gemm.facts, self.rows)]
             for width in EPILOGUE_WIDTHS
         }
+        self.transposed = [op for op in accesses if transposed_view(op)]
         self.narrowest = min((box_of(op).bits for ops in self.boxed.values() for op in ops), default=16)
 
     def _room(self, schedule: Schedule, copy_kinds: CopyKinds) -> int:
@@ -82,7 +82,8 @@ class Staging:
             if self.rows == "wrapping" and not tile_view(op, width, self.gemm.facts)
         )
         movers = dict.fromkeys(self.boxed[width], mover) | dict.fromkeys(by_warp, "plain")
-        return dict.fromkeys(self.vectors, "shared") | movers
+        transposed = dict.fromkeys(self.transposed if mover == "tma" else (), "tma")
+        return dict.fromkeys(self.vectors, "shared") | transposed | movers
 
     def plan(self, tiling: Schedule, mover: str) -> tuple[Schedule, CopyKinds]:
         """The pipelines of a tiling for the SM90 mainloop."""

@@ -12,6 +12,7 @@ from ...dialects.core.factors import ONE, Axis, Factor, Index
 from ...dialects.core.ops import function_of
 from ...dialects.core.types import Element, type_of
 
+EPILOGUE_WIDTHS = (16, 32, 64)
 _MOST_DIMS = 5
 _MOST_INTERLEAVED = 8
 _Run = list[tuple[Factor, Piece]]
@@ -151,6 +152,11 @@ def is_clipped(op: tile.AccessOp) -> bool:
     return op.kernel.grouped_rows and isinstance(op, tile.StoreOp)
 
 
+def is_transposed(op: tile.AccessOp) -> bool:
+    """Whether the tensor is contiguous along the tile's rows."""
+    return [factor.source for factor in factors.flat(op.index)][-1:] == ["m"]
+
+
 def _is_evt(kernel: tile.KernelOp) -> bool:
     function = function_of(kernel)
     return function is not None and function.attr("backend") == "evt"
@@ -167,6 +173,22 @@ def repeats_rows(op: tile.AccessOp) -> bool:
     return isinstance(op, tile.LoadOp) and factors.size_of(own) != op.kernel.domain["m"]
 
 
+def _take(op: tile.AccessOp, rest: _Run, source: str, last: int, length: int) -> _Run | None:
+    """Removes the neighbouring factors up to `last` that hold any aligned run of `length` positions."""
+    run: _Run = []
+    for factor, piece in reversed(rest[: last + 1]):
+        if factor.source != source or factor.step != (run[0][0].span if run else ONE):
+            return None
+        if run and piece.axis == run[0][1].axis and piece.step != run[0][1].step * run[0][1].size:
+            return None
+        run.insert(0, (factor, piece))
+        aligned = (factor.span.literal or 1) % length == 0 and not (op.kernel.grouped_rows and source == "m")
+        if factor.span == op.kernel.domain[source] or aligned:
+            del rest[last + 1 - len(run) : last + 1]
+            return run
+    return None
+
+
 def tile_view(op: tile.AccessOp, width: int, facts: Facts, needs: Rows = "boxed") -> TensorView | None:
     """The view in which each sub-tile `width` columns wide is a box, or what the mover `needs`, if any is."""
     count, domain = len(op.values), op.kernel.domain
@@ -181,24 +203,9 @@ def tile_view(op: tile.AccessOp, width: int, facts: Facts, needs: Rows = "boxed"
     if not rest or (not interleaved and rest[-1][1] != Piece(len(origin) - 1, ONE, rest[-1][0].size)):
         return None
 
-    def take(source: str, last: int, length: int) -> _Run | None:
-        """The neighbouring factors up to `last` that hold any aligned run of `length` positions."""
-        run: _Run = []
-        for factor, piece in reversed(rest[: last + 1]):
-            if factor.source != source or factor.step != (run[0][0].span if run else ONE):
-                return None
-            if run and piece.axis == run[0][1].axis and piece.step != run[0][1].step * run[0][1].size:
-                return None
-            run.insert(0, (factor, piece))
-            aligned = (factor.span.literal or 1) % length == 0 and not (grouped and source == "m")
-            if factor.span == domain[source] or aligned:
-                del rest[last + 1 - len(run) : last + 1]
-                return run
-        return None
-
-    columns = take("n", len(rest) - 1, width)
+    columns = _take(op, rest, "n", len(rest) - 1, width)
     first_row = next((i for i, (f, _) in enumerate(rest) if f.source == "m" and f.step == ONE), None)
-    rows = None if first_row is None else take("m", first_row, BOX_ROWS)
+    rows = None if first_row is None else _take(op, rest, "m", first_row, BOX_ROWS)
     if rows is None and needs != "boxed" and repeats_rows(op) and not grouped:
         own = [i for i, (factor, _) in enumerate(rest) if factor.source == "m"]
         if own and (needs == "any" or own == [first_row]):
@@ -211,3 +218,26 @@ def tile_view(op: tile.AccessOp, width: int, facts: Facts, needs: Rows = "boxed"
         return None
     view = TensorView.of(origin, [columns + interleaved, rows, *([each] for each in reversed(rest))])
     return view.halved() if packed else view
+
+
+def transposed_view(op: tile.AccessOp) -> TensorView | None:
+    """For a store that is contiguous along M: the view, rows first, in which every sub-tile is a box.
+
+    M must be known to divide into sub-tiles. Otherwise its lines would seldom be aligned for TMA.
+    """
+    kernel = op.kernel
+    if not isinstance(op, tile.StoreOp) or op.computed or box_of(op).bits not in (8, 16, 32):
+        return None
+    if len(op.values) > 1 or kernel.grouped_rows or _is_evt(kernel):
+        return None
+    origin, rest = _pieces(op.index)
+    if not rest or rest[-1][1] != Piece(len(origin) - 1, ONE, rest[-1][0].size):
+        return None
+    rows = _take(op, rest, "m", len(rest) - 1, BOX_ROWS)
+    first_column = next((i for i, (f, _) in enumerate(rest) if f.source == "n" and f.step == ONE), None)
+    if not rows or first_column is None or kernel.facts.quotient(rows[0][0].span, BOX_ROWS) is None:
+        return None
+    columns = _take(op, rest, "n", first_column, max(EPILOGUE_WIDTHS))
+    if not columns or len(rest) > _MOST_DIMS - 2 or any(f.source not in kernel.domain for f, _ in rest):
+        return None
+    return TensorView.of(origin, [rows, columns, *([each] for each in reversed(rest))])

@@ -121,6 +121,7 @@ class Transfer:
     values: Sequence[Node] = ()
     clipped: bool = False  # whether it stops at the last row of the tile's group
     wraps: bool = False  # whether the view's first row follows its last, as a per-position operand's does
+    transposed: bool = False  # whether the view is contiguous along the tile's rows, and has them first
 
 
 @dataclass(eq=False)
@@ -361,8 +362,11 @@ class KernelGraph:
         values: Sequence[Node],
         sweep: int = 0,
         clipped: bool = False,
+        transposed: bool = False,
     ) -> None:
-        self.transfers.append(Transfer(view, element, locate, True, sweep, values, clipped))
+        self.transfers.append(
+            Transfer(view, element, locate, True, sweep, values, clipped, transposed=transposed)
+        )
 
 
 class Evaluator:

@@ -26,7 +26,7 @@ from ..core.graph import (
     Store,
 )
 from ..core.tile import AXES, ConsumerGroup, Point, Tile
-from .pipelines import EpiloguePipeline, InputPipeline, OutputPipeline, box_of
+from .pipelines import EpiloguePipeline, InputPipeline, OutputPipeline, TransposedOutputPipeline, box_of
 from .plain_pipelines import CopyGroups, PlainInputPipeline, PlainOutputPipeline
 from .reductions import Reduction, exchange_of
 from .row_vectors import RowVectors
@@ -82,7 +82,9 @@ class Epilogue(Evaluator):
         for transfer, offset, barriers in zip(
             graph.transfers, memory.boxes, memory.box_barriers, strict=True
         ):
-            if transfer.written:
+            if transfer.transposed:
+                self.outputs.append(TransposedOutputPipeline(transfer, consumers, self.subtiles, offset))
+            elif transfer.written:
                 kind = OutputPipeline if self.by_tma else PlainOutputPipeline
                 self.outputs.append(kind(transfer, consumers, self.subtiles, offset))
             elif isinstance(transfer.view, Value):

@@ -12,7 +12,7 @@ from ..core import formats, ptx
 from ..core.dsl import Value, target
 from ..core.graph import Node, Transfer
 from ..core.pipeline import Barriers, Pipeline, PipelineState
-from ..core.swizzle import swizzle_bits
+from ..core.swizzle import swizzle_bits, swizzled
 from ..core.tile import ConsumerGroup, Point, Tile
 
 
@@ -168,3 +168,35 @@ class OutputPipeline(EpiloguePipeline):
                 (column, row, *rest), rows = at, tile.warp_rows(self.subtiles[subtile])
                 at = [column, BOX_ROWS - rows, *rest, rows + row]
             ptx.tma_store(self._map, at, address)
+
+
+class TransposedOutputPipeline(OutputPipeline):
+    """For a tensor that is contiguous along the tile's rows. A stage has a line for each column.
+
+    A thread holds no two adjacent rows, so it writes single elements. Up to 16 bits, no banks conflict.
+    """
+
+    def prepare(
+        self, tile: Tile, subtile: int, evaluate: Callable[[Node, Point], Value]
+    ) -> Callable[[], None]:
+        (top, left), (node,), layout = self.subtiles[subtile], self.transfer.values, self.consumers.layout
+        rows = [row for row in layout.rows.registers if row < BOX_ROWS]
+        columns = [each for each in layout.columns.registers if each < self.consumers.schedule.epilogue_n]
+        points = [(row, column) for row in rows for column in columns]
+        words = formats.pack([evaluate(node, (top + row, left + column)) for row, column in points])
+        size = self.box.bits // 8
+        line_bytes = BOX_ROWS * size
+
+        def write() -> None:
+            first = tile.lane_offsets[1] * line_bytes + tile.lane_offsets[0] * size
+            for i, (row, column) in enumerate(points):
+                offset = first + (column * line_bytes + row * size)
+                word, byte = divmod(i * size, 4)
+                address = self._stage(subtile) + (swizzled(offset, line_bytes) if size > 1 else offset)
+                ptx.store_shared(address, size, [words[word] >> 8 * byte])
+
+        return write
+
+    def send(self, tile: Tile, subtile: int) -> None:
+        at = self.transfer.locate(tile.warp_coordinates(self.subtiles[subtile]))
+        ptx.tma_store(self._map, at, self._stage(subtile))

@@ -15,7 +15,7 @@ from ....dialects.core.types import Element, ScalarType, type_of
 from ....dialects.tile.sweeps import Sweeps
 from ...schedule.staging import row_run
 from ...schedule.tiling import group_of
-from ...schedule.views import TensorView, is_clipped, merged
+from ...schedule.views import TensorView, is_clipped, merged, transposed_view
 from ..index_text import IndexText
 from ..launching import Segment, Strided
 
@@ -134,7 +134,8 @@ class BodyPrinter(IndexText):
         head = f'{self.view(source)}, "{element}", lambda at: [{", ".join(axes)}]'
         if isinstance(op, tile.StoreOp):
             values, clipped = ", ".join(map(self.value, op.values)), ", clipped=True" * is_clipped(op)
-            self.lines.append(f"t.store_tile({head}, [{values}]{self._sweep(op)}{clipped})")
+            transposed = ", transposed=True" * (view == transposed_view(op))
+            self.lines.append(f"t.store_tile({head}, [{values}]{self._sweep(op)}{clipped}{transposed})")
             return
         wraps = ", wraps=True" * (isinstance(source, Strided) and source.wraps)
         self.define_all(op.results, f"t.load_tile({head}, {len(op.results)}{self._sweep(op)}{wraps})")

@@ -13,7 +13,7 @@ from ....dialects.core.diagnostics import error
 from ....dialects.core.ops import PlainOp
 from ....dialects.core.types import Element, ScalarType, type_of
 from ...schedule.mainloops import scheduled_mainloop
-from ...schedule.views import is_clipped
+from ...schedule.views import is_clipped, is_transposed
 from ..launching import kernels_of
 from .limits import OTHER_BACKEND
 
@@ -39,8 +39,9 @@ class ConvertTileToEvt(ModulePass):
                 raise error(kernel, f"the evt backend cannot join GEMMs in one launch; {OTHER_BACKEND}")
             if is_gemm:
                 scheduled_mainloop(kernel, self.name, "evt")
-                for store in filter(is_clipped, kernel.all(tile.StoreOp)):
-                    set_attr(store, "via", "direct")  # its schedule may have been chosen for CuTeDSL
+                for store in kernel.all(tile.StoreOp):  # its schedule may have been chosen for CuTeDSL
+                    if is_clipped(store) or is_transposed(store):
+                        set_attr(store, "via", "direct")
             kind = evt.GemmOp if is_gemm else evt.RowsOp
             graph = kind.build(kernel.sym_name, attrs=get_attrs(kernel), location=kernel.location)
             graph.body.add_ops(_nodes(kernel))
