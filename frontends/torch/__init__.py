@@ -1,4 +1,4 @@
-"""PyTorch to `epi`: `to_epi`, `flex_gemm`, `linear_cross_entropy`, experts, and the Dynamo backend."""
+"""PyTorch to `epi`: `to_epi`, `flex_gemm`, `linear_cross_entropy`, experts, fp8, and the Dynamo backend."""
 
 from . import (  # noqa: F401 (they fill RULES)
     aten_indexing,
@@ -11,14 +11,17 @@ from . import (  # noqa: F401 (they fill RULES)
 from .dynamo import backend
 from .experts import register_experts
 from .flex import flex_gemm
+from .fp8 import Fp8Conversion, convert_to_fp8
 from .loss import linear_cross_entropy
 from .reporting import Decision, Report, report
 from .tracing import to_epi
 
 __all__ = [
     "Decision",
+    "Fp8Conversion",
     "Report",
     "backend",
+    "convert_to_fp8",
     "flex_gemm",
     "linear_cross_entropy",
     "register_experts",

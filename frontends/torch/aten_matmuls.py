@@ -11,7 +11,7 @@ from ...dialects import epi, tile
 from ...dialects.core.dims import Dim
 from ...dialects.core.types import Element, TensorType
 from ...dialects.epi.shape import blocked_size
-from .call import PACKED, Call, Kind, rule
+from .call import PACKED, Call, Kind, kind_of, rule
 from .conversions import DTYPES, element_for, rounded, saturated
 from .graphs import Unsupported, arguments, examples, name_of, val
 from .writer import ONE, element_of, shape_of
@@ -28,6 +28,11 @@ def operands(matmul: Node) -> tuple[Node, Node]:
     given = list(arguments(matmul).values())
     a, b = given[1:3] if name_of(matmul) in ("addmm", "baddbmm") else given[:2]
     return a, b
+
+
+def is_fp8_matmul(node: Node) -> bool:
+    fp8 = torch.float8_e4m3fn, torch.float8_e5m2
+    return kind_of(node) is Kind.MATMUL and all(val(each).dtype in fp8 for each in operands(node))
 
 
 def _packed(c: Call, node: Node, k_axis: int) -> SSAValue:
@@ -180,6 +185,14 @@ def _scaled(c: Call) -> SSAValue:
     flips = (c["recipe_a"] is not None and each for each in (rows > 1, columns == 1))
     tables = [_block_scale(c, *each) for each in zip((a, b), scales, blocks, flips, strict=True)]
     return _with_bias(c, w.op(epi.ScaledMatmulOp, a, b, *tables, block_a=blocks[0], block_b=blocks[1]))
+
+
+@rule(Kind.MATMUL, "block_scaled_mm")
+def _block_scaled(c: Call) -> SSAValue:
+    """fgc's own operator, of fp8_matmul.py."""
+    matrices, blocks = _matrices(c), ((1, _BLOCK), (_BLOCK, c["columns"]))
+    tables = [_block_scale(c, *each, False) for each in zip(matrices, _scales(c), blocks, strict=True)]
+    return c.w.op(epi.ScaledMatmulOp, *matrices, *tables, block_a=blocks[0], block_b=blocks[1])
 
 
 @rule(Kind.MATMUL, "_grouped_mm _scaled_grouped_mm")

@@ -13,6 +13,8 @@ from . import ops, private, profit
 from .aten_matmuls import operands
 from .call import Kind, kind_of
 from .choosing import Chooser, Left, Settings
+from .fp8_saving import remove_ties
+from .fp8_sharing import share_casts
 from .graphs import Unsupported, listed, module_of, name_of, source_of, take_sizes_from_inputs, tensors, val
 from .reporting import Decision, record
 from .translate import Translation
@@ -57,6 +59,7 @@ def _fuse_graph(graph: Graph, label: str, settings: Settings) -> Iterator[tuple[
     matmuls = [each for each in graph.nodes if kind_of(each) is Kind.MATMUL]
     if matmuls:
         take_sizes_from_inputs(graph)
+        share_casts(graph)
         _share_operands(graph)
     taken: set[Node] = set()
     for matmul in (each for each in matmuls if each not in taken):
@@ -79,6 +82,7 @@ def fuse(module: GraphModule, label: str, settings: Settings) -> Notes:
     made, wanted = list[tuple[Decision, bool]](), list[ops.Wanted]()
     for each in module.modules():
         if isinstance(each, GraphModule):
+            remove_ties(each.graph)
             made += _fuse_graph(each.graph, label, settings)
             wanted += ops.wanted_by(each.graph)
             each.graph.lint()

@@ -36,7 +36,7 @@ def name_of(node: Node) -> str:
     if node.op == "call_function" and node.target is operator.getitem:
         return "getitem"
     namespace, _, name = schema.name.partition("::") if (schema := private.schema(node)) else ("", "", "")
-    return name if namespace in ("aten", "prims") else ""
+    return name if namespace in ("aten", "prims") or (namespace, name) == ("fgc", "block_scaled_mm") else ""
 
 
 def listed(nodes: Iterable[Node]) -> str:

@@ -5,6 +5,7 @@ from torch.fx import Graph
 
 from . import overflow, private
 from .call import Kind, kind_of
+from .fp8_saving import keep_fp8_operands
 from .graphs import add_call, ancestors, aten, name_of, val
 from .regions import COMPARED, comparisons_with, is_light
 
@@ -47,3 +48,4 @@ def prepare(graph: Graph) -> None:
     _keep_overflows(graph)
     _keep_casts(graph)
     _mark_compared(graph)
+    keep_fp8_operands(graph)

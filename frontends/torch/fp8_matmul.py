@@ -1,0 +1,70 @@
+"""The custom op `fgc::block_scaled_mm`, the GEMM of the fp8 block recipe.
+
+`torch._scaled_mm` takes such scales only on Hopper, with padded tables, and guesses the blocks from shapes.
+"""
+
+import functools
+import json
+from collections.abc import Callable
+from dataclasses import asdict
+
+import torch
+from torch import Tensor
+
+from . import ops, private
+from .conversions import element_for
+
+BLOCK = 128
+
+
+@functools.cache
+def _program(columns: int, dtype: torch.dtype) -> ops.FusedProgram:
+    lines = "N" if columns == 1 else f"ceildiv(N, {columns})"
+    text = f"""
+    epi.func @block_scaled_mm(
+        %a: tensor<M x K x f8E4M3FN>,
+        %bt: tensor<N x K x f8E4M3FN>,
+        %sa: tensor<M x ceildiv(K, {BLOCK}) x f32>,
+        %sb: tensor<ceildiv(K, {BLOCK}) x {lines} x f32>
+    ) {{
+      %b = epi.transpose %bt
+      %acc = epi.scaled_matmul %a, %b, %sa, %sb {{block_a = [1, {BLOCK}], block_b = [{BLOCK}, {columns}]}}
+      %result = epi.cast %acc {{to = {element_for(dtype).value}}}
+      epi.return %result
+    }}"""
+    return ops.program(json.dumps({"version": 1, "epi": text, "options": asdict(ops.Options())}))
+
+
+def _on_gpu(
+    a: Tensor, b: Tensor, scale_a: Tensor, scale_b: Tensor, columns: int, dtype: torch.dtype
+) -> Tensor:
+    if not a.numel():
+        return a.new_zeros(a.shape[0], b.shape[1], dtype=dtype)
+    return _program(columns, dtype)([a, b.T, scale_a, scale_b], [])[0]
+
+
+def _on_cpu(
+    a: Tensor, b: Tensor, scale_a: Tensor, scale_b: Tensor, columns: int, dtype: torch.dtype
+) -> Tensor:
+    left = a.float() * scale_a.repeat_interleave(BLOCK, 1)
+    right = b.float() * scale_b.repeat_interleave(BLOCK, 0).repeat_interleave(columns, 1)
+    with private.no_autocast():
+        return (left @ right).to(dtype)
+
+
+def _fake(a: Tensor, b: Tensor, scale_a: Tensor, scale_b: Tensor, columns: int, dtype: torch.dtype) -> Tensor:
+    return a.new_empty(a.shape[0], b.shape[1], dtype=dtype)
+
+
+_LIBRARY = torch.library.Library("fgc", "FRAGMENT")
+_LIBRARY.define(
+    "block_scaled_mm(Tensor a, Tensor b, Tensor scale_a, Tensor scale_b, int columns, ScalarType dtype)"
+    " -> Tensor",
+    tags=(torch.Tag.needs_exact_strides, torch.Tag.pt2_compliant_tag),
+)
+_LIBRARY.impl("block_scaled_mm", _on_gpu, "CUDA")
+_LIBRARY.impl("block_scaled_mm", _on_cpu, "CPU")
+_LIBRARY.impl("block_scaled_mm", torch.library.fallthrough_kernel, "Autograd")
+torch.library.register_fake("fgc::block_scaled_mm", _fake, lib=_LIBRARY)
+block_scaled_mm: Callable[..., Tensor] = torch.ops.fgc.block_scaled_mm.default
+"""`a @ b`, with a scale for each 1 x 128 block of `a` and each 128 x `columns` block of `b`."""

@@ -1,0 +1,62 @@
+"""The checks of `convert_to_fp8` that run on a GPU and on the CPU."""
+
+import copy
+
+import torch
+import torch.nn.functional as F
+from fgc.frontends.torch import convert_to_fp8
+from torch import nn
+from torch_checks import error
+
+TOLERANCE = 0.09
+"""Rounding to E4M3 errs by about 2.6%, and a gradient of the MLP follows from up to eight such casts."""
+
+
+class Mlp(nn.Module):
+    def __init__(self, width=128, inner=256, bias=False):
+        super().__init__()
+        self.gate, self.up = nn.Linear(width, inner, bias), nn.Linear(width, inner, bias)
+        self.down = nn.Linear(inner, width, bias)
+
+    def forward(self, x):
+        return self.down(F.silu(self.gate(x)) * self.up(x))
+
+
+def converted(model, device="cpu", dtype=torch.bfloat16):
+    """The model in fp8, and a copy in float32."""
+    exact = copy.deepcopy(model.to(device, dtype)).float()
+    assert not convert_to_fp8(model).left
+    return model, exact
+
+
+def step(model, call, x, given):
+    """The result, and the gradients of the input and the parameters."""
+    x = x.detach().requires_grad_()
+    y = call(x)
+    return [y, *torch.autograd.grad(y, [x, *model.parameters()], given.to(y.dtype))]
+
+
+def check_step(model, exact, call, *tokens):
+    """Everything is near float32's, and no further from it than the same recipe's in eager."""
+    like = next(model.parameters())
+    x, given = torch.randn(2, *tokens, like.shape[1], device=like.device).to(like.dtype)
+    wanted = step(exact, exact, x.float(), given)
+    found, eager = step(model, call, x, given), step(model, model, x, given)
+    for own, other, reference in zip(found, eager, wanted, strict=True):
+        assert own.dtype == other.dtype == like.dtype
+        assert error(own, reference) < min(TOLERANCE, 1.1 * error(other, reference) + 2**-8)
+
+
+def check_special_values(model, call):
+    """For one layer with no bias. A NaN or an infinity reaches all that it would in float32, in its row."""
+    x, given = torch.randn(2, 256, model.in_features, device=model.weight.device).to(model.weight.dtype)
+    x[:128], given[:128] = 0, 0
+    y, dx, dw = step(model, call, x, given)
+    assert not y[:128].any() and not dx[:128].any()
+    assert y[128:].any() and all(each.isfinite().all() for each in (y, dx, dw))
+    assert not any(each.any() for each in step(model, call, x * 0, given * 0))
+    for value in (torch.nan, torch.inf, -torch.inf):
+        x[130, 5], given[140, 7] = value, value
+        y, dx, dw = (~each.isfinite() for each in step(model, call, x, given))
+        assert y[130].all() and dx[140].all() and dw[:, 5].all() and dw[7].all()
+        assert y.any(1).sum() == dx.any(1).sum() == 1
