@@ -40,6 +40,29 @@ class Layer(nn.Module):
         return stream, *llama.apply_rotary_pos_emb(q, k, self.cos, self.sin), v
 
 
+class ResidualMlp(nn.Module):
+    """A Llama's MLP, with its norm and the residual sum."""
+
+    def __init__(self, config: Any) -> None:
+        super().__init__()
+        self.norm, self.mlp = llama.LlamaRMSNorm(config.hidden_size), llama.LlamaMLP(config)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return x + self.mlp(self.norm(x))
+
+
+class WholeLayer(nn.Module):
+    """A Llama's layer, causal attention included."""
+
+    def __init__(self, config: Any, length: int) -> None:
+        super().__init__()
+        self.layer = llama.LlamaDecoderLayer(config, 0)
+        self.cos, self.sin = llama.LlamaRotaryEmbedding(config)(torch.empty(0), torch.arange(length)[None])
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.layer(x, position_embeddings=(self.cos, self.sin))
+
+
 class Decoder(nn.Module):
     """Decodes one token for each sequence, always from a static cache that is half full."""
 

@@ -9,12 +9,18 @@ import importlib.util
 from collections.abc import Callable
 from typing import Any
 
+from model_steps import FP8_RECIPES
+
 EAGER = "fgc, eager"
+BF16 = "inductor, bf16"
+"""For a row in fp8, the same module as it was."""
 _PEERS = {"loss": "quack", "loss-32768": "quack", "moe": "sonicmoe"}
 
 
 def others(row: str, options: argparse.Namespace) -> list[str]:
     """A peer takes part if it is installed."""
+    if row in FP8_RECIPES:
+        return [BF16]
     if row not in _PEERS:
         return []
     has_peer = not options.smoke and importlib.util.find_spec(_PEERS[row]) is not None

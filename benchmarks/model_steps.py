@@ -1,15 +1,25 @@
 """The blocks and models that `models.py` times, each with a batch and a step."""
 
 import argparse
+import importlib
 from collections.abc import Callable
 from typing import Any
 
 MODELS = ("llama", "gpt2", "vit")
+FP8_RECIPES = {
+    "fp8-block": "block",
+    "fp8-layer": "block",
+    "fp8-tensorwise": "tensorwise",
+    "fp8-rowwise": "rowwise",
+}
+"""By row. All but "block" are torchao's."""
 ROWS = (
     *("llama-mlp", "gpt2-mlp", *(f"{model}-{use}" for model in MODELS for use in ("train", "infer"))),
     *("loss", "loss-32768", "moe", "layer", "qwen3moe-train", "llama-decode-1", "llama-decode-16"),
+    *FP8_RECIPES,
 )
 _BLOCKS = {"loss": "llama-loss", "loss-32768": "llama-loss", "moe": "qwen3moe-moe", "layer": "llama-layer"}
+_BLOCKS |= dict.fromkeys(FP8_RECIPES, "llama8b-residual") | {"fp8-layer": "llama8b-whole"}
 _BATCHES = {
     **dict.fromkeys(("llama-train", "llama-infer", "qwen3moe-train", "loss"), (4, 2048)),
     "loss-32768": (16, 2048),
@@ -32,7 +42,7 @@ def is_replayed(row: str) -> bool:
 
 
 def _config(model: str, options: argparse.Namespace) -> Any:
-    """Those of Llama-3.2-1B, two layers of Qwen3-30B-A3B, GPT-2 and ViT-B/16, with no dropout."""
+    """Those of Llama-3.2-1B and -3-8B, two layers of Qwen3-30B-A3B, GPT-2 and ViT-B/16, with no dropout."""
     import transformers
 
     sizes: dict[str, Any] = {"num_hidden_layers": options.layers} if options.layers else {}
@@ -48,6 +58,11 @@ def _config(model: str, options: argparse.Namespace) -> Any:
         }
         heads = {"num_attention_heads": 32, "num_key_value_heads": 8}
         return transformers.LlamaConfig(**llama | heads | sizes, tie_word_embeddings=True, use_cache=False)
+    if model == "llama8b":
+        hidden, inner, heads, shared = (128, 256, 1, 1) if options.smoke else (4096, 14336, 32, 8)
+        widths: dict[str, Any] = {"hidden_size": hidden, "intermediate_size": inner}
+        widths |= {"num_attention_heads": heads, "num_key_value_heads": shared}
+        return transformers.LlamaConfig(**widths, use_cache=False, attn_implementation="sdpa")
     if model == "qwen3moe":
         qwen = {"hidden_size": 2048, "num_hidden_layers": 2, "vocab_size": 151936}
         qwen |= {"num_attention_heads": 32, "num_key_value_heads": 4, "head_dim": 128}
@@ -66,7 +81,7 @@ def _config(model: str, options: argparse.Namespace) -> Any:
 
 def _block(model: str, use: str, config: Any, shape: tuple[int, int]) -> tuple[Any, dict[str, Any]]:
     import torch
-    from model_blocks import Layer, Loss
+    from model_blocks import Layer, Loss, ResidualMlp, WholeLayer
     from transformers.models.gpt2.modeling_gpt2 import GPT2MLP
     from transformers.models.llama.modeling_llama import LlamaMLP
     from transformers.models.qwen3_moe.modeling_qwen3_moe import Qwen3MoeSparseMoeBlock
@@ -76,6 +91,10 @@ def _block(model: str, use: str, config: Any, shape: tuple[int, int]) -> tuple[A
         return Loss(config), {"x": x, "labels": torch.randint(config.vocab_size, shape)}
     if use == "layer":
         return Layer(config, shape[1]), {"attended": x, "stream": torch.randn_like(x, requires_grad=True)}
+    if use == "residual":
+        return ResidualMlp(config), {"x": x}
+    if use == "whole":
+        return WholeLayer(config, shape[1]), {"x": x}
     if use == "moe":
         block = Qwen3MoeSparseMoeBlock(config)
         for each in block.parameters():
@@ -111,6 +130,17 @@ def module_and_batch(row: str, options: argparse.Namespace) -> tuple[Any, dict[s
         module, batch = kind(config), {"input_ids": labels}
         module.loss_type = "ForCausalLM"  # without which GPT-2 logs a warning, and that breaks the graph
     return module.train(use == "train"), batch | ({"labels": labels} if use == "train" else {})
+
+
+def use_fp8(recipe: str, module: Any) -> None:
+    if recipe == "block":
+        from fgc.frontends.torch import convert_to_fp8
+
+        if (conversion := convert_to_fp8(module)).left:
+            raise ValueError(str(conversion))
+    else:
+        float8 = importlib.import_module("torchao.float8")
+        float8.convert_to_float8_training(module, config=float8.Float8LinearConfig.from_recipe_name(recipe))
 
 
 def step_of(row: str, call: Callable[..., Any], module: Any, batch: dict[str, Any]) -> Step:

@@ -9,6 +9,7 @@ than the GPU. Peak memory is what a step allocates beyond the weights and the ba
 import argparse
 import contextlib
 import fcntl
+import importlib.util
 import multiprocessing
 import os
 import statistics
@@ -22,7 +23,7 @@ from pathlib import Path
 from typing import Any
 
 import model_peers
-from model_steps import ROWS, Step, is_replayed, module_and_batch, step_of, warm_up
+from model_steps import FP8_RECIPES, ROWS, Step, is_replayed, module_and_batch, step_of, use_fp8, warm_up
 from report import markdown, write_results
 
 BACKENDS = ("inductor", "fgc")
@@ -108,6 +109,10 @@ def _serve(row: str, backend: str, options: argparse.Namespace, pipe: Connection
         warm_up(row, module, batch)
         torch.cuda.empty_cache()
 
+    if backend == model_peers.BF16:
+        backend = "inductor"
+    elif row in FP8_RECIPES:
+        use_fp8(FP8_RECIPES[row], module)
     if backend in ("fgc", model_peers.EAGER):
         model_peers.use_own_experts(module, options)
     own = {"tune": options.tune, "any_size": options.smoke, **model_peers.kernel_options(options)}
@@ -249,7 +254,9 @@ def memory_table(rows: dict[str, dict[str, Any]]) -> str:
 def _options() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
     add = parser.add_argument
-    add("--rows", nargs="+", choices=ROWS, default=ROWS, metavar="ROW", help=f"any of {', '.join(ROWS)}")
+    has_torchao = importlib.util.find_spec("torchao") is not None
+    usable = [row for row in ROWS if has_torchao or FP8_RECIPES.get(row, "block") == "block"]
+    add("--rows", nargs="+", choices=ROWS, default=usable, metavar="ROW", help=f"any of {', '.join(ROWS)}")
     add("--layers", type=int, help="give the whole models this many layers, which compile sooner")
     add("--tune", action="store_true", help="tune the kernels of fgc's backend and of the peers")
     add("--fast-math", action="store_true", help="allow fgc approximate instructions")
@@ -258,7 +265,10 @@ def _options() -> argparse.Namespace:
     add("--lock", type=Path, help="a file to lock while timing, for a GPU that other programs use too")
     add("--smoke", action="store_true", help="try the script with tiny sizes, on the CPU, in the interpreter")
     add("-o", "--output", type=Path, default=Path("build/models.json"), help="the results file")
-    return parser.parse_args()
+    options = parser.parse_args()
+    if lacking := [row for row in options.rows if row not in usable]:
+        parser.error(f"the row {lacking[0]} needs torchao")
+    return options
 
 
 def _run(names: list[str], rows: dict[str, Any], options: argparse.Namespace) -> None:
