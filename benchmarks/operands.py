@@ -51,7 +51,7 @@ class Row:
     def kernel(self) -> Kernel:
         few_rows = str(self.sizes["M"] <= _FEW_ROWS).lower()
         passes = (
-            f"decompose,canonicalize,cse,move-row-scales,hoist-slices,fuse-prologues{{few_rows={few_rows}}}"
+            f"decompose,canonicalize,cse,move-row-scales,fuse-prologues{{few_rows={few_rows}}},hoist-slices"
         )
         run_pipeline(
             module := parse(self.text), f"{passes},sum-matmuls,fuse-operands,convert-epi-to-tile,join-gemms"

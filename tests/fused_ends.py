@@ -17,7 +17,7 @@ M, N, G, B = map(Dim.of, "MNGB")
 def fused(text, arch="sm_90a", backend="cutedsl", fast_math=False, few_rows=False):
     """The program after the passes that `compile` does not run by itself."""
     passes = ["decompose,canonicalize,cse", *["move-row-scales"] * fast_math]
-    passes += ["hoist-slices", f"fuse-prologues{{few_rows={str(few_rows).lower()}}}"]
+    passes += [f"fuse-prologues{{few_rows={str(few_rows).lower()}}}", "hoist-slices"]
     passes += ["sum-matmuls,fuse-operands,convert-epi-to-tile,join-gemms"]
     run_pipeline(
         module := parse(text), ",".join([f"set-target{{target={arch}, backend={backend}}}", *passes])

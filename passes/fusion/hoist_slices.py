@@ -14,6 +14,7 @@ from ...dialects.core.attributes import get_attrs
 from ...dialects.core.dims import Dim, product
 from ...dialects.core.factors import ONE
 from ...dialects.core.types import type_of
+from ..indexing import prologue_side
 from ..rewriting import Builder, epi_functions
 from ..simplify.composites import expand_composites, record_slice_margins
 
@@ -41,7 +42,10 @@ class HoistSlices(ModulePass):
 
 
 def _is_plain_matmul(op: Operation) -> bool:
-    return isinstance(op, epi.MatmulOp | epi.GroupedMatmulOp) and not op.matmuls[0].scales
+    """A slice of an operand that has a prologue would go through memory, as the prologue has no origin."""
+    if not isinstance(op, epi.MatmulOp | epi.GroupedMatmulOp):
+        return False
+    return not op.matmuls[0].scales and prologue_side(op.matmuls[0]) is None
 
 
 def _as_slices(split: epi.SplitOp) -> None:

@@ -165,3 +165,16 @@ def test_ptxas_neither_spills_nor_serialises():
     for cubin in build_cubins([each.plan.launches[0].source for each in lowered], "sm_90a"):
         ((stack_bytes, _, serialised),) = footprints(cubin).values()
         assert (stack_bytes, serialised) == (0, False)
+
+
+def test_a_weight_stays_packed_where_the_result_has_unequal_parts():
+    parts = """%q = epi.slice %y {axis = 1, start = 0, stop = 32}
+      %v = epi.slice %y {axis = 1, start = 32, stop = 48}"""
+    text = TEXTS["w4a16"].replace("<N x", "<48 x").replace("epi.return %y", f"{parts}\nepi.return %q, %v")
+    function = lower(fused(text)).module.ops.first
+    assert [len(gemm.prologues) for gemm in function.gemms] == [1]
+    check(
+        program := parse(text),
+        args := random_inputs(program, {"M": 5, "K": 256}),
+        interpret(fused(text), *args),
+    )

@@ -169,7 +169,7 @@ def test_v_is_stored_alone_where_q_and_k_are_rotated():
 @pytest.fixture
 def with_passes(monkeypatch):
     """Gives a switch for the passes that fuse operands and join GEMMs, whether or not `compile` has them."""
-    optional = HoistSlices, FusePrologues, SumMatmuls, FuseOperands, JoinGemms
+    optional = FusePrologues, HoistSlices, SumMatmuls, FuseOperands, JoinGemms
     usual = driver.scheduling_passes
 
     def turn(on):
