@@ -11,6 +11,7 @@ from typing import NamedTuple
 import torch
 from torch.fx import Node
 
+from ...passes.graph import reachable
 from ...passes.schedule.instructions import usual_slots
 from . import private
 from .aten_matmuls import operands
@@ -164,6 +165,15 @@ def _feeds_back(node: Node, region: Region) -> bool:
     return False
 
 
+def _takes_a_pass(node: Node, region: Region) -> bool:
+    """Whether Inductor reads the operand twice: to reduce across rows, and again to apply the result."""
+    source = node.all_input_nodes[0]
+    if count(node) > 1 and not _reduces_rows(node):
+        return False
+    following = reachable([node], lambda each: filter(is_light, each.users))
+    return any(count(each) >= count(source) for each in following - region.chain)
+
+
 def _is_still_read(node: Node, region: Region) -> bool:
     """Whether Inductor's kernel for what remains after the matmul would read an input too."""
     return any(
@@ -242,7 +252,10 @@ def _saving(region: Region, with_fixed_costs: bool) -> float:
             share = _row_penalty(count(source) // max(count(node), 1), first)
             penalty += share * (sum(map(_time, region.matmuls)) if with_fixed_costs else 0)
         else:
-            spared += nbytes(viewed(source)) * (viewed(source) in region.outputs and _reduces_rows(node))
+            if _takes_a_pass(node, region):
+                spared += 2 * count(source) * min(val(source).element_size(), 2)  # or it is written and read
+            elif viewed(source) in region.outputs and _reduces_rows(node):
+                spared += nbytes(viewed(source))
             fixed += _SECOND_KERNEL
 
     arithmetic = sum(map(_slots, region.epilogue)) / _SLOT_RATE
