@@ -1,12 +1,17 @@
-"""Random programs and schedules for fgc's own SM100 mainloop."""
+"""Random programs and schedules for fgc's own SM100 mainloop, and its plans for an H100."""
 
 import random
+from dataclasses import replace
+from pathlib import Path
 
+import sm100_stand_in
 from fgc.compiler import CompileError, parse
 from fgc.compiler.driver.lowering import lower
 from programs import FEATURES, MAINLOOPS, random_program
 
 PINNED = {"mainloop": "tcgen05"}
+REFUSED = ("groups of K plain", "groups of K blocked", "packed along N")
+"""Those of `microscaled.PROGRAMS` that it cannot take."""
 
 
 def random_case(seed, max_size=200):
@@ -27,3 +32,18 @@ def random_case(seed, max_size=200):
         except CompileError:
             continue
     return program, PINNED
+
+
+def for_hopper(plan, scratch=None):
+    """An sm_100a plan as one for sm_90a, with `tcgen05`'s stand-in. `scratch` is as for `StandIn`."""
+
+    def converted(launch):
+        head, found, arguments = launch.source.partition("kernel = Sm100Gemm(")
+        if not found:
+            return launch
+        stand_in, arguments = Path(sm100_stand_in.__file__).read_text(), arguments.rstrip().removesuffix(")")
+        source = f"{head}{stand_in}\nkernel = StandIn({arguments}scratch={scratch})\n"
+        most = sm100_stand_in.MOST_CTAS // launch.cluster
+        return replace(launch, source=source, threads=launch.threads + 128, most_clusters=most)
+
+    return replace(plan, arch="sm_90a", launches=tuple(map(converted, plan.launches)))

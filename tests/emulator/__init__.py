@@ -50,12 +50,13 @@ def on_device(array, padding=0, transposed=False):
 class Emulated:
     """One variant of a program, on a GPU with few SMs, so that each CTA takes several tiles.
 
-    `options` are those of `lower`.
+    `options` are those of `lower`. `edit` changes the plan, whose kernels may also use `scratch`.
     """
 
-    def __init__(self, module, multiprocessors=4, **options):
+    def __init__(self, module, multiprocessors=4, edit=lambda plan: plan, scratch=(), **options):
         self.module, self.multiprocessors, self.options = module, multiprocessors, options
-        self.plan = plan = lower(module, **options).plan
+        self.plan = plan = edit(lower(module, **options).plan)
+        self.scratch = list(scratch)
         self.sources = [launch.source for launch in plan.launches]
         numbered = tuple(replace(launch, source=str(i)) for i, launch in enumerate(plan.launches))
         self.hosted = replace(plan, launches=numbered, arch=_HOSTED_AS.get(plan.arch, plan.arch))
@@ -73,7 +74,7 @@ class Emulated:
         @_Callback
         def run_kernel(launched):
             try:
-                memory = Memory.of_host(mock_cuda.framework.allocated + arrays)
+                memory = Memory.of_host(mock_cuda.framework.allocated + arrays + self.scratch)
                 function = warp_function(self.sources[int(launched[0].name)], self.plan.arch)
                 with np.errstate(all="ignore"):
                     Gpu(launched[0], memory, seed).run(function)

@@ -152,6 +152,11 @@ def _arrive(o):
     yield  # so that other warps can get ahead
 
 
+@instruction(r"mbarrier\.complete_tx")
+def _complete(o):
+    o.warp.cta.mbarrier(o.uniform(o[0][0])).update(bytes_=-o.uniform(o[1]))
+
+
 @instruction(r"mbarrier\.try_wait")
 def _try_wait(o):
     o.set(np.full(LANES, o.warp.cta.mbarrier(o.uniform(o[1][0])).phase % 2 != o.uniform(o[2])))

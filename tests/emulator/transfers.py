@@ -7,7 +7,7 @@ import numpy as np
 
 from .arithmetic import as_type
 from .instructions import LANE, instruction
-from .machine import LANES, POISON, require, signed
+from .machine import LANES, POISON, RANK_SHIFT, require, signed
 
 _TFLOAT32 = 11
 _ELEMENT_BYTES = {0: 1, 1: 2, 2: 4, 4: 8, _TFLOAT32: 4}
@@ -34,6 +34,15 @@ def _bytes_of(o, position):
     """Of the active lanes' registers."""
     words = [as_type(o.value(name), f"u{_element_bytes(o)}") for name in _listed(o.names[position])]
     return np.stack(words, axis=1)[o.active].view(np.uint8)
+
+
+@instruction(r"ld\.shared::cluster")
+def _load_in_cluster(o):
+    """All lanes read from one CTA."""
+    ranks, addresses = divmod(o[1][0], 1 << RANK_SHIFT)
+    size, owner = _element_bytes(o), o.warp.cta.peer(o.uniform(ranks) - 1)
+    o.require_whole_warp()
+    o.set(owner.shared.read(addresses, size).view(f"u{size}").ravel().astype(np.uint32))
 
 
 @instruction(r"ld\.")

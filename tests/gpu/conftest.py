@@ -18,6 +18,7 @@ _SLOW = (
     "every_batch_size",
     "blackwell",
     "selftest",
+    "on_hopper",
 )
 _ONE_IN = 7
 

@@ -4,11 +4,10 @@ import microscaled
 import pytest
 from fgc.backends.targets import TARGETS
 from harness import ALIGNED, Program, arch_for, mnk
-from sm100_programs import PINNED, random_case
+from sm100_programs import PINNED, REFUSED, random_case
 
 SIZES = [ALIGNED, mnk(131, 78, 46), mnk(1, 2, 2), mnk(136, 136, 0), mnk(3000, 2000, 520)]
 TILINGS = [(128, 1, 1), (192, 1, 2), (192, 2, 1), (256, 2, 2)]
-_REFUSED = ("groups of K plain", "groups of K blocked", "packed along N")
 
 
 @pytest.fixture(autouse=True)
@@ -30,7 +29,7 @@ def test_tiles(name, tiling, options):
         program.run(sizes, dyadic=True, twice=True)
 
 
-@pytest.mark.parametrize("name", [name for name in microscaled.PROGRAMS if name not in _REFUSED])
+@pytest.mark.parametrize("name", [name for name in microscaled.PROGRAMS if name not in REFUSED])
 def test_scaled_operands(name, options):
     text = microscaled.PROGRAMS[name]
     Program(text, schedule=PINNED, **options).run(microscaled.sizes(text), dyadic=True, twice=True)

@@ -3,6 +3,7 @@
 from pathlib import Path
 
 import microscaled
+import numpy as np
 import pytest
 from emulator import Emulated, Fault
 from emulator.tracing import warp_function
@@ -19,7 +20,8 @@ from fgc.compiler.driver.lowering import lower
 from fgc.compiler.driver.program import Program
 from fgc.compiler.inputs import random_inputs
 from fused_ends import fused
-from sm100_programs import PINNED, random_case
+from sm100_programs import PINNED, for_hopper, random_case
+from sm100_stand_in import CTA_BYTES, MOST_CTAS
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 SIZES = {"M": 300, "N": 128, "K": 384, "G": 3}
@@ -62,6 +64,16 @@ def test_scales_past_the_end_of_k_or_in_misaligned_rows():
 def test_random_programs(seed):
     (text, sizes, fast_math), schedule = random_case(seed, max_size=64)
     run(text, schedule, sizes, multiprocessors=8, fast_math=fast_math)
+
+
+def test_the_stand_in_for_an_h100_is_right_and_assembles():
+    module, sizes = parse(microscaled.PROGRAMS["nvfp4 plain"]), {"M": 130, "N": 40, "K": 64}
+    options = {"arch": "sm_100a", "schedule": PINNED | TWO_SMS, "shapes": [sizes]}
+    assert all(launch_footprints(for_hopper(lower(module, **options).plan)))
+    module, scratch = parse(example("wgrad")), np.full(MOST_CTAS * CTA_BYTES // 4, -1, np.int32)
+    options["schedule"] |= {"tile_n": 32}
+    emulated = Emulated(module, 4, lambda plan: for_hopper(plan, scratch.ctypes.data), [scratch], **options)
+    emulated.checked(random_inputs(module, sizes))
 
 
 _descriptor = tcgen05.Mma.descriptor
