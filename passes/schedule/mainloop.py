@@ -88,6 +88,8 @@ class Mainloop(ABC):
     """Whether its tensor cores read MX and NVFP4 scales themselves, in the `to_blocked` layout."""
     takes_unaligned: ClassVar[bool] = False
     """Whether it reads operands that TMA cannot take."""
+    is_implied: ClassVar[bool] = True
+    """Whether its name means it in a function with no `backend`. Released IR has such schedules."""
     weights: ClassVar[Any] = None
     """Those of its cost model, if it has one."""
 

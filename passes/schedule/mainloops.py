@@ -30,7 +30,8 @@ MAINLOOPS: tuple[Mainloop, ...] = (
 
 
 def named(name: str, backend: str | None = None) -> Mainloop | None:
-    return next((each for each in MAINLOOPS if each.name == name and backend in (None, each.backend)), None)
+    found = (each for each in MAINLOOPS if (each.backend == backend if backend else each.is_implied))
+    return next((each for each in found if each.name == name), None)
 
 
 def pinned_mainloop(pinned: Mapping[str, Any]) -> str | None:
@@ -92,7 +93,9 @@ def scheduled_mainloop(gemm: tile.GemmOp, user: str, backend: str | None = None)
             raise error(gemm, f"{user} needs {needed}; run select-schedule first")
     fields = gemm.attr("schedule").given
     name, destination = fields.get("mainloop", Schedule.mainloop), Destination.of(gemm)
-    mainloop = on_backend(gemm, name, backend) if backend else named(name, destination.backend) or named(name)
+    function = function_of(gemm)
+    declared = function and function.attr("backend")
+    mainloop = on_backend(gemm, name, backend) if backend else named(name, declared) or named(name)
     assert mainloop is not None
     try:
         for other in MAINLOOPS:

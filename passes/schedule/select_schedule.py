@@ -14,13 +14,14 @@ from ...backends.variant import Layouts, OperandLayouts, parse_layouts, unpack_l
 from ...dialects import tile
 from ...dialects.core.attributes import set_attr
 from ...dialects.core.diagnostics import error
+from ...dialects.core.ops import function_of
 from ...dialects.tile.attributes import SCHEDULE_CHOICES, check_fields
 from ..set_target import SetTarget
 from .built_tiles import BuiltTiles
 from .estimate import Estimates
 from .joining import shared_fields, shared_tilings
 from .mainloop import Mainloop, Option, Request
-from .mainloops import Destination, pinned_mainloop, schedule_of
+from .mainloops import Destination, on_backend, pinned_mainloop, schedule_of
 from .tiling import needs_of
 
 
@@ -150,5 +151,9 @@ def _record(request: Request) -> None:
     _, schedule, copy_kinds, k_major = options[means.index(min(means))]
     for access in gemm.all(tile.AccessOp):
         set_attr(access, "via", copy_kinds.get(access, "direct"))
+    if not on_backend(gemm, schedule.mainloop, request.backend).is_implied and (
+        function := function_of(gemm)
+    ):
+        set_attr(function, "backend", request.backend)
     set_attr(gemm, "schedule", tile.ScheduleAttr.of(**dataclasses.asdict(schedule)))
     set_attr(gemm, "majors", tile.MajorsAttr.with_k_major(*k_major))

@@ -86,6 +86,7 @@ def test_ctrl_c_leaves_no_process_and_no_folder(mock_driver, tmp_path):
         stderr=subprocess.PIPE,
         text=True,
         process_group=0,
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),  # a background job ignores it
     )
     deadline = time.monotonic() + 100
     while not list(tmp_path.glob("*/gpu.lock")):

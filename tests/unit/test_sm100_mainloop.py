@@ -12,7 +12,7 @@ from fgc.backends.cutedsl.core.dsl import as_value
 from fgc.backends.cutedsl.core.pipeline import Pipeline, PipelineState
 from fgc.backends.cutedsl.kernels import sm100_gemm
 from fgc.backends.cutedsl.mainloop import sm100_accumulators
-from fgc.compiler import CompileError, parse
+from fgc.compiler import CompileError, parse, print_ir, run_pipeline
 from fgc.compiler.check import Mismatch
 from fgc.compiler.driver.build import launch_footprints
 from fgc.compiler.driver.choice import program_on
@@ -123,6 +123,14 @@ def test_it_serves_only_where_it_is_pinned():
     assert "Sm80Gemm" in lower(module, arch="sm_100a").plan.launches[0].source
     assert program_on(100, Program(module), "cutedsl").arch == "sm_100"
     assert program_on(100, Program(module, schedule=PINNED), "cutedsl").arch == "sm_100a"
+
+
+def test_its_schedule_names_the_backend_as_released_ones_with_none_are_cutlass_s():
+    passes = "convert-epi-to-tile,select-schedule{target=sm_100a, mainloop=tcgen05, tile_n=96}"
+    run_pipeline(module := parse(example("swiglu")), passes)
+    assert 'backend = "cutedsl"' in print_ir(module)
+    run_pipeline(module := parse(print_ir(module)), "place-reductions,emit-cutedsl")
+    assert "Sm100Gemm" in print_ir(module)
 
 
 @pytest.mark.parametrize(

@@ -4,14 +4,11 @@ A product of two numbers that the operand's type holds exactly is exact in f32, 
 the packed multiplication gives. A small integer needs no conversion, as it can be made a float's mantissa.
 """
 
-import numpy as np
 from xdsl.ir import SSAValue
 
 from ....backends.prologue import INTEGER_BASES
 from ....dialects import epi, tile
 from ....dialects.core.types import Element, type_of
-from ....dialects.reference.pointwise import constant
-from ....dialects.reference.types import DTYPES, convert
 
 Bounds = tuple[int, int]
 MINIFLOATS = (Element.f8E4M3FN, Element.f8E5M2, Element.f4E2M1FN)
@@ -32,8 +29,17 @@ def operands(value: SSAValue) -> list[SSAValue]:
 def _limits(element: Element) -> Bounds:
     if element.is_float:
         return -_WHOLE_NUMBERS.get(element, 0), _WHOLE_NUMBERS.get(element, 0)
-    held = np.iinfo(DTYPES[element]) if element is not Element.i1 else None
-    return (int(held.min), int(held.max)) if held else (0, 1)
+    least = 0 if element in (Element.i1, Element.ui8) else -(1 << element.bits - 1)
+    return least, least + (1 << element.bits) - 1
+
+
+def _number(op: epi.ConstantOp, element: Element | None = None) -> float:
+    """A constant's value, rounded to `element` if that is given."""
+    # These need NumPy, which a cached compile and most of `fgc-opt` do without.
+    from ....dialects.reference.pointwise import constant
+    from ....dialects.reference.types import convert
+
+    return float(convert(constant(op), element) if element else constant(op))
 
 
 def integer_bounds(value: SSAValue, depth: int = 0) -> Bounds | None:
@@ -48,7 +54,7 @@ def integer_bounds(value: SSAValue, depth: int = 0) -> Bounds | None:
 def _derived_bounds(value: SSAValue, depth: int) -> Bounds | None:
     """As if the value's own type held any integer."""
     if isinstance(value.owner, epi.ConstantOp):
-        number = float(constant(value.owner))
+        number = _number(value.owner)
         return (int(number), int(number)) if number.is_integer() else None
     name = "select" if isinstance(value.owner, tile.PickOp) else mnemonic(value)
     given = [integer_bounds(each, depth + 1) for each in operands(value)[name == "select" :]]
@@ -93,7 +99,7 @@ def is_exact(value: SSAValue, element: Element) -> bool:
     if element not in _WHOLE_NUMBERS or not own.is_float:
         return False
     if isinstance(value.owner, epi.ConstantOp):
-        return float(convert(number := constant(value.owner), element)) == float(number)
+        return _number(value.owner, element) == _number(value.owner)
     if (source := unconverted(value)) is not value:
         return is_exact(source, element)
     if mnemonic(value) == "mul" and element is Element.bf16:  # which has the range for it

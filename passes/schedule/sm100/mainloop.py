@@ -41,6 +41,7 @@ class Sm100Mainloop(Mainloop):
     widest: ClassVar = {TILE_M: 256}
     register_fields = ("tile_n",)
     row_ctas = ROW_CLUSTERS[-1]
+    is_implied = False
 
     def runs(self, target: Target, widens: bool) -> bool:
         return target.tcgen05
