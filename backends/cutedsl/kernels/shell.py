@@ -7,6 +7,7 @@ from typing import ClassVar
 
 from ...schedule import Schedule
 from ..core import ptx
+from ..core.barriers import CTA_BARRIER
 from ..core.dsl import ParameterBlock, Value, shared_memory
 from ..core.graph import KernelGraph
 from ..core.parameters import ParameterLayout, Parameters
@@ -63,6 +64,19 @@ class GemmKernel(Kernel):
         if self.grouped_axis == "k":
             return KGroupedGrid(*shape, k_alignment)
         return MGroupedGrid(*shape) if self.grouped_axis == "m" else TileGrid(*shape)
+
+    def k_alignment(self, graph: KernelGraph, tile_k: int) -> int:
+        """For TMA. A box starts on a multiple of 16 bytes, and a k-tile has one scale."""
+        if not any(self.k_major):
+            return 1
+        return tile_k if graph.scales else ptx.VECTOR_BYTES // ptx.operand_bytes(self.elements[0])
+
+    def sync_cluster(self) -> None:
+        """Every thread of the cluster arrives and waits."""
+        if self.schedule.cluster > 1:
+            ptx.sync_cluster()
+        else:
+            ptx.sync(CTA_BARRIER, self.schedule.threads)
 
 
 def warp_index(thread: Value) -> Value:

@@ -21,7 +21,7 @@ from dataclasses import dataclass
 from ...schedule import K_BYTES
 from ...sm100_schedule import Sm100Schedule
 from ..core import ptx, tcgen05
-from ..core.barriers import CTA_BARRIER, FIRST_CONSUMER_BARRIER
+from ..core.barriers import FIRST_CONSUMER_BARRIER
 from ..core.dsl import State, Value, as_value, either, when
 from ..core.graph import KernelGraph
 from ..core.pipeline import Barriers, Pipeline, PipelineState
@@ -59,12 +59,9 @@ class _Cta:
         s = gemm.schedule
         assert isinstance(s, Sm100Schedule)
         self.gemm, self.graph, self.schedule = gemm, graph, s
-        is_fp4, element_bytes = gemm.elements[0] == "f4E2M1FN", ptx.operand_bytes(gemm.elements[0])
-        tile_k = 2 * K_BYTES if is_fp4 else K_BYTES // element_bytes
-        k_alignment = 1
-        if any(gemm.k_major):  # a TMA box starts on a multiple of 16 bytes, and a k-tile has one scale
-            k_alignment = tile_k if graph.scales else ptx.VECTOR_BYTES // element_bytes
-        self.grid = grid = gemm.tile_grid(graph, tile_k, k_alignment)
+        element = gemm.elements[0]
+        tile_k = 2 * K_BYTES if element == "f4E2M1FN" else K_BYTES // ptx.operand_bytes(element)
+        self.grid = grid = gemm.tile_grid(graph, tile_k, gemm.k_alignment(graph, tile_k))
         self.scheduler = StaticTileScheduler(grid)
         self.mma = tcgen05.Mma(
             s.b_splits, s.tile_m * s.b_splits, s.tile_n, gemm.elements, gemm.k_major, gemm.block
@@ -112,19 +109,13 @@ class _Cta:
         with when(self.warp > _FIRST_EPILOGUE_WARP - 1):
             self.epilogue.initialise()
         ptx.publish_barriers()
-        self._sync_all()  # no thread uses an mbarrier before it exists
-
-    def _sync_all(self) -> None:
-        if self.schedule.cluster > 1:
-            ptx.sync_cluster()
-        else:
-            ptx.sync(CTA_BARRIER, self.schedule.threads)
+        self.gemm.sync_cluster()  # no thread uses an mbarrier before it exists
 
     def _end(self) -> None:
         """Every warp calls this. After it, nothing uses tensor memory or another CTA's barriers."""
         ptx.sync_warp()
         tcgen05.fence_before_sync()
-        self._sync_all()
+        self.gemm.sync_cluster()
 
     def run_mainloop(self) -> None:
         ptx.set_registers("dec", self.schedule.registers[0])

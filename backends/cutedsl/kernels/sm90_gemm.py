@@ -19,7 +19,7 @@ from typing import NamedTuple
 
 from ...schedule import K_BYTES
 from ..core import ptx
-from ..core.barriers import CTA_BARRIER, FIRST_CONSUMER_BARRIER, OrderBarrier
+from ..core.barriers import FIRST_CONSUMER_BARRIER, OrderBarrier
 from ..core.dsl import Value, as_value, either, when
 from ..core.graph import KernelGraph
 from ..core.pipeline import Barriers, Pipeline, PipelineState
@@ -64,12 +64,8 @@ class _Cta:
     def __init__(self, gemm: Sm90Gemm, graph: KernelGraph) -> None:
         self.gemm, self.graph = gemm, graph
         self.schedule = s = gemm.schedule
-        element_bytes = ptx.operand_bytes(gemm.elements[0])
-        tile_k = K_BYTES // element_bytes
-        k_alignment = 1
-        if any(gemm.k_major):  # a TMA box starts on a multiple of 16 bytes, and a k-tile has one scale
-            k_alignment = tile_k if graph.scales else ptx.VECTOR_BYTES // element_bytes
-        self.grid = grid = gemm.tile_grid(graph, graph.tile_k or tile_k, k_alignment)
+        tile_k = K_BYTES // ptx.operand_bytes(gemm.elements[0])
+        self.grid = grid = gemm.tile_grid(graph, graph.tile_k or tile_k, gemm.k_alignment(graph, tile_k))
 
         thread = ptx.special("tid.x")
         self.warp = warp_index(thread)
@@ -137,11 +133,7 @@ class _Cta:
             if self.split_k:
                 self.split_k.initialise()
         ptx.publish_barriers()
-        # Every thread of the cluster arrives and waits, so that none uses an mbarrier before it exists.
-        if self.schedule.cluster > 1:
-            ptx.sync_cluster()
-        else:
-            ptx.sync(CTA_BARRIER, self.schedule.threads)
+        self.gemm.sync_cluster()  # no thread uses an mbarrier before it exists
 
 
 def _produce(cta: _Cta) -> None:

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 
+from ....backends.schedule import Schedule
 from ....backends.stream_k import slot_bytes
 from ....backends.targets import Target
 from ....dialects import tile
@@ -10,6 +11,7 @@ from ....dialects.core.dims import Dim
 from ....dialects.core.types import Element
 from ...schedule.problem import epilogue_code_bytes
 from ...schedule.staging import is_vector, row_run, shared_memory
+from ...schedule.views import repeats_rows
 from ..launching import GemmLaunch, add_workspace
 from .printer import BodyPrinter
 from .prologues import print_prologue
@@ -23,6 +25,20 @@ _PTX_TYPES = {
     Element.i8: "s8",
     Element.ui8: "u8",
 }
+
+
+def emit_tma_gemm(
+    gemm: tile.GemmOp,
+    schedule: Schedule,
+    kernel_class: str,
+    arguments: Mapping[str, object],
+    target: Target,
+    fast_math: bool,
+) -> None:
+    """For a mainloop that loads its operands by TMA."""
+    if {op.attr("via") for op in gemm.all(tile.AccessOp) if not repeats_rows(op)} >= {"tma", "plain"}:
+        raise error(gemm, 'a kernel cannot load and store both via "tma" and via "plain"')
+    emit_gemm(GemmLaunch(gemm, schedule, by_tma=True), kernel_class, arguments, target, fast_math)
 
 
 def emit_gemm(

@@ -12,15 +12,14 @@ from ....dialects.core.diagnostics import error
 from ....dialects.core.ops import counted
 from ....dialects.core.types import Element
 from ....dialects.tile.attributes import SCHEDULE_CHOICES
-from ...emit.cutedsl.gemm import emit_gemm
-from ...emit.launching import GemmLaunch
+from ...emit.cutedsl.gemm import emit_tma_gemm
 from ..estimate import Estimate
 from ..layout_checks import check_majors, readable_k_major
 from ..mainloop import Mainloop, Option, Request, Tilings, finished, front_runners
 from ..sm90.tilings import ROW_CLUSTERS
 from ..staging import Staging
 from ..tiling import Needs, needs_of
-from ..views import is_k_major, repeats_rows
+from ..views import is_k_major
 from .preference import preference
 
 _FIXED = {
@@ -101,13 +100,11 @@ class Sm100Mainloop(Mainloop):
     ) -> None:
         if not self.runs(target, (matmul := gemm.matmul).widens):
             raise error(gemm, f"mainloop={self.name} needs {self.requirements}")
-        if {op.attr("via") for op in gemm.all(tile.AccessOp) if not repeats_rows(op)} >= {"tma", "plain"}:
-            raise error(gemm, 'a kernel cannot load and store both via "tma" and via "plain"')
         # These tensor cores sum fp8 in full precision, so only f32 scales take a sum out of them.
         arguments: dict[str, object] = {"promotes": bool(matmul.scales) and not matmul.widens}
         if matmul.widens:
             arguments["block"] = matmul.attr("block_a")[1] if matmul.scales else _UNSCALED_BLOCK
-        emit_gemm(GemmLaunch(gemm, schedule, by_tma=True), "Sm100Gemm", arguments, target, fast_math)
+        emit_tma_gemm(gemm, schedule, "Sm100Gemm", arguments, target, fast_math)
 
     def describe(self, gemm: tile.GemmOp, schedule: Schedule) -> str:
         s, cluster = schedule, f"cluster {schedule.cluster_m}x{schedule.cluster_n}"

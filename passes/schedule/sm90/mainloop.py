@@ -12,8 +12,7 @@ from ....backends.schedule import SHARED_BYTES, Schedule
 from ....backends.targets import Target
 from ....dialects import tile
 from ....dialects.core.diagnostics import error
-from ...emit.cutedsl.gemm import emit_gemm
-from ...emit.launching import GemmLaunch
+from ...emit.cutedsl.gemm import emit_tma_gemm
 from ..built_tiles import BuiltTiles
 from ..estimate import Copies, Estimate
 from ..layout_checks import check_majors, readable_k_major
@@ -21,7 +20,6 @@ from ..mainloop import Mainloop, Option, Request, Tilings, finished, front_runne
 from ..problem import Problem, with_plain_transfers
 from ..staging import MOST_STAGES, Staging
 from ..tiling import Needs, needs_of
-from ..views import repeats_rows
 from .cost import WEIGHTS, estimate
 from .tilings import ROW_CLUSTERS, WIDEST, Traits, objection, tilings
 
@@ -112,10 +110,7 @@ class Sm90Mainloop(Mainloop):
     ) -> None:
         if not self.runs(target, gemm.matmul.widens):
             raise error(gemm, f"mainloop={self.name} needs {self.requirements}")
-        copy_kinds = {op.attr("via") for op in gemm.all(tile.AccessOp) if not repeats_rows(op)}
-        if copy_kinds >= {"tma", "plain"}:
-            raise error(gemm, 'a kernel cannot load and store both via "tma" and via "plain"')
-        emit_gemm(GemmLaunch(gemm, schedule, by_tma=True), "Sm90Gemm", {}, target, fast_math)
+        emit_tma_gemm(gemm, schedule, "Sm90Gemm", {}, target, fast_math)
 
     def describe(self, gemm: tile.GemmOp, schedule: Schedule) -> str:
         s = schedule
