@@ -4,9 +4,7 @@
 """
 
 import functools
-import json
 from collections.abc import Callable
-from dataclasses import asdict
 
 import torch
 from torch import Tensor
@@ -32,7 +30,7 @@ def _program(columns: int, dtype: torch.dtype) -> ops.FusedProgram:
       %result = epi.cast %acc {{to = {element_for(dtype).value}}}
       epi.return %result
     }}"""
-    return ops.program(json.dumps({"version": 1, "epi": text, "options": asdict(ops.Options())}))
+    return ops.program(ops.encode_text(text, ops.Options()))
 
 
 def _on_gpu(

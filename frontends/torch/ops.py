@@ -207,7 +207,11 @@ private.call_directly(run, _run)
 
 
 def encode(translation: Translation, options: Options) -> str:
-    return json.dumps({"version": _VERSION, "epi": print_ir(translation.module), "options": asdict(options)})
+    return encode_text(print_ir(translation.module), options)
+
+
+def encode_text(text: str, options: Options) -> str:
+    return json.dumps({"version": _VERSION, "epi": text, "options": asdict(options)})
 
 
 def wanted_by(graph: Graph) -> list[Wanted]:
