@@ -7,10 +7,9 @@ import torch
 import torch.distributed as distributed
 from fgc.frontends.torch import convert_to_fp8, private, report
 from fp8_checks import TOLERANCE, Mlp, converted
-from functorch.compile import make_boxed_func
 from torch.distributed.device_mesh import init_device_mesh
 from torch.distributed.fsdp import MixedPrecisionPolicy, fully_shard
-from torch_checks import error
+from torch_checks import error, run_as_it_is
 
 RANKS = 2
 
@@ -19,7 +18,7 @@ def train(rank, directory, is_compiled):
     os.environ["GLOO_SOCKET_IFNAME"] = "lo"
     torch.set_num_threads(1)
     distributed.init_process_group("gloo", f"file://{directory}/ranks", rank=rank, world_size=RANKS)
-    private.generate = lambda graph, inputs, **options: make_boxed_func(graph.forward)
+    private.generate = run_as_it_is
     torch.manual_seed(0)
     mesh, policy = init_device_mesh("cpu", (RANKS,)), MixedPrecisionPolicy(torch.bfloat16, torch.float32)
     model, exact = converted(Mlp(), dtype=torch.float32)

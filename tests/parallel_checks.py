@@ -13,7 +13,6 @@ import torch._inductor.compile_fx  # once for all the ranks
 import torch.distributed as distributed
 import torch.nn.functional as F
 from fgc.frontends.torch import flex_gemm, linear_cross_entropy, loss_algebra, private, report
-from functorch.compile import make_boxed_func
 from loss_checks import OPTIONS, problem, reference
 from torch import nn
 from torch._dynamo.utils import counters
@@ -29,7 +28,7 @@ from torch.distributed.tensor.parallel import (
     parallelize_module,
 )
 from torch.nn.parallel import DistributedDataParallel
-from torch_checks import error
+from torch_checks import error, run_as_it_is
 
 RANKS = 4
 DEVICE = sys.argv[1]
@@ -231,7 +230,7 @@ def run(rank, directory):
     os.environ["GLOO_SOCKET_IFNAME"] = os.environ["NCCL_SOCKET_IFNAME"] = "lo"
     torch.set_num_threads(1)
     if DEVICE == "cpu":  # Inductor is slow to build for it
-        private.generate = lambda graph, inputs, **options: make_boxed_func(graph.forward)
+        private.generate = run_as_it_is
     else:
         torch.cuda.set_device(rank)
     loss_algebra.chunk_size = lambda classes: 8

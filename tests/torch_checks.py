@@ -8,6 +8,7 @@ import torch
 import torch.nn.functional as F
 import transformers
 from fgc.frontends.torch import flex_gemm, report
+from functorch.compile import make_boxed_func
 
 VOCABULARY = 256
 WHOLE_CONFIG = {
@@ -27,6 +28,11 @@ WHOLE_CONFIG = {
     "use_tma_gather": False,
 }
 """Every field that a `config` has in PyTorch's own `flex_gemm`."""
+
+
+def run_as_it_is(graph, inputs, **options):
+    """For `private.generate`, as Inductor is slow to build for the CPU."""
+    return make_boxed_func(graph.forward)
 
 
 def normal(*shape, device="cpu", scale=1.0, dtype=torch.bfloat16):

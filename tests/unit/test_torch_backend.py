@@ -25,7 +25,7 @@ from fgc.runtime import Kernel, frameworks
 from functorch.compile import make_boxed_func
 from torch._subclasses.fake_tensor import FakeTensorMode
 from torch.utils.checkpoint import checkpoint
-from torch_checks import assert_close, check_model, error, fused, gated, normal, scaled_cases
+from torch_checks import assert_close, check_model, error, fused, gated, normal, run_as_it_is, scaled_cases
 
 OPTIONS = {"interpreter": True, "any_size": True}
 INDUCTOR = private.generate
@@ -37,7 +37,7 @@ def calls(monkeypatch):
     torch.compiler.reset()
     torch.manual_seed(0)
     report(clear=True)
-    monkeypatch.setattr(private, "generate", lambda graph, inputs, **options: make_boxed_func(graph.forward))
+    monkeypatch.setattr(private, "generate", run_as_it_is)
     ran, call = [], ops.FusedProgram.__call__
     monkeypatch.setattr(ops.FusedProgram, "__call__", lambda *args: ran.append(args) or call(*args))
     return ran

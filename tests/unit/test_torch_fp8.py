@@ -12,11 +12,10 @@ from fgc.compiler.driver.lowering import scheduled
 from fgc.dialects import tile
 from fgc.frontends.torch import convert_to_fp8, fp8_matmul, private, report
 from fp8_checks import TOLERANCE, Mlp, check_special_values, check_step, converted, step
-from functorch.compile import make_boxed_func
 from torch import nn
 from torch._subclasses.fake_tensor import FakeTensorMode
 from torch.utils.checkpoint import checkpoint
-from torch_checks import error, fused
+from torch_checks import error, fused, run_as_it_is
 
 
 @pytest.fixture(autouse=True)
@@ -24,7 +23,7 @@ def without_inductor(monkeypatch):
     torch.compiler.reset()
     torch.manual_seed(0)
     report(clear=True)
-    monkeypatch.setattr(private, "generate", lambda graph, inputs, **options: make_boxed_func(graph.forward))
+    monkeypatch.setattr(private, "generate", run_as_it_is)
 
 
 def compiled(fn, any_size=True):

@@ -12,7 +12,7 @@ from fgc.frontends.torch.choosing import Settings
 from functorch.compile import make_boxed_func
 from loss_checks import problem, recorded_gemms
 from loss_spellings import AGAIN, AT_ONCE, FUSED, ONE, STORED, check_spelling, flat, losses_in_report
-from torch_checks import error
+from torch_checks import error, run_as_it_is
 
 OPTIONS = {"interpreter": True, "any_size": True}
 
@@ -38,7 +38,7 @@ def rewritten(fn, decisions=None, **keywords):
 @pytest.fixture
 def compiled(monkeypatch):
     """The whole backend, but for Inductor's code."""
-    monkeypatch.setattr(private, "generate", lambda graph, inputs, **options: make_boxed_func(graph.forward))
+    monkeypatch.setattr(private, "generate", run_as_it_is)
     return lambda fn, **keywords: torch.compile(
         fn, backend="fgc", options=OPTIONS, fullgraph=True, **keywords
     )

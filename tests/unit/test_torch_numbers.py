@@ -6,8 +6,7 @@ import torch.nn.functional as F
 from fgc.compiler import interpret, print_ir
 from fgc.frontends.torch import private, report, to_epi
 from fgc.frontends.torch.ops import to_numpy
-from functorch.compile import make_boxed_func
-from torch_checks import fused
+from torch_checks import fused, run_as_it_is
 from torch_numbers import (
     GUARDS,
     assert_same,
@@ -26,7 +25,7 @@ INDUCTOR = private.generate
 def fresh(monkeypatch):
     torch.compiler.reset()
     report(clear=True)
-    monkeypatch.setattr(private, "generate", lambda graph, inputs, **options: make_boxed_func(graph.forward))
+    monkeypatch.setattr(private, "generate", run_as_it_is)
 
 
 def run(fn, *args):

@@ -9,9 +9,8 @@ import torch
 import torch.nn.functional as F
 from fgc.frontends.torch import dynamo, fusing, ops, private, profit, report, timing, tokens, verdicts
 from fgc.frontends.torch.verdicts import Verdict
-from functorch.compile import make_boxed_func
 from torch._dynamo.utils import counters
-from torch_checks import assert_close, error, normal
+from torch_checks import assert_close, error, normal, run_as_it_is
 
 INDUCTOR = private.generate
 
@@ -26,7 +25,7 @@ def timer(monkeypatch, tmp_path):
         return state.times(calls)
 
     monkeypatch.setenv("FGC_CACHE_DIR", str(tmp_path))
-    monkeypatch.setattr(private, "generate", lambda graph, inputs, **options: make_boxed_func(graph.forward))
+    monkeypatch.setattr(private, "generate", run_as_it_is)
     monkeypatch.setattr(private, "standalone", lambda graph, inputs: graph)
     monkeypatch.setattr(timing, "gpu_name", lambda device, in_interpreter: "a GPU")
     monkeypatch.setattr(timing, "microseconds", microseconds)
