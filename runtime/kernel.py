@@ -29,6 +29,7 @@ from .native import (
 )
 from .quick_call import QuickCall
 from .streams import stream_handle
+from .untested import warn_if_untested
 
 _PICKLE_VERSION = 1
 _SEQUENCES = (tuple, list)
@@ -142,6 +143,7 @@ class Kernel:
                 library, call.variant = self._entry_on(capability, call.device), NO_VARIANT
             elif status == OTHER_VARIANT:
                 library = self._serving(frame, capability)
+                warn_if_untested(library.arch)
                 self._last, call.variant = (library, call.wanted), call.wanted
                 self._teach_quick_call(framework, library, call.wanted, call.device)
             elif status == NEED_WORKSPACE:

@@ -10,7 +10,6 @@ from xdsl.dialects.builtin import ModuleOp
 from ..compiler.driver.cubins import local_bytes, spill_report
 from ..compiler.driver.explain import sizes_text
 from ..compiler.driver.roofline import Work
-from ..compiler.driver.untested import warn_if_untested
 from ..compiler.driver.variants import variants_of
 from ..compiler.tuning.search import FINAL_ROUNDS
 from ..compiler.tuning.space import as_built
@@ -26,7 +25,6 @@ def bench(module: ModuleOp, shapes: Sequence[Mapping[str, int]], **options: Any)
     program, wanted = variants.program, list(map(variants.for_contiguous, shapes))
     name = f"@{program.function.sym_name}"
     with contextlib.closing(Bench(program, shown=False)) as runner:
-        warn_if_untested(program.arch)
         for sizes, variant in zip(shapes, wanted, strict=True):
             tuned, trial = variant.tuned, Trial(as_built(program, variant), image=program.image(variant))
             runner.check_exactly([trial], sizes, frozenset())

@@ -17,7 +17,6 @@ from ..compiler.driver.explain import sizes_text
 from ..compiler.driver.program import Program
 from ..compiler.driver.roofline import Work
 from ..compiler.driver.shapes import largest_tensor
-from ..compiler.driver.untested import warn_if_untested
 from ..compiler.driver.variants import variants_of
 from ..compiler.inputs import random_inputs
 from ..compiler.storage import from_storage, to_storage
@@ -65,7 +64,6 @@ def run(module: ModuleOp, sizes: Mapping[str, int], **options: Any) -> None:
         verify(interpret(lowered.module, *args, entry=entry), "the lowered IR in the interpreter")
         return
 
-    warn_if_untested(arch)
     inputs = upload(args)
     results = kernel(*inputs)
     outputs = results if isinstance(results, tuple) else (results,)

@@ -9,7 +9,6 @@ from ..compiler.driver.cubins import spill_report
 from ..compiler.driver.explain import sizes_text
 from ..compiler.driver.lowering import Schedules
 from ..compiler.driver.program import Program
-from ..compiler.driver.untested import warn_if_untested_here
 from ..compiler.tuning import keeping
 from ..compiler.tuning.search import Outcome
 from ..compiler.tuning.trials import Trial
@@ -17,7 +16,6 @@ from ..dialects.core.ops import counted
 
 
 def tune(program: Program, shapes: Sequence[Mapping[str, int]], path: Path, candidates: int | None) -> None:
-    warn_if_untested_here(program.arch)
     start = time.perf_counter()
     for outcome in keeping.tune(program, keeping.requests_for(program, shapes), path, candidates=candidates):
         print(f"@{program.function.sym_name} on {outcome.gpu}, for {program.arch} by {program.backend}")

@@ -18,7 +18,6 @@ from .libraries import libraries_of
 from .program import Program
 from .recipe import Recipe
 from .shapes import checked_sizes, single_sizes
-from .untested import warn_if_untested_here
 
 
 def compile(
@@ -58,9 +57,6 @@ def compile(
     jit, tune = options.switch("jit", jit), options.switch("tune", tune)
     backend = options.name("backend", backend)
     programs = programs_for(base, arch, backend)
-    if tune or not jit:  # otherwise the recipe warns, at the first call
-        for each in programs:
-            warn_if_untested_here(each.arch)
     singles = []
     if tune:
         given = singles = [checked_sizes(base.function, single_sizes("tune", sizes)) for sizes in given]

@@ -14,7 +14,6 @@ from ..syntax.parser import parse
 from ..tuning import file
 from .choice import program_on
 from .program import Program
-from .untested import warn_if_untested
 from .variants import GivenShapes, Variants
 
 _VERSION = 1
@@ -70,9 +69,7 @@ class Recipe:
         return self.library(variants.program, variant)
 
     def library(self, program: Program, variant: Variant) -> Library:
-        """Only a call asks for one, and only on a GPU that runs it."""
         if (program.arch, variant) not in self._libraries:
-            warn_if_untested(program.arch)
             self._libraries[program.arch, variant] = load_library(program.image(variant))
         return self._libraries[program.arch, variant]
 

@@ -9,6 +9,7 @@ import numpy as np
 from xdsl.ir import SSAValue
 
 from ...dialects.core.types import type_of
+from ...runtime.untested import warn_if_untested
 from ..check import Mismatch, allowed_ranges, compare_result
 from ..check.ranges import Range
 from ..driver.lowering import Schedules
@@ -71,6 +72,7 @@ class Bench:
                     f"the kernel needs {program.arch}, and {gpu.name} is sm_{gpu.capability}: name no "
                     "architecture, or choose a GPU with CUDA_VISIBLE_DEVICES"
                 )
+            warn_if_untested(program.arch)  # the worker's own warning is not shown
         except BaseException:
             self.close()
             raise

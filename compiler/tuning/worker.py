@@ -20,7 +20,7 @@ import numpy as np
 
 from ...dialects.core.types import Element
 from ...dialects.reference.types import Array, cast
-from ...runtime import DeviceArray, Kernel, device
+from ...runtime import DeviceArray, Kernel, SlowPathWarning, device
 from ...runtime.elements import STORAGE, numpy_dtype
 from ...runtime.frame import Frame
 from ...runtime.frameworks import FRAMEWORKS, Framework
@@ -159,7 +159,7 @@ class Session:
 
         kernels = [Kernel([load_library(image)]) for image in images]
         with warnings.catch_warnings(record=True) as caught:
-            warnings.simplefilter("always")
+            warnings.simplefilter("always", SlowPathWarning)
             for kernel in kernels:  # the workspace grows now, and not under a graph that uses it
                 kernel(*self._copies[0], out=self._outputs)
                 device.synchronize(self._device, 0)

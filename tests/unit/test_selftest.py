@@ -3,6 +3,7 @@
 import getpass
 import itertools
 import os
+import pickle
 import re
 import signal
 import subprocess
@@ -18,12 +19,11 @@ from emulator import Emulated
 from fgc.backends.targets import TARGETS
 from fgc.compiler import compile, parse
 from fgc.compiler.check import Mismatch, check
-from fgc.compiler.driver import untested
 from fgc.compiler.driver.roofline import Gpu
 from fgc.compiler.driver.shapes import checked_sizes
 from fgc.compiler.inputs import random_inputs
 from fgc.compiler.syntax.parser import epi_function
-from fgc.runtime import gpus
+from fgc.runtime import gpus, load, untested
 from fgc.tools.cli import main
 from fgc.tools.selftest import command, guards, report
 from fgc.tools.selftest.cases import CASES
@@ -215,21 +215,22 @@ def warned(monkeypatch, tmp_path):
     mock_cuda.driver().take()
 
 
-def test_the_first_launch_on_an_untested_target_warns_once(warned):
+@pytest.mark.parametrize("origin", ["compiled", "saved", "pickled"])
+def test_the_first_launch_on_an_untested_target_warns_once(warned, origin, tmp_path):
     def call(gpu, rows):
         kernel(mock_cuda.empty((rows, 64), "bfloat16", gpu), mock_cuda.empty((4096, 64), "bfloat16", gpu))
 
-    kernel = compile(PLAIN, arch=["sm_90a", "sm_80"])
+    kernel = compile(PLAIN, arch=["sm_90a", "sm_80"], jit=origin == "compiled")
+    if origin == "saved":
+        kernel.save(tmp_path / "saved")
+        kernel = load(tmp_path / "saved")
+    elif origin == "pickled":
+        kernel = pickle.loads(pickle.dumps(kernel))
     call(0, 16)
     assert warned() == []
     for rows in (16, 16, 4096):
         call(2, rows)
         assert warned() == ["sm_80"]
-
-
-def test_without_jit_compile_warns_if_this_machine_has_the_gpu(warned):
-    compile(PLAIN, arch=["sm_90a", "sm_80", "sm_89"], jit=False)
-    assert warned() == ["sm_80"]
 
 
 def test_the_docs_say_which_targets_have_run():

@@ -9,6 +9,7 @@ import signal
 import sys
 from collections.abc import Iterator
 from pathlib import Path
+from warnings import simplefilter
 
 from ...backends.variant import Variant
 from ...compiler import CompileError
@@ -87,6 +88,7 @@ def _run(job: Job) -> None:
 def main(path: str) -> None:
     signal.signal(signal.SIGALRM, signal.SIG_DFL)
     signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGALRM])
+    simplefilter("ignore")  # the report says whether the target has run before
     job = Job.load(Path(path))
     try:
         _run(job)

@@ -12,10 +12,10 @@ from pathlib import Path
 
 from ...compiler.driver.program import toolchain
 from ...compiler.driver.roofline import Gpu
-from ...compiler.driver.untested import has_run_on_hardware
 from ...dialects.core.types import Element
 from ...runtime import device
 from ...runtime.driver import cuda
+from ...runtime.untested import has_run_on_hardware
 from .cases import Case
 from .job import Outcome
 
