@@ -12,6 +12,14 @@ from programs import FEATURES, MAINLOOPS, random_program
 PINNED = {"mainloop": "tcgen05"}
 REFUSED = ("groups of K plain", "groups of K blocked", "packed along N")
 """Those of `microscaled.PROGRAMS` that it cannot take."""
+JOINED = """
+epi.func @joined(%x: tensor<M x K x bf16>, %w: tensor<K x N x bf16>, %v: tensor<K x V x bf16>) {
+  %wide = epi.matmul %x, %w
+  %narrow = epi.matmul %x, %v
+  %y = epi.relu %narrow
+  epi.return %wide, %y
+}
+"""
 
 
 def random_case(seed, max_size=200):

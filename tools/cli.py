@@ -11,7 +11,7 @@ from .exits import interruptibly
 from .flags import GPU_SECONDS, Merged, Once
 
 _BACKENDS = ("cutedsl", "evt")
-_BACKEND_HELP = "the code generator (default: cutedsl, or evt where that has tcgen05 kernels)"
+_BACKEND_HELP = "the code generator (default: cutedsl)"
 
 
 def _assignments(text: str) -> dict[str, str]:

@@ -47,8 +47,8 @@ def run(module: ModuleOp, sizes: Mapping[str, int], **options: Any) -> None:
     kernel, spilled = Kernel([load_library(image)]), local_bytes(image)
     built = f"built for {arch} by {program.backend} in {time.perf_counter() - start:.1f} s"
     print(f"@{function.sym_name}: {built}" + f"; it {spill_report(spilled)}" * bool(spilled))
-    if program.why_not_evt:
-        print(f"note: it has no tcgen05 kernels, because {program.why_not_evt}")
+    if program.why_not_tcgen05:
+        print(f"note: it has no tcgen05 kernels, because {program.why_not_tcgen05}")
     args = random_inputs(module, sizes, entry=entry)
 
     def verify(results: Any, what: str) -> None:

@@ -2,19 +2,23 @@
 
 from collections.abc import Iterable
 from dataclasses import replace
+from pathlib import Path
 
-from ...backends.evt import toolkit
 from ...backends.targets import DEFAULT_ARCH, TARGETS, own_arch
+from ...dialects import tile
 from ...dialects.core.diagnostics import CompileError
 from ...passes.schedule.mainloops import named
 from ...runtime import gpus
+from ..tuning.lookup import tuned_targets
 from .program import Program
 
 Archs = str | Iterable[str] | None
 _KNOWN = ", ".join(TARGETS)
 
 
-def programs_for(program: Program, arch: Archs, backend: str | None) -> list[Program]:
+def programs_for(
+    program: Program, arch: Archs, backend: str | None, tuning: Path | None = None
+) -> list[Program]:
     """`program` for each architecture that is named, else for its own target, else for this machine's GPU."""
     function = program.function
     names, backend = (
@@ -22,15 +26,15 @@ def programs_for(program: Program, arch: Archs, backend: str | None) -> list[Pro
         backend or function.attr("backend"),
     )
     if names:
-        return [_with_backend(replace(program, arch=name), backend) for name in names]
+        return [_with_backend(replace(program, arch=name), backend, tuning) for name in names]
     found, current = gpus.capabilities(), gpus.current()
     if not found:
-        return [_with_backend(replace(program, arch=DEFAULT_ARCH), backend)]
+        return [_with_backend(replace(program, arch=DEFAULT_ARCH), backend, tuning)]
     capability = next(filter(own_arch, [*found[current : current + 1], *found]), found[0])
-    return [program_on(capability, program, backend)]
+    return [program_on(capability, program, backend, tuning)]
 
 
-def program_on(capability: int, program: Program, backend: str | None) -> Program:
+def program_on(capability: int, program: Program, backend: str | None, tuning: Path | None = None) -> Program:
     """`program` for the target that makes the most of a GPU."""
     arch = own_arch(capability)
     if arch is None:
@@ -38,14 +42,7 @@ def program_on(capability: int, program: Program, backend: str | None) -> Progra
             f"fgc has no kernels for an sm_{capability} GPU; to build for another, name one of {_KNOWN} "
             "with arch= or --arch"
         )
-    chosen = _with_backend(replace(program, arch=arch), backend, runs_here=True)
-    if chosen.target.tcgen05 and chosen.backend == "cutedsl" and not _pins_tcgen05(program):
-        return replace(chosen, arch=arch.removesuffix("a"))
-    return chosen
-
-
-def _pins_tcgen05(program: Program) -> bool:
-    return "tcgen05" in (program.schedule.get("mainloop"), program.function.attr("mainloop"))
+    return _with_backend(replace(program, arch=arch), backend, tuning, may_rename=True)
 
 
 def _checked(arch: Archs) -> list[str]:
@@ -64,21 +61,42 @@ def _checked(arch: Archs) -> list[str]:
     return list(by_gpu.values())
 
 
-def _with_backend(program: Program, backend: str | None, runs_here: bool = False) -> Program:
-    """Only the EVT backend uses tcgen05 by default, so it comes first where a target allows that."""
-    if backend is not None or not program.target.tcgen05:
-        return replace(program, backend="cutedsl" if backend is None else backend)
-    preferred = replace(program, backend="evt")
-    if named(program.schedule.get("mainloop", ""), preferred.backend):
-        return preferred
+def _with_backend(
+    program: Program, backend: str | None, tuning: Path | None, may_rename: bool = False
+) -> Program:
+    """On a `tcgen05` target, IR, tuning files and pins that were made for another mainloop still get it."""
+    default = replace(program, backend="cutedsl" if backend is None else backend)
+    if not program.target.tcgen05 or default.backend != "cutedsl":
+        return default
+    cutlass = [replace(program, backend="evt")] * (backend is None)
+    if cutlass and _has_cutlass_schedule(program):
+        return cutlass[0]
+    tuned = tuned_targets(program, tuning) if tuning else set()
+    for each in (default, *cutlass, *[replace(default, arch=program.arch.removesuffix("a"))] * may_rename):
+        if (each.arch, each.backend) in tuned:
+            default = each
+            break
+    if not program.schedule or default.backend == "evt" or not (fault := _fault(default)):
+        return default
+    # Fusion counts on the first mainloop's clusters, which a GEMM that gives way for the pins then lacks.
+    sm80 = [replace(default, why_not_tcgen05=f"on tcgen05, {fault}")] * (
+        not program.function.attr("mainloop")
+    )
+    return next((each for each in (*sm80, *cutlass) if not _fault(each)), default)
+
+
+def _has_cutlass_schedule(program: Program) -> bool:
+    """For a function that names no backend."""
+    gemms = program.function.gemms if isinstance(program.function, tile.FuncOp) else ()
+    implied = (
+        named(each.attr("schedule").given.get("mainloop", "")) for each in gemms if each.attr("schedule")
+    )
+    return any(each and each.backend == "evt" for each in implied)
+
+
+def _fault(program: Program) -> str | None:
     try:
-        toolkit.cutlass()
-        nvcc = toolkit.nvcc_for(program.arch)
-        if runs_here and not nvcc.suits_driver:
-            raise RuntimeError(f"{nvcc}, and the driver runs only CUDA {gpus.cuda_major()}")
-        _ = preferred.general
+        _ = program.general
     except CompileError as fault:
-        return replace(program, backend="cutedsl", why_not_evt=fault.message)
-    except RuntimeError as fault:
-        return replace(program, backend="cutedsl", why_not_evt=str(fault))
-    return preferred
+        return fault.message
+    return None

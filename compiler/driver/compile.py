@@ -37,7 +37,7 @@ def compile(
     """Builds a module, a program's text or a file. It needs no GPU, except to tune. Raises CompileError.
 
     `arch` is one architecture or several. With none it is this machine's, and with `jit` a call on a GPU
-    of another builds for that too. With no `backend`, each architecture gets the best that can do the job.
+    of another builds for that too. The `backend` is cutedsl, unless one is named.
 
     The kernel has a variant that serves every size, and those that suit `shapes`, in which a size may
     be a `range`. With `jit`, a call that would run better on another variant builds it. `schedule` pins
@@ -56,7 +56,7 @@ def compile(
     given, path = options.shapes(shapes), options.path("tuning", tuning)
     jit, tune = options.switch("jit", jit), options.switch("tune", tune)
     backend = options.name("backend", backend)
-    programs = programs_for(base, arch, backend)
+    programs = programs_for(base, arch, backend, path)
     singles = []
     if tune:
         given = singles = [checked_sizes(base.function, single_sizes("tune", sizes)) for sizes in given]

@@ -19,6 +19,7 @@ from ...dialects.core.ops import counted
 from ...dialects.core.types import Element, type_of
 from ...passes.schedule.mainloops import scheduled_mainloop
 from ...passes.schedule.row_shape import shape_for_backend
+from ...passes.schedule.select_schedule import passed_over
 from ...passes.schedule.views import box_of
 from ..syntax.parser import entry_function
 from .program import Program
@@ -47,9 +48,13 @@ def _explained(variants: Variants, sizes: Mapping[str, int]) -> str:
     heading = f"@{function.sym_name}: {kernels} for {program.arch}"
     heading += f" ({sizes_text(sizes)})" * bool(sizes) + ", tuned" * variant.tuned
     chosen = [f"backend: {program.backend}"] * (program.backend != "cutedsl")
-    chosen += [f"backend: cutedsl, because {program.why_not_evt}"] * bool(program.why_not_evt)
     chosen += [f"not checked for spills, because {unchecked}"] * bool(unchecked)
-    return "\n".join([heading, *chosen, *_Report(function, sizes).lines(lowered.plan)]) + "\n"
+    select = program.selection(variant)
+    fallbacks = {
+        gemm: program.why_not_tcgen05 or passed_over(select.request(gemm, number))
+        for number, gemm in enumerate(function.gemms)
+    }
+    return "\n".join([heading, *chosen, *_Report(function, sizes, fallbacks).lines(lowered.plan)]) + "\n"
 
 
 def _lacking_tool(program: Program) -> str | None:
@@ -90,8 +95,11 @@ def _access_kind(index: Index, domain: Mapping[str, Dim]) -> str:
 
 
 class _Report:
-    def __init__(self, function: tile.FuncOp, sizes: Mapping[str, int]) -> None:
-        self.function = function
+    def __init__(
+        self, function: tile.FuncOp, sizes: Mapping[str, int], fallbacks: Mapping[Any, str | None]
+    ) -> None:
+        """`fallbacks` has, for some GEMMs, why they lack the target's first mainloop."""
+        self.function, self.fallbacks = function, fallbacks
         derived = function.attr("derived").items()
         self.sizes = {**sizes, **{name: Dim.of(size).evaluate(sizes) for name, size in derived}}
         self.names: dict[SSAValue, str] = {
@@ -149,6 +157,8 @@ class _Report:
         if kernel.attr("boundary"):
             yield "boundary", kernel.attr("boundary")
         yield "schedule", self._schedule(kernel)
+        if reason := self.fallbacks.get(kernel):
+            yield "fallback", reason
         read: set[SSAValue] = set()
         written: set[SSAValue] = set()
         for op in kernel.body.ops:

@@ -59,7 +59,7 @@ class Program:
     fast_math: bool = False
     schedule: Mapping[str, Any] = field(default_factory=dict)
     batch_invariant: bool = False
-    why_not_evt: str | None = None  # where fgc would have chosen that backend
+    why_not_tcgen05: str | None = None  # where the pins leave the whole function to the SM80 mainloop
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "schedule", canonical_fields(self.schedule))
@@ -91,7 +91,8 @@ class Program:
     @property
     def pins(self) -> Mapping[str, Any]:
         """The fields that every GEMM has. Stream-K would make a row's bits depend on the number of rows."""
-        return {**self.schedule, "stream_k": False} if self.batch_invariant else self.schedule
+        mainloop = {"mainloop": "mma_sync"} if self.why_not_tcgen05 else {}
+        return {**mainloop, **self.schedule, **({"stream_k": False} if self.batch_invariant else {})}
 
     def _modelled(self, layouts: Layouts) -> Layouts:
         """Those that its kernels are made for. Alignment can change with M, and so may not matter."""

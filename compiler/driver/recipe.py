@@ -18,7 +18,7 @@ from .variants import GivenShapes, Variants
 
 _VERSION = 1
 _OPTIONS = ("fast_math", "schedule", "batch_invariant")
-_CHOICES = ("arch", "backend", "why_not_evt")
+_CHOICES = ("arch", "backend", "why_not_tcgen05")
 
 
 class Recipe:
@@ -47,7 +47,7 @@ class Recipe:
     def variants_on(self, capability: int) -> Variants | None:
         """What to build for GPUs of a compute capability, or None if the kernel is not for them."""
         if capability not in self._programs and self._any_gpu and own_arch(capability):
-            like = dataclasses.replace(next(iter(self._programs.values())), why_not_evt=None)
+            like = dataclasses.replace(next(iter(self._programs.values())), why_not_tcgen05=None)
             self._programs[capability] = program_on(capability, like, self._backend)
         if capability in self._programs and capability not in self._known:
             self._known[capability] = self._variants_of(self._programs[capability])
@@ -92,7 +92,8 @@ class Recipe:
     def __setstate__(self, state: dict[str, Any]) -> None:
         check_version("the pickled kernel", state.get("version"), _VERSION)
         module = parse(state["program"])
-        programs = [Program(module, **state["options"], **choices) for choices in state["targets"]]
+        targets = ({name: each.get(name) for name in _CHOICES} for each in state["targets"])
+        programs = [Program(module, **state["options"], **choices) for choices in targets]
         self._programs, self._known = {each.target.runs_on: each for each in programs}, {}
         self._shapes, self._entries = state["shapes"], state["tuning"]
         self._libraries = {}

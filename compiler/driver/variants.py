@@ -90,7 +90,8 @@ def each_variants_of(
 ) -> list[Variants]:
     """For each architecture. `options` are those of `Program`."""
     base = Program(module, schedule=dict(schedule or {}), **options)
-    return [Variants(program, shapes, tuning) for program in programs_for(base, arch, backend)]
+    programs = programs_for(base, arch, backend, None if tuning is None else Path(tuning))
+    return [Variants(program, shapes, tuning) for program in programs]
 
 
 def variants_of(module: ModuleOp, shapes: GivenShapes, **options: Any) -> Variants:

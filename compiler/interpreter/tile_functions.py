@@ -76,9 +76,12 @@ def _tile_of(gemm: tile.GemmOp) -> tuple[tuple[int, int], int]:
         schedule = schedule_of(gemm, "interpret")
     else:
         destination = Destination.of(gemm)
-        mainloop = destination.mainloops(gemm, gemm.matmul.widens)[0]
-        if (schedule := next(mainloop.tiles(needs, destination.target), None)) is None:
-            raise error(gemm, f"this kernel's epilogue {mainloop.misfit(needs, destination.target)}")
+        first, *others = destination.mainloops(gemm, gemm.matmul.widens)
+        tiles = (
+            s for each in (first, *others * first.gives_way) for s in each.tiles(needs, destination.target)
+        )
+        if (schedule := next(tiles, None)) is None:
+            raise error(gemm, f"this kernel's epilogue {first.misfit(needs, destination.target)}")
     ctas = 1 if needs.axes[1].covers is None else schedule.cluster_n
     return (schedule.tile_m, schedule.tile_n // gemm.accumulators), ctas
 

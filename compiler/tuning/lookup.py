@@ -56,7 +56,7 @@ class Tuning:
 
     def _objection(self, entry: Entry) -> str | None:
         program = self._program
-        if entry.program != program.text and _reprinted(entry.program) != program.text:
+        if not _is_for(entry, program):
             return "is for a different program"
         for option in ("backend", "arch", "fast_math", "batch_invariant"):
             if getattr(entry, option) != getattr(program, option):
@@ -139,6 +139,17 @@ class Tuning:
         except CompileError:
             return False
         return True
+
+
+def tuned_targets(program: Program, path: Path) -> set[tuple[str, str]]:
+    """Each architecture and backend for which a file, if there is one yet, has an entry for a program."""
+    entries = file.read(path) if path.exists() else []
+    named = (each for each in entries if each.name == program.function.sym_name)
+    return {(each.arch, each.backend) for each in named if _is_for(each, program)}
+
+
+def _is_for(entry: Entry, program: Program) -> bool:
+    return entry.program == program.text or _reprinted(entry.program) == program.text
 
 
 def _reprinted(text: str) -> str | None:

@@ -79,7 +79,9 @@ def _can_join(group: Sequence[tile.GemmOp], copies: Sequence[tile.CopyOp], gemm:
 
 def _share_a_tiling(members: Sequence[tile.GemmOp]) -> bool:
     destination = Destination.of(first := members[0])
-    mainloop = destination.mainloops(first, first.matmul.widens)[0]
+    mainloop, *others = {destination.mainloops(each, each.matmul.widens)[0] for each in members}
+    if others:  # one launch is not worth a slower mainloop
+        return False
     where = destination.arch, destination.target, destination.backend
     request = Request(first, *where, {}, "general", (), OperandLayouts(), BuiltTiles(), False)
     return bool(shared_tilings(mainloop, request, mainloop.tilings(request).legal, members[1:]))

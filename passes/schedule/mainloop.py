@@ -10,7 +10,7 @@ from typing import Any, ClassVar, NamedTuple
 from ...backends.schedule import Schedule
 from ...backends.targets import Target
 from ...backends.variant import OperandLayouts
-from ...dialects import tile
+from ...dialects import epi, tile
 from .built_tiles import BuiltTiles
 from .estimate import Estimate, Estimates, geometric_means
 from .problem import Problem, Shape, likely_shapes, problem_of
@@ -88,6 +88,10 @@ class Mainloop(ABC):
     """Whether its tensor cores read MX and NVFP4 scales themselves, in the `to_blocked` layout."""
     takes_unaligned: ClassVar[bool] = False
     """Whether it reads operands that TMA cannot take."""
+    plain_operands: ClassVar[bool] = False
+    """Whether it has no gathers, prologues or factors on addends. If it is pinned, fusion makes none."""
+    gives_way: ClassVar[bool] = False
+    """Whether the next mainloop serves where it has no schedule, with the pins, for a kernel."""
     is_implied: ClassVar[bool] = True
     """Whether its name means it in a function with no `backend`. Released IR has such schedules."""
     weights: ClassVar[Any] = None
@@ -98,6 +102,10 @@ class Mainloop(ABC):
     @abstractmethod
     def runs(self, target: Target, widens: bool) -> bool:
         """`widens` is whether the operands are fp4 or microscaled."""
+
+    def lacks(self, op: epi.MatmulLikeOp | tile.GemmOp, target: Target) -> str | None:
+        """What it cannot take of a GEMM's operands. The answer is the same before and after fusion."""
+        return None
 
     @abstractmethod
     def tiles(self, needs: Needs, target: Target) -> Iterator[Schedule]:

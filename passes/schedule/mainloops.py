@@ -8,7 +8,7 @@ from xdsl.ir import Operation
 
 from ...backends.schedule import Schedule
 from ...backends.targets import DEFAULT_ARCH, TARGETS, Target
-from ...dialects import tile
+from ...dialects import epi, tile
 from ...dialects.core.diagnostics import error
 from ...dialects.core.ops import function_of
 from ..emit.evt.limits import OTHER_BACKEND
@@ -21,12 +21,12 @@ from .sm100.mainloop import Sm100Mainloop
 
 MAINLOOPS: tuple[Mainloop, ...] = (
     Sm90Mainloop(),
-    Sm80Mainloop(),
     Sm100Mainloop(),
+    Sm80Mainloop(),
     Sm90CutlassMainloop(),
     Sm100CutlassMainloop(),
 )
-"""Of those that a backend has for a target, the first is the default."""
+"""Of those that a backend has for a target, the first that can run a GEMM is the default."""
 
 
 def named(name: str, backend: str | None = None) -> Mainloop | None:
@@ -61,13 +61,23 @@ class Destination:
     def target(self) -> Target:
         return TARGETS[self.arch]
 
-    def mainloops(self, op: Operation, widens: bool) -> list[Mainloop]:
-        """Those that can run a GEMM, the fastest first. Raises CompileError at `op` if there is none."""
-        offered = (
+    @property
+    def offered(self) -> list[Mainloop]:
+        return [
             each for each in MAINLOOPS if each.backend == self.backend and self.mainloop in (None, each.name)
-        )
-        if found := [each for each in offered if each.runs(self.target, widens)]:
-            return found
+        ]
+
+    @property
+    def plain_operands(self) -> bool:
+        return bool(self.offered) and all(each.plain_operands for each in self.offered)
+
+    def mainloops(self, op: epi.MatmulLikeOp | tile.GemmOp, widens: bool) -> list[Mainloop]:
+        """Those that can run a GEMM, the fastest first. Raises CompileError at `op` if there is none.
+
+        One that has no alternative is given whatever it `lacks`, and reports that when it is scheduled.
+        """
+        if found := [each for each in self.offered if each.runs(self.target, widens)]:
+            return [each for each in found if not each.lacks(op, self.target)] or found
         if self.mainloop is None:
             raise error(op, f"the {self.backend} backend cannot build for {self.arch}; {OTHER_BACKEND}")
         raise error(

@@ -1,5 +1,6 @@
 """The `select-schedule` pass."""
 
+import contextlib
 import dataclasses
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -13,7 +14,7 @@ from ...backends.schedule import Schedule
 from ...backends.variant import Layouts, OperandLayouts, parse_layouts, unpack_layouts
 from ...dialects import tile
 from ...dialects.core.attributes import set_attr
-from ...dialects.core.diagnostics import error
+from ...dialects.core.diagnostics import CompileError, error
 from ...dialects.core.ops import function_of
 from ...dialects.tile.attributes import SCHEDULE_CHOICES, check_fields
 from ..set_target import SetTarget
@@ -102,7 +103,20 @@ class SelectSchedule(ModulePass):
 def _legal(request: Request) -> Mapping[Mainloop, Sequence[Schedule]]:
     """The tilings of each mainloop that is worth a look. Raises CompileError if there are none."""
     gemm, name = request.gemm, pinned_mainloop(request.pinned) or Destination.of(request.gemm).mainloop
-    fastest, *slower = Destination(request.arch, request.backend, name).mainloops(gemm, gemm.matmul.widens)
+    mainloops = Destination(request.arch, request.backend, name).mainloops(gemm, gemm.matmul.widens)
+    try:
+        return _legal_among(request, *mainloops)
+    except CompileError:
+        if mainloops[0].gives_way and mainloops[1:]:
+            with contextlib.suppress(CompileError):  # the first one's objection is the one to report
+                return _legal_among(request, *mainloops[1:])
+        raise
+
+
+def _legal_among(
+    request: Request, fastest: Mainloop, *slower: Mainloop
+) -> Mapping[Mainloop, Sequence[Schedule]]:
+    gemm = request.gemm
     if foreign := [
         each for each in request.pinned if pinned_mainloop({each: None}) not in (None, fastest.name)
     ]:
@@ -121,6 +135,25 @@ def _legal(request: Request) -> Mapping[Mainloop, Sequence[Schedule]]:
     reason = min(tilings[fastest].objections, key=lambda text: text.startswith("tile_"))
     fields = ", ".join(f"{name}={str(value).lower()}" for name, value in request.pinned.items())
     raise error(gemm, f"no schedule {f'has {fields}' if fields else f'suits {request.arch}'}: {reason}")
+
+
+def passed_over(request: Request) -> str | None:
+    """For a scheduled GEMM whose target's first mainloop `gives_way` and has not got it, why not."""
+    gemm, offered = request.gemm, Destination(request.arch, request.backend).offered
+    first = next(each for each in offered if each.runs(request.target, gemm.matmul.widens))
+    if not first.gives_way or (chosen := schedule_of(gemm, "explain").mainloop) == first.name:
+        return None
+    if what := first.lacks(gemm, request.target):
+        return f"{first.name} cannot take {what}"
+    if pinned_mainloop(request.pinned) or Destination.of(gemm).mainloop:
+        return f"mainloop={chosen} is pinned"
+    try:
+        _legal_among(request, first)
+    except CompileError as fault:
+        return f"on {first.name}, {fault.message}"
+    if request.layouts.a_unaligned or request.layouts.b_unaligned:
+        return f"{first.name} would need a copy of an unaligned operand"
+    return "its schedule was tuned, or is in the IR"
 
 
 def ranked(request: Request) -> list[tuple[float, Schedule]]:

@@ -12,15 +12,14 @@ from fgc.backends.cutedsl.core.dsl import as_value
 from fgc.backends.cutedsl.core.pipeline import Pipeline, PipelineState
 from fgc.backends.cutedsl.kernels import sm100_gemm
 from fgc.backends.cutedsl.mainloop import sm100_accumulators
-from fgc.compiler import CompileError, parse, print_ir, run_pipeline
+from fgc.backends.variant import parse_layouts
+from fgc.compiler import parse
 from fgc.compiler.check import Mismatch
 from fgc.compiler.driver.build import launch_footprints
-from fgc.compiler.driver.choice import program_on
 from fgc.compiler.driver.lowering import lower
-from fgc.compiler.driver.program import Program
 from fgc.compiler.inputs import random_inputs
 from fused_ends import fused
-from sm100_programs import PINNED, for_hopper, random_case
+from sm100_programs import JOINED, PINNED, for_hopper, random_case
 from sm100_stand_in import CTA_BYTES, MOST_CTAS
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
@@ -58,6 +57,21 @@ def test_kernels_are_right(text, schedule):
 
 def test_scales_past_the_end_of_k_or_in_misaligned_rows():
     run(microscaled.PROGRAMS["mxfp8 plain"], ONE_SM, {"M": 70, "N": 40, "K": 224})
+
+
+def test_joined_gemms_each_have_their_own_clusters():
+    module, sizes = parse(JOINED), {"M": 300, "N": 72, "V": 40, "K": 128}
+    emulated = Emulated(fused(JOINED, "sm_100a"), 4, arch="sm_100a", schedule=TWO_SMS)
+    (source,) = emulated.sources
+    assert source.count("Sm100Gemm(") == 2
+    emulated.checked(random_inputs(module, sizes), module)
+
+
+def test_the_epilogue_takes_unaligned_tensors_in_place():
+    module, layouts = parse(example("residual")), parse_layouts("epilogue_unaligned")
+    emulated = Emulated(module, arch="sm_100a", schedule=TWO_SMS, layouts=layouts)
+    emulated.checked(random_inputs(module, {"M": 300, "N": 75, "K": 64}))
+    assert len(emulated.launched) == 1 and "Sm100Gemm" in emulated.sources[0]
 
 
 @pytest.mark.parametrize("seed", [1, 2])
@@ -108,42 +122,5 @@ def test_planted_faults_show(monkeypatch, request, holder, name, planted, sympto
     ("arch", "name"), [("sm_100a", "swiglu"), ("sm_103a", "nvfp4_linear"), ("sm_110a", "int8_zero_point")]
 )
 def test_each_target_assembles_with_no_spills(arch, name):
-    (footprint,) = launch_footprints(lower(parse(example(name)), arch=arch, schedule=PINNED).plan)
+    (footprint,) = launch_footprints(lower(parse(example(name)), arch=arch).plan)
     assert footprint.stack_bytes == 0
-
-
-@pytest.mark.parametrize("name", ["swiglu", "layernorm", "logsumexp", "swiglu_quant", "moe_swiglu"])
-def test_it_takes_no_more_kernels_than_hopper(name):
-    launches = lower(module := parse(example(name)), arch="sm_100a", schedule=PINNED).plan.launches
-    assert len(launches) <= len(lower(module).plan.launches)
-
-
-def test_it_serves_only_where_it_is_pinned():
-    module = parse(example("swiglu"))
-    assert "Sm80Gemm" in lower(module, arch="sm_100a").plan.launches[0].source
-    assert program_on(100, Program(module), "cutedsl").arch == "sm_100"
-    assert program_on(100, Program(module, schedule=PINNED), "cutedsl").arch == "sm_100a"
-
-
-def test_its_schedule_names_the_backend_as_released_ones_with_none_are_cutlass_s():
-    passes = "convert-epi-to-tile,select-schedule{target=sm_100a, mainloop=tcgen05, tile_n=96}"
-    run_pipeline(module := parse(example("swiglu")), passes)
-    assert 'backend = "cutedsl"' in print_ir(module)
-    run_pipeline(module := parse(print_ir(module)), "place-reductions,emit-cutedsl")
-    assert "Sm100Gemm" in print_ir(module)
-
-
-@pytest.mark.parametrize(
-    ("module", "options", "message"),
-    [
-        (lambda: parse(example("plain")), {"arch": "sm_120"}, "needs sm_100a, sm_103a or sm_110a"),
-        (lambda: parse(example("int8_zero_point")), {"arch": "sm_103a"}, "cannot take integers on sm_103a"),
-        (lambda: parse(microscaled.PACKED_ALONG_N), {}, "whose last axis is not K; mainloop=mma_sync can"),
-        (lambda: parse(microscaled.PROGRAMS["groups of K plain"]), {}, "in groups along K"),
-        (lambda: fused(example("w4a16"), "sm_100a"), {}, "a gathered or computed operand"),
-        (lambda: parse(example("plain")), {"schedule": PINNED | {"tile_m": 64}}, "only tile_m=128"),
-    ],
-)
-def test_what_it_lacks_is_an_error(module, options, message):
-    with pytest.raises(CompileError, match=message):
-        lower(module(), **{"arch": "sm_100a", "schedule": PINNED} | options)

@@ -13,7 +13,6 @@ import mock_cuda
 import numpy as np
 import pytest
 from c_callers import DRIVER_ERROR, WORKSPACE_TOO_SMALL, CLibrary, succeed
-from fgc.backends.evt import build as evt
 from fgc.backends.host import tables
 from fgc.backends.host.build import link_library
 from fgc.backends.targets import TARGETS, own_arch
@@ -122,14 +121,12 @@ def test_wrong_architectures(arch, message):
 
 
 @pytest.mark.parametrize("capability", [100, 103, 110])
-def test_tcgen05_kernels_are_preferred_where_they_can_do_the_program(machine, capability):
+def test_blackwell_gets_its_own_tensor_cores_from_the_default_backend(machine, capability):
     machine(capability)
-    own, sm80 = (f"sm_{capability}a", "evt"), (f"sm_{capability}", "cutedsl")
-    assert chosen() == [own]
-    assert chosen(name="moe_wgrad") == chosen(schedule={"mainloop": "mma_sync"}) == [sm80]
-    assert chosen(schedule={"warps_m": 2}) == [sm80]
-    assert chosen(backend="cutedsl") == chosen(sm80[0]) == [sm80]
-    assert chosen(own[0], name="moe_wgrad") == [(own[0], "cutedsl")]
+    own = [(f"sm_{capability}a", "cutedsl")]
+    assert chosen() == chosen(name="moe_wgrad") == chosen(schedule={"warps_m": 2}) == own
+    assert chosen(backend="evt") == [(f"sm_{capability}a", "evt")]
+    assert chosen(f"sm_{capability}") == [(f"sm_{capability}", "cutedsl")]
 
 
 def test_a_backend_that_is_named_is_never_replaced(machine):
@@ -140,18 +137,14 @@ def test_a_backend_that_is_named_is_never_replaced(machine):
         compile(PLAIN, backend="evt", arch="sm_80")
 
 
-def test_the_choice_of_backend_is_shown(machine, monkeypatch, capsys):
+def test_only_the_evt_backend_is_shown_and_needs_cutlass(machine, monkeypatch, capsys):
     machine(100)
-    assert main(["explain", str(PLAIN)]) == 0
+    assert main(["explain", str(PLAIN), "--backend=evt"]) == 0
     assert capsys.readouterr().out.splitlines()[1] == "backend: evt"
     monkeypatch.setenv("FGC_CUTLASS", "/nowhere")
-    with pytest.raises(RuntimeError) as missing:
-        evt.fingerprint()
     assert main(["explain", str(PLAIN)]) == 0
-    heading, backend, *_ = capsys.readouterr().out.splitlines()
-    assert "for sm_100 " in heading
-    assert backend == f"backend: cutedsl, because {missing.value}"
-    assert compile(PLAIN).targets == {"sm_100": "cutedsl"}
+    assert "backend" not in capsys.readouterr().out
+    assert compile(PLAIN).targets == {"sm_100a": "cutedsl"}
 
 
 def test_explain_reports_on_each_architecture(capsys):

@@ -5,9 +5,6 @@ from pathlib import Path
 
 import pytest
 from fgc.backends.evt import build, toolkit
-from fgc.compiler import parse
-from fgc.compiler.driver.choice import program_on
-from fgc.compiler.driver.program import Program
 from fgc.runtime import gpus
 
 PLAIN = Path(__file__).parents[2] / "examples" / "plain.mlir"
@@ -50,26 +47,15 @@ def test_the_wheel_s_nvcc_is_taken_only_if_it_can_do_more(installed, on_path, wh
 
 
 @pytest.mark.parametrize(
-    ("capability", "release", "driver", "why_not"),
-    [
-        (100, "12.6", 13, "needs nvcc 12.8 or later for sm_100a"),
-        (103, "12.8", 13, "needs nvcc 12.9 or later for sm_103a"),
-        (110, "12.9", 13, "needs nvcc 13.0 or later for sm_110a"),
-        (100, "13.0", 12, "is 13.0, and the driver runs only CUDA 12"),
-        (100, "12.8", 12, None),
-    ],
+    ("arch", "release", "needed"),
+    [("sm_100a", "12.6", "12.8"), ("sm_103a", "12.8", "12.9"), ("sm_110a", "12.9", "13.0")],
 )
-def test_blackwell_s_default_passes_over_an_unfit_nvcc(installed, capability, release, driver, why_not):
-    installed(release, driver=driver)
-    program = program_on(capability, Program(parse(PLAIN)), None)
-    assert program.backend == ("cutedsl" if why_not else "evt")
-    assert why_not in program.why_not_evt if why_not else program.why_not_evt is None
-
-
-def test_a_build_refuses_an_nvcc_that_is_too_old(installed):
-    installed("12.6")
-    with pytest.raises(RuntimeError, match=r"needs nvcc 12.8 or later for sm_100a, and .*nvcc is 12.6"):
-        build.build_object("", "sm_100a")
+def test_a_build_refuses_an_nvcc_that_is_too_old(installed, arch, release, needed):
+    installed(release)
+    with pytest.raises(
+        RuntimeError, match=f"needs nvcc {needed} or later for {arch}, and .*nvcc is {release}"
+    ):
+        build.build_object("", arch)
 
 
 def test_the_key_has_nvcc_its_settings_and_every_header(installed, monkeypatch, tmp_path):

@@ -30,7 +30,7 @@ from .guards import guarded_call
 from .job import Job
 
 _BUILD_LIMIT, _HOST_LIMIT = 600, 300
-"""In seconds. nvcc takes minutes for a tcgen05 kernel."""
+"""In seconds. nvcc takes minutes for CUTLASS's tcgen05 kernels."""
 
 
 def _begin(job: Job, stage: str, limit: int) -> None:
@@ -47,8 +47,6 @@ def _details(program: Program, variant: Variant, image: bytes) -> Iterator[str]:
         schedules.append(f"{mainloop.name} {mainloop.describe(gemm, schedule)}")
     launches = counted(load_library(image).launches, "kernel")
     yield "; ".join([*schedules, launches, spill_report(local_bytes(image))])
-    if program.why_not_evt:
-        yield f"it has no tcgen05 kernels, because {program.why_not_evt}"
 
 
 def _run(job: Job) -> None:

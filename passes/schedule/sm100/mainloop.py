@@ -1,4 +1,4 @@
-"""fgc's own SM100 mainloop, printed for CuTeDSL. It has never run on a GPU, and so serves only if pinned."""
+"""fgc's own SM100 mainloop, printed for CuTeDSL. It has never run on its hardware."""
 
 import itertools
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -7,20 +7,19 @@ from typing import Any, ClassVar
 from ....backends.schedule import Schedule
 from ....backends.sm100_schedule import TILE_M, Sm100Schedule
 from ....backends.targets import Target
-from ....dialects import tile
+from ....dialects import epi, tile
 from ....dialects.core.diagnostics import error
 from ....dialects.core.ops import counted
-from ....dialects.core.types import Element
 from ....dialects.tile.attributes import SCHEDULE_CHOICES
 from ...emit.cutedsl.gemm import emit_tma_gemm
-from ..estimate import Estimate
+from ..estimate import Copies, Estimate
 from ..layout_checks import check_majors, readable_k_major
 from ..mainloop import Mainloop, Option, Request, Tilings, finished, front_runners
 from ..sm90.tilings import ROW_CLUSTERS
 from ..staging import Staging
 from ..tiling import Needs, needs_of
-from ..views import is_k_major
 from .preference import preference
+from .products import lacking
 
 _FIXED = {
     "tile_m": TILE_M,
@@ -40,10 +39,14 @@ class Sm100Mainloop(Mainloop):
     widest: ClassVar = {TILE_M: 256}
     register_fields = ("tile_n",)
     row_ctas = ROW_CLUSTERS[-1]
+    gives_way = plain_operands = True
     is_implied = False
 
     def runs(self, target: Target, widens: bool) -> bool:
         return target.tcgen05
+
+    def lacks(self, op: epi.MatmulLikeOp | tile.GemmOp, target: Target) -> str | None:
+        return lacking(op, target)
 
     def tiles(self, needs: Needs, target: Target) -> Iterator[Schedule]:
         """The widths that suit any operands, each with the smallest cluster that it needs."""
@@ -78,17 +81,20 @@ class Sm100Mainloop(Mainloop):
         return Tilings([each for each, reason in reasons.items() if not reason], list(objections))
 
     def rough_estimates(self, request: Request, legal: Sequence[Schedule]) -> Mapping[Schedule, Estimate]:
-        return {each: self.estimate(request, each) for each in legal}
+        copies = Copies.of(request.problem, request.layouts._replace(epilogue_unaligned=False))
+        return {each: self.estimate(request, each)._replace(copies=copies) for each in legal}
 
     def options(self, request: Request, legal: Sequence[Schedule]) -> Iterable[Option]:
+        """The host copies operands that TMA cannot take. The epilogue moves such tensors itself."""
         gemm, estimates = request.gemm, self.rough_estimates(request, legal)
         staging, k_major = (
             Staging(gemm, needs_of(gemm), request.pinned),
             readable_k_major(gemm, request.layouts),
         )
         best = front_runners(estimates, request.shapes)
+        copy_kind = "plain" if request.layouts.epilogue_unaligned else "tma"
         return finished(
-            (Option(estimates[s], *staging.plan(s, "tma"), k_major) for s in best), request.pinned
+            (Option(estimates[s], *staging.plan(s, copy_kind), k_major) for s in best), request.pinned
         )
 
     def estimate(self, request: Request, schedule: Schedule, weights: Any = None) -> Estimate:
@@ -111,26 +117,9 @@ class Sm100Mainloop(Mainloop):
         return f"{s.tile_m}x{s.tile_n} on tcgen05, {counted(s.b_splits, 'SM')}, {cluster}, {s.stages} stages"
 
 
-def _lacking(gemm: tile.GemmOp, target: Target) -> str | None:
-    op = gemm.matmul
-    if any(gemm.gathers) or gemm.prologues:
-        return "a gathered or computed operand"
-    if any(each.attr("factor") != 1 or each.scale for each in gemm.all(tile.AddendOp)):
-        return "a sum of GEMMs with a factor"
-    if op.elements[0] in (Element.i8, Element.ui8) and target.machine == "sm_103a":
-        return "integers on sm_103a"
-    if op.widens and op.attr("grouped_axis") == "k":
-        return "fp4 or microscaled operands in groups along K"
-    if op.elements[0].bits == 4 and not all(
-        is_k_major(i) for each in gemm.all(tile.MatmulOp) for i in each.indices
-    ):
-        return "an fp4 operand whose last axis is not K"
-    return None
-
-
 def _check_ops(gemm: tile.GemmOp, target: Target) -> None:
-    if lacking := _lacking(gemm, target):
-        raise error(gemm.matmul, f"mainloop=tcgen05 cannot take {lacking}; mainloop=mma_sync can")
+    if what := lacking(gemm, target):
+        raise error(gemm.matmul, f"mainloop=tcgen05 cannot take {what}; mainloop=mma_sync can")
 
 
 def _misfit(s: Sm100Schedule, needs: Needs) -> str | None:
