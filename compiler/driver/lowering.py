@@ -189,7 +189,7 @@ def lower(
         checked_views(
             function,
             any_major=backend == "cutedsl",
-            by_alignment=backend == "cutedsl" and TARGETS[arch].wgmma,
+            by_alignment=backend == "cutedsl" and (TARGETS[arch].wgmma or TARGETS[arch].tcgen05),
         )
     )
     run_passes(emitted, printing)

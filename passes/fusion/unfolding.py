@@ -24,7 +24,8 @@ def unfold_misfits(function: epi.FuncOp, destination: Destination) -> None:
     for op in [op for op in function.body.ops if isinstance(op, epi.GemmOp)]:
         try:
             fit.accumulators(destination.mainloops(op, widens(op.matmuls[0]))[0], op.matmuls, op.columns)
-            fits = not op.addends or destination.backend == "cutedsl"
+            refused = destination.plain_operands and (op.attr("factor") != 1 or op.scale is not None)
+            fits = not op.addends or (destination.backend == "cutedsl" and not refused)
         except Misfit:
             fits = False
         if not fits:
