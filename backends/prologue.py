@@ -18,6 +18,10 @@ ROW_ALIGNMENT = 16
 """A warp's rows of a tile start at a multiple of this."""
 INTEGER_BASES = {"bf16": 1 << 7, "f16": 1 << 10}
 """For each type, the power of two above which its mantissa counts in units."""
+WORD_BITS = 32
+HALF_SHARED_BYTES = 113 * 1024
+"""What each of two CTAs on an SM can have."""
+_LONGEST_SKEWED_BITS = 64
 _ELEMENT_BYTES = 2
 _DEEPEST_STAGE_BYTES = 36 * 1024
 """A stage takes several k-tiles' worth of K while it is no larger, so that narrow rows fill whole lines."""
@@ -51,6 +55,9 @@ class InputBox:
 
     The first mode moves in vectors of `vector` elements, wherever the tensor's axis `axis` is contiguous.
     If it is `linear`, each step of the last mode moves by one pitch in the tensor too.
+
+    A `skewed` box has one short vector for each row, such as its scales. It lies as far into its word of the
+    stage as it does in memory, so that `cp.async` can move whole words wherever the row starts.
     """
 
     start: int
@@ -59,6 +66,7 @@ class InputBox:
     vector: int
     axis: int
     linear: bool
+    skewed: bool = False
 
     @property
     def size(self) -> int:
@@ -88,6 +96,8 @@ class Input:
             shapes |= _steps_and_extents(own, extent, alignments[source])
         order = [each for each in dict.fromkeys(reversed(self.digits)) if shapes.get(each, (1, 1))[1] > 1]
         vector = self._vector(order[0], *shapes[order[0]], alignments) if order else 1
+        if skewed := self._skewed(start, [(each, *shapes[each]) for each in order], vector):
+            return skewed
         stride = bits = self.bits if vector > 1 else max(self.bits, 8)
         modes: list[Mode] = []
         for digit in order:
@@ -98,6 +108,24 @@ class Input:
             stride *= modes[-1].extent
         linear = len(order) > 1 and order[-1].span is None and shapes[order[-1]][0] == order[-1].step
         return InputBox(start, bits, tuple(modes), vector, self.axis, linear)
+
+    def _skewed(self, start: int, shapes: list[tuple[Digit, int, int]], vector: int) -> InputBox | None:
+        """`shapes` has each mode's digit, step and extent."""
+        if not shapes:
+            return None
+        *along, (last, step, rows) = shapes
+        if (last, step) != (Digit("row", 1, None), 1) or last == self.digits[-1] or self.bits not in (8, 16):
+            return None
+        is_one_vector = [(digit.source, extent) for digit, _, extent in along] in ([], [("k", vector)])
+        has_table = any(isinstance(each.source, int) for each in self.digits)
+        if has_table or not is_one_vector or vector * self.bits > _LONGEST_SKEWED_BITS:
+            return None
+        pitch = _rounded_up((vector - 1) * self.bits + WORD_BITS, WORD_BITS)
+        modes = (
+            *(Mode("k", run, extent, self.bits) for _, run, extent in along),
+            Mode("row", 1, rows, pitch),
+        )
+        return InputBox(start, self.bits, modes, vector, self.axis, linear=True, skewed=True)
 
     def _vector(self, digit: Digit, step: int, extent: int, alignments: Mapping[str, int]) -> int:
         if not self.dense or digit != self.digits[-1] or step != digit.step:
@@ -128,6 +156,18 @@ def _steps_and_extents(digits: list[Digit], extent: int, alignment: int) -> dict
 
 def _rounded_up(size: int, unit: int) -> int:
     return -(-size // unit) * unit
+
+
+@dataclass(frozen=True)
+class CooperativeSchedule(Schedule):
+    """A swapped tile with a warpgroup to every 64 columns of an accumulator, however few its rows are.
+
+    One warpgroup could multiply such a tile in time, but not compute its B.
+    """
+
+    @property
+    def transposes_in_registers(self) -> bool:
+        return True
 
 
 class PrologueStage(NamedTuple):
@@ -174,6 +214,11 @@ class Prologue:
         size, remaining = start + sum(box.size for box in boxes), iter(boxes)
         by_segment = tuple(tuple(itertools.islice(remaining, len(each))) for each in self.inputs)
         return PrologueStage(tile_k, _rounded_up(size, _STAGE_ALIGNMENT), by_segment)
+
+
+def may_share_sm(s: Schedule) -> bool:
+    """Whether an SM has the registers for two such CTAs with a prologue, if they all have equally many."""
+    return s.swap and not s.pingpong and s.warps <= 8 and s.accumulator_registers <= 16
 
 
 def stage_bytes(s: Schedule, prologue: Prologue | None) -> int:

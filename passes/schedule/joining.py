@@ -29,7 +29,7 @@ def shared_tilings(
     """Those of a GEMM's `legal` tilings that the `others` in its launch can have too."""
 
     def key(schedule: Schedule) -> tuple[Any, ...]:
-        return tuple(shared_fields(vars(schedule)).values())
+        return schedule.threads, *shared_fields(vars(schedule)).values()
 
     for other in others:
         own = mainloop.tilings(replace(request, gemm=other, pinned=shared_fields(request.pinned))).legal

@@ -114,7 +114,8 @@ def _fma_of_pairs(o):
 
 def _picked_bytes(low, high, picks):
     eight = np.stack([low, high], axis=1).view(np.uint8)
-    return np.ascontiguousarray(eight[:, [int(picks[0]) >> 4 * i & 7 for i in range(4)]]).view("u4")[:, 0]
+    places = np.stack([picks >> 4 * i & 7 for i in range(4)], axis=1)
+    return np.take_along_axis(eight, places, axis=1).view("u4")[:, 0]
 
 
 def _by_truth_table(a, b, c, table):
@@ -138,6 +139,7 @@ _ON_INTEGERS = {
     r"shl\.b": lambda x, count: x << count.astype(x.dtype),
     r"shr\.s": lambda x, count: signed(x) >> count.astype(signed(x).dtype),
     r"shf\.l\.wrap": lambda low, high, count: high << count % 32 | low >> 32 - count % 32,
+    r"dp2a\.lo\.u32\.u32": lambda a, b, c: (a & 0xFFFF) * (b & 0xFF) + (a >> 16) * (b >> 8 & 0xFF) + c,
     r"prmt": _picked_bytes,
     r"lop3": _by_truth_table,
 }

@@ -91,6 +91,16 @@ class Paired(Node):
     function: Callable[[Value, Value], Value]
 
 
+@dataclass(eq=False)
+class Nibbles(Node):
+    """In a prologue, 4-bit fields that follow each other along K in the words of `load`.
+
+    That of an even k is in a register's lowest bits, and the next starts at bit 16. The rest is undefined.
+    """
+
+    load: Load
+
+
 class Prologue(NamedTuple):
     """The graph that computes A, whose `row` is "m", or one accumulator's B, whose `row` is "j"."""
 
@@ -272,6 +282,9 @@ class KernelGraph:
 
     def paired(self, function: Callable[..., Value], node: Node, *arguments: Any) -> Node:
         return self._add(Paired(node.steps, (node,), lambda low, high: function(low, high, *arguments)))
+
+    def nibbles(self, load: Load) -> Node:
+        return self._add(Nibbles({**load.steps, "k": 2}, (), load))
 
     @property
     def segments(self) -> int:

@@ -33,10 +33,21 @@ def rounded(low: Value, high: Value, element: str) -> Value:
 
 def biased(low: Value, high: Value, bits: int, element: str) -> Value:
     """For two i32, the floats `base + x`, where x is so many low bits. Those become the base's mantissa."""
+    return biased_halves(ptx.pick_bytes(low, high, 0x5410), bits, 0, element)
+
+
+def biased_halves(both: Value, bits: int, flipped: int, element: str) -> Value:
+    """The same for a word's two halves, whose `flipped` bits are inverted."""
     base = INTEGER_BASES[element]
     base_bits = _ONES[element] + (base.bit_length() - 1) * base  # the exponent's unit is the base too
-    both, mask = ptx.pick_bytes(low, high, 0x5410), (1 << bits) - 1
-    return compute("lop3.b32 $0, $1, $2, $3, 0xEA;", "i32", both, mask * BOTH, base_bits * BOTH)  # a & b | c
+    mask, added = (1 << bits) - 1, base_bits | flipped
+    return compute("lop3.b32 $0, $1, $2, $3, 0x6A;", "i32", both, mask * BOTH, added * BOTH)  # a & b ^ c
+
+
+def power_of_two(exponent: Value) -> Value:
+    """An `f8E8M0FNU` as bf16, in both halves."""
+    bits = (exponent.view("i32") * (BOTH << 7)).binary("maxui", BOTH << 6)  # 2^-127 is subnormal
+    return _fma(bits, 0, bits, "bf16")  # infinity becomes NaN
 
 
 def widened_tops(tops: Value, source: str, element: str) -> Value:
@@ -54,8 +65,20 @@ def widened_tops(tops: Value, source: str, element: str) -> Value:
         carried = (bits + (carry - first_special) * BOTH) & (carry * BOTH)
         bits |= carried * ((1 << exponent - form.exponent) - 1)
     signs = tops & (_SIGN * BOTH)
-    bias_correction = 2 * _ONES[element] - (form.bias << mantissa)  # 2 to the difference of the biases
-    return mul(bits | signs, bias_correction * BOTH, element)
+    return _rebiased(bits | signs, form, element)
+
+
+def _rebiased(pair: Value, form: formats.Minifloat, element: str) -> Value:
+    """Multiplies by 2 to the difference of the exponents' biases."""
+    return mul(pair, (2 * _ONES[element] - (form.bias << 15 - _EXPONENT_BITS[element])) * BOTH, element)
+
+
+def widened_nibbles(both: Value, element: str) -> Value:
+    """For 4-bit floats, each at the bottom of its half. The bits above them do not count."""
+    if element != "bf16":
+        return widened_tops(both << 12, "f4E2M1FN", element)
+    copies = (both & 0xF * BOTH) * (1 << 6 | 1 << 12)  # one for the magnitude, and one for the sign
+    return _rebiased(copies & (_SIGN | 7 << 6) * BOTH, formats.MINIFLOATS["f4E2M1FN"], element)
 
 
 def widened(low: Value, high: Value, element: str) -> Value:

@@ -264,10 +264,11 @@ def copy_word(shared: Value, address: Value, inside: Value, active: Value | bool
     asm(f"{{ .reg .pred absent; {copy} }}", [as_value(active, "i1"), shared, address, inside])
 
 
-def copy_vector(shared: Value, address: Value, size: int, count: Value | int, active: Value) -> None:
-    """Where `active`, starts filling `size` bytes of shared memory: `count` from `address`, then zeros."""
+def copy_vector(shared: Value, address: Value, size: int, count: Value | None, active: Value) -> None:
+    """Where `active`, starts filling `size` bytes: `count` (or all) from `address`, then zeros."""
     copy = _COPY if size == VECTOR_BYTES else "cp.async.ca.shared.global"
-    asm(f"@$0 {copy} [$1], [$2], {size}, $3;", [active, shared, address, count])
+    counted = [count] if count else []
+    asm(f"@$0 {copy} [$1], [$2], {size}{', $3' * len(counted)};", [active, shared, address, *counted])
 
 
 def arrive_after_copies(barrier: Address) -> None:
@@ -349,9 +350,16 @@ def atomic_increment(address: Value, condition: Value) -> Value:
     return asm(text, [0, condition, address], ["i32"], tied=1)[0]
 
 
-def pick_bytes(low: Value, high: Value, picks: int) -> Value:
+def pick_bytes(low: Value, high: Value, picks: Value | int) -> Value:
     """Each hexadecimal digit of `picks` numbers one of the eight bytes."""
+    if isinstance(picks, Value):
+        return compute("prmt.b32 $0, $1, $2, $3;", "i32", low, high, picks)
     return compute(f"prmt.b32 $0, $1, $2, {picks};", "i32", low, high)
+
+
+def byte_times(word: Value, number: int, factor: int) -> Value:
+    """One of a word's two low bytes, times a 16-bit factor."""
+    return compute("dp2a.lo.u32.u32 $0, $1, $2, 0;", "i32", factor << 16 * number, word)
 
 
 def operand_bytes(element: str) -> int:
@@ -422,6 +430,10 @@ def await_at_least(address: Value, value: Value) -> None:
     attempt = "ld.acquire.gpu.global.u32 seen, [$0]; setp.lt.u32 early, seen, $1;"
     again = "@early nanosleep.u32 128; @early bra AGAIN;"
     asm(f"{{ .reg .pred early; .reg .u32 seen; AGAIN: {attempt} {again} }}", [address, value])
+
+
+def prefetch_to_l2(address: Value, condition: Value) -> None:
+    asm("@$1 prefetch.global.L2 [$0];", [address, condition])
 
 
 def prefetch(address: Value) -> None:

@@ -30,7 +30,7 @@ from ..mainloop.sm90_consumer import Consumer
 from ..mainloop.sm90_gathering import GatheringProducer
 from ..mainloop.sm90_operands import OperandStages, OperandTile
 from ..mainloop.sm90_producer import Producer
-from ..mainloop.sm90_prologue import PrologueConsumer, PrologueProducer
+from ..mainloop.sm90_prologue import PrologueConsumer, PrologueProducer, prefetch_first_tile
 from ..mainloop.split_k import SplitKReduction
 from ..mainloop.staged_scales import SCALE_WARPS, StagedPromotion
 from ..mainloop.stream_k import StreamKReduction, StreamKTileScheduler
@@ -40,6 +40,7 @@ from .shell import GemmKernel, shared_base, warp_index
 
 _PRODUCER_WARP = 0
 _FIRST_CONSUMER_WARP = ptx.WARPGROUP_WARPS
+_SM_REGISTERS = 65536
 
 _ELEMENTS_PER_CYCLE = 32
 """The tensor cores add a k-tile to this many elements of a tile in each cycle."""
@@ -50,9 +51,17 @@ _MOST_OVERLAP_K_TILES = 256
 
 @dataclass(frozen=True)
 class Sm90Gemm(GemmKernel):
+    shares_sm: bool = False  # with one more CTA, so that all threads keep the registers that they start with
+
+    @property
+    def ctas_per_sm(self) -> int:
+        return 1 + self.shares_sm
+
     def run(self, graph: KernelGraph) -> None:
         cta = _Cta(self, graph)
         cta.initialise_barriers()
+        if cta.stages.computed and cta.grid.uniform:
+            prefetch_first_tile(graph, cta.scheduler)
         ptx.follow_previous_kernel()
         cta.scheduler.begin()
         either(cta.warp < _FIRST_CONSUMER_WARP, lambda: _produce(cta), _ConsumerRole(cta).run)
@@ -117,7 +126,7 @@ class _Cta:
             else StaticTileScheduler(grid)
         )
         # With a single consumer warpgroup, every thread can have the most registers.
-        self.moves_registers = s.warps > ptx.WARPGROUP_WARPS
+        self.moves_registers = s.warps > ptx.WARPGROUP_WARPS and not gemm.shares_sm
         self.producer_registers, self.consumer_registers = (
             s.gathering_budget(gemm.promotes) if gathered or computed else s.budget(grouped=not grid.uniform)
         )
@@ -188,7 +197,11 @@ class _ConsumerRole:
     def __init__(self, cta: _Cta) -> None:
         self.cta, self.schedule, self.scheduler = cta, cta.schedule, cta.scheduler
         self.consumers, self.epilogue, self.pipeline = cta.consumers, cta.epilogue, cta.stages.pipeline
-        gemm, kind = cta.gemm, PrologueConsumer if cta.stages.computed else Consumer
+        gemm, kind = cta.gemm, Consumer
+        if cta.stages.computed:
+            shared_registers = _SM_REGISTERS // (gemm.ctas_per_sm * gemm.threads)
+            own = shared_registers if gemm.shares_sm else cta.consumer_registers
+            kind = functools.partial(PrologueConsumer, registers=own)
         self.mainloop = kind(cta.graph, cta.grid, cta.stages, cta.consumers, gemm.elements, gemm.promotes)
         self.order_barrier = OrderBarrier(cta.consumers.index)
 

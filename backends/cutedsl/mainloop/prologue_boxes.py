@@ -20,6 +20,7 @@ from .tile_grids import WorkTile
 _LEAST_COPY_BYTES = 4
 _MOST_UNROLLED_ROUNDS = 4
 _ELEMENTS_IN_FLIGHT = 4
+_PREFETCH_BYTES = 64
 
 
 def first_point(prologue: Prologue, work: WorkTile, k_tile: Value, tile_k: int) -> Coordinates:
@@ -60,11 +61,18 @@ class BoxLoader:
         for end in filter(None, [move() for move in self.moves(k_tile, stage, whole)]):
             end()
 
-    def moves(self, k_tile: Value, stage: Value, whole: bool) -> Iterator[Move]:
+    def _boxes(self, k_tile: Value, stage: Value) -> Iterator["_Box"]:
         at = first_point(self.prologue, self.work, k_tile, self.tile_k)
-        for node in self.prologue.nodes:
-            if isinstance(node, Load) and node.box:
-                yield from _Box(self, node, node.box, at, stage).moves()
+        staged = (node for node in self.prologue.nodes if isinstance(node, Load))
+        return (_Box(self, node, node.box, at, stage) for node in staged if node.box)
+
+    def moves(self, k_tile: Value, stage: Value, whole: bool) -> Iterator[Move]:
+        return (move for box in self._boxes(k_tile, stage) for move in box.moves())
+
+    def prefetch(self, k_tile: Value) -> None:
+        """Starts bringing a k-tile's boxes into L2."""
+        for box in self._boxes(k_tile, as_value(0)):
+            box.prefetch()
 
 
 class _Box:
@@ -80,7 +88,9 @@ class _Box:
         self.thread = loader.thread % loader.threads
 
     def moves(self) -> Iterator[Move]:
-        if self.bytes >= _LEAST_COPY_BYTES:
+        if self.box.skewed:
+            yield self._copy_words
+        elif self.bytes >= _LEAST_COPY_BYTES:
             line = self.count // self.box.modes[-1].extent if self.box.linear else 0
             yield self._copy_lines if line and self.loader.threads % line == 0 else self._copy_each
         elif len(self.rounds) > _MOST_UNROLLED_ROUNDS:
@@ -88,6 +98,13 @@ class _Box:
         else:
             vectors = (self._vector(self.thread + first) for first in self.rounds)
             yield from (functools.partial(self._read, x, 0, self.box.vector, x.inside) for x in vectors)
+
+    def prefetch(self) -> None:
+        run = self.box.modes[0].extent // self.box.vector if self.box.vector > 1 else 1
+        step = math.gcd(run, max(_PREFETCH_BYTES // self.bytes, 1))
+        for first in range(0, self.count // step, self.loader.threads):
+            vector = self._vector((self.thread + first) * step)
+            ptx.prefetch_to_l2(self.node.tensor.address(vector.position), vector.inside)
 
     def _vector(self, number: Value, lines: int = 0) -> _Vector:
         """The one with this number, moved on by so many steps of the last mode."""
@@ -104,7 +121,8 @@ class _Box:
         room = room_at(self.loader.prologue, self.loader.work, at)
         inside = (number < self.count) & (room["row"] > 0) & (room["k"] > 0)
         index = list(map(wide, self.node.locate(at, *computed)))
-        return _Vector(index, self.stage + bits // 8 + box.start, room, inside)
+        skew = self.node.tensor.address(index).to("i32") % _LEAST_COPY_BYTES if box.skewed else 0
+        return _Vector(index, self.stage + bits // 8 + box.start + skew, room, inside)
 
     def _elements(self, vector: _Vector) -> Value:
         """How many of a vector's lie in the tensor, if the first does."""
@@ -126,36 +144,61 @@ class _Box:
 
     def _copy_lines(self) -> None:
         """A thread's vectors lie a pitch apart, so that one test serves them all."""
-        mode, vector = self.box.modes[-1], self._vector(self.thread)
+        in_line, vector = self.count // self.box.modes[-1].extent, self._vector(self.thread)
         address, regular = self._address(vector)
         following, also_regular = self._address(self._vector(self.thread, lines=1))
-        in_line, count = self.count // mode.extent, self._elements(vector) * self.box.bits // 8
+        is_whole = self._elements(vector).equals(self.box.vector) | (vector.inside ^ 1)
+        either(
+            regular & also_regular & is_whole,
+            lambda: self._copy_down(vector, in_line, address, following - address, self.bytes, None),
+            self._copy_each,
+        )
+
+    def _copy_words(self) -> None:
+        """Each thread takes the same word of several rows. These lie 4n apart, and so have one skew."""
+        tensor, box, word = self.node.tensor, self.box, _LEAST_COPY_BYTES
+        in_line = 1 << (box.modes[-1].stride // 8 // word - 1).bit_length()
+        vector = self._vector(self.thread // in_line)
+        address = tensor.address(vector.position)
+        pitch = tensor.address(self._vector(self.thread // in_line, lines=1).position) - address
+        ahead = self.thread % in_line * word - address.to("i32") % word  # of the row's first element
+        count = self._elements(vector) * (box.bits // 8) - ahead
+        own = vector._replace(target=vector.target + ahead, inside=vector.inside & (count > 0))
+        source, count = address + ahead.convert("extsi", "i64"), count.binary("minui", word)
+        regular = (tensor.address(self._vector(as_value(0)).position) & -word).compare("uge", tensor.base)
+        either(
+            regular & (box.vector == 1 or tensor.strides[box.axis].equals(1)),
+            lambda: self._copy_down(own, in_line, source, pitch, word, count),
+            lambda: self._move_by_elements(lambda each: each.inside),
+        )
+
+    def _copy_down(
+        self, vector: _Vector, in_line: int, address: Value, pitch: Value, size: int, count: Value | None
+    ) -> None:
+        """Copies a thread's share of the lines, from its first `vector` on. A line has `in_line` threads."""
+        mode, lines = self.box.modes[-1], self.loader.threads // in_line
         in_box = (mode.extent - self.thread // in_line) * mode.step
         room = vector.inside.select(vector.room[mode.source].binary("minsi", in_box), 0)
-
-        def copy() -> None:
-            for line in range(0, mode.extent, self.loader.threads // in_line):
-                target, source = (
-                    vector.target + line * mode.stride // 8,
-                    address + (following - address) * line,
-                )
-                ptx.copy_vector(target, source, self.bytes, count, room > line * mode.step)
-
-        either(regular & also_regular, copy, lambda: self._move_by_elements(lambda each: each.inside))
+        for line in range(0, mode.extent, lines):
+            ptx.copy_vector(
+                vector.target + line * mode.stride // 8, address, size, count, room > line * mode.step
+            )
+            address += pitch * lines
 
     def _copy_each(self) -> None:
-        missed = as_value(0, "i1")
-        thread = ptx.opaque(self.thread) if len(self.rounds) > 1 else self.thread  # to spare registers
-        for first in self.rounds:
-            vector = self._vector(thread + first)
+        def copy(number: Value, missed: Value) -> list[Value]:
+            vector = self._vector(number)
             (address, regular), count = self._address(vector), self._elements(vector) * self.box.bits // 8
             ptx.copy_vector(vector.target, address, self.bytes, count, vector.inside & regular)
-            missed |= vector.inside & (regular ^ 1)
+            return [missed | vector.inside & (regular ^ 1)]
+
+        threads, none = self.loader.threads, as_value(0, "i1")
+        (missed,) = loop(ptx.opaque(self.thread), as_value(self.count), threads, copy, [none])
         with when(missed):
             self._move_by_elements(lambda vector: vector.inside & (self._address(vector)[1] ^ 1))
 
     def _move_by_elements(self, wanted: Callable[[_Vector], Value]) -> None:
-        batch = min(self.box.vector, _ELEMENTS_IN_FLIGHT)
+        batch = 1 if self.box.skewed else min(self.box.vector, _ELEMENTS_IN_FLIGHT)
 
         def move(number: Value) -> None:
             vector = self._vector(number)

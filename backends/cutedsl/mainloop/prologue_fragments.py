@@ -9,10 +9,10 @@ import math
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from ...prologue import ROW_ALIGNMENT, VECTOR_BITS, InputBox, Source
+from ...prologue import ROW_ALIGNMENT, VECTOR_BITS, WORD_BITS, InputBox, Source
 from ..core import formats, ptx
 from ..core.dsl import Value, as_value
-from ..core.graph import Evaluator, Load, Node, Paired, Position, Prologue
+from ..core.graph import Evaluator, Load, Nibbles, Node, Paired, Position, Prologue
 from .prologue_boxes import first_point, room_at
 from .tile_grids import WorkTile
 
@@ -21,8 +21,12 @@ MATRIX = 8
 K_BLOCK = 16
 """The k that one MMA takes."""
 _QUAD = 4
-_THREAD_STEPS = [*({"row": each} for each in (1, 2, 4, ROW_ALIGNMENT)), *({"k": each} for each in (2, 4))]
+_QUAD_STEPS = [{"row": each} for each in (1, 2, 4, ROW_ALIGNMENT)]
+_THREAD_STEPS = [*_QUAD_STEPS, *({"k": each} for each in (2, 4))]
 """What threads' first points differ by."""
+_SPREAD = 0x1001
+"""Times this, a byte has its high nibble at bit 16 too."""
+_SHIFTED_ROWS = 1
 
 Point = tuple[int, int]
 """A row and a k, less the thread's own."""
@@ -60,19 +64,23 @@ class Fragments(Evaluator):
         self.own: dict[Source, Value] = {"row": first_row + lane // _QUAD, "k": lane % _QUAD * 2}
         self.first = dict(first_point(prologue, work, span.k_tile, span.tile_k))
         self.first[prologue.row] += self.own["row"]
+        self.row_start = dict(self.first)
         self.first["k"] += self.own["k"] + span.start
         self.room = room_at(prologue, work, self.first)["k"] if masked else None
-        self._held: dict[Load, set[int]] = {}
-        self._read: dict[tuple[Load, int], list[Value]] = {}
+        self._held: dict[InputBox, set[int]] = {}
+        self._read: dict[tuple[Load, int, bool], list[Value]] = {}
+        self._skews: dict[Load, Value] = {}
 
     def _points(self, ks: Iterable[int]) -> Iterable[Point]:
         return ((row, k + i) for k, row, i in itertools.product(ks, self.rows, range(2)))
 
     def fetch(self, ks: Iterable[int]) -> None:
         """Starts the reads of shared memory for the matrices at these k."""
-        for node, point in itertools.product(self.prologue.nodes, list(self._points(ks))):
+        for point, node in itertools.product(self._points(ks), _used(self.prologue)):
             if isinstance(node, Load) and node.box and not node.operands:
                 self(node, point)
+            elif isinstance(node, Nibbles) and point[1] % MATRIX == 0:
+                self._word(node.load, *point)
 
     def register(self, row: int, k: int) -> Value:
         pair = self(self.prologue.pairs, (row, k))
@@ -99,12 +107,14 @@ class Fragments(Evaluator):
         match node:
             case Paired():
                 return node.function(operands[0], self(node.operands[0], (point[0], point[1] + 1)))
+            case Nibbles():
+                return self._nibbles(node.load, *point)
             case Position():
                 return as_value(node.locate(at)).to("i64")
             case Load(box=InputBox() as box) if operands:
                 return self._look_up(node, box, point, node.locate(at, *operands), operands)
             case Load(box=InputBox() as box):
-                return self._element(node, box, box.offset({"row": point[0], "k": point[1]}))
+                return self._element(node, box, point)
             case _:
                 assert isinstance(node, Load)
                 room = room_at(self.prologue, self.work, at)
@@ -131,26 +141,71 @@ class Fragments(Evaluator):
         entry = self._at_bit(node, box, bit)
         return inside.select(entry, 0)
 
-    def _element(self, node: Load, box: InputBox, bit: int) -> Value:
-        """It is read with as many of its neighbours as the thread needs too."""
-        starts = ({"k": k} for k in range(0, self.span.tile_k, self.span.length))
-        alignment = math.gcd(VECTOR_BITS, *map(box.offset, (*_THREAD_STEPS, *starts)))
-        if alignment < 8:
+    def _element(self, node: Load, box: InputBox, point: Point) -> Value:
+        bit = box.offset({"row": point[0], "k": point[1]})
+        if box.skewed:
+            if node not in self._skews:  # rows that are 8 apart have the same
+                self._skews[node] = node.tensor.address(node.locate(self.row_start)).to("i32") % 4
+            start = self.span.stage + self._first_bit(box) // 8 + self._skews[node]
+            (bits,) = ptx.load_shared(start + (box.start + bit // 8), box.bits // 8)
+            return formats.from_bits(bits, node.tensor.element)
+        if self._alignment(box, _THREAD_STEPS) < 8:
             return self._at_bit(node, box, self._first_bit(box) + bit)
-        if node not in self._held:
+        words, within = self._vector(node, box, bit, by_quad=False)
+        return formats.unpack(words, node.tensor.element, within // box.bits + 1)[-1]
+
+    def _alignment(self, box: InputBox, steps: Sequence[dict[str, int]]) -> int:
+        starts = ({"k": k} for k in range(0, self.span.tile_k, self.span.length))
+        return math.gcd(VECTOR_BITS, *map(box.offset, (*steps, *starts)))
+
+    def _vector(self, node: Load, box: InputBox, bit: int, by_quad: bool) -> tuple[list[Value], int]:
+        """Reads an element with as many of its neighbours as the thread needs too, and finds it among them.
+
+        `by_quad` reads whole words instead, the same in all four lanes of a row.
+        """
+        if box not in self._held:
             points = self._points(range(0, self.span.length, MATRIX))
-            self._held[node] = {box.offset({"row": row, "k": k}) for row, k in points}
-        width = alignment
-        while width > max(box.bits, 8) and not self._held[node].issuperset(
-            range(bit - bit % width, bit - bit % width + width, box.bits)
+            self._held[box] = {box.offset({"row": row, "k": k}) for row, k in points}
+        unit = WORD_BITS if by_quad else box.bits
+        width = self._alignment(box, _QUAD_STEPS if by_quad else _THREAD_STEPS)
+        while width > max(unit, 8) and not self._held[box].issuperset(
+            range(bit - bit % width, bit - bit % width + width, unit)
         ):
             width //= 2
         first = bit - bit % width
-        if (node, first) not in self._read:
-            address = self.span.stage + self._first_bit(box) // 8 + (box.start + first // 8)
-            self._read[node, first] = ptx.load_shared(address, width // 8)
-        place = (bit - first) // box.bits
-        return formats.unpack(self._read[node, first], node.tensor.element, place + 1)[place]
+        if (key := (node, first, by_quad)) not in self._read:
+            own = box.offset({"row": self.own["row"], "k": self.span.start})
+            own = as_value(own) if by_quad else self._first_bit(box)
+            address = self.span.stage + own // 8 + (box.start + first // 8)
+            self._read[key] = ptx.load_shared(address, width // 8)
+        return self._read[key], bit - first
+
+    def _word(self, node: Load, row: int, k: int) -> Value:
+        """The one that has a matrix's 8 nibbles of a row."""
+        assert node.box is not None
+        words, within = self._vector(node, node.box, node.box.offset({"row": row, "k": k}), by_quad=True)
+        return words[within // WORD_BITS]
+
+    def _nibbles(self, node: Load, row: int, k: int) -> Value:
+        """Lane q of a row needs byte q of each word.
+
+        A shift and a `prmt` spread one, on the integer pipe. A `prmt` and two `dp2a` spread two, mostly on
+        the multiplier's.
+        """
+        byte = as_value(self.own["k"]) // 2
+        if row // MATRIX % 2 < _SHIFTED_ROWS:
+            word = self._word(node, row, k)
+            return ptx.pick_bytes(word, word >> 4, byte * 0x101 + 0x400)
+        low, high = (self._word(node, row, k - k % K_BLOCK + each) for each in (0, MATRIX))
+        return ptx.byte_times(ptx.pick_bytes(low, high, byte * 0x11 + 0x40), k // MATRIX % 2, _SPREAD)
+
+
+def _used(prologue: Prologue) -> list[Node]:
+    """The nodes that the pairs and the terms need."""
+    used = {prologue.pairs, *prologue.terms}
+    for node in reversed(prologue.nodes):
+        used.update(node.operands if node in used else ())
+    return [node for node in prologue.nodes if node in used]
 
 
 def row_totals(sums: Sequence[Value]) -> list[Value]:

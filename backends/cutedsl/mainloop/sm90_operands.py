@@ -145,6 +145,11 @@ class OperandStages:
         s = self.schedule
         return (s.tile_m * (self.computed != "a") + s.tile_n * (self.computed != "b")) * K_BYTES
 
+    @property
+    def copying_warps(self) -> int:
+        """With a prologue, how many of the producer's warps fill each stage."""
+        return ptx.WARPGROUP_WARPS if self.gathers else 1
+
     def initialise(self) -> None:
         """One thread calls this."""
         s = self.schedule
@@ -152,7 +157,7 @@ class OperandStages:
         consumers = ptx.WARPGROUP_WARPS * s.tile_warpgroups * receiving_ctas
         copying_threads = PRODUCER_THREADS if self.gathers else s.scale_warps * ptx.WARP_THREADS
         if self.computed:
-            copying_threads = PRODUCER_THREADS + ptx.WARPGROUP_WARPS
+            copying_threads = self.copying_warps * (ptx.WARP_THREADS + 1)
         self.pipeline.initialise(consumers, producers=1 + copying_threads)
 
     def address(self, state: PipelineState) -> Value:

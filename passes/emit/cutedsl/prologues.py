@@ -10,6 +10,7 @@ from ....dialects.core.factors import Factor
 from ....dialects.core.types import Element, type_of
 from ...schedule.prologues import is_staged, k_runs, never_wraps
 from . import pairs
+from .nibbles import nibble_load
 from .printer import BodyPrinter
 
 
@@ -75,11 +76,28 @@ class _ProloguePrinter(BodyPrinter):
             if pairs.is_exact(a, self._element) and pairs.is_exact(b, self._element):
                 return self._named(f't(pairs.mul, {self.paired(a)}, {self.paired(b)}, "{self._element}")')
         if self._varies(source):
+            if type_of(source).element is Element.f4E2M1FN and (nibbles := self._nibbles(source)):
+                return self._named(f't(pairs.widened_nibbles, {nibbles}, "{self._element}")')
             if type_of(source).element in pairs.MINIFLOATS:
                 return self._named(f't.paired(pairs.widened, {self.value(source)}, "{self._element}")')
             if name := self._integers(source):
                 return name
+        elif (type_of(source).element, self._element) == (Element.f8E8M0FNU, Element.bf16):
+            return self._named(f"t(pairs.power_of_two, {self.value(source)})")
         return self._rounded(self.value(source))
+
+    def _nibbles(self, value: SSAValue) -> str | None:
+        """The low 4 bits of a pair's values, if they lie in the order of K."""
+        load = nibble_load(value, self._boxes)
+        return load and f"t.nibbles({self.value(load.result)})"
+
+    def _biased(self, field: SSAValue, least: int, bits: int) -> str:
+        """The floats `base + field - least`, for a field whose values span so many bits."""
+        if bits == 4 and least % 8 == 0 and (nibbles := self._nibbles(field)):
+            return self._named(f't(pairs.biased_halves, {nibbles}, 4, {least % 16}, "{self._element}")')
+        raised = self._low_bits(field, bits)
+        raised = f't(scalar.sub, {raised}, t.constant({least}, "i32"))' if least else raised
+        return self._named(f't.paired(pairs.biased, {raised}, {bits}, "{self._element}")')
 
     def _low_bits(self, value: SSAValue, bits: int) -> str:
         """An i32 that agrees with an integer in so many bits. It leaves out masks that keep those."""
@@ -113,8 +131,6 @@ class _ProloguePrinter(BodyPrinter):
                     continue
                 opposite = "sub" if name == "add" else "add"
                 offset = f"t(scalar.{opposite}, {offset}, {self.value(shared, Element.f32)})"
-            raised = self._low_bits(field, bits)
-            raised = f't(scalar.sub, {raised}, t.constant({least}, "i32"))' if least else raised
-            biased = self._named(f't.paired(pairs.biased, {raised}, {bits}, "{element}")')
+            biased = self._biased(field, least, bits)
             return self._named(f't(pairs.sub, {biased}, {self._rounded(offset)}, "{element}")')
         return None

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, ClassVar
 
-from ....backends.prologue import stage_bytes
+from ....backends.prologue import HALF_SHARED_BYTES, may_share_sm, stage_bytes
 from ....backends.schedule import SHARED_BYTES, Schedule
 from ....backends.targets import Target
 from ....dialects import tile
@@ -18,10 +18,10 @@ from ..estimate import Copies, Estimate
 from ..layout_checks import check_majors, readable_k_major
 from ..mainloop import Mainloop, Option, Request, Tilings, finished, front_runners
 from ..problem import Problem, with_plain_transfers
-from ..staging import MOST_STAGES, Staging
+from ..staging import MOST_STAGES, Staging, shared_memory
 from ..tiling import Needs, needs_of
 from .cost import WEIGHTS, estimate
-from .tilings import ROW_CLUSTERS, WIDEST, Traits, objection, tilings
+from .tilings import ROW_CLUSTERS, WIDEST, Traits, objection, schedule_with, tilings
 
 _FEW_STAGES = 3
 
@@ -50,8 +50,8 @@ class Sm90Mainloop(Mainloop):
                 yield from itertools.islice((each for each in schedules if not needs.objection(each)), 1)
 
     def checked(self, gemm: tile.GemmOp, fields: Mapping[str, Any], target: Target) -> Schedule:
-        schedule = Schedule(**fields)
-        if reason := objection(schedule, needs_of(gemm), Traits.of(gemm)):
+        schedule = schedule_with(fields, needs := needs_of(gemm))
+        if reason := objection(schedule, needs, Traits.of(gemm)):
             raise ValueError(reason)
         check_majors(gemm)
         return schedule
@@ -110,7 +110,8 @@ class Sm90Mainloop(Mainloop):
     ) -> None:
         if not self.runs(target, gemm.matmul.widens):
             raise error(gemm, f"mainloop={self.name} needs {self.requirements}")
-        emit_tma_gemm(gemm, schedule, "Sm90Gemm", {}, target, fast_math)
+        arguments = {"shares_sm": True} if _shares_sm(gemm, schedule) else {}
+        emit_tma_gemm(gemm, schedule, "Sm90Gemm", arguments, target, fast_math)
 
     def describe(self, gemm: tile.GemmOp, schedule: Schedule) -> str:
         s = schedule
@@ -124,6 +125,14 @@ class Sm90Mainloop(Mainloop):
             *["stream-K"] * s.stream_k,
         ]
         return ", ".join(words)
+
+
+def _shares_sm(gemm: tile.GemmOp, schedule: Schedule) -> bool:
+    """Whether two CTAs with a prologue fit an SM. The second may be the next kernel's."""
+    if not gemm.prologues or len(gemm.group) > 1 or not may_share_sm(schedule):
+        return False
+    copy_kinds = {op: op.attr("via") for op in gemm.all(tile.AccessOp)}
+    return shared_memory(schedule, needs_of(gemm), copy_kinds).size <= HALF_SHARED_BYTES
 
 
 def _has_room(tiling: Schedule, staging: Staging) -> bool:

@@ -5,6 +5,7 @@ import itertools
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
+from ....backends.prologue import CooperativeSchedule
 from ....backends.schedule import Schedule
 from ....dialects import tile
 from ....dialects.core.types import Element, type_of
@@ -49,6 +50,14 @@ class Traits(NamedTuple):
         return Traits(gemm.matmul.ends is not None, bool(elements), elements == {Element.f32}, copied)
 
 
+def schedule_with(fields: Mapping[str, Any], needs: Needs) -> Schedule:
+    """Where B has a prologue, as many warpgroups share a tile as its width allows."""
+    s = Schedule(**fields)
+    widths = {1: _TALLEST_SWAPPED, 2: _PAIRED[1:]}.get(needs.accumulators, ())
+    is_shared = needs.prologue and s.swap and not s.pingpong and s.tile_n in widths
+    return CooperativeSchedule(**fields) if is_shared else s
+
+
 @functools.lru_cache(maxsize=64)
 def tilings(needs: Needs, traits: Traits, pins: frozenset[tuple[str, Any]], sizes_known: bool) -> Tilings:
     """Stream-K takes workspace and makes the bits depend on M, so it is offered only for known sizes."""
@@ -62,7 +71,7 @@ def tilings(needs: Needs, traits: Traits, pins: frozenset[tuple[str, Any]], size
             and not needs.prologue
         ):
             continue  # the unswapped tile has a cheaper epilogue
-        if reason := _tile_objection(Schedule(**fields), needs, traits):
+        if reason := _tile_objection(schedule_with(fields, needs), needs, traits):
             objections.append(reason)
             continue
         for schedule in _arrangements(fields, needs, traits, sizes_known):
@@ -97,7 +106,7 @@ def _arrangements(
     for fields in _combinations(choices, given):
         shares_k = fields["cluster_m"] * fields["cluster_n"] > 1 or fields["stream_k"]
         if not (fields["split_k"] > 1 and shares_k and "split_k" not in given):
-            yield Schedule(**fields)
+            yield schedule_with(fields, needs)
 
 
 def _tile_objection(s: Schedule, needs: Needs, traits: Traits) -> str | None:
