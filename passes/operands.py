@@ -9,7 +9,7 @@ from ..dialects import epi, tile
 from ..dialects.core import factors
 from ..dialects.core.dims import Dim, Facts
 from ..dialects.core.factors import Factor, Index
-from ..dialects.core.types import Element, type_of
+from ..dialects.core.types import Element, TensorType, type_of
 from .graph import reachable
 from .indexing import has_blocked_scales, scale_extents, through_view, widens
 
@@ -66,7 +66,8 @@ def matmul_operands(matmul: epi.Matmul, facts: Facts, fold: bool = False) -> Ite
             *leading, matrix[0] = factors.row_major(names[0], (*batch, shape[-2]))
         operand = Operand(value, factors.broadcast_from((*leading, *matrix), shape))
         extents = {} if "sk" in names or widens(matmul) else dict(zip(names, shape[-2:], strict=True))
-        while (inner := _inner(operand, extents, facts)) is not None:
+        is_scale = "sk" in names and not widens(matmul)
+        while (inner := _inner(operand, extents, is_scale, facts)) is not None:
             operand = inner
         yield operand
 
@@ -77,8 +78,11 @@ def read_from_memory(op: epi.MatmulLikeOp, facts: Facts) -> list[SSAValue]:
     return [*(value for operand in operands for value in operand.in_memory), *others]
 
 
-def _inner(operand: Operand, extents: dict[str, Dim], facts: Facts) -> Operand | None:
-    """One view further on. `extents` has those of the two coordinates, unless it must be a plain view."""
+def _inner(operand: Operand, extents: dict[str, Dim], is_scale: bool, facts: Facts) -> Operand | None:
+    """One view further on. `extents` has those of the two coordinates, unless it must be a plain view.
+
+    Scales that threads read one by one may be broadcast.
+    """
     op, index = operand.value.owner, operand.index
     if not isinstance(op, Operation) or not op.operands:
         return None
@@ -97,6 +101,8 @@ def _inner(operand: Operand, extents: dict[str, Dim], facts: Facts) -> Operand |
                 return None
             rows = factors.axis(Factor.of(name, type_of(table).shape[0]))
             return replace(moved, index=(rows, index[1]), gathered=name, positions=positions)
+        case epi.BroadcastOp() if is_scale and isinstance(moved.value.type, TensorType):
+            return replace(moved, index=tuple(() if at is None else index[at] for at in op.axes))
         case _:
             inner = through_view(operand.value, index, facts)
             return None if inner is None else replace(moved, index=inner)

@@ -45,6 +45,45 @@ epi.func @dx(%dq: tensor<T x K x bf16>, %token: tensor<M x i32>, %wq: tensor<K x
   epi.return %dx
 }"""
 
+BLOCK_SCALED_TERMS = """
+epi.func @dx(%g: tensor<M x K x f8E5M2>, %wg: tensor<N x K x f8E4M3FN>,
+             %sg: tensor<M x ceildiv(K, 128) x f32>, %tg: tensor<ceildiv(K, 128) x ceildiv(N, 128) x f32>,
+             %u: tensor<M x R x f8E5M2>, %wu: tensor<N x R x f8E4M3FN>,
+             %su: tensor<ceildiv(R, 128) x M x f32>, %tu: tensor<ceildiv(R, 128) x ceildiv(N, 128) x f32>) {
+  %bg = epi.transpose %wg
+  %gate = epi.scaled_matmul %g, %bg, %sg, %tg {block_a = [1, 128], block_b = [128, 128]}
+  %bu = epi.transpose %wu
+  %sut = epi.transpose %su
+  %up = epi.scaled_matmul %u, %bu, %sut, %tu {block_a = [1, 128], block_b = [128, 128]}
+  %dx = epi.add %gate, %up
+  epi.return %dx
+}"""
+
+
+def factored_terms(rows, columns):
+    """Three fp8 terms, whose scales have so many rows and columns. The sum has the tokens in two axes."""
+    terms = [
+        f"""
+  %b{k} = epi.transpose %w{k}
+  %p{k} = epi.matmul %a{k}, %b{k}
+  %s{k} = epi.mul %sa{k}, %sb{k}
+  %q{k} = epi.mul %p{k}, %{"s" if rows != "1" else "sa"}{k}
+  %r{k} = epi.mul %q{k}, {"1.0" if rows != "1" else f"%sb{k}"}
+  %t{k} = epi.reshape %r{k} : tensor<2 x M/2 x N x f32>"""
+        for k in "KRD"
+    ]
+    arguments = (
+        f"%a{k}: tensor<M x {k} x f8E4M3FN>, %w{k}: tensor<N x {k} x f8E4M3FN>, "
+        f"%sa{k}: tensor<{rows} x 1 x f32>, %sb{k}: tensor<1 x {columns} x f32>"
+        for k in "KRD"
+    )
+    return f"""epi.func @dx({", ".join(arguments)}) {{{"".join(terms)}
+  %two = epi.add %tK, %tR
+  %dx = epi.add %two, %tD
+  epi.return %dx
+}}"""
+
+
 RANGES = """
 epi.func @ranges(%x: tensor<M x K x bf16>, %w: tensor<K x N x bf16>, %b: tensor<N x f32>,
                  %slot: tensor<M x i32>, %cache: tensor<S x R x f32>) {
@@ -73,6 +112,7 @@ class Case(NamedTuple):
 _SMALL = {"tile_m": 64, "tile_n": 64, "stages": 3}
 _SM80 = _SMALL | {"mainloop": "mma_sync"}
 _SWAPPED = {"swap": True, "tile_m": 16, "tile_n": 64}
+_FP8 = {"M": 70, "N": 144, "K": 272, "R": 400, "D": 48}
 CASES = {
     "gather, ping-pong": Case(MOE_GATHER, _SMALL | {"pingpong": True}),
     "gather, multicast B": Case(MOE_GATHER, _SMALL | {"cluster_m": 2}, {"K": 72}),
@@ -87,6 +127,11 @@ CASES = {
     "sum, split-K": Case(THREE_TERMS, _SWAPPED | {"split_k": 4}, {"M": 20, "R": 200}),
     "sum, empty terms": Case(THREE_TERMS, _SMALL, {"M": 70, "R": 0, "K": 0}),
     "sum, SM80": Case(THREE_TERMS, _SM80, {"M": 70}),
+    "fp8 sum, blocks": Case(BLOCK_SCALED_TERMS, _SMALL | {"stream_k": True, "pingpong": True}, _FP8),
+    "fp8 sum, unstaged": Case(BLOCK_SCALED_TERMS, _SMALL | {"staged_scales": False, "split_k": 4}, _FP8),
+    "fp8 sum, SM80": Case(BLOCK_SCALED_TERMS, _SM80, _FP8 | {"M": 20, "N": 64}),
+    "fp8 sum, tensor scales": Case(factored_terms("1", "1"), _SMALL, _FP8 | {"R": 0}),
+    "fp8 sum, row scales": Case(factored_terms("M", "N"), _SMALL | {"cluster_m": 2}, _FP8),
     "LoRA, dynamic": Case(LORA, {"tile_m": 64, "dynamic": True, "cluster_m": 2}, {"R": 4}),
     "ranges": Case(RANGES, _SMALL | {"pingpong": True}, {"N": 216}),
     "ranges, one empty": Case(RANGES, _SMALL | {"cluster_n": 2}, {"M": 30, "N": 24}),

@@ -43,7 +43,7 @@ def _as_tf32(x: Range) -> Range:
     return x.joined(Range.spanning(each.view(np.float32).astype(np.float64) for each in narrowed), x.finite)
 
 
-def _factors(op: Matmul, operands: Sequence[Range]) -> list[Range]:
+def scaled_operands(op: Matmul, operands: Sequence[Range]) -> list[Range]:
     factors = [each.converted(Element.f32).rounded() for each in operands[:2]]
     if op.attr("precision") == "tf32":
         factors = [_as_tf32(each) for each in factors]
@@ -57,7 +57,7 @@ def _factors(op: Matmul, operands: Sequence[Range]) -> list[Range]:
 def matmul_range(op: Matmul, operands: Sequence[Range]) -> Range:
     element = op.type.element
     lows = [each.low for each in operands]
-    a, b = _factors(op, operands)
+    a, b = scaled_operands(op, operands)
 
     def multiplied(left: Array, right: Array) -> Array:
         return contract(op, np.asarray(left, np.float64), np.asarray(right, np.float64), lows)

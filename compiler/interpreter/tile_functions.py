@@ -294,7 +294,7 @@ class _Points:
         values = np.where(
             present, read(op.operands[side], index, moved, op.origin(side)) if present.any() else 0, 0
         )
-        if isinstance(op, tile.MatmulOp) and op.scales:
+        if op.scales:
             blocks = zip(at.items(), op.attr(f"block_{'ab'[side]}"), strict=True)
             numbers = {f"s{name}": position // size for (name, position), size in blocks}
             values = values * read(op.scales[side], op.scale_index(side)[0], numbers, itertools.repeat(0))

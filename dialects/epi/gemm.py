@@ -16,7 +16,7 @@ from ..core.kinds import BOOL, NUMBER, among, instance_of
 from ..core.ops import MANY, OpInputs
 from ..core.types import Element, TensorType, ValueType, type_of
 from .base import EpiOp
-from .matmul import GroupedMatmulOp, Matmul, MatmulLikeOp, plain_matmul_class
+from .matmul import FP8, SCALED_DEPTH, GroupedMatmulOp, Matmul, MatmulLikeOp, plain_matmul_class
 
 _Value = TypeVar("_Value")
 WHOLE_COLUMNS = IndexAttr(((Term("n", ONE, None),),))
@@ -26,10 +26,13 @@ SUMMABLE = (Element.bf16, Element.f16, Element.f32)
 
 
 def can_be_summed(matmul: Matmul) -> bool:
-    """Whether the tensor cores hold its whole sum in f32, over all of K."""
-    return (
-        type_of(matmul.operands[0]).element in SUMMABLE and not matmul.scales and matmul.grouped_axis != "k"
-    )
+    """Whether its whole sum, over all of K, is held in f32: by the tensor cores, or as it is promoted."""
+    element = type_of(matmul.operands[0]).element
+    if matmul.grouped_axis == "k" or not matmul.scales:
+        return matmul.grouped_axis != "k" and element in SUMMABLE
+    depths = matmul.attr("block_a")[1], matmul.attr("block_b")[0]
+    is_promoted = element in FP8 and not any(depth % SCALED_DEPTH for depth in depths)
+    return is_promoted and matmul.attr("scale_layout") == "plain"
 
 
 def _part_count(columns: IndexAttr) -> int:
@@ -47,14 +50,21 @@ def _decoded(columns: IndexAttr, width: Dim, facts: Facts) -> Axis:
     return factors.flat(index)
 
 
+def _addend_count(attrs: Mapping[str, Any]) -> int:
+    """How many operands each addend has."""
+    return 4 if attrs["block_a"] else 2
+
+
 def _own_count(operands: Sequence[object], attrs: Mapping[str, Any]) -> int:
     """How many operands come before those of the addends."""
-    return max(len(operands) - 2 * attrs["addends"] - attrs["scaled"], 0)
+    return max(len(operands) - _addend_count(attrs) * attrs["addends"] - attrs["scaled"], 0)
 
 
 def _operands_by_addend(operands: Sequence[_Value], attrs: Mapping[str, Any]) -> list[tuple[_Value, ...]]:
-    own = _own_count(operands, attrs)
-    return [(*operands[own + 2 * i :][:2], *operands[2:own]) for i in range(attrs["addends"])]
+    own, count = _own_count(operands, attrs), _addend_count(attrs)
+    ends = operands[2 : 2 + attrs["grouped"]]
+    given = (operands[own + count * i :][:count] for i in range(attrs["addends"]))
+    return [(*each[:2], *ends, *each[2:]) for each in given]
 
 
 def _operands_by_matmul(operands: Sequence[_Value], attrs: Mapping[str, Any]) -> list[tuple[_Value, ...]]:
@@ -76,8 +86,8 @@ class GemmOp(MatmulLikeOp):
     It has a result for each part of each B. `columns` gives B's column in terms of a part's column `n`:
     `(part mod 2, n)` is the two halves, and `(n, part mod 2)` the even and the odd columns.
 
-    With `addends`, the A and B of that many more matmuls follow, which are added to its one. The first of
-    them is multiplied by `factor`, and if it is `scaled`, by a scalar that comes last.
+    With `addends`, the A, B and any scales of that many more matmuls follow, which are added to its one. With
+    no scales, the first is multiplied by `factor`, and if it is `scaled`, by a scalar that comes last.
     """
 
     name = "epi.gemm"
@@ -108,7 +118,14 @@ class GemmOp(MatmulLikeOp):
     def check(self) -> None:
         (first, *others), factor = self.matmuls, self.attr("factor")
         if self.addends and (others or not can_be_summed(first)):
-            raise CompileError("epi.gemm with addends takes one B of bf16, f16 or f32, and no groups along K")
+            raise CompileError(
+                "epi.gemm with addends takes one B of bf16, f16 or f32, or of fp8 with block scales, "
+                "and no groups along K"
+            )
+        if first.scales and (self.scale or factor != 1):
+            raise CompileError("'factor' and 'scaled' do not go with block scales")
+        if len({type_of(each.operands[0]).element for each in self.terms}) > 1:
+            raise CompileError("each A of epi.gemm must have the same element type")
         if ((self.scale or factor != 1) and not self.addends) or (self.scale and type_of(self.scale).shape):
             raise CompileError("'factor' and 'scaled' multiply the first addend of epi.gemm by a scalar")
 

@@ -20,6 +20,8 @@ from .shape import blocked_size
 
 _Value = TypeVar("_Value")
 FP8 = {Element.f8E4M3FN, Element.f8E5M2}
+SCALED_DEPTH = 128
+"""How many fp8 terms the tensor cores add up, before the sum is scaled and promoted."""
 _BYTES = {Element.i8, Element.ui8}
 MULTIPLIABLE = ({Element.bf16}, {Element.f16}, {Element.f32}, FP8, {Element.f4E2M1FN}, _BYTES)
 

@@ -8,7 +8,6 @@ from xdsl.ir import SSAValue
 from ..core import factors
 from ..core.diagnostics import CompileError
 from ..core.dims import Dim
-from ..core.factors import Index
 from ..core.index import IndexAttr, Term
 from ..core.kinds import BOOL, DIM, NUMBER, one_of
 from ..core.ops import OpInputs
@@ -19,6 +18,13 @@ from .base import INDEX
 from .operands import TermOp
 from .prologue import PrologueOp
 from .scales import is_microscaled, scaling_objection
+
+_SCALING = {
+    "scale_a": INDEX.optional(),
+    "scale_b": INDEX.optional(),
+    "block_a": BLOCK.optional(),
+    "block_b": BLOCK.optional(),
+}
 
 
 class MatmulOp(TermOp):
@@ -39,10 +45,7 @@ class MatmulOp(TermOp):
         "columns": INDEX.optional(IndexAttr(((Term("n", factors.ONE, None),),))),
         "fast_accum": BOOL.optional(False),
         "grouped_axis": one_of("m", "k").optional(),
-        "scale_a": INDEX.optional(),
-        "scale_b": INDEX.optional(),
-        "block_a": BLOCK.optional(),
-        "block_b": BLOCK.optional(),
+        **_SCALING,
     }
 
     @classmethod
@@ -93,16 +96,6 @@ class MatmulOp(TermOp):
         domain = self.kernel.domain
         return domain["m"], domain["n"] * len(self.results), domain["k"]
 
-    def scale_index(self, side: int) -> tuple[Index, dict[str, Dim]]:
-        """The index of A's or B's scales, and the extents of its coordinates."""
-        m, j, k = self.extents
-        extents = ({"sm": m, "sk": k}, {"sk": k, "sj": j})[side].items()
-        blocks = zip(extents, self.attr(f"block_{'ab'[side]}"), strict=True)
-        names = self.outer | {
-            name: self.kernel.facts.simplify(dim.ceildiv(size)) for (name, dim), size in blocks
-        }
-        return self._decoded(f"scale_{'ab'[side]}", names, self.scales[side]), names
-
     @property
     def mainloop(self) -> tuple[object, ...]:
         """What matmuls must have in common to share a kernel."""
@@ -126,7 +119,7 @@ class MatmulOp(TermOp):
     def check(self) -> None:
         if not self.kernel.is_gemm:
             raise CompileError("tile.matmul must be inside a tile.gemm")
-        scaling = [self.attr(name) is not None for name in ("scale_a", "scale_b", "block_a", "block_b")]
+        scaling = [self.attr(name) is not None for name in _SCALING]
         if (
             len(set(scaling)) > 1
             or len(self.own_operands) != 2 + bool(self.attr("grouped_axis")) + 2 * scaling[0]
@@ -144,8 +137,6 @@ class MatmulOp(TermOp):
             if self.kernel.domain.get("b", factors.ONE) != groups:
                 raise CompileError(f"groups along k are the batches, so the domain needs b = {groups}")
         self.check_operands()
-        for side, tensor in enumerate(self.scales):
-            self._check_in_bounds(f"scale_{'ab'[side]}", self.scale_index(side)[0], tensor)
         if prologues := [each for each in map(self.prologue, range(2)) if each]:
             if len(prologues) > 1 or self.scales or self.attr("grouped_axis") == "k":
                 raise CompileError("only one operand can have a prologue, with no scales or groups along k")
@@ -162,13 +153,13 @@ class MatmulOp(TermOp):
 class AddendOp(TermOp):
     """A further A times B, over `depth` terms, that goes into the accumulators of the kernel's one matmul.
 
-    It has that matmul's groups and columns. A kernel's first addend may be multiplied by `factor`, and by a
-    scalar that follows B.
+    It has that matmul's groups and columns. If that has block scales, its own follow B, with the same blocks.
+    Otherwise a kernel's first addend may be multiplied by `factor`, and by a scalar that follows B.
     """
 
     name = "tile.addend"
-    arity = range(2, 6)
-    attrs: ClassVar = {**TermOp.attrs, "depth": DIM, "factor": NUMBER.optional(1.0)}
+    arity = range(2, 7)
+    attrs: ClassVar = {**TermOp.attrs, "depth": DIM, "factor": NUMBER.optional(1.0), **_SCALING}
 
     @classmethod
     def infer(cls, given: OpInputs) -> Sequence[ValueType]:
@@ -192,15 +183,28 @@ class AddendOp(TermOp):
 
     @property
     def scale(self) -> SSAValue | None:
-        return self.own_operands[2] if len(self.own_operands) > 2 else None
+        return self.own_operands[2] if len(self.own_operands) == 3 else None
+
+    @property
+    def scales(self) -> tuple[SSAValue, ...]:
+        return tuple(self.own_operands[2:]) if len(self.own_operands) == 4 else ()
 
     def check(self) -> None:
-        if len(self.kernel.all(MatmulOp)) != 1 or len(self.own_operands) not in (2, 3):
-            raise CompileError("tile.addend takes A, B and perhaps a scalar, beside one tile.matmul")
+        if len(self.kernel.all(MatmulOp)) != 1 or len(self.own_operands) not in (2, 3, 4):
+            raise CompileError(
+                "tile.addend takes A, B and perhaps a scalar or scales, beside one tile.matmul"
+            )
         matmul = self._matmul
-        plain = not matmul.scales and matmul.attr("grouped_axis") != "k" and matmul.elements[0] in SUMMABLE
-        if not plain or self.elements != matmul.elements:
-            raise CompileError("tile.addend needs a matmul of its own type, bf16, f16 or f32, over all of K")
+        in_f32 = matmul.promotes if matmul.scales else matmul.elements[0] in SUMMABLE
+        if not in_f32 or matmul.attr("grouped_axis") == "k" or self.elements != matmul.elements:
+            raise CompileError(
+                "tile.addend needs a matmul of its own type, bf16, f16 or f32, or fp8 with block scales, "
+                "over all of K"
+            )
+        given = {bool(self.scales), *(self.attr(name) is not None for name in _SCALING)}
+        same_blocks = all(self.attr(name) == matmul.attr(name) for name in ("block_a", "block_b"))
+        if given != {bool(matmul.scales)} or not same_blocks or (self.scales and self.attr("factor") != 1):
+            raise CompileError("tile.addend has scales if its matmul has, with the same blocks and no factor")
         if self.kernel.all(PrologueOp):
             raise CompileError("a kernel cannot have both a tile.addend and a tile.prologue")
         if (self.scale or self.attr("factor") != 1) and self is not self.kernel.all(AddendOp)[0]:

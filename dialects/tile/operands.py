@@ -65,6 +65,21 @@ class TermOp(PointOp):
         """All but the gathers' positions."""
         return self.operands[: len(self.operands) - sum(map(bool, self.gathered))]
 
+    @property
+    def scales(self) -> tuple[SSAValue, ...]:
+        """The block scales of A and B, or none."""
+        raise NotImplementedError
+
+    def scale_index(self, side: int) -> tuple[Index, dict[str, Dim]]:
+        """The index of A's or B's scales, and the extents of its coordinates."""
+        m, j, k = self.extents
+        extents = ({"sm": m, "sk": k}, {"sk": k, "sj": j})[side].items()
+        blocks = zip(extents, self.attr(f"block_{'ab'[side]}"), strict=True)
+        names = self.outer | {
+            name: self.kernel.facts.simplify(dim.ceildiv(size)) for (name, dim), size in blocks
+        }
+        return self._decoded(f"scale_{'ab'[side]}", names, self.scales[side]), names
+
     def prologue(self, side: int) -> PrologueOp | None:
         owner = self.operands[side].owner
         return owner if isinstance(owner, PrologueOp) else None
@@ -109,6 +124,8 @@ class TermOp(PointOp):
                 self._check_slice(side)
             else:
                 self._check_in_bounds(name, index, self.operands[side])
+        for side, tensor in enumerate(self.scales):
+            self._check_in_bounds(f"scale_{'ab'[side]}", self.scale_index(side)[0], tensor)
 
     def _check_slice(self, side: int) -> None:
         held, origin = type_of(self.operands[side]), self.origin(side)

@@ -8,9 +8,8 @@ from ..core import factors
 from ..core.dims import Dim, Facts
 from ..core.factors import Factor
 from ..core.types import Element, type_of
-from ..epi.matmul import FP8
+from ..epi.matmul import FP8, SCALED_DEPTH
 
-SCALED_DEPTH = 128
 MICROSCALED = {
     (Element.f8E4M3FN, Element.f8E8M0FNU): 32,
     (Element.f8E5M2, Element.f8E8M0FNU): 32,

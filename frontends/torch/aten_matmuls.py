@@ -35,6 +35,11 @@ def is_fp8_matmul(node: Node) -> bool:
     return kind_of(node) is Kind.MATMUL and all(val(each).dtype in fp8 for each in operands(node))
 
 
+def scaled_fp8_matmul(node: Node) -> Node | None:
+    """The fp8 matmul whose result a node multiplies, if it does."""
+    return next(filter(is_fp8_matmul, node.all_input_nodes), None) if name_of(node) == "mul" else None
+
+
 def _packed(c: Call, node: Node, k_axis: int) -> SSAValue:
     if shape_of(value := c.value(node))[k_axis] != c.shape(node)[k_axis] * 2:
         raise Unsupported(f"an operand of {PACKED} needs K as its contiguous axis")

@@ -9,6 +9,7 @@ from xdsl.ir import SSAValue
 from ...dialects import epi
 from ...dialects.core.types import Element
 from . import idioms, private
+from .aten_matmuls import scaled_fp8_matmul
 from .aten_sums import combined
 from .call import Call, Kind, kind_of, rule
 from .conversions import DTYPES, as_in_eager, conformed, converted, element_for, rounded, saturated
@@ -236,6 +237,8 @@ def _cast(c: Call) -> SSAValue:
     if val(source).dtype == val(c.node).dtype:
         return c.value(source)
     is_written = private.is_written_cast(c.node) and kind_of(source) is not Kind.RANDOM
+    if (matmul := scaled_fp8_matmul(source)) and val(matmul).dtype == val(c.node).dtype:
+        is_written = False  # `y *= scales` brings such a cast with it
     if c.element in (Element.bf16, Element.f16) and not is_written:
         return c.value(source)
     convert = as_in_eager if is_watched(c.node, val(c.node).dtype) else saturated

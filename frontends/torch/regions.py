@@ -16,7 +16,7 @@ from ...dialects.epi.gemm import MOST_ADDENDS
 from ...passes.graph import reachable
 from ...passes.schedule.joining import MOST_JOINED
 from . import private
-from .aten_matmuls import operands
+from .aten_matmuls import operands, scaled_fp8_matmul
 from .call import Kind, kind_of
 from .graphs import (
     ancestors,
@@ -104,7 +104,7 @@ def _passes_terms_on(node: Node) -> bool:
     """Whether a node can be an inner part of a sum of matmuls."""
     name = name_of(node)
     if name == "mul":
-        return not is_tensor(node.args[1])
+        return not is_tensor(node.args[1]) or scaled_fp8_matmul(node) is not None
     return name in ("add", "sub", "view", "reshape", "_unsafe_view", *_CASTS)
 
 

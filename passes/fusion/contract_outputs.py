@@ -64,7 +64,7 @@ def _fold(kernel: Kernel, fusion: Fusion) -> None:
         *(shared.operands[0], *(each.operands[1] for each in matmuls)),
         *([shared.ends] if shared.ends else []),
         *(*shared.scales[:1], *(scale for each in matmuls for scale in each.scales[1:])),
-        *(value for each in first.addends for value in each.operands[:2]),
+        *(value for each in first.addends for value in (*each.operands[:2], *each.scales)),
         *([first.scale] if first.scale else []),
     ]
     columns = IndexAttr.of((kernel.columns,), kernel.domain) if parts > 1 else None

@@ -20,6 +20,7 @@ from ..rewriting import Builder, epi_functions
 from ..schedule.mainloops import Destination
 from ..schedule.views import is_k_major
 from ..simplify.dead_ops import erase_dead_ops
+from .factored_terms import Factored, block_scaled, factored
 
 
 @dataclass(frozen=True)
@@ -37,12 +38,13 @@ class SumMatmuls(ModulePass):
 
 
 class _Term(NamedTuple):
-    """A leaf of a tree of additions. It may be a `matmul`, times a `scale`."""
+    """A leaf of a tree of additions. It may be a `matmul`, times a `scale` or, in fp8, with `factors`."""
 
     value: SSAValue
     sign: int
     matmul: epi.Matmul | None
     scale: SSAValue | None
+    factors: Factored | None = None
 
     @property
     def is_plain(self) -> bool:
@@ -75,21 +77,28 @@ def _terms(root: Operation) -> Iterator[_Term]:
 
 
 def _term(value: SSAValue, sign: int, whole: bool) -> _Term:
+    if whole and isinstance(view := value.owner, epi.ReshapeOp) and value.has_one_use():
+        return _term(view.operands[0], sign, whole)._replace(value=value)
+    if whole and sign > 0 and (found := factored(value)):
+        return _Term(value, sign, found.matmul, None, found)
     op, product, scale = value.owner, value, None
     if isinstance(op, epi.PointwiseOp) and op.mnemonic == "mul":
         scale, product = sorted(op.operands, key=lambda each: len(type_of(each).shape))
     source, used_once = product.owner, value.has_one_use() and product.has_one_use()
-    if isinstance(source, epi.MatmulOp | epi.GroupedMatmulOp) and whole and used_once:
+    if isinstance(source, epi.MatmulOp | epi.GroupedMatmulOp | epi.ScaledMatmulOp) and whole and used_once:
         (matmul,) = source.matmuls
-        if can_be_summed(matmul) and prologue_side(matmul) is None and not (scale and type_of(scale).shape):
+        takes_factor = not (type_of(scale).shape or matmul.scales) if scale else sign > 0 or not matmul.scales
+        if can_be_summed(matmul) and prologue_side(matmul) is None and takes_factor:
             return _Term(value, sign, matmul, scale)
     return _Term(value, sign, None, None)
 
 
 def _mainloop_of(matmul: epi.Matmul, facts: Facts) -> tuple[object, ...]:
     """What the terms must share. Operands that lie another way would have to be copied."""
-    majors = [is_k_major(each.index) for each in matmul_operands(matmul, facts)]
-    return type_of(matmul.operands[0]).element, matmul.ends, majors
+    majors = [is_k_major(each.index) for each in list(matmul_operands(matmul, facts))[:2]]
+    elements = [type_of(each).element for each in matmul.operands[:2]]
+    blocks = [matmul.attr(name) for name in ("block_a", "block_b") if matmul.scales]
+    return matmul.type, elements, matmul.ends, majors, blocks
 
 
 def _summed(terms: Sequence[_Term], facts: Facts) -> list[_Term]:
@@ -117,23 +126,27 @@ def _rewrite(root: Operation, facts: Facts) -> None:
     if len(summed := _summed(terms, facts)) < 2:
         return
     main, *addends = summed
+    assert main.matmul is not None
+    is_scaled = main.factors or main.matmul.scales
+    if is_scaled and not Destination.of(root).mainloops(main.matmul.op, widens=False)[0].sums_scaled:
+        return
     addends.sort(key=lambda each: each.is_plain)
     factor, scale = float(addends[0].sign), addends[0].scale
     if scale and isinstance(scale.owner, epi.ConstantOp):
         factor, scale = factor * scale.owner.attr("value"), None
-    assert main.matmul is not None
-    operands = [
-        *main.matmul.operands,
-        *(x for each in addends if each.matmul for x in each.matmul.operands[:2]),
-    ]
-    attrs = get_attrs(main.matmul.op) | {
-        "grouped": main.matmul.ends is not None or None,
+    b = Builder(root)
+    first, *others = [each.matmul for each in (main, *addends) if each.matmul]
+    if main.factors:
+        first, *others = block_scaled([each.factors for each in (main, *addends) if each.factors], b, facts)
+    operands = [*first.operands, *(x for each in others for x in (*each.operands[:2], *each.scales))]
+    attrs = get_attrs(first.op) | {
+        "grouped": first.ends is not None or None,
         "addends": len(addends),
         "factor": None if factor == 1 else factor,
         "scaled": scale is not None or None,
     }
-    b = Builder(root)
-    total = b.op(epi.GemmOp, [*operands, *([scale] if scale else [])], **attrs)
+    gemm = b.op(epi.GemmOp, [*operands, *([scale] if scale else [])], **attrs)
+    total = b.reshape(gemm, type_of(root.results[0]).shape)
     for term in terms:
         if term not in summed:
             total = b("add" if term.sign > 0 else "sub", total, term.value)

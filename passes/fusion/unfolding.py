@@ -23,8 +23,10 @@ def unfold_misfits(function: epi.FuncOp, destination: Destination) -> None:
     dissolve_unsupported(function, destination)
     for op in [op for op in function.body.ops if isinstance(op, epi.GemmOp)]:
         try:
-            fit.accumulators(destination.mainloops(op, widens(op.matmuls[0]))[0], op.matmuls, op.columns)
+            mainloop = destination.mainloops(op, widens(op.matmuls[0]))[0]
+            fit.accumulators(mainloop, op.matmuls, op.columns)
             refused = destination.plain_operands and (op.attr("factor") != 1 or op.scale is not None)
+            refused |= bool(op.matmuls[0].scales) and not mainloop.sums_scaled
             fits = not op.addends or (destination.backend == "cutedsl" and not refused)
         except Misfit:
             fits = False

@@ -86,6 +86,8 @@ class Mainloop(ABC):
     """Whether its epilogue has one accumulator and no reductions, and stores 8 to 32 bits an element."""
     blocked_scales: ClassVar[bool] = False
     """Whether its tensor cores read MX and NVFP4 scales themselves, in the `to_blocked` layout."""
+    sums_scaled: ClassVar[bool] = False
+    """Whether each term of a sum of GEMMs can have block scales of its own."""
     takes_unaligned: ClassVar[bool] = False
     """Whether it reads operands that TMA cannot take."""
     plain_operands: ClassVar[bool] = False

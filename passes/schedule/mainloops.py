@@ -111,6 +111,8 @@ def scheduled_mainloop(gemm: tile.GemmOp, user: str, backend: str | None = None)
         for other in MAINLOOPS:
             if foreign := fields.keys() & set(other.own_fields) - set(mainloop.own_fields):
                 raise ValueError(f"only the {other.name} mainloop has {min(foreign)}")
+        if not mainloop.sums_scaled and any(each.scales for each in gemm.all(tile.AddendOp)):
+            raise ValueError(f"the {name} mainloop has no sums of GEMMs with block scales")
         return mainloop, mainloop.checked(gemm, fields, destination.target)
     except ValueError as fault:
         raise error(gemm, f"the schedule is not valid: {fault}") from None

@@ -155,7 +155,6 @@ class KernelBody(ElementBuilder):
             matmul.ends,
             [ScalarType.of(matmul.type.element)] * count,
             part,
-            **{name: op.attr(name) for name in ("block_a", "block_b") if matmul.scales},
             columns=op.attr("columns") if count > 1 else None,
             grouped_axis=matmul.grouped_axis,
             fast_accum=op.attr("fast_accum") or None,
@@ -217,6 +216,7 @@ class KernelBody(ElementBuilder):
             operands[side] = Operand(matrix, tuple(whole))
         a, b, *scales = operands
         if matmul.scales:
+            attrs = {name: matmul.attr(name) for name in ("block_a", "block_b")} | attrs
             domain |= scale_extents(matmul, self.facts) | ({"sm": domain["m"]} if self.fold else {})
         names = zip(("a", "b", "scale_a", "scale_b"), operands, strict=False)
         values = a.value, b.value, third, *(each.value for each in scales), a.positions, b.positions

@@ -5,6 +5,7 @@ import pytest
 from emulator import Emulated, on_device
 from end_cases import CASES, RANGES
 from fgc.compiler import interpret, parse
+from fgc.dialects import tile
 from fused_ends import awkward_inputs, fused, random_ends
 from test_sums_of_sizes import function
 
@@ -52,3 +53,9 @@ def test_a_scatter_add_adds_in_the_order_of_the_index(element, dtype):
         if 0 <= row < len(destination):
             destination[row] += values
     np.testing.assert_array_equal(tensor, destination)
+
+
+@pytest.mark.parametrize("name", [name for name in CASES if name.startswith("fp8 sum")])
+def test_fp8_terms_share_one_kernel_that_reads_their_scales_in_place(name):
+    (kernel,) = fused(CASES[name].text).ops.first.kernels
+    assert all(each.scales for each in kernel.all(tile.TermOp)) and kernel.all(tile.AddendOp)

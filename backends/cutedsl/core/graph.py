@@ -206,6 +206,7 @@ class Term:
     operands: dict[str, list[tuple[View, Locate, int]]]
     gathers: dict[str, Gather]
     depth: Value | int
+    scales: dict[str, list[Scales]]
     factor: Callable[[], Value] | None = None
 
 
@@ -264,15 +265,18 @@ class KernelGraph:
         def whole_factor() -> Value:
             return cast(scale(), "f32") * factor if scale else constant(factor, "f32")
 
-        self.addends.append(
-            Term(self.operands, self.gathers, depth, whole_factor if scale or factor != 1 else None)
-        )
-        self.operands, self.gathers = {}, {}
+        applied = whole_factor if scale or factor != 1 else None
+        self.addends.append(Term(self.operands, self.gathers, depth, self.scales, applied))
+        self.operands, self.gathers, self.scales = {}, {}, {}
 
     @property
     def terms(self) -> list[Term]:
         """In the order in which the mainloop takes them."""
-        return [*self.addends, Term(self.operands, self.gathers, self.extents["k"])]
+        return [*self.addends, Term(self.operands, self.gathers, self.extents["k"], self.scales)]
+
+    def during(self, term: Term) -> KernelGraph:
+        """The graph as the mainloop sees it while it multiplies one term, whose scales it then has."""
+        return replace(self, scales=term.scales)
 
     def prologue(self, row: str, body: Callable[[KernelGraph], Sequence[Node]]) -> list[Node]:
         """`body` gives the operand's pairs, and then any terms to sum. This gives their sums."""

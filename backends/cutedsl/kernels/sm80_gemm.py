@@ -58,7 +58,8 @@ class Sm80Gemm(GemmKernel):
             accumulators: Sequence[Value] = ()
             for term, share in zip(terms, term_tiles(work, terms, tile_k), strict=True):
                 operands, memory = self._operands(graph, term, tile_k), epilogue.memory
-                accumulators = kind(graph, s, operands, consumers, memory, share, accumulators).run()
+                mainloop = kind(graph.during(term), s, operands, consumers, memory, share, accumulators)
+                accumulators = mainloop.run()
                 if term.factor:
                     accumulators = scaled(accumulators, term.factor())
             work.release()

@@ -34,6 +34,7 @@ from ..mainloop.sm90_prologue import PrologueConsumer, PrologueProducer, prefetc
 from ..mainloop.split_k import SplitKReduction
 from ..mainloop.staged_scales import SCALE_WARPS, StagedPromotion
 from ..mainloop.stream_k import StreamKReduction, StreamKTileScheduler
+from ..mainloop.terms import term_tiles
 from ..mainloop.tile_grids import WorkTile
 from ..mainloop.tile_scheduler import DynamicTileScheduler, StaticTileScheduler, TileScheduler
 from .shell import GemmKernel, shared_base, warp_index
@@ -178,7 +179,12 @@ def _produce(cta: _Cta) -> None:
 def _load_scales(cta: _Cta, side: str) -> None:
     def load_tile(work: WorkTile, state: PipelineState) -> list[PipelineState]:
         work.release()
-        return [StagedPromotion(cta.graph, cta.consumers, work, cta.stages).load(side, state)]
+        terms = cta.graph.terms
+        for term, share in zip(terms, term_tiles(work, terms, cta.stages.tile_k), strict=True):
+            state = StagedPromotion(cta.graph.during(term), cta.consumers, share, cta.stages).load(
+                side, state
+            )
+        return [state]
 
     cta.scheduler.for_each(load_tile, [cta.stages.pipeline.producer_start()])
     ptx.wait_all_copies()  # a warp must not exit with arrivals to come

@@ -40,21 +40,30 @@ class Consumer:
         if not self.promotes:
             return self._accumulate_in_tensor_cores(work, state, wgmma, issued)
 
-        if self.stages.schedule.staged_scales:
-            promotion = StagedPromotion(self.graph, self.consumers, work, self.stages)
-        else:
-            promotion = Promotion(self.graph, self.consumers, work)
+        promotions = self._promotions(work)
 
         def accumulate(aligned: bool) -> Sequence[Value]:
-            return self._accumulate_with_promotion(work, state, wgmma, promotion, aligned)
+            at, totals = state, None
+            for each in promotions:
+                at, totals = self._accumulate_with_promotion(at, totals, wgmma, each, aligned)
+            assert totals is not None
+            return totals
 
-        if (aligned := promotion.aligned()) is True:
+        if (aligned := promotions[0].aligned()) is True:
             accumulators = accumulate(True)
         else:
             types = ["f32"] * self.stages.schedule.accumulator_registers
             accumulators = choose(aligned, lambda: accumulate(True), lambda: accumulate(False), types)
         issued()
         return accumulators
+
+    def _promotions(self, work: WorkTile) -> list[Promotion]:
+        """One for each term of a sum. Staged scales come with their k-tiles, so one then serves for all."""
+        if self.stages.schedule.staged_scales:
+            return [StagedPromotion(self.graph, self.consumers, work, self.stages)]
+        terms = self.graph.terms
+        shares = zip(terms, term_tiles(work, terms, self.stages.tile_k), strict=True)
+        return [Promotion(self.graph.during(term), self.consumers, share) for term, share in shares]
 
     def _accumulate_in_tensor_cores(
         self, work: WorkTile, first: PipelineState, wgmma: "_Wgmma", issued: Callable[[], None]
@@ -90,9 +99,18 @@ class Consumer:
         return accumulators
 
     def _accumulate_with_promotion(
-        self, work: WorkTile, first: PipelineState, wgmma: "_Wgmma", promotion: Promotion, aligned: bool
-    ) -> Sequence[Value]:
-        """Multiplies each k-tile from zero, in pieces. While one is added, another warpgroup's MMA runs."""
+        self,
+        first: PipelineState,
+        earlier: Sequence[Value] | None,
+        wgmma: "_Wgmma",
+        promotion: Promotion,
+        aligned: bool,
+    ) -> tuple[PipelineState, Sequence[Value]]:
+        """Multiplies each k-tile from zero, in pieces. While one is added, another warpgroup's MMA runs.
+
+        It adds to any `earlier` accumulators, and gives the state after the last k-tile too.
+        """
+        work = promotion.work
         s, pipeline, tile_k = self.stages.schedule, self.stages.pipeline, self.stages.tile_k
         width = s.promoted_columns
         pieces = [(top, left) for top in wgmma.tops for left in range(0, s.mma_shape[1], width)]
@@ -129,9 +147,9 @@ class Consumer:
                 release(state)
             return [pipeline.advance(state), accumulators, next_fetched]
 
-        zeros = [constant(0, "f32")] * s.accumulator_registers
-        _, accumulators, _ = loop(0, work.k_tiles, 1, add_k_tile, [first, zeros, fetch(work.k_offset)])
-        return accumulators
+        start = list(earlier or [constant(0, "f32")] * s.accumulator_registers)
+        after, accumulators, _ = loop(0, work.k_tiles, 1, add_k_tile, [first, start, fetch(work.k_offset)])
+        return after, accumulators
 
     def _wait(self, work: WorkTile, k_tile: Value | int, state: PipelineState) -> None:
         """Waits for a stage, and clears whatever in it belongs to another group of K."""

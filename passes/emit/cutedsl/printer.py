@@ -106,17 +106,14 @@ class BodyPrinter(IndexText):
         )
         if positions := op.positions(side):
             self.lines.append(f"t.gather({name!r}, {op.gathered[side]!r}, {self.buffer(positions)})")
-        if isinstance(op, tile.MatmulOp) and op.scales:
+        if op.scales:
             index, extents = op.scale_index(side)
             self.coordinates |= extents
             block, depth = op.attr(f"block_{name}")[:: -1 if side else 1]
             at = ", ".join(map(self.position, index))
             text = f"{self.buffer(op.scales[side])}, lambda at: [{at}], {block}, {depth}"
             if side:
-                columns, first = (
-                    self.dim(self.kernel.domain["n"] * len(op.results)),
-                    self.position(segment.column, wide=False),
-                )
+                columns, first = self.dim(op.extents[1]), self.position(segment.column, wide=False)
                 text += f", {columns}, lambda at: {first}, {segment.step}, aligned={not segment.stacked}"
             self.lines.append(f"t.scale({name!r}, {text})")
 

@@ -51,6 +51,7 @@ class Sm80Mainloop(Mainloop):
     own_fields = tuple(_OWN)
     register_fields = ("tile_m", "tile_n", "warps_m", "warps_n")
     takes_unaligned = True
+    sums_scaled = True
     weights = WEIGHTS
 
     def runs(self, target: Target, widens: bool) -> bool:

@@ -32,6 +32,7 @@ class Sm90Mainloop(Mainloop):
     widest: ClassVar = {64: 256, 128: 256, 192: 192, 256: 208}
     register_fields = ("tile_m", "tile_n", "pingpong")
     row_ctas = ROW_CLUSTERS[-1]
+    sums_scaled = True
     weights = WEIGHTS
 
     def runs(self, target: Target, widens: bool) -> bool:

@@ -43,7 +43,7 @@ class Traits(NamedTuple):
 
     @staticmethod
     def of(gemm: tile.GemmOp) -> "Traits":
-        elements = {type_of(each).element for matmul in gemm.all(tile.MatmulOp) for each in matmul.scales}
+        elements = {type_of(each).element for term in gemm.all(tile.TermOp) for each in term.scales}
         copied = tuple(
             gathers or bool(gemm.matmul.prologue(side)) for side, gathers in enumerate(gemm.gathers)
         )

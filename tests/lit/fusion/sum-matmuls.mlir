@@ -25,3 +25,22 @@ epi.func @needed_alone(%x: tensor<M x K x bf16>, %w: tensor<K x N x bf16>,
   %y = epi.add %base, %delta
   epi.return %y, %delta
 }
+
+// -----
+
+// Scales for whole tensors become block scales, so that each term keeps its own.
+// CHECK-LABEL: @tensor_scales(
+// CHECK: %[[S:.*]] = epi.broadcast %s : tensor<M x ceildiv(K, 128) x f32>
+// CHECK: epi.gemm %x, %w, %[[S]], {{.*}} addends = 1
+// CHECK-NOT: epi.mul
+epi.func @tensor_scales(%x: tensor<M x K x f8E5M2>, %w: tensor<K x N x f8E4M3FN>, %s: tensor<f32>, %t: tensor<f32>,
+                        %l: tensor<M x R x f8E5M2>, %b: tensor<R x N x f8E4M3FN>, %u: tensor<f32>, %v: tensor<f32>) {
+  %gate = epi.matmul %x, %w
+  %gate_s = epi.mul %gate, %s
+  %gate_st = epi.mul %gate_s, %t
+  %up = epi.matmul %l, %b
+  %up_u = epi.mul %up, %u
+  %up_uv = epi.mul %up_u, %v
+  %y = epi.add %gate_st, %up_uv
+  epi.return %y
+}
