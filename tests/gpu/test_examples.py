@@ -4,13 +4,14 @@ import pytest
 from fgc.compiler.driver.shapes import checked_sizes
 from harness import DEVICE, EXAMPLES, TARGET, Program, default_backend_only, extra_bytes, mnk, torch
 
-NOT_ON_EVT = ["moe_wgrad"] + ["mxfp8_linear", "mxfp4_linear", "nvfp4_linear"] * (not TARGET.tcgen05)
+NOT_ON_EVT = ["moe_wgrad", "moe_fp8_wgrad"]
+NOT_ON_EVT += ["mxfp8_linear", "mxfp4_linear", "nvfp4_linear"] * (not TARGET.tcgen05)
 NAMES = [
     pytest.param(path.stem, marks=[default_backend_only] * (path.stem in NOT_ON_EVT))
     for path in sorted(EXAMPLES.glob("*.mlir"))
 ]
 ONE_LAUNCH = ["plain", "bias_gelu", "wgrad", "swiglu", "swiglu_quant", "dswiglu", "head_rmsnorm", "rope"]
-ONE_LAUNCH += ["fp8_rowwise", "fp8_block", "moe_swiglu", "moe_fp8_bias", "moe_wgrad"]
+ONE_LAUNCH += ["fp8_rowwise", "fp8_block", "moe_swiglu", "moe_fp8_bias", "moe_wgrad", "moe_fp8_wgrad"]
 MOST_LAUNCHES = dict.fromkeys(ONE_LAUNCH, 1) | dict.fromkeys(["dgelu_dbias", "residual_rms", "logsumexp"], 2)
 
 

@@ -30,6 +30,7 @@ TILES = {"short": {"tile_m": 64}, "tall": {"tile_m": 128}}
 SCHEDULES = TEAMS if TARGET.wgmma else TILES
 both_schedules = pytest.mark.parametrize("schedule", SCHEDULES.values(), ids=list(SCHEDULES))
 MOE_WGRAD = pytest.param("moe_wgrad", marks=default_backend_only)
+MOE_FP8_WGRAD = pytest.param("moe_fp8_wgrad", marks=default_backend_only)
 
 
 def dyadic(*shape):
@@ -91,11 +92,11 @@ def test_quantised_activations_feed_a_scaled_product():
 
 
 @both_schedules
-@pytest.mark.parametrize("name", ["moe_swiglu", "moe_fp8_bias", MOE_WGRAD])
+@pytest.mark.parametrize("name", ["moe_swiglu", "moe_fp8_bias", MOE_WGRAD, MOE_FP8_WGRAD])
 def test_any_group_ends(name, schedule):
     program = Program.example(name, schedule=schedule)
     for ends in ENDS:
-        sizes = mnk(136, 72, 300) if name == "moe_wgrad" else mnk(300, 256 + 32 * (len(ends) % 2), 144)
+        sizes = mnk(136, 72, 300) if "wgrad" in name else mnk(300, 256 + 32 * (len(ends) % 2), 144)
         program.run(sizes | {"G": len(ends)}, given={2: np.array(ends, np.int32)})
     for sizes in [(0, 16, 16), (16, 0, 16), (16, 16, 0)]:
         program.run(mnk(*sizes) | {"G": 3})
