@@ -1,6 +1,7 @@
 """Trains one small Llama twice on the bytes of a text, in bf16 and in fp8 blocks, and charts both losses.
 
 The runs share their first weights and batches. Both have f32 parameters under autocast, and a bf16 head.
+The bf16 run is eager. In the other, the layers share one compiled graph, with every fusion that fgc can make.
 It exits with 1 unless the mean losses of the last tenth of the steps are within 2%.
 """
 
@@ -38,7 +39,7 @@ def _options() -> argparse.Namespace:
     add("--length", type=int, default=256, help="of a sequence")
     add("--seed", type=int, default=0)
     add("--device", default="cuda")
-    add("--eager", action="store_true", help="compile neither run")
+    add("--eager", action="store_true", help="do not compile the fp8 layers, which then fuse nothing")
     add("-o", "--output", type=Path, default=Path("build/fp8_training.json"), help="the chart goes beside it")
     options = parser.parse_args()
     if min(options.steps, options.width, options.layers, options.sequences, options.length - 1) < 1:
@@ -66,21 +67,21 @@ def _model(options: argparse.Namespace) -> Any:
     return transformers.LlamaForCausalLM(config).to(options.device)
 
 
-def _losses(model: Any, batches: torch.Tensor, backend: str | None) -> list[float]:
+def _losses(model: Any, batches: torch.Tensor) -> list[float]:
     """AdamW, with a linear warm-up and a cosine decay."""
-    call, steps = torch.compile(model, backend=backend) if backend else model, len(batches)
-    optimizer, losses = torch.optim.AdamW(model.parameters(), betas=(0.9, 0.95)), []
+    steps, losses = len(batches), []
+    optimizer = torch.optim.AdamW(model.parameters(), betas=(0.9, 0.95), fused=True)
     for step, ids in enumerate(batches):
         share = min(10 * (step + 1) / steps, 0.55 + 0.45 * math.cos(math.pi * step / steps))
         optimizer.param_groups[0]["lr"] = 1e-3 * share
         with torch.autocast(batches.device.type, torch.bfloat16):
-            loss = call(input_ids=ids, labels=ids).loss
+            loss = model(input_ids=ids, labels=ids).loss
         loss.backward()
         torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0)
         optimizer.step()
         optimizer.zero_grad()
-        losses.append(loss.item())
-    return losses
+        losses.append(loss.detach())
+    return torch.stack(losses).tolist()
 
 
 def chart(curves: dict[str, list[float]]) -> str:
@@ -90,7 +91,10 @@ def chart(curves: dict[str, list[float]]) -> str:
     def height(loss: float) -> float:
         return _TOP + _HEIGHT * (1 - min(top, loss) / top)
 
-    parts = [f'<text x="{_LEFT}" y="18">Training loss over {steps} steps</text>']
+    parts = [f'<text x="{_LEFT}" y="18">Training loss at each step</text>']
+    for step in (steps * i // 6 for i in range(7)):
+        place = f'x="{_LEFT + _WIDTH * step / steps:.1f}" y="{_TOP + _HEIGHT + 20}"'
+        parts.append(f'<text {place} text-anchor="middle">{step}</text>')
     for loss in range(top + 1):
         parts.append(f'<path d="M{_LEFT} {height(loss):.1f}h{_WIDTH}" stroke="#ddd"/>')
         parts.append(f'<text x="{_LEFT - 20}" y="{height(loss) + 4:.1f}">{loss}</text>')
@@ -98,8 +102,8 @@ def chart(curves: dict[str, list[float]]) -> str:
         points = " ".join(f"{_LEFT + _WIDTH * i / steps:.1f},{height(y):.1f}" for i, y in enumerate(losses))
         parts.append(f'<polyline points="{points}" fill="none" stroke="{_COLOURS[name]}"/>')
         parts.append(f'<text x="{_WIDTH - 50 * number}" y="18" fill="{_COLOURS[name]}">{name}</text>')
-    head = '<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 690 345" font-family="sans-serif">'
-    return "\n".join([head, '<rect width="690" height="345" fill="#fff"/>', *parts, "</svg>\n"])
+    head = '<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 690 360" font-family="sans-serif">'
+    return "\n".join([head, '<rect width="690" height="360" fill="#fff"/>', *parts, "</svg>\n"])
 
 
 def main() -> None:
@@ -108,10 +112,9 @@ def main() -> None:
     batches, plain = _batches(options), _model(options)
     narrow = copy.deepcopy(plain)
     print(convert_to_fp8(narrow, lambda layer, name: name != "lm_head"))
-    curves = {
-        "bf16": _losses(plain, batches, None if options.eager else "inductor"),
-        "fp8": _losses(narrow, batches, None if options.eager else "fgc"),
-    }
+    for layer in () if options.eager else narrow.model.layers:
+        layer.compile(backend="fgc", options={"any_size": True, "interpreter": options.device == "cpu"})
+    curves = {"bf16": _losses(plain, batches), "fp8": _losses(narrow, batches)}
     ends = {name: statistics.fmean(each[-max(options.steps // 10, 1) :]) for name, each in curves.items()}
     gap = ends["fp8"] / ends["bf16"] - 1
     results = {"options": vars(options), "report": str(report()).splitlines(), "gap": gap, "losses": curves}
