@@ -105,6 +105,7 @@ class Launch:
     buffers: tuple[int, ...]
     limited: tuple[Dim, ...] = ()  # extents that the kernel indexes with 32 bits
     most_clusters: int | None = None  # for which its workspace has room
+    only_copies: bool = False  # its second buffer to its first, so it has no work where they are one tensor
 
     @property
     def is_cutedsl(self) -> bool:

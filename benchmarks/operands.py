@@ -1,6 +1,6 @@
 """Times the programs that gather, scatter, sum or compute their operands, each against its own peers.
 
-It has never run on a GPU. It runs the passes that `compile` leaves out, and rotates weights that fit in L2.
+Each is `compile(text, fast_math=True)` and then a call. Weights that fit in L2 are rotated.
 """
 
 import argparse
@@ -20,10 +20,9 @@ from typing import Any
 import timing
 import torch
 from cliffs import argument, in_place
-from fgc.compiler import compile, parse, run_pipeline
+from fgc.compiler import compile, parse
 from fgc.compiler.inputs import recipes
 from fgc.compiler.syntax.parser import epi_function
-from fgc.runtime import Kernel
 from report import markdown, write_results
 from torch import Tensor
 from torch.nn import functional
@@ -32,7 +31,7 @@ from workloads import EXAMPLES
 Call = Callable[[], object]
 Peer = Callable[..., Call]
 """Takes a program's arguments, prepares whatever is not to be timed, and gives the call."""
-_FEW_ROWS, _GROUP, _MOST_COPIES = 64, 128, 16
+_GROUP, _MOST_COPIES = 128, 16
 
 
 @dataclass(frozen=True)
@@ -47,16 +46,6 @@ class Row:
         """An int4 program gets groups of 128, as its peers have."""
         text = (EXAMPLES / f"{self.program}.mlir").read_text()
         return re.sub(r"(?<=K/)32|(?<= x )32(?= x)", str(_GROUP), text) if "w4a16" in self.program else text
-
-    def kernel(self) -> Kernel:
-        few_rows = str(self.sizes["M"] <= _FEW_ROWS).lower()
-        passes = (
-            f"decompose,canonicalize,cse,move-row-scales,fuse-prologues{{few_rows={few_rows}}},hoist-slices"
-        )
-        run_pipeline(
-            module := parse(self.text), f"{passes},sum-matmuls,fuse-operands,convert-epi-to-tile,join-gemms"
-        )
-        return compile(module, fast_math=True, shapes=[self.sizes])
 
 
 def _bare(weight: int = 1) -> Peer:
@@ -163,11 +152,11 @@ ROWS = {
 
 def _build(name: str) -> None:
     """Fills the disk cache."""
-    ROWS[name].kernel()
+    compile(ROWS[name].text, fast_math=True, shapes=[ROWS[name].sizes])
 
 
 def measure(row: Row, skipped: Sequence[str]) -> dict[str, Any]:
-    kernel, function = row.kernel(), epi_function(parse(row.text), None)
+    kernel, function = compile(row.text, fast_math=True), epi_function(parse(row.text), None)
     args = [argument(recipe) for recipe in recipes(function, row.sizes)]
     # A graph's calls must together read twice what L2 holds, for none to find its weights there.
     read = sum(args[i].nbytes for i in row.weights) * min(row.sizes["M"] / row.sizes.get("G", 1), 1)
@@ -177,7 +166,10 @@ def measure(row: Row, skipped: Sequence[str]) -> dict[str, Any]:
     peers = {name: peer for name, peer in row.peers.items() if name not in skipped}
     runs = {"fgc": lambda *given: functools.partial(kernel, *given, out=out), **peers}
     count = copies * -(-timing.CALLS // copies)
-    graphs = {name: timing.capture([run(*each) for each in calls], count) for name, run in runs.items()}
+    bound = {
+        name: [run(*each) for each in calls] for name, run in runs.items()
+    }  # they own the graphs' memory
+    graphs = {name: timing.capture(each, count) for name, each in bound.items()}
     return {
         "sizes": row.sizes,
         "launches": kernel.launches,

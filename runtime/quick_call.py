@@ -10,6 +10,8 @@ from .native import NO_VARIANT, Library
 
 _DEVICE_BITS = 6
 _METH_FASTCALL = 0x80
+_IS_NEG = "_ZN2at6native6is_negERKNS_6TensorE"
+"""`at::native::is_neg(const at::Tensor&)`."""
 _OBJECTS = (
     *("none", "yes", "no", "tuple", "list", "float_type", "int_type", "bool_type", "tensor", "parameter"),
     *(
@@ -35,6 +37,7 @@ class _State(ctypes.Structure):
         ("wanted", c_int64),
         ("device", c_int64),
         *((name, py_object) for name in _OBJECTS),
+        ("is_negated", c_void_p),
     )
 
 
@@ -65,6 +68,7 @@ class QuickCall:
             *(None, True, False, tuple, list, float, int, bool, torch.Tensor, torch.nn.Parameter),
             *("requires_grad", "is_neg", torch.is_grad_enabled, torch.empty, ("dtype", "device")),
             *(tuple(getattr(torch, name) for name in names), self._entries, warn, _fail),
+            ctypes.cast(ctypes.CDLL(torch._C.__file__)[_IS_NEG], c_void_p),
         )
         made = _MethodDef(b"quick_call", library.address_of("fgc_call_from_python"), _METH_FASTCALL)
         definition = ctypes.addressof(_DEFINITIONS.setdefault(library, made))

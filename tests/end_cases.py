@@ -3,6 +3,9 @@
 from pathlib import Path
 from typing import NamedTuple
 
+from fgc.compiler.driver.shapes import size_names
+from fgc.compiler.syntax.parser import epi_function, parse
+
 EXAMPLES = Path(__file__).parents[1] / "examples"
 LORA, MOE_GATHER, MOE_COMBINE, QKV, NORM_LINEAR = (
     (EXAMPLES / f"{name}.mlir").read_text()
@@ -107,6 +110,11 @@ class Case(NamedTuple):
     @property
     def all_sizes(self):
         return {"M": 140, "N": 64, "K": 200, "D": 72, "R": 24, "G": 3, "S": 150, "T": 50} | self.sizes
+
+    def scaled(self, names, factor):
+        """The sizes that the program has, some of them larger."""
+        own = size_names(epi_function(parse(self.text), None))
+        return {name: self.all_sizes[name] * (factor if name in names else 1) for name in own}
 
 
 _SMALL = {"tile_m": 64, "tile_n": 64, "stages": 3}

@@ -15,10 +15,13 @@ M, N, G, B = map(Dim.of, "MNGB")
 
 
 def fused(text, arch="sm_90a", backend="cutedsl", fast_math=False, few_rows=False):
-    """The program after the passes that `compile` does not run by itself."""
+    """The program as far as `join-gemms`. Its operands then stay fused, whatever is pinned."""
     passes = ["decompose,canonicalize,cse", *["move-row-scales"] * fast_math]
     passes += [f"fuse-prologues{{few_rows={str(few_rows).lower()}}}", "hoist-slices"]
-    passes += ["sum-matmuls,fuse-operands,convert-epi-to-tile,join-gemms"]
+    passes += ["sum-matmuls,fuse-operands,analyze-broadcast,group-local-reduce"]
+    passes += [
+        f"contract-outputs{{before_join={str(backend != 'evt').lower()}}},convert-epi-to-tile,join-gemms"
+    ]
     run_pipeline(
         module := parse(text), ",".join([f"set-target{{target={arch}, backend={backend}}}", *passes])
     )

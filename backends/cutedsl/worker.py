@@ -9,10 +9,12 @@ import sys
 from pathlib import Path
 
 from ..targets import Target
-from .core.dsl import build_cubin
 
 
 def main(fields: str, *files: str) -> None:
+    sys.modules.update(jax=None)  # pyright: ignore  # CuTeDSL would take a second or two to import it
+    from .core.dsl import build_cubin
+
     target = Target(**json.loads(fields))
     for file in map(Path, files):
         kernel = runpy.run_path(str(file))["kernel"]

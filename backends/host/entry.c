@@ -21,6 +21,11 @@ fgc_status fail(const state *s, fgc_status status, const char *format, ...) {
 
 static bool has_work(const state *s, const plan_launch *launch) { return s->sizes[launch->work] > 0; }
 
+/* `check_overlap` has seen to it that tensors with one address are the same. */
+static bool is_in_place(const state *s, const plan_launch *launch) {
+  return launch->only_copies && s->buffers[launch->buffers[0]].address == s->buffers[launch->buffers[1]].address;
+}
+
 static bool needs_zeros(const state *s, const plan_padding *padding) {
   int64_t count = s->buffers[padding->buffer].count;
   return s->sizes[padding->written] < size_mul(count, plan.buffers[padding->buffer].packed ? 2 : 1);
@@ -123,7 +128,7 @@ static fgc_status run_launches(const state *s) {
   for (const plan_padding *padding = plan.paddings; padding < plan.paddings + plan.padding_count; padding++)
     if (needs_zeros(s, padding)) TRY(fill_with_zeros(s, &s->buffers[padding->buffer]));
   EACH_LAUNCH (launch) {
-    if (has_work(s, launch)) TRY(run_launch(s, launch, free_space));
+    if (has_work(s, launch) && !is_in_place(s, launch)) TRY(run_launch(s, launch, free_space));
   }
   return FGC_OK;
 }

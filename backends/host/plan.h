@@ -61,7 +61,7 @@ typedef struct {
 typedef struct {
   const plan_kernel *kernel;
   slot work, spread;
-  int most_clusters;
+  int most_clusters, only_copies;
   int first_view; /* how many views the launches before it have */
   int view_count, size_count, buffer_count, word_count, limit_count;
   const plan_view *views;

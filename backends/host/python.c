@@ -13,7 +13,6 @@ typedef struct object object;
 PYTHON object *PyTuple_New(ptrdiff_t), *PyTuple_GetItem(object *, ptrdiff_t), *PyList_AsTuple(object *);
 PYTHON object *PyObject_Type(object *), *PyObject_GetAttr(object *, object *), *PyDict_GetItem(object *, object *);
 PYTHON object *PyObject_Vectorcall(object *, object *const *, size_t, object *);
-PYTHON object *PyObject_VectorcallMethod(object *, object *const *, size_t, object *);
 PYTHON object *PyLong_FromLongLong(long long), *PyBytes_FromStringAndSize(const char *, ptrdiff_t);
 PYTHON ptrdiff_t PyTuple_Size(object *);
 PYTHON int PyTuple_SetItem(object *, ptrdiff_t, object *);
@@ -31,10 +30,11 @@ typedef struct {
   entry *run; /* of the variant that the last call took */
   int64_t wanted, device;
   object *none, *yes, *no, *tuple, *list, *float_type, *int_type, *bool_type, *tensor, *parameter;
-  object *requires_grad, *is_neg, *is_grad_enabled;
+  object *requires_grad, *is_neg, *is_grad_enabled; /* only the libraries of earlier releases use `is_neg` */
   object *empty, *empty_keywords, *dtypes; /* `dtypes` has one for each result, and then the workspace's */
   object *entries;                         /* by `wanted` and device, the address of a variant's `fgc_run` */
   object *warn, *fail;
+  bool (*is_negated)(const void *tensor); /* what `Tensor.is_neg` calls, after it releases the GIL */
 } quick_call;
 
 /* One call. It owns a reference to each of `results`, and to `workspace`. */
@@ -67,7 +67,7 @@ static bool is_false(const quick_call *q, object *answer) {
 
 static bool is_usual_tensor(const quick_call *q, object *value) {
   return (is_instance(value, q->tensor) || is_instance(value, q->parameter)) &&
-         is_false(q, PyObject_VectorcallMethod(q->is_neg, &value, 1, NULL)) &&
+         !q->is_negated((char *)value + q->framework->inset) &&
          (is_false(q, PyObject_GetAttr(value, q->requires_grad)) ||
           is_false(q, PyObject_Vectorcall(q->is_grad_enabled, NULL, 0, NULL)));
 }

@@ -93,7 +93,7 @@ class _Tables:
             "capability": TARGETS[plan.arch].runs_on,
             "backend": plan.backend,
             "sizes": list(self._bindings),
-            "launches": len(plan.launches),
+            "launches": sum(not launch.only_copies for launch in plan.launches),
             "arguments": parameters[:count],
             "results": parameters[count:],
         }
@@ -180,6 +180,7 @@ class _Tables:
             work=self._slot(launch.work),
             spread=self._slot(launch.spread),
             most_clusters=launch.most_clusters or EXTENT_LIMIT,
+            only_copies=int(launch.only_copies),
             first_view=sum(len(earlier.views) for earlier in self._plan.launches[:index]),
             view_count=len(launch.views),
             size_count=len(launch.sizes),

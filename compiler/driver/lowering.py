@@ -1,7 +1,8 @@
 """The list of passes that takes a function to printed kernels."""
 
+import functools
 import itertools
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
@@ -20,11 +21,17 @@ from ...passes.emit.evt.convert_tile_to_evt import ConvertTileToEvt
 from ...passes.emit.evt.emit_evt import EmitEvt
 from ...passes.fusion.analyze_broadcast import AnalyzeBroadcast
 from ...passes.fusion.contract_outputs import ContractOutputs
+from ...passes.fusion.fuse_operands import FuseOperands
+from ...passes.fusion.fuse_prologues import FusePrologues
 from ...passes.fusion.group_local_reduce import GroupLocalReduce
+from ...passes.fusion.hoist_slices import HoistSlices
+from ...passes.fusion.move_row_scales import MoveRowScales
 from ...passes.fusion.partition_kernels import PartitionKernels
+from ...passes.fusion.sum_matmuls import SumMatmuls
 from ...passes.schedule.assign_sweeps import AssignSweeps
 from ...passes.schedule.built_tiles import BuiltTiles
 from ...passes.schedule.estimate import Estimate, copy_cycles
+from ...passes.schedule.join_gemms import JoinGemms
 from ...passes.schedule.layout_checks import checked_views
 from ...passes.schedule.mainloop import Request
 from ...passes.schedule.mainloops import schedule_of, scheduled_mainloop
@@ -45,6 +52,11 @@ Schedules = Sequence[Mapping[str, Any]]
 Shapes = Sequence[Mapping[str, int]]
 Built = Mapping[str, BuiltTiles]
 """What builds have shown of each GEMM of a function, by the kernel's name."""
+Operands = Literal["copied", "fused", "few_rows"]
+"""Whether mainloops gather, slice, sum and compute their operands. With few rows, more of that pays."""
+FEW_ROWS = 64
+"""Up to here one row of tiles has all of M, so no prologue of B is repeated."""
+_DECISIVE_FACTOR = 4
 
 
 @dataclass(frozen=True)
@@ -66,6 +78,11 @@ class Lowered:
 
 def _total(estimates: Sequence[tuple[Extents, Estimate]], size_of: Callable[[str], Any], ops: Ops) -> Any:
     return sum(each.model(each.rates, extents.at(size_of, ops), ops) for extents, each in estimates)
+
+
+def most_rows(gemms: Iterable[Extents], size_of: Callable[[str], Any], ops: Ops) -> Any:
+    shapes = (extents.at(size_of, ops) for extents in gemms)
+    return functools.reduce(ops.maximum, (shape.batch * shape.m for shape in shapes))
 
 
 @dataclass(frozen=True)
@@ -126,16 +143,21 @@ def selection(
 
 
 def scheduling_passes(
-    select: SelectSchedule, row_reduce: Literal["cluster", "split"] | None
+    select: SelectSchedule, row_reduce: Literal["cluster", "split"] | None, operands: Operands = "fused"
 ) -> list[ModulePass]:
     """Each leaves alone what is past its stage, so the list takes IR from any stage before printing."""
     if row_reduce not in (None, "cluster", "split"):
         raise CompileError(f'row_reduce must be "cluster" or "split", not {row_reduce!r}')
+    fuses = operands != "copied"
+    joins = fuses and select.backend != "evt"
     return [
         select.set_target,
         *(Decompose(), Canonicalize(), CommonSubexpressions()),
-        *(AnalyzeBroadcast(), GroupLocalReduce(row_reduce), ContractOutputs(), PartitionKernels()),
+        *[MoveRowScales()] * (fuses and select.fast_math),
+        *[FusePrologues(operands == "few_rows"), HoistSlices(), SumMatmuls(), FuseOperands()] * fuses,
+        *(AnalyzeBroadcast(), GroupLocalReduce(row_reduce), ContractOutputs(joins), PartitionKernels()),
         ConvertEpiToTile(),
+        *[JoinGemms()] * joins,
         *(AssignSweeps(), select, PlaceReductions()),
     ]
 
@@ -178,9 +200,10 @@ def lower(
     gemms: Schedules = (),
     shapes: Shapes = (),
     built: Built | None = None,
+    operands: Operands = "fused",
 ) -> Lowered:
     select = selection(arch, backend, layouts, schedule, gemms, shapes, built, fast_math)
-    scheduling = scheduling_passes(select, (schedule or {}).get("row_reduce"))
+    scheduling = scheduling_passes(select, (schedule or {}).get("row_reduce"), operands)
     printing = [ConvertTileToEvt(), EmitEvt(fast_math)] if backend == "evt" else [EmitCuteDSL(fast_math)]
     run_passes(tiled := _private_copy(module, entry), scheduling)
     function = (emitted := tiled.clone()).ops.first
@@ -196,6 +219,9 @@ def lower(
     launched = ((i, gemm) for i, gemm in enumerate(gemms_of(tiled)) if not gemm.attr("joined"))
     estimates = [(Extents.of(gemm), _estimate(select, gemm, i)) for i, gemm in launched]
     cycles = _total(estimates, Formula.size, FORMULAS) + copy_cycles(COPIES, COPIED_BYTES)
+    if operands == "few_rows":  # so that a saved kernel takes this variant for the calls that `jit` would
+        rows = most_rows((extents for extents, _ in estimates), Formula.size, FORMULAS)
+        cycles = cycles * FORMULAS.where(rows > FEW_ROWS, _DECISIVE_FACTOR, 1 / _DECISIVE_FACTOR)
     plan = plan_of(function, checks, backend, arch, layouts, cycles)
     return Lowered(tiled, plan, [*scheduling, *printing], estimates)
 

@@ -35,6 +35,7 @@ def _launch(op: tile.LaunchOp, numbers: Mapping[SSAValue, int]) -> Launch:
         buffers=tuple(numbers[value] for value in op.operands[:direct]),
         limited=_dims(fields["limited"]),
         most_clusters=fields["most_clusters"],
+        only_copies=bool(fields["only_copies"]),
     )
 
 

@@ -10,6 +10,7 @@ from typing import Any
 from xdsl.dialects.builtin import ModuleOp
 
 from ...backends.evt import build as evt
+from ...backends.formula import NUMBERS
 from ...backends.layout_checks import contiguous_layouts
 from ...backends.targets import DEFAULT_ARCH, TARGETS, Target
 from ...backends.variant import Layouts, Variant, aligned, pack_layouts
@@ -17,16 +18,20 @@ from ...dialects import epi, tile
 from ...dialects.core.diagnostics import CompileError
 from ...dialects.core.ops import Function
 from ...dialects.tile.attributes import canonical_fields
+from ...passes.schedule.problem import Extents
 from ..syntax.parser import entry_function, epi_function
 from ..syntax.printer import print_ir
 from .cache import Entry
 from .lowering import (
+    FEW_ROWS,
     Built,
     Lowered,
+    Operands,
     Schedules,
     SelectForVariant,
     Shapes,
     lower,
+    most_rows,
     scheduling_passes,
     selection,
     unscheduled,
@@ -60,6 +65,7 @@ class Program:
     schedule: Mapping[str, Any] = field(default_factory=dict)
     batch_invariant: bool = False
     why_not_tcgen05: str | None = None  # where the pins leave the whole function to the SM80 mainloop
+    copies_operands: bool = False  # for schedules that were tuned on such kernels
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "schedule", canonical_fields(self.schedule))
@@ -102,13 +108,49 @@ class Program:
         layouts = self._modelled(variant.layouts)
         return selection(self.arch, self.backend, layouts, self.pins, shapes=shapes, fast_math=self.fast_math)
 
+    def _unscheduled(self, operands: Operands) -> tile.FuncOp:
+        passes = scheduling_passes(self.selection(Variant()), self.schedule.get("row_reduce"), operands)
+        return unscheduled(self.module, self.entry, passes)
+
+    def _takes_pins(self, operands: Operands) -> bool:
+        try:
+            return not self.schedule or bool(self._lower(Variant(), operands))
+        except CompileError:
+            return False
+
+    @functools.cached_property
+    def _operands(self) -> Operands:
+        """A fused operand rules out some schedules, and gives way to one that is pinned."""
+        return "fused" if not self.copies_operands and self._takes_pins("fused") else "copied"
+
     @functools.cached_property
     def unscheduled(self) -> tile.FuncOp:
-        passes = scheduling_passes(self.selection(Variant()), self.schedule.get("row_reduce"))
-        return unscheduled(self.module, self.entry, passes)
+        return self._unscheduled(self._operands)
+
+    @functools.cached_property
+    def for_few_rows(self) -> tile.FuncOp | None:
+        """The same GEMMs with further prologues, if there are any to be had."""
+        if self.batch_invariant or self._operands == "copied":
+            return None
+        usual, few = self.unscheduled, self._unscheduled("few_rows")
+        more = sum(len(each.prologues) for each in few.gemms) > sum(len(x.prologues) for x in usual.gemms)
+        alike = list(map(Extents.of, few.gemms)) == list(map(Extents.of, usual.gemms))
+        return few if more and alike and self._takes_pins("few_rows") else None
+
+    def has_few_rows(self, variant: Variant) -> bool:
+        """Whether a variant's kernels are those of `for_few_rows`. Its shapes decide."""
+        gemms = [Extents.of(gemm) for gemm in self.unscheduled.gemms] if variant.shapes else []
+        rows = (most_rows(gemms, sizes.__getitem__, NUMBERS) for sizes in variant.sizes)
+        return bool(gemms) and max(rows) <= FEW_ROWS and self.for_few_rows is not None
 
     def lower(self, variant: Variant, gemms: Schedules | None = None, built: Built | None = None) -> Lowered:
         """`gemms` stands in for the variant's schedules. What they leave open is chosen for its shapes."""
+        operands = "few_rows" if self.has_few_rows(variant) else self._operands
+        return self._lower(variant, operands, gemms, built)
+
+    def _lower(
+        self, variant: Variant, operands: Operands, gemms: Schedules | None = None, built: Built | None = None
+    ) -> Lowered:
         lowered = lower(
             self.module,
             entry=self.entry,
@@ -120,6 +162,7 @@ class Program:
             gemms=variant.gemms if gemms is None else gemms,
             shapes=() if self.batch_invariant else variant.sizes,
             built=built,
+            operands=operands,
         )
         tuned_shapes = variant.shapes if variant.tuned and not self.batch_invariant else ()
         return replace(
@@ -153,7 +196,8 @@ class Program:
         """
         layouts, pins = pack_layouts(variant.layouts), sorted(self.schedule.items())
         options = (self.backend, self.arch, self.target, self.fast_math, self.batch_invariant, pins, layouts)
-        key = toolchain() + (evt.fingerprint() if self.backend == "evt" else ""), self.text, options
+        tools = toolchain() + (evt.fingerprint() if self.backend == "evt" else "")
+        key = tools, self.text, options, self.copies_operands
         pointer = Entry("variants", *key, variant.schedules, variant.shapes, variant.tuned)
         if (digest := pointer.read()) and (image := Entry("libraries", *key, digest).read()):
             return image

@@ -12,7 +12,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from ...backends.variant import Layouts, OperandLayouts, Variant, frozen
+from ...backends.variant import Fields, Layouts, OperandLayouts, Variant, frozen
 from ...dialects import tile
 from ...dialects.core import factors
 from ...passes.schedule.estimate import Estimate, Estimates
@@ -21,10 +21,13 @@ from ...passes.schedule.mainloop import Request
 from ...passes.schedule.mainloops import named, scheduled_mainloop
 from ...passes.schedule.problem import Extents
 from ...passes.schedule.select_schedule import options_for
+from .lowering import FEW_ROWS, most_rows
 from .program import Program
 
 MOST_VARIANTS = 9
 """For one weight shape and layout. The general variant may come on top."""
+_MOST_FOR_FEW_ROWS = 3
+"""Of those, where few rows have kernels of their own."""
 _MOST_TOKENS, _POINTS_PER_OCTAVE = 65536, 8
 _BATCHES = (1, 8, 2, 64)
 """Where several sizes multiply to give the tokens, all but the last take these values in turn."""
@@ -48,18 +51,25 @@ class Shortlist:
 
     variants: Sequence[Variant]
     estimates: Sequence[tuple[Extents, Estimates]]
+    for_few_rows: "Shortlist | None" = None  # which serves every call that has few
 
     def cycles(self, sizes: Mapping[str, Any]) -> Any:
         """An array with a row for each variant. A size may be an array, with a value for each column."""
         import numpy
 
-        return sum(each.cycles(extents.at(sizes.__getitem__, numpy)) for extents, each in self.estimates)
+        own = sum(each.cycles(extents.at(sizes.__getitem__, numpy)) for extents, each in self.estimates)
+        if not self.for_few_rows:
+            return own
+        few = most_rows((extents for extents, _ in self.estimates), sizes.__getitem__, numpy) <= FEW_ROWS
+        others = self.for_few_rows.cycles(sizes)
+        return numpy.concatenate([numpy.where(few, numpy.inf, own), numpy.where(few, others, numpy.inf)])
 
     def best(self, sizes: Mapping[str, Any]) -> list[Variant]:
         """Each variant that is the fastest at some of the sizes."""
-        if len(self.variants) == 1:
-            return list(self.variants)
-        return [self.variants[i] for i in dict.fromkeys(self.cycles(sizes).argmin(axis=0).tolist())]
+        variants = [*self.variants, *(self.for_few_rows.variants if self.for_few_rows else ())]
+        if len(variants) == 1:
+            return variants
+        return [variants[i] for i in dict.fromkeys(self.cycles(sizes).argmin(axis=0).tolist())]
 
 
 class Shortlists:
@@ -87,11 +97,11 @@ class Shortlists:
     def of(self, sizes: Mapping[str, int], layouts: Layouts) -> Shortlist:
         return self._cached(self.weight_shape(sizes), layouts)
 
-    def _grid(self, weights: Mapping[str, int]) -> Counter[tuple[tuple[str, int], ...]]:
+    def _grid(self, weights: Mapping[str, int]) -> Counter[Fields]:
         """Sizes whose logarithms are uniform. Few tokens repeat, and count that much more."""
         bounds = self._program.function.facts.bounds
         steps = range((_MOST_TOKENS.bit_length() - 1) * _POINTS_PER_OCTAVE + 1)
-        grid = Counter[tuple[tuple[str, int], ...]]()
+        grid = Counter[Fields]()
         for step, batch in zip(steps, itertools.cycle(_BATCHES)):
             left, sizes = 2 ** (step / _POINTS_PER_OCTAVE), dict(weights)
             for name in self.tokens:
@@ -104,11 +114,23 @@ class Shortlists:
     def _shortlist(self, weight_shape: Sequence[int], layouts: Layouts) -> Shortlist:
         if not self._gemms:
             return Shortlist([Variant(layouts)], [])
+        grid = self._grid(dict(zip(self.weights, weight_shape, strict=True)))
+        few = Counter({at: n for at, n in grid.items() if self._program.has_few_rows(Variant(shapes=(at,)))})
+        if not few or not (function := self._program.for_few_rows):
+            return self._covering(self._gemms, grid, layouts, MOST_VARIANTS)
+        own = self._covering(function.gemms, few, layouts, _MOST_FOR_FEW_ROWS)
+        if few == grid:
+            return own
+        others = self._covering(self._gemms, grid - few, layouts, MOST_VARIANTS - _MOST_FOR_FEW_ROWS)
+        return replace(others, for_few_rows=own)
+
+    def _covering(
+        self, gemms: Sequence[tile.GemmOp], grid: Counter[Fields], layouts: Layouts, most: int
+    ) -> Shortlist:
         import numpy
 
-        grid = self._grid(dict(zip(self.weights, weight_shape, strict=True)))
         select = self._program.selection(Variant(layouts), shapes=[dict(each) for each in grid])
-        requests = [select.request(gemm, number) for number, gemm in enumerate(self._gemms)]
+        requests = [select.request(gemm, number) for number, gemm in enumerate(gemms)]
         offers = [list(self._offers(request, number)) for number, request in enumerate(requests)]
         tables = [
             Estimates([estimate for _, estimate in offered]).cycles(request.shapes)
@@ -118,7 +140,7 @@ class Shortlists:
         totals = numpy.array(
             [sum(table[i] for table, i in zip(tables, each, strict=True)) for each in candidates]
         )
-        chosen = cover(totals, numpy.array(list(grid.values())), MOST_VARIANTS)
+        chosen = cover(totals, numpy.array(list(grid.values())), most)
 
         variants, winners = [], totals[chosen].argmin(axis=0).tolist()
         for place, candidate in enumerate(candidates[i] for i in chosen):
@@ -127,7 +149,7 @@ class Shortlists:
             variants.append(Variant(layouts, schedules, tuple(served[:: len(served) // _SHAPES_KEPT + 1])))
         estimates = [
             (Extents.of(gemm), Estimates([offers[number][candidates[i][number]][1] for i in chosen]))
-            for number, gemm in enumerate(self._gemms)
+            for number, gemm in enumerate(gemms)
         ]
         return Shortlist(variants, estimates)
 
@@ -141,7 +163,8 @@ class Shortlists:
             yield {}, mainloop.estimate(request, schedule)
             return
         _, general = scheduled_mainloop(self._program.general.gemms[number], "compile")
-        usual = options_for(replace(request, sizes=())) if not any(request.layouts) else []
+        has_general = request.gemm in self._gemms and not any(request.layouts)
+        usual = options_for(replace(request, sizes=())) if has_general else []
         for estimate, schedule, _, _ in [
             *(each for each in usual if each.schedule == general),
             *options_for(request),

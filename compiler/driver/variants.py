@@ -24,9 +24,10 @@ class Variants:
     """`shapes` are those to build for beforehand."""
 
     def __init__(self, program: Program, shapes: GivenShapes, tuning: str | os.PathLike[str] | None) -> None:
-        self.program, self.shortlists = program, Shortlists(program)
         self._shapes = [SizeRanges(program.function, sizes) for sizes in shapes]
         self.tuning = None if tuning is None else Tuning(program, Path(tuning))
+        self.program = self.tuning.program if self.tuning else program
+        self.shortlists = Shortlists(self.program)
         if self.tuning:
             self.tuning.warn_if_unused()
 

@@ -36,26 +36,40 @@ def distance(entry: Entry, sizes: Mapping[str, int]) -> float:
 
 
 class Tuning:
-    """The entries of a file that were made for this program with these options, the oldest first."""
+    """The entries of a file that were made for this program with these options, the oldest first.
+
+    Entries that were tuned with copied operands may not suit fused ones. `program` then copies them too.
+    """
 
     def __init__(self, program: Program, path: Path) -> None:
-        self._program, self._path = program, path
+        self.program, self._path = program, path
         named = [entry for entry in file.read(path) if entry.name == program.function.sym_name]
         self._objections = [self._objection(entry) for entry in named]
         pairs = zip(named, self._objections, strict=True)
-        self.entries = [entry for entry, objection in pairs if not objection and self._usable(entry)]
+        entries = [entry for entry, objection in pairs if not objection]
+        faults = [self._fault(entry, program) for entry in entries]
+        if any(faults):
+            copying = dataclasses.replace(program, copies_operands=True)
+            if (others := [self._fault(entry, copying) for entry in entries]).count(None) > faults.count(
+                None
+            ):
+                self.program, faults = copying, others
+        for entry, fault in zip(entries, faults, strict=True):
+            if fault:
+                self._warn(f"the entry for {entry.shapes[0]} in {path} is ignored: {fault}")
+        self.entries = [entry for entry, fault in zip(entries, faults, strict=True) if not fault]
 
     def _warn(self, text: str) -> None:
-        warnings.warn(f"@{self._program.function.sym_name}: {text}", stacklevel=1)
+        warnings.warn(f"@{self.program.function.sym_name}: {text}", stacklevel=1)
 
     def warn_if_unused(self) -> None:
         if all(self._objections):
             nearest = f": the last of that name {self._objections[-1]}" if self._objections else ""
             lack = f"{self._path} has no entry for it{nearest}"
-            self._warn(f"it is built untuned for {self._program.arch}, because {lack}")
+            self._warn(f"it is built untuned for {self.program.arch}, because {lack}")
 
     def _objection(self, entry: Entry) -> str | None:
-        program = self._program
+        program = self.program
         if not _is_for(entry, program):
             return "is for a different program"
         for option in ("backend", "arch", "fast_math", "batch_invariant"):
@@ -71,12 +85,12 @@ class Tuning:
 
     def _whole(self, entry: Entry) -> Schedules:
         """A field that an entry lacks came later than it. The default is how kernels worked until then."""
-        fields = tuned_fields(self._program.backend)
+        fields = tuned_fields(self.program.backend)
         defaults = {field.name: field.default for field in fields if field.default is not dataclasses.MISSING}
         return [defaults | schedule for schedule in entry.schedules]
 
-    def _usable(self, entry: Entry) -> bool:
-        program, known = self._program, SCHEDULE_CHOICES.keys()
+    def _fault(self, entry: Entry, program: Program) -> str | None:
+        known = SCHEDULE_CHOICES.keys()
         try:
             if unknown := sorted({name for each in entry.schedules for name in each} - known):
                 raise CompileError(f"this fgc has no schedule field {unknown[0]!r}")
@@ -84,18 +98,18 @@ class Tuning:
                 raise CompileError("stream_k cannot be batch_invariant")
             if any(checked_sizes(program.function, sizes) != sizes for sizes in entry.shapes):
                 raise CompileError("a shape lacks a size")
-            lowered = program.lower(Variant(entry.layouts), self._whole(entry))
+            variant = Variant(entry.layouts, shapes=tuple(map(frozen, entry.shapes)))
+            lowered = program.lower(variant, self._whole(entry))
             if len(gemms_of(lowered.module)) != len(entry.schedules):
                 raise CompileError("it has not one schedule for each GEMM")
         except CompileError as fault:
-            self._warn(f"the entry for {entry.shapes[0]} in {self._path} is ignored: {fault.message}")
-            return False
-        return True
+            return fault.message
+        return None
 
     def calls(self) -> list[tuple[Mapping[str, int], Layouts]]:
         """The sizes and layouts that have an entry, and the same with aligned tensors."""
         found = [
-            (sizes, entry.layouts | self._program.layouts_for(sizes))
+            (sizes, entry.layouts | self.program.layouts_for(sizes))
             for entry in self.entries
             for sizes in entry.shapes
         ]
@@ -103,7 +117,7 @@ class Tuning:
 
     def near(self, sizes: Mapping[str, int], layouts: Layouts) -> list[Entry]:
         """An entry for aligned tensors serves unaligned ones too, but never the reverse."""
-        if self._program.batch_invariant:
+        if self.program.batch_invariant:
             return self.entries
         return [
             entry
@@ -117,7 +131,7 @@ class Tuning:
         That is one from this GPU, then one with the same pins, then one for the same alignment, then the
         nearest, and then the newest.
         """
-        program, entries = self._program, self.near(sizes, layouts)
+        program, entries = self.program, self.near(sizes, layouts)
         if not entries:
             return None
         if gpu is None and len({entry.gpu for entry in entries}) > 1:  # only then is the driver started
@@ -135,7 +149,7 @@ class Tuning:
 
     def _lowers(self, variant: Variant) -> bool:
         try:
-            self._program.lower(variant)
+            self.program.lower(variant)
         except CompileError:
             return False
         return True

@@ -93,8 +93,10 @@ class Tuner:
         return self._shortlists.of(sizes, request.layouts).best(sizes)[0]
 
     def _start(self, request: Request, gemms: Schedules) -> Future[bytes]:
-        """Whole schedules leave the sizes only unaligned tensors' copy kinds, so others share a build."""
-        variant = Variant(request.layouts) if request.layouts == aligned(request.layouts) else request.variant
+        """Requests share a build, unless their sizes decide on prologues or on unaligned tensors' copies."""
+        variant = request.variant
+        if request.layouts == aligned(request.layouts) and not self._program.has_few_rows(variant):
+            variant = Variant(request.layouts)
 
         def build() -> bytes:
             plan = self._program.lower(variant, gemms).plan

@@ -68,7 +68,8 @@ class Space:
     ) -> None:
         self._program, self._variant, self._base, self._number = program, variant, base, number
         select = program.selection(variant, variant.sizes)
-        estimates = ranked(select.request(program.unscheduled.gemms[number], number))
+        function = (program.has_few_rows(variant) and program.for_few_rows) or program.unscheduled
+        estimates = ranked(select.request(function.gemms[number], number))
         by_mainloop: dict[str, list[Schedule]] = {}
         for _, tiling in estimates:
             by_mainloop.setdefault(tiling.mainloop, []).append(tiling)

@@ -112,6 +112,7 @@ class LaunchAttr(RecordAttr):
         "work": DIM,
         "spread": DIM,
         "most_clusters": SIZE.optional(),
+        "only_copies": BOOL.optional(),
         "views": list_of(instance_of(ViewAttr)),
         "limited": list_of(DIM),
         "problem": tuple_of("a GEMM's batch, M, N and K", DIM, DIM, DIM, DIM).optional(),  # older text

@@ -31,14 +31,17 @@ class ContractOutputs(ModulePass):
 
     name = "contract-outputs"
 
+    before_join: bool = False
+    """Whether `join-gemms` follows. Matmuls whose results never meet then do not share a split's parts."""
+
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         for function in epi_functions(op):
             if "group" in take_old_notes(function):
                 group_local_reduce(function)
-            contract_outputs(function, Destination.of(function))
+            contract_outputs(function, Destination.of(function), self.before_join)
 
 
-def contract_outputs(function: epi.FuncOp, destination: Destination) -> None:
+def contract_outputs(function: epi.FuncOp, destination: Destination, before_join: bool = False) -> None:
     """Only as far as a tile holds the accumulators.
 
     A split wins over a reduction, and a reduction over a matmul that comes after it.
@@ -48,7 +51,7 @@ def contract_outputs(function: epi.FuncOp, destination: Destination) -> None:
     for run in loose_runs(function):
         if sum(isinstance(op, epi.SplitOp | epi.MatmulLikeOp) for op in run.ops) < 2:
             continue
-        fusion = analyse(function, run, destination, contracting=True)
+        fusion = analyse(function, run, destination, contracting=True, before_join=before_join)
         for kernel in fusion.kernels:
             if kernel.needs.accumulators > 1 and not is_contracted(kernel.anchor):
                 _fold(kernel, fusion)

@@ -15,6 +15,7 @@ from ...dialects.core import factors
 from ...dialects.core.dims import Dim
 from ...dialects.core.factors import FREE, ONE, PART, Axis, Factor, Index
 from ...dialects.core.types import type_of
+from ..graph import reachable
 from ..indexing import (
     accumulator_index,
     check_scales,
@@ -50,12 +51,18 @@ class _Contracted(Exception):
     """A split has changed the domain of a GEMM, so the walk starts again."""
 
 
-def analyse(function: epi.FuncOp, run: Run, destination: Destination, contracting: bool = False) -> Fusion:
+def analyse(
+    function: epi.FuncOp,
+    run: Run,
+    destination: Destination,
+    contracting: bool = False,
+    before_join: bool = False,
+) -> Fusion:
     """With `contracting`, plain matmuls may share a kernel and split their columns, as an `epi.gemm` does."""
     contractions: dict[Operation, Axis] | None = {} if contracting else None
     while True:
         try:
-            return _Propagation(function, run, destination, contractions).fusion_of_run()
+            return _Propagation(function, run, destination, contractions, before_join).fusion_of_run()
         except _Contracted:
             continue
 
@@ -87,6 +94,16 @@ def _shared_by(matmul: epi.Matmul) -> tuple[object, ...]:
     )
 
 
+def _apart(kernel: Kernel, matmul: epi.Matmul) -> bool:
+    """Whether no op needs both the matmul's result and one of the kernel's."""
+
+    def users(op: Operation) -> Iterable[Operation]:
+        return (use.operation for result in op.results for use in result.uses)
+
+    both = reachable([matmul.op], users) & reachable((each.op for each in kernel.matmuls), users)
+    return not any(op.results for op in both)
+
+
 class _Propagation:
     def __init__(
         self,
@@ -94,7 +111,9 @@ class _Propagation:
         run: Run,
         destination: Destination,
         contractions: dict[Operation, Axis] | None,
+        before_join: bool,
     ) -> None:
+        self.before_join = before_join
         self.run, self.facts, self.destination, self.contractions = (
             run,
             function.facts,
@@ -183,6 +202,7 @@ class _Propagation:
             and _shared_by(kernel.matmuls[0]) == _shared_by(matmul)
             and kernel not in closure(before)
             and self.fit.has_room_for_a_matmul(kernel)
+            and not (self.before_join and factors.part_count(kernel.columns) > 1 and _apart(kernel, matmul))
         )
 
     def _follow(self, op: epi.EpiOp) -> bool:

@@ -8,7 +8,6 @@ compute-sanitizer --tool racecheck python tests/gpu/sanitize.py
 """
 
 import argparse
-import sys
 import warnings
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
@@ -21,9 +20,6 @@ from fgc.compiler.syntax.parser import epi_function
 from fgc.runtime import SlowPathWarning
 from fgc.tools.run import download, upload
 from under_test import arch_of, needs_hopper
-
-sys.path.append(str(Path(__file__).parents[1]))
-from fused_ends import fused
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 SAMPLE = {
@@ -51,11 +47,11 @@ SAMPLE = {
     "moe_gather": ({"M": 131, "N": 208, "K": 200, "G": 5, "T": 50}, None),
     "lora": ({"M": 131, "N": 200, "K": 200, "R": 24}, None),
     "qkv": ({"M": 35, "K": 72, "S": 50}, None),
+    "router": ({"M": 131, "K": 72}, None),
     "w4a16_swiglu": ({"M": 131, "N": 200, "K": 160}, None),
     "gptq": ({"M": 19, "N": 200, "K": 384}, {"split_k": 2}),
     "moe_mxfp4": ({"M": 67, "N": 200, "K": 288, "G": 5}, None),
 }
-WITH_FURTHER_PASSES = ("moe_gather", "lora", "qkv", "w4a16_swiglu", "gptq", "moe_mxfp4")
 
 
 def build(name):
@@ -63,14 +59,7 @@ def build(name):
     arch, pins = arch_of("cutedsl"), SAMPLE[name][1]
     if needs_hopper(pins) and not TARGETS[arch].wgmma:
         pins = None
-    path = EXAMPLES / f"{name}.mlir"
-    return compile(
-        fused(path, arch) if name in WITH_FURTHER_PASSES else path,
-        backend="cutedsl",
-        arch=arch,
-        jit=False,
-        schedule=pins,
-    )
+    return compile(EXAMPLES / f"{name}.mlir", backend="cutedsl", arch=arch, jit=False, schedule=pins)
 
 
 def launches(name):

@@ -14,23 +14,27 @@ COUNT = int(os.environ.get("FGC_RANDOM_PROGRAMS", 440)) * 200 // 440
 pytestmark = default_backend_only
 
 
-class WithPrologues(Program):
-    @functools.cached_property
-    def kernel(self):
-        backend, fast_math = self.options["backend"], self.options.get("fast_math", False)
-        return compile(fused(self.text, arch_for(backend), backend, fast_math, few_rows=True), **self.options)
-
+class ByDefault(Program):
     def run_twice(self, sizes, seed, **options):
         self.run(
             sizes, given=list(enumerate(awkward_inputs(self.module, sizes, seed))), twice=True, **options
         )
 
 
+class WithPrologues(ByDefault):
+    """With those that few rows would get, at any size."""
+
+    @functools.cached_property
+    def kernel(self):
+        backend, fast_math = self.options["backend"], self.options.get("fast_math", False)
+        return compile(fused(self.text, arch_for(backend), backend, fast_math, few_rows=True), **self.options)
+
+
 @pytest.mark.parametrize("scale", [1, 9])
 @pytest.mark.parametrize("name", CASES)
 def test_cases(name, scale):
     case = CASES[name]
-    sizes = {name: size * (scale if name in "MNK" else 1) for name, size in case.all_sizes.items()}
+    sizes = case.scaled("MNK", scale)
     program = WithPrologues(
         case.text, schedule=case.schedule, shapes=[sizes], fast_math=case.text == NORM_LINEAR
     )
@@ -41,12 +45,20 @@ def test_cases(name, scale):
 @pytest.mark.parametrize("rows", [1, 37, 700])
 @pytest.mark.parametrize("name", FORMATS)
 def test_formats_under_the_default_schedule(name, rows):
-    WithPrologues(TEXTS[name]).run_twice({"M": rows, "N": 1152, "K": 1408, "G": 5}, 0)
+    (program := ByDefault(TEXTS[name], jit=True)).run_twice({"M": rows, "N": 1152, "K": 1408, "G": 5}, 0)
+    assert program.kernel.launches == 1
+
+
+@pytest.mark.parametrize(("rows", "launches"), [(1, 1), (64, 1), (65, 2), (700, 2)])
+def test_a_norm_is_in_the_gemms_launch_when_decoding(rows, launches):
+    program = ByDefault(NORM_LINEAR, fast_math=True, jit=True)
+    program.run_twice({"M": rows, "N": 1152, "K": 1408}, 0)
+    assert program.kernel.launches == launches
 
 
 @pytest.mark.parametrize("name", microscaled.PROGRAMS)
 def test_microscaled_products(name):
-    WithPrologues(text := microscaled.PROGRAMS[name]).run_twice(microscaled.sizes(text), 0)
+    ByDefault(text := microscaled.PROGRAMS[name]).run_twice(microscaled.sizes(text), 0)
 
 
 @pytest.mark.parametrize("seed", range(COUNT))

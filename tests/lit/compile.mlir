@@ -15,11 +15,16 @@
 // PASSES-NEXT: IR after decompose
 // PASSES-NEXT: IR after canonicalize
 // PASSES-NEXT: IR after cse
+// PASSES-NEXT: IR after fuse-prologues
+// PASSES-NEXT: IR after hoist-slices
+// PASSES-NEXT: IR after sum-matmuls
+// PASSES-NEXT: IR after fuse-operands
 // PASSES-NEXT: IR after analyze-broadcast
 // PASSES-NEXT: IR after group-local-reduce
 // PASSES-NEXT: IR after contract-outputs
 // PASSES-NEXT: IR after partition-kernels
 // PASSES-NEXT: IR after convert-epi-to-tile
+// PASSES-NEXT: IR after join-gemms
 // PASSES-NEXT: IR after assign-sweeps
 // PASSES-NEXT: IR after select-schedule
 // PASSES-NEXT: IR after place-reductions

@@ -104,8 +104,7 @@ class CopyRows(_WarpKernel):
             for (column, inside), value in zip(columns, values, strict=True):
                 result.write(row, column, value, inside)
 
-        with when(_are_apart(result, source)):
-            _for_each_strip(result, copy)
+        _for_each_strip(result, copy)
 
 
 class LinkRows(_WarpKernel):

@@ -73,6 +73,7 @@ def _launch(
         work=ctas,
         spread=ONE,
         most_clusters=most_ctas,
+        only_copies=isinstance(op, tile.CopyOp) or None,
         views=[],
         limited=list(dict.fromkeys(extent for each in matrices for extent in each.extents)),
     )
