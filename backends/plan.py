@@ -11,7 +11,7 @@ Every GPU kernel takes one parameter, a block of bytes aligned to 64:
 A kernel that is started by host code of its own gets, in place of each tensor map, eleven words: the
 view's address, five sizes and five strides in bytes.
 
-`f4E2M1FN` tensors appear to the device as bytes: their last axis is halved, in views too.
+Tensors of 4-bit types appear to the device as bytes: their last axis is halved, in views too.
 """
 
 from dataclasses import dataclass

@@ -24,7 +24,7 @@ from fgc.compiler.inputs import Recipe, recipes
 from fgc.compiler.storage import to_storage
 from fgc.compiler.syntax.parser import epi_function
 from fgc.dialects import epi
-from fgc.dialects.core.types import Element, type_of
+from fgc.dialects.core.types import type_of
 from fgc.dialects.reference.arguments import shape_of
 from fgc.runtime import SlowPathWarning
 from fgc.tools.cli import parse_shape
@@ -64,7 +64,7 @@ def argument(recipe: Recipe, device: str = "cuda") -> Any:
     if recipe.on_host:
         return recipe.draw(rng)
     shape, drawn = recipe.shape, min(count, _DRAWN)
-    if recipe.element is Element.f4E2M1FN:  # two to a byte
+    if recipe.element.is_packed:  # two to a byte
         shape, count, drawn = (*shape[:-1], shape[-1] // 2), count // 2, 2 * drawn
     values = to_storage(dataclasses.replace(recipe, shape=(drawn,)).draw(rng))
     repeated = torch.from_numpy(values.view(np.uint8)).to(device).repeat(-(-count // _DRAWN))

@@ -13,7 +13,7 @@ from ..dialects import epi
 from ..dialects.core.dims import Dim, bindings
 from ..dialects.core.types import Element, ScalarType, type_of
 from ..dialects.reference.arguments import check_facts, shape_of
-from ..dialects.reference.types import DTYPES, Array, cast
+from ..dialects.reference.types import DTYPES, Array, cast, integer_range
 from ..passes.operands import sources_of
 from .syntax.parser import epi_function
 
@@ -101,6 +101,8 @@ def _integers(
     if kind == "distinct index":
         count = math.prod(shape)
         return rng.choice(max(extent, count), count, replace=False).reshape(shape)
+    if element.is_packed:
+        return rng.integers(*integer_range(element), shape, endpoint=True)
     if kind == "bits" and element is not Element.i1:
         return np.frombuffer(rng.bytes(math.prod(shape) * element.bits // 8), DTYPES[element]).reshape(shape)
     low, high = {Element.i1: (0, 1), Element.ui8: (0, 8)}.get(element, (1, 4) if kind == "scale" else (-4, 4))

@@ -18,6 +18,8 @@ STORAGE = {
     "f8E8M0FNU": Storage("float8_e8m0fnu", 14, 8),
     "f4E2M1FN": Storage("uint8", 1, 8),
     "i1": Storage("bool", 6, 8),
+    "i4": Storage("uint8", 1, 8),
+    "ui4": Storage("uint8", 1, 8),
     "i8": Storage("int8", 0, 8),
     "ui8": Storage("uint8", 1, 8),
     "i32": Storage("int32", 0, 32),

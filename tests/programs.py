@@ -191,7 +191,7 @@ class _Generator(Writer):
     def store(self, value):
         to = self.pick(*_OUTPUT_TYPES)
         if "contract" in self.features and self.chance(0.15) and self.divides(value.shape[-1], 2):
-            to = "f4E2M1FN"
+            to = self.pick("f4E2M1FN", "f4E2M1FN", "i4", "ui4")
         self.results.append(value if to == "f32" else self.cast(value, to))
 
     def side(self, like):
@@ -213,7 +213,10 @@ class _Generator(Writer):
         shapes = [(columns,), (1, columns), (rows, 1), (rows, columns), shape]
         if leading:
             shapes += [(*leading, 1, 1), (*leading, 1, columns), (*leading, rows, 1)]
-        return self.argument(self.pick(*_INPUT_TYPES), self.pick(*shapes))
+        element, shape = self.pick(*_INPUT_TYPES), self.pick(*shapes)
+        if element in ("i8", "ui8") and self.chance(0.4) and self.divides(Dim.of(shape[-1]), 2):
+            element = element.replace("8", "4")
+        return self.argument(element, shape)
 
     def iota(self, like):
         return self.op("iota", like, axis=self.rng.randrange(-len(like.shape), len(like.shape)))

@@ -16,6 +16,15 @@ GATHERED = (
     .replace("%x: tensor<M x K x bf16>", "%rows: tensor<T x K x bf16>, %token: tensor<M x i32>")
     .replace("  %acc =", "  %x = epi.gather %rows, %token\n  %acc =")
 )
+SIGNED = """epi.func @f(%x: tensor<M x K x bf16>, %w: tensor<N x K/64 x 64 x i4>,
+    %s: tensor<N x K/64 x 1 x bf16>) {
+  %scaled = epi.mul %w, %s
+  %flat = epi.reshape %scaled : tensor<N x K x f32>
+  %wide = epi.cast %flat {to = bf16}
+  %wt = epi.transpose %wide
+  %acc = epi.matmul %x, %wt
+  epi.return %acc
+}"""
 LARGE_TABLE = TEXTS["nf4"].replace("tensor<16 x f32>", "tensor<S x f32>")
 
 _SM80 = {"mainloop": "mma_sync"}
@@ -35,6 +44,9 @@ CASES = {
         TEXTS["nvfp4_weights"], {"tile_m": 32, "tile_n": 64, "cluster_n": 2}, {"M": 40, "K": 80}
     ),
     "unaligned": Case(TEXTS["w4a16_swiglu"], {"tile_m": 16}, {"M": 5, "N": 46, "K": 160}, padding=1),
+    "i4, two CTAs on an SM": Case(
+        SIGNED, {"tile_m": 16, "tile_n": 128, "pingpong": False} | _ONE, {"M": 7, "N": 140, "K": 576}
+    ),
     "no K": Case(TEXTS["w4a16"], {"tile_m": 16}, {"M": 5, "K": 0}),
     "experts": Case(TEXTS["moe_mxfp4"], {"tile_m": 16}, {"M": 30, "K": 96}),
     "gathered experts": Case(GATHERED, {"tile_m": 16}, {"M": 30, "K": 288}),
@@ -72,7 +84,8 @@ class _Generator(Generator):
         return self.reshape(x, shape)
 
     def _unpacked(self, shape, element, bits):
-        rng, axis = self.rng, len(shape) - self.rng.choice([1, 2])
+        rng = self.rng
+        axis = shape.index(K) if rng.random() < 0.6 else len(shape) - rng.choice([1, 2])
         count = Element[element].bits // bits
         assert self.divides(shape[axis], count)
         words = self._grouped(
@@ -91,7 +104,7 @@ class _Generator(Generator):
 
     def _codes(self, shape):
         rng = self.rng
-        match rng.choice(["bytes", "bytes", "words", "words", "plain", "table"]):
+        match rng.choice(["bytes", "bytes", "words", "words", "plain", "plain", "table"]):
             case "bytes":
                 return self._unpacked(shape, rng.choice(["ui8", "i8"]), rng.choice([2, 4, 4]))
             case "words":
@@ -100,8 +113,8 @@ class _Generator(Generator):
                 table = self.argument(rng.choice([self.element, "f32"]), [Dim.of(rng.choice([16, 16, 11]))])
                 return self.op("gather", table, self._unpacked(shape, "ui8", 4))
             case _:
-                element = rng.choice(["i8", "ui8", "f8E4M3FN", "f8E5M2", "f4E2M1FN", "f4E2M1FN", "i1"])
-                assert element != "f4E2M1FN" or self.divides(shape[-1], 2)
+                element = rng.choice(["i8", "ui8", "f8E4M3FN", "f8E5M2", "f4E2M1FN", "i4", "ui4", "i1"])
+                assert not Element[element].is_packed or self.divides(shape[-1], 2)
                 return self.argument(element, shape)
 
     def _by_blocks(self, name, x, elements):

@@ -22,7 +22,11 @@ _LONGEST_NAME = 100
 _SCALARS = {Element.f32: "float", Element.i1: "bool", Element.i32: "int32_t", Element.i64: "int64_t"}
 _STORAGE_NOTES = {
     Element.i1: "; a byte of 0 or 1 each",
-    Element.f4E2M1FN: "; two to a byte along the last axis, and the offset and strides count bytes",
+    **{
+        each: "; two to a byte along the last axis, and the offset and strides count bytes"
+        for each in Element
+        if each.is_packed
+    },
 }
 
 _SHARED = f"""\

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from ...dialects.core.dims import Dim, bindings, total
-from ...dialects.core.types import Element, TensorType, stored_shape
+from ...dialects.core.types import TensorType, stored_shape
 from ...runtime.elements import STORAGE
 from ...runtime.native import ENTRY_REVISION, Parameter
 from ..plan import Buffer, Launch, LayoutCheck, Plan, View
@@ -107,7 +107,7 @@ class _Tables:
             type=_string(parameter.type),
             code=storage.code,
             bits=storage.bits,
-            packed=buffer.element is Element.f4E2M1FN,
+            packed=buffer.element.is_packed,
             rank=-1 if parameter.rank is None else parameter.rank,
             shape=self._slots(_stored_shape(buffer)),
         )

@@ -25,11 +25,12 @@ def disagreements(result: Array, reference: Array, element: Element) -> int:
         ours, theirs = result[start : start + _CHUNK], reference[start : start + _CHUNK]
         if np.array_equal(ours.view(f"u{ours.itemsize}"), theirs.view(f"u{ours.itemsize}")):
             return 0
+        ours, theirs = from_storage(ours, element), from_storage(theirs, element)
         if element.is_float:
-            return _floats(from_storage(ours, element), from_storage(theirs, element), element)
+            return _floats(ours, theirs, element)
         if element is Element.i1:
             ours, theirs = ours.view(np.uint8), theirs.view(np.uint8)
-        gaps = np.abs(ours.astype(np.int64) - theirs)
+        gaps = np.abs(ours.astype(np.int64) - theirs.astype(np.int64))
         differing = int(np.count_nonzero(gaps))
         return differing if differing > _FLIPS * gaps.size + 1 else int(np.count_nonzero(gaps > 1))
 

@@ -7,7 +7,7 @@ from typing import Any
 
 from ...backends.variant import Variant, aligned, unpack_layouts
 from ...dialects.core.diagnostics import CompileError
-from ...dialects.core.types import Element, type_of
+from ...dialects.core.types import type_of
 from ...runtime.frame import Frame
 from ...runtime.kernel import Kernel
 from ...runtime.native import Library
@@ -73,7 +73,7 @@ class TunedOnCall(Kernel):
             strides = (
                 list((ctypes.c_int64 * tensor.rank).from_address(tensor.strides)) if tensor.strides else []
             )
-            packed = type_of(argument).element is Element.f4E2M1FN
+            packed = type_of(argument).element.is_packed
             if not packed and len(strides) > 1 and strides[-2] == 1 != strides[-1]:
                 transposed.add(number)
         # The tuner's own tensors are unaligned only where their sizes make them so.

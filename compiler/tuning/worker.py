@@ -42,7 +42,7 @@ class _Tensor:
 
     @staticmethod
     def empty(element: Element, shape: Sequence[int], index: int, transposed: bool = False) -> "_Tensor":
-        stored = (*shape[:-1], shape[-1] // 2) if element is Element.f4E2M1FN else tuple(shape)
+        stored = (*shape[:-1], shape[-1] // 2) if element.is_packed else tuple(shape)
         return _Tensor(DeviceArray(stored, STORAGE[str(element)].dtype, index), transposed)
 
     @property

@@ -21,6 +21,8 @@ class Element(Enum):
     f8E8M0FNU = "f8E8M0FNU"
     f4E2M1FN = "f4E2M1FN"
     i1 = "i1"
+    i4 = "i4"
+    ui4 = "ui4"
     i8 = "i8"
     ui8 = "ui8"
     i32 = "i32"
@@ -34,6 +36,11 @@ class Element(Enum):
     @property
     def is_float(self) -> bool:
         return "f" in self.value
+
+    @property
+    def is_packed(self) -> bool:
+        """Whether two share a byte in memory, along a tensor's last axis."""
+        return self.bits == 4
 
     def __str__(self) -> str:
         return self.value
@@ -90,8 +97,8 @@ class ScalarType(ValueType):
 
 
 def stored_shape(element: Element, shape: tuple[Dim, ...]) -> tuple[Dim, ...]:
-    """A tensor's shape in memory, where two `f4E2M1FN` share a byte."""
-    return (*shape[:-1], shape[-1] / 2) if shape and element is Element.f4E2M1FN else shape
+    """A tensor's shape in memory, where two 4-bit elements share a byte."""
+    return (*shape[:-1], shape[-1] / 2) if shape and element.is_packed else shape
 
 
 def type_of(value: SSAValue) -> ValueType:

@@ -64,10 +64,10 @@ class FuncOp(Function):
         return tuple(last.operands) if isinstance(last, ReturnOp) else ()
 
     def quotients(self) -> Iterator[Dim]:
-        """`f4E2M1FN` is stored in pairs, so the last axis of such an argument or result is even."""
+        """A 4-bit type is stored in pairs, so the last axis of such an argument or result is even."""
         for holder, values in ((self, self.body.args), (self.body.last_op or self, self.returned)):
             for stored in map(type_of, values):
-                if stored.element is Element.f4E2M1FN:
+                if stored.element.is_packed:
                     if not stored.shape or (stored.shape[-1].literal or 0) % 2:
                         raise error(holder, f"{stored} is stored in pairs, so its last axis must be even")
                     yield stored.shape[-1] / 2

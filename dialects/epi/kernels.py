@@ -15,7 +15,7 @@ from ..core.factors import FREE, ONE, PART, Index
 from ..core.index import IndexAttr
 from ..core.kinds import DIM, STRING, dict_of, instance_of, list_of, one_of, tuple_of
 from ..core.ops import MANY, BodyOp, OpInputs, PlainOp
-from ..core.types import Element, ValueType, type_of
+from ..core.types import ValueType, type_of
 from .base import EpiOp
 from .matmul import MatmulLikeOp
 from .reduce import CombineOp, PartialReduceOp, ReduceOp, TileReductionOp
@@ -139,7 +139,7 @@ class KernelOp(BodyOp):
                 last, "epi.yield needs an index for each value, and then each epi.partial_reduce's results"
             )
         for store in self.stores:
-            if type_of(store.value).element is Element.f4E2M1FN and (
+            if type_of(store.value).element.is_packed and (
                 store.blocked or not holds_pairs(store.index, bool(gemms), self.facts)
             ):
                 raise error(

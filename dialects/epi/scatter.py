@@ -24,8 +24,8 @@ def check_scatter(name: str, operands: Sequence[ValueType], adds: bool) -> None:
     element = rows.element if adds else destination.element
     if rows != (wanted := TensorType.of(element, (*index.shape, *destination.shape[1:]))):
         raise CompileError(f"the rows that {index} puts in {destination} must be {wanted}, not {rows}")
-    if element is Element.f4E2M1FN and (adds or len(destination.shape) < 2):
-        raise CompileError(f"two f4E2M1FN share a byte, so {name} can only replace whole rows of them")
+    if element.is_packed and (adds or len(destination.shape) < 2):
+        raise CompileError(f"two {element} share a byte, so {name} can only replace whole rows of them")
     if adds and destination.element not in _ADDABLE:
         raise CompileError(f"{name} adds to f32, f16, bf16, i32 or i64, not to {destination.element}")
     if adds and widened(destination.element, element) is not widened(destination.element):

@@ -18,6 +18,8 @@ DTYPES: dict[Element, np.dtype[Any]] = {
     Element.f8E8M0FNU: np.dtype(ml_dtypes.float8_e8m0fnu),
     Element.f4E2M1FN: np.dtype(ml_dtypes.float4_e2m1fn),
     Element.i1: np.dtype(np.bool_),
+    Element.i4: np.dtype(ml_dtypes.int4),
+    Element.ui4: np.dtype(ml_dtypes.uint4),
     Element.i8: np.dtype(np.int8),
     Element.ui8: np.dtype(np.uint8),
     Element.i32: np.dtype(np.int32),
@@ -30,7 +32,7 @@ _SATURATION = {Element.f8E4M3FN: 448.0, Element.f8E5M2: 57344.0, Element.f4E2M1F
 def integer_range(element: Element) -> tuple[int, int]:
     if element is Element.i1:
         return 0, 1
-    limits = np.iinfo(DTYPES[element])
+    limits = ml_dtypes.iinfo(DTYPES[element])
     return int(limits.min), int(limits.max)
 
 

@@ -12,7 +12,9 @@ from .graphs import Unsupported
 from .writer import Writer, element_of
 
 DTYPES = {
-    Element(name): getattr(torch, storage.dtype) for name, storage in STORAGE.items() if name != "f4E2M1FN"
+    Element(name): getattr(torch, storage.dtype)
+    for name, storage in STORAGE.items()
+    if not Element(name).is_packed
 }
 _ELEMENTS = {dtype: element for element, dtype in DTYPES.items()}
 

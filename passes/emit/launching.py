@@ -212,7 +212,7 @@ class GemmLaunch:
     def plain_transfer(self, op: tile.AccessOp) -> tuple[Strided, TensorView]:
         view = self._tile_view(op, "a warp", "wrapping")
         wraps = view != tile_view(op, self.schedule.epilogue_n, self.kernel.facts)
-        return Strided(op.tensor, view, type_of(op.tensor).element is Element.f4E2M1FN, wraps), view
+        return Strided(op.tensor, view, type_of(op.tensor).element.is_packed, wraps), view
 
     def transfer(self, op: tile.AccessOp, rows: Rows = "boxed") -> tuple[int, TensorView]:
         """The view of a full-size input or output, and its number."""

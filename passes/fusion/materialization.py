@@ -11,7 +11,7 @@ from ...dialects.core import factors
 from ...dialects.core.diagnostics import error
 from ...dialects.core.dims import Dim, Facts, product
 from ...dialects.core.factors import FREE, Factor, Index
-from ...dialects.core.types import Element, type_of
+from ...dialects.core.types import type_of
 from ...dialects.epi.kernels import holds_pairs
 from .placement import Fusion, Kernel, Placement, Run, Write, closure, data_operands
 
@@ -89,7 +89,7 @@ class Materializer:
     def _unblocked(self, value: SSAValue) -> SSAValue:
         """What to compute for a value that goes to memory. A store does the work of a `to_blocked`."""
         op = value.owner
-        if not isinstance(op, epi.ToBlockedOp) or type_of(value).element is Element.f4E2M1FN:
+        if not isinstance(op, epi.ToBlockedOp) or type_of(value).element.is_packed:
             return value
         if len(list(value.uses)) == 1:
             self.fusion.boundaries.pop(op, None)
@@ -106,13 +106,13 @@ class Materializer:
         """`own` is whether the kernel computes the value anyway, and it is to be stored as it is."""
         if placement.kernel.pointwise_only:
             return own
-        packed = type_of(value).element is Element.f4E2M1FN
+        packed = type_of(value).element.is_packed
         return not packed or holds_pairs(placement.index, bool(placement.kernel.matmuls), self.facts)
 
     def _require_pairs(self, value: SSAValue, user: Operation) -> None:
         held = type_of(value)
         even = bool(held.shape) and self.facts.quotient(held.shape[-1], 2) is not None
-        if held.element is Element.f4E2M1FN and not even:
+        if held.element.is_packed and not even:
             raise error(user, f"{held} goes to memory in pairs, so its last axis must be known to be even")
 
     def _home(self, value: SSAValue, user: Operation, blocked: bool) -> Placement:
@@ -198,7 +198,7 @@ class Materializer:
         for value in reversed(values):
             if value in wanted and value not in stored:
                 is_view = isinstance(value.owner, epi.TransposeOp | epi.ReshapeOp)
-                if value in derived or is_view or type_of(value).element is Element.f4E2M1FN:
+                if value in derived or is_view or type_of(value).element.is_packed:
                     wanted.update(inputs(value))
                 else:
                     materialised.append(value)

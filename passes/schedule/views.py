@@ -192,7 +192,7 @@ def _take(op: tile.AccessOp, rest: _Run, source: str, last: int, length: int) ->
 def tile_view(op: tile.AccessOp, width: int, facts: Facts, needs: Rows = "boxed") -> TensorView | None:
     """The view in which each sub-tile `width` columns wide is a box, or what the mover `needs`, if any is."""
     count, domain = len(op.values), op.kernel.domain
-    packed = type_of(op.tensor).element is Element.f4E2M1FN
+    packed = type_of(op.tensor).element.is_packed
     grouped = op.kernel.grouped_rows
     if is_clipped(op) and _is_evt(op.kernel):
         return None  # its nodes clip a box only at the tensor's edge

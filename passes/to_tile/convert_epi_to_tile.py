@@ -15,7 +15,7 @@ from ...dialects.core.attributes import get_attrs, set_attr
 from ...dialects.core.diagnostics import error
 from ...dialects.core.dims import Dim
 from ...dialects.core.factors import ONE, Factor, Index
-from ...dialects.core.types import Element, TensorType, ValueType, type_of
+from ...dialects.core.types import TensorType, ValueType, type_of
 from ..fusion.analyze_broadcast import analyze_broadcast
 from ..fusion.contract_outputs import contract_outputs
 from ..fusion.group_local_reduce import group_local_reduce
@@ -158,7 +158,7 @@ def _padded(held: ValueType) -> tuple[Dim, ...]:
 
     They are read as rows, and padding a last axis of 1 would multiply their bytes by 16.
     """
-    shape, pitch = held.shape, _PITCH * (2 if held.element is Element.f4E2M1FN else 1)
+    shape, pitch = held.shape, _PITCH * (2 if held.element.is_packed else 1)
     is_dense = len(shape) > 2 and (shape[-1].literal or math.inf) <= _PITCH
     return shape if len(shape) < 2 or is_dense else (*shape[:-1], shape[-1].ceildiv(pitch) * pitch)
 

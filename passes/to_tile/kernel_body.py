@@ -83,7 +83,7 @@ class KernelBody(ElementBuilder):
 
     def _write(self, store: Store, buffer: SSAValue) -> Request:
         index = self._folded(store.index)
-        if type_of(buffer).element is Element.f4E2M1FN and (last := index[-1][-1]).source == FREE:
+        if type_of(buffer).element.is_packed and (last := index[-1][-1]).source == FREE:
             pairs = factors.axis(*index[-1][:-1], Factor.of(FREE, last.size / 2), Factor.of(PART, 2))
             index = (*index[:-1], pairs)
         index = self._looped(index)

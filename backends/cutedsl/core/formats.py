@@ -10,12 +10,18 @@ BITS = {
     **dict.fromkeys(("f32", "i32"), 32),
     **dict.fromkeys(("f16", "bf16"), 16),
     **dict.fromkeys(("f8E4M3FN", "f8E5M2", "f8E8M0FNU", "i8", "ui8", "i1"), 8),
-    "f4E2M1FN": 4,
+    **dict.fromkeys(("f4E2M1FN", "i4", "ui4"), 4),
     "i64": 64,
 }
 """The width of each type in memory."""
 
-_INTEGER_RANGES = {"i8": (-128, 127), "ui8": (0, 255), "i32": (-(1 << 31), (1 << 31) - 1)}
+_INTEGER_RANGES = {
+    "i4": (-8, 7),
+    "ui4": (0, 15),
+    "i8": (-128, 127),
+    "ui8": (0, 255),
+    "i32": (-(1 << 31), (1 << 31) - 1),
+}
 _FP8 = {"f8E4M3FN": "e4m3x2", "f8E5M2": "e5m2x2"}
 
 
@@ -72,10 +78,10 @@ def _widen(value: Value) -> Value:
         return value.to("i32")
     bits = value.view("i32")
     match element:
-        case "ui8":
+        case "ui4" | "ui8":
             return bits
-        case "i8":
-            return (bits << 24).binary("shrsi", 24)
+        case "i4" | "i8":
+            return (bits << 32 - BITS[element]).binary("shrsi", 32 - BITS[element])
         case "bf16":
             return (bits << 16).view("f32")
         case "f16":
@@ -117,7 +123,7 @@ def _to_integer(x: Value, element: str) -> Value:
         return x.convert("extsi", "i64")
     low, high = _INTEGER_RANGES[element]
     clamped = x.binary("maxsi", low).binary("minsi", high).to("i32")
-    return clamped if element == "i32" else (clamped & 255).view(element)
+    return clamped if element == "i32" else (clamped & (1 << BITS[element]) - 1).view(element)
 
 
 def cast(value: Value, element: str, rounding: str = "") -> Value:

@@ -37,7 +37,7 @@ class Tensor:
 
     @property
     def packed(self) -> bool:
-        return self.element == "f4E2M1FN"
+        return formats.BITS[self.element] == 4
 
     @property
     def element_bytes(self) -> int:

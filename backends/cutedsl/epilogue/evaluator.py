@@ -365,7 +365,7 @@ class Epilogue(Evaluator):
     def _store(self, store: Store, points: Iterable[Point]) -> None:
         tile, (rows, columns) = self.tile, self._runs(store.steps)
         # A lone 4-bit value shares its byte with the next column's.
-        run = 2 if store.tensor.element == "f4E2M1FN" and len(store.values) == 1 else 1
+        run = 2 if store.tensor.packed and len(store.values) == 1 else 1
         for row, column in points:
             writes = tile.leads((row, column), (rows, columns * run))
             if writes is False:

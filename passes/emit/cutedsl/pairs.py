@@ -29,7 +29,7 @@ def operands(value: SSAValue) -> list[SSAValue]:
 def _limits(element: Element) -> Bounds:
     if element.is_float:
         return -_WHOLE_NUMBERS.get(element, 0), _WHOLE_NUMBERS.get(element, 0)
-    least = 0 if element in (Element.i1, Element.ui8) else -(1 << element.bits - 1)
+    least = 0 if element in (Element.i1, Element.ui4, Element.ui8) else -(1 << element.bits - 1)
     return least, least + (1 << element.bits) - 1
 
 

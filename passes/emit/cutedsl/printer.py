@@ -126,7 +126,7 @@ class BodyPrinter(IndexText):
     def transfer(self, op: tile.AccessOp, source: int | Strided, view: TensorView) -> None:
         element = type_of(op.tensor).element
         axes = [self.position(axis, wide=False) for axis in view.coordinates]
-        if element is Element.f4E2M1FN:
+        if element.is_packed:
             axes[0] = f"({axes[0]}) // 2"
         head = f'{self.view(source)}, "{element}", lambda at: [{", ".join(axes)}]'
         if isinstance(op, tile.StoreOp):

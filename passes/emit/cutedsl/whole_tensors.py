@@ -33,7 +33,7 @@ class _Matrix(NamedTuple):
         element = type_of(self.tensor).element
         pieces = tuple(Piece(i, ONE, size) for i, size in enumerate(stored_shape(element, tuple(self.shape))))
         view = TensorView((Dim.of(0),) * len(pieces), (pieces[self.row_axes :], pieces[: self.row_axes]), ())
-        return Strided(self.tensor, view, as_bytes=element is Element.f4E2M1FN)
+        return Strided(self.tensor, view, as_bytes=element.is_packed)
 
 
 def emit_whole_tensor_ops(module: ModuleOp) -> None:

@@ -13,7 +13,7 @@ using i32 = int32_t;
 using i64 = int64_t;
 using i1 = bool;
 
-enum class Format { f16, bf16, f8E4M3FN, f8E5M2, f8E8M0FNU, f4E2M1FN, i8, ui8 };
+enum class Format { f16, bf16, f8E4M3FN, f8E5M2, f8E8M0FNU, f4E2M1FN, i4, ui4, i8, ui8 };
 enum class Round { nearest, up, down };
 
 // A type narrower than 32 bits is held as its bits, zero-extended.
@@ -24,6 +24,8 @@ using f8E4M3FN = Narrow<Format::f8E4M3FN, 8>;
 using f8E5M2 = Narrow<Format::f8E5M2, 8>;
 using f8E8M0FNU = Narrow<Format::f8E8M0FNU, 8>;
 using f4E2M1FN = Narrow<Format::f4E2M1FN, 4>;
+using i4 = Narrow<Format::i4, 4>;
+using ui4 = Narrow<Format::ui4, 4>;
 using i8 = Narrow<Format::i8, 8>;
 using ui8 = Narrow<Format::ui8, 8>;
 
@@ -49,7 +51,8 @@ template <class T> FGC_FN T from_bits(uint64_t bits) {
 template <class T> FGC_FN auto widen(T x) {
   if constexpr (is<T, f32, i32, i64>) return x;
   else if constexpr (is<T, i1>) return i32(x);
-  else if constexpr (is<T, ui8>) return i32(x.bits);
+  else if constexpr (is<T, ui4, ui8>) return i32(x.bits);
+  else if constexpr (is<T, i4>) return i32(x.bits << 28) >> 28;
   else if constexpr (is<T, i8>) return i32(int8_t(x.bits));
   else if constexpr (is<T, bf16>) return __uint_as_float(x.bits << 16);
   else if constexpr (is<T, f8E8M0FNU>)  // 2^-127 and NaN both set the first mantissa bit
@@ -71,8 +74,8 @@ template <class To, class From> FGC_FN To to_integer(From x) {
   else if constexpr (is<To, i64, From>) return x;
   else if constexpr (is<To, i1>) return x > 0;
   else {
-    constexpr From low = is<To, i32> ? INT32_MIN : is<To, i8> ? -128 : 0;
-    constexpr From high = is<To, i32> ? INT32_MAX : is<To, i8> ? 127 : 255;
+    constexpr bool is_signed = is<To, i4, i8, i32>;
+    constexpr From high = (i64(1) << (width<To> - is_signed)) - 1, low = is_signed ? -high - 1 : 0;
     return from_bits<To>(uint32_t(x < low ? low : x > high ? high : x) & ~0u >> (32 - width<To>));
   }
 }

@@ -131,7 +131,7 @@ template <class To> struct bitcast {
 
 template <class To, Round R = Round::nearest> struct cast {
   template <class T> FGC_FN To of(T x) {
-    if constexpr (is<To, i1, i8, ui8, i32, i64>) return to_integer<To>(widen(x));
+    if constexpr (is<To, i1, i4, ui4, i8, ui8, i32, i64>) return to_integer<To>(widen(x));
     else return to_float<To, R>(f32(widen(x)));
   }
 };
