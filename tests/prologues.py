@@ -1,6 +1,7 @@
 """Programs whose operands have prologues: random ones, and the examples under pinned schedules."""
 
 import random
+import re
 
 from end_cases import EXAMPLES, NORM_LINEAR, Case
 from fgc.dialects.core.dims import Dim
@@ -27,6 +28,14 @@ SIGNED = """epi.func @f(%x: tensor<M x K x bf16>, %w: tensor<N x K/64 x 64 x i4>
 }"""
 LARGE_TABLE = TEXTS["nf4"].replace("tensor<16 x f32>", "tensor<S x f32>")
 
+
+def in_parts(name, first, second):
+    """An example whose result is split into parts of these sizes."""
+    text = re.sub(r"\bN\b", str(first + second), TEXTS[name])
+    split = f"%first, %second = epi.split %y {{axis = 1, sizes = [{first}, {second}]}}"
+    return text.replace("epi.return %y", f"{split}\n  epi.return %first, %second")
+
+
 _SM80 = {"mainloop": "mma_sync"}
 _ONE = {"split_k": 1, "stream_k": False, "stages": 3}
 CASES = {
@@ -47,6 +56,7 @@ CASES = {
     "i4, two CTAs on an SM": Case(
         SIGNED, {"tile_m": 16, "tile_n": 128, "pingpong": False} | _ONE, {"M": 7, "N": 140, "K": 576}
     ),
+    "unequal parts": Case(in_parts("w4a16", 75, 20), {"tile_m": 16, "split_k": 1}, {"M": 5, "K": 384}),
     "no K": Case(TEXTS["w4a16"], {"tile_m": 16}, {"M": 5, "K": 0}),
     "experts": Case(TEXTS["moe_mxfp4"], {"tile_m": 16}, {"M": 30, "K": 96}),
     "gathered experts": Case(GATHERED, {"tile_m": 16}, {"M": 30, "K": 288}),

@@ -232,6 +232,7 @@ class _Points:
         zero, results = np.zeros((), tensor.dtype), []
         for offset in range(len(op.results)):
             shifted = [np.where(valid, p + offset * (p is positions[-1]), 0) for p in positions]
+            shifted = [p + self._size(start) for p, start in zip(shifted, op.origin, strict=True)]
             found = np.where(valid, tensor[tuple(shifted)] if tensor.size else zero, zero)
             results.append(np.where(inside, found, _poison(type_of(op.tensor).element)))
         return results

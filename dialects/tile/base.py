@@ -82,6 +82,22 @@ class PointOp(PlainOp):
                 f"'{name}' runs over {size_of(index[axis])} elements along axis {axis} of {tensor.type}"
             )
 
+    def _check_slice(self, name: str, origin_name: str, index: Index, tensor: SSAValue) -> None:
+        """The same for an index that counts from an origin."""
+        held, origin = type_of(tensor), [Dim.of(each) for each in self.attr(origin_name)]
+        if len(origin) != len(held.shape):
+            raise CompileError(f"'{origin_name}' needs one entry for each axis of {held}")
+        for start, axis, length in zip(origin, index, held.shape, strict=True):
+            if not self._ends_within(stop := start + size_of(axis), length):
+                raise CompileError(f"'{name}' runs to {stop} along an axis of {length}")
+
+    def _ends_within(self, stop: Dim, length: Dim) -> bool:
+        try:
+            conditions = set((length - stop).differences())
+        except ValueError:
+            return False
+        return at_most(stop, length, self.facts) or conditions <= set(self.facts.nonnegative)
+
 
 @lru_cache(maxsize=4096)
 def _overrun_axis(index: Index, tensor: ValueType, facts: Facts) -> int | None:

@@ -11,7 +11,7 @@ from ..core.dims import Dim
 from ..core.factors import Index
 from ..core.kinds import DIM, list_of, one_of
 from ..core.types import Element, type_of
-from .base import INDEX, PointOp, at_most
+from .base import INDEX, PointOp
 from .prologue import PrologueOp
 
 
@@ -121,23 +121,8 @@ class TermOp(PointOp):
             if any(factors.granularity(index, each, extents[each]) != factors.ONE for each in (row, "k")):
                 raise CompileError(f"'{name}' must hold all of {row} and all of k, once each")
             if self.attr(f"origin_{name}"):
-                self._check_slice(side)
+                self._check_slice(name, f"origin_{name}", index, self.operands[side])
             else:
                 self._check_in_bounds(name, index, self.operands[side])
         for side, tensor in enumerate(self.scales):
             self._check_in_bounds(f"scale_{'ab'[side]}", self.scale_index(side)[0], tensor)
-
-    def _check_slice(self, side: int) -> None:
-        held, origin = type_of(self.operands[side]), self.origin(side)
-        if len(origin) != len(held.shape):
-            raise CompileError(f"'origin_{'ab'[side]}' needs one entry for each axis of {held}")
-        for start, axis, length in zip(origin, self.indices[side], held.shape, strict=True):
-            if not self._ends_within(stop := start + factors.size_of(axis), length):
-                raise CompileError(f"'{'ab'[side]}' runs to {stop} along an axis of {length}")
-
-    def _ends_within(self, stop: Dim, length: Dim) -> bool:
-        try:
-            conditions = set((length - stop).differences())
-        except ValueError:
-            return False
-        return at_most(stop, length, self.facts) or conditions <= set(self.facts.nonnegative)

@@ -9,7 +9,7 @@ from ..core import factors
 from ..core.diagnostics import CompileError
 from ..core.dims import Dim
 from ..core.factors import Computed, Index
-from ..core.kinds import BOOL, DIM, SIZE, STRING, one_of, tuple_of
+from ..core.kinds import BOOL, DIM, SIZE, STRING, list_of, one_of, tuple_of
 from ..core.ops import MANY, OpInputs, PlainOp
 from ..core.types import Element, ScalarType, TensorType, ValueType, type_of
 from .base import INDEX, PointOp
@@ -97,13 +97,17 @@ class AccessOp(IndexedOp):
             raise CompileError(f"the index of {count} values must end with the factor '0 mod {count}'")
         if self.attr("via") and not self.kernel.is_gemm:
             raise CompileError("only the loads and stores of a GEMM's kernel take 'via'")
-        self._check_in_bounds("index", index, self.tensor)
+        self._check_index()
+
+    def _check_index(self) -> None:
+        self._check_in_bounds("index", self.index, self.tensor)
 
 
 class LoadOp(AccessOp):
-    """Gives zero bits where a computed index is out of range."""
+    """Gives zero bits where a computed index is out of range. In a prologue, it may count from `origin`."""
 
     name = "tile.load"
+    attrs: ClassVar = {**AccessOp.attrs, "origin": list_of(DIM).optional()}
 
     @classmethod
     def infer(cls, given: OpInputs) -> Sequence[ValueType]:
@@ -116,6 +120,20 @@ class LoadOp(AccessOp):
     @property
     def values(self) -> Sequence[SSAValue]:
         return self.results
+
+    @property
+    def origin(self) -> tuple[Dim, ...]:
+        return tuple(map(Dim.of, self.attr("origin") or [0] * len(self.index)))
+
+    def _check_index(self) -> None:
+        if self.attr("origin") is None:
+            return super()._check_index()
+        if self.kernel.name != "tile.prologue":
+            raise CompileError("only the loads of a tile.prologue take 'origin'")
+        self._check_slice("index", "origin", self.index, self.tensor)
+        pairs = zip(self.index, self.origin, strict=True)
+        if any(factors.is_computed(axis) and start.literal != 0 for axis, start in pairs):
+            raise CompileError("'origin' must be 0 along an axis whose index is computed")
 
 
 class StoreOp(AccessOp):

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
-from xdsl.ir import Operation, SSAValue
+from xdsl.ir import BlockArgument, Operation, SSAValue
 from xdsl.passes import ModulePass
 
 from ...dialects import epi, tile
@@ -101,7 +101,8 @@ def _takes_prologues(function: epi.FuncOp, destination: Destination) -> bool:
 def _is_elementwise(values: Sequence[SSAValue]) -> bool:
     """Whether they follow from the arguments alone, with no reduction or matmul."""
     owners = (each.owner for each in sources_of(values))
-    return all(isinstance(op, _ELEMENTWISE) or not isinstance(op, epi.EpiOp) for op in owners)
+    ops = (op for op in owners if isinstance(op, epi.EpiOp) and not isinstance(op, _ELEMENTWISE))
+    return all(isinstance(op, epi.SliceOp) and isinstance(op.operands[0], BlockArgument) for op in ops)
 
 
 def _can_take(matmul: epi.Matmul) -> bool:

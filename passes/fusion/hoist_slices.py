@@ -17,6 +17,8 @@ from ...dialects.core.types import type_of
 from ..indexing import prologue_side
 from ..rewriting import Builder, epi_functions
 from ..simplify.composites import expand_composites, record_slice_margins
+from ..simplify.dead_ops import erase_dead_ops
+from .sliced_prologues import Range, ranges_within, sliced_operand
 
 
 @dataclass(frozen=True)
@@ -38,14 +40,16 @@ class HoistSlices(ModulePass):
                 if isinstance(user := each.result.get_user_of_unique_use(), epi.SplitOp):
                     _as_slices(user)
                 _hoist_above(each)
+            if any(isinstance(each, epi.PrologueOp) for each in function.body.ops):
+                erase_dead_ops(function)
             record_slice_margins(function)
 
 
 def _is_plain_matmul(op: Operation) -> bool:
-    """A slice of an operand that has a prologue would go through memory, as the prologue has no origin."""
+    """Each range would repeat a prologue of A."""
     if not isinstance(op, epi.MatmulOp | epi.GroupedMatmulOp):
         return False
-    return not op.matmuls[0].scales and prologue_side(op.matmuls[0]) is None
+    return not op.matmuls[0].scales and prologue_side(op.matmuls[0]) != 0
 
 
 def _as_slices(split: epi.SplitOp) -> None:
@@ -128,9 +132,24 @@ def _operand_axes(op: epi.EpiOp, axis: int) -> list[tuple[int, Dim] | None] | No
             return None
 
 
+def _hoist_into_prologue(op: epi.MatmulLikeOp, slices: Sequence[epi.SliceOp]) -> None:
+    """Each range of B's columns gets a prologue of its own, which reads its part of the arguments."""
+    a, operand, *others = op.operands
+    last = len(type_of(operand).shape) - 1
+    found = [ranges_within(operand, Range(last, *_bounds(each)), op.facts) for each in slices]
+    for each, ranges in zip(slices, found, strict=True) if all(found) else ():
+        assert ranges is not None
+        operands = [a, sliced_operand(b := Builder(each), operand, ranges), *others]
+        narrowed = type(op).build(operands, get_attrs(op), [type_of(each.result)], location=op.location)
+        b.replace(each, b.insert(narrowed).results)
+
+
 def _hoist_above(op: epi.EpiOp) -> None:
     slices = _only_slices(op.result)
     if not slices or (axes := _operand_axes(op, slices[0].axis)) is None:
+        return
+    if isinstance(op, epi.MatmulLikeOp) and prologue_side(op.matmuls[0]) and axes[1]:
+        _hoist_into_prologue(op, slices)
         return
     for each in slices:
         b, (start, stop), operands = Builder(each), _bounds(each), list[SSAValue]()

@@ -80,6 +80,9 @@ class ElementBuilder:
                 return b(op.mnemonic, *operands, **{name: op.attributes.get(name) for name in op.attrs})
             case epi.DimOp():
                 return b.size(op.value)
+            case epi.SliceOp() if self._has_origin(op, index):
+                origin = [Dim.of(op.attr("start") if i == op.axis else 0) for i in range(len(index))]
+                return b.load(self.memory[op.operands[0]], index, origin)
             case epi.SliceOp():
                 at = b("add", b.position(index[op.axis]), b.size(Dim.of(op.attr("start"))))
                 return (yield from self._moved(op.operands[0], index, op.axis, at))
@@ -108,6 +111,13 @@ class ElementBuilder:
                 if inner is None:
                     raise error(op, f"{op.name} cannot be computed element by element, as a prologue must")
                 return (yield op.operands[0], inner)
+
+    def _has_origin(self, op: epi.SliceOp, index: Index) -> bool:
+        """Whether a load can start at the slice. A prologue could not stage one at a computed position."""
+        is_computed = any(isinstance(factor.source, SSAValue) for factor in index[op.axis])
+        return (
+            isinstance(self.b.kernel, tile.PrologueOp) and op.operands[0] in self.memory and not is_computed
+        )
 
     def _joined(self, op: epi.ConcatOp | epi.JoinColumnsOp, index: Index) -> Request:
         columns = op.columns

@@ -113,7 +113,7 @@ class PointBuilder:
             axes.append(axis)
         return IndexAttr.of(tuple(axes), self.domain), operands
 
-    def load(self, tensor: SSAValue, index: Index) -> SSAValue:
+    def load(self, tensor: SSAValue, index: Index, origin: Sequence[Dim] | None = None) -> SSAValue:
         """Elements that are interleaved along `n` are loaded together."""
         count, chosen = 1, 0
         match factors.flat(index)[-2:]:
@@ -125,7 +125,9 @@ class PointBuilder:
                 pass
         attribute, computed = self._access(index)
         types = [ScalarType.of(type_of(tensor).element)] * count
-        return self.op(tile.LoadOp, [tensor, *computed], types, index=attribute).results[chosen]
+        return self.op(tile.LoadOp, [tensor, *computed], types, index=attribute, origin=origin).results[
+            chosen
+        ]
 
     def store(
         self,

@@ -6,7 +6,7 @@ import microscaled
 import numpy as np
 import pytest
 from emulator import Emulated
-from end_cases import LORA, NORM_LINEAR
+from end_cases import EXAMPLES, LORA, NORM_LINEAR
 from fgc.backends.cutedsl.build import build_cubins
 from fgc.compiler import CompileError, interpret, parse, print_ir, run_pipeline
 from fgc.compiler.check import check
@@ -17,7 +17,7 @@ from fgc.compiler.inputs import random_inputs
 from fused_ends import awkward_inputs, fused
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from prologues import CASES, FORMATS, LARGE_TABLE, TEXTS, random_prologue
+from prologues import CASES, FORMATS, LARGE_TABLE, TEXTS, in_parts, random_prologue
 from test_sums_of_sizes import function
 
 COUNT = int(os.environ.get("FGC_RANDOM_PROGRAMS", 15))
@@ -167,14 +167,29 @@ def test_ptxas_neither_spills_nor_serialises():
         assert (stack_bytes, serialised) == (0, False)
 
 
-def test_a_weight_stays_packed_where_the_result_has_unequal_parts():
-    parts = """%q = epi.slice %y {axis = 1, start = 0, stop = 32}
-      %v = epi.slice %y {axis = 1, start = 32, stop = 48}"""
-    text = TEXTS["w4a16"].replace("<N x", "<48 x").replace("epi.return %y", f"{parts}\nepi.return %q, %v")
-    function = lower(fused(text)).module.ops.first
-    assert [len(gemm.prologues) for gemm in function.gemms] == [1]
-    check(
-        program := parse(text),
-        args := random_inputs(program, {"M": 5, "K": 256}),
-        interpret(fused(text), *args),
-    )
+@pytest.mark.parametrize(
+    ("name", "first", "launches"),
+    [("nf4", 30, 1), ("gptq", 248, 1), ("gptq", 250, 2), ("w8a16_block", 128, 1), ("w8a16_block", 64, 2)],
+)
+def test_unequal_parts_share_a_launch_unless_they_cut_a_word_or_a_block(name, first, launches):
+    lowered = checked(text := in_parts(name, first, 384 - first), parse(text))
+    assert len(lowered.plan.launches) == launches and all(gemm.prologues for gemm in lowered.gemms)
+
+
+def test_qkv_with_packed_weights_is_one_launch():
+    dequantise = "%scaled = epi.mul %q4, %s\n%w = epi.cast %scaled {to = bf16}\n%wt ="
+    text = (EXAMPLES / "qkv.mlir").read_text().replace("%wt =", dequantise)
+    packed = "%q4: tensor<6144 x K x i4>, %s: tensor<6144 x 1 x bf16>"
+    text = text.replace("%w: tensor<6144 x K x bf16>", packed)
+    gemms = lower(parse(text), shapes=[{"M": 8, "K": 4096, "S": 64}]).gemms
+    assert [bool(gemm.attr("joined")) for gemm in gemms if gemm.prologues] == [False, True, True]
+
+
+@pytest.mark.parametrize(
+    ("origin", "message"),
+    [("[76, 0]", "'index' runs to 96 along an axis of 95"), ("[75]", "one entry for each axis")],
+)
+def test_a_load_s_origin_is_verified(origin, message):
+    text = print_ir(fused(in_parts("w4a16", 75, 20)))
+    with pytest.raises(CompileError, match=message):
+        parse(text.replace("origin = [75, 0]", f"origin = {origin}"))

@@ -64,6 +64,9 @@ class BodyPrinter(IndexText):
 
     def _locate(self, op: tile.AccessOp, offset: int = 0) -> str:
         axes = [self.position(axis) for axis in op.index]
+        if isinstance(op, tile.LoadOp):
+            starts = zip(axes, op.origin, strict=True)
+            axes = [at if start.literal == 0 else f"wide({at}) + {self.dim(start)}" for at, start in starts]
         if offset:
             axes[-1] += f" + {offset}"
         parameters = ", ".join(["at", *(f"i{i}" for i in range(len(op.computed)))])
