@@ -33,7 +33,7 @@ EXAMPLES = Path(__file__).parents[2] / "examples"
 DEVICE = "cuda"
 default_backend_only = pytest.mark.skipif(BACKEND == "evt", reason="the evt backend cannot run this")
 hopper_only = pytest.mark.skipif(not TARGET.wgmma, reason=f"{ARCH} has no such schedule")
-COPIES = TARGET.wgmma or BACKEND == "evt"
+COPIES = TARGET.wgmma or TARGET.tcgen05
 """Whether operands move by TMA, so that some layouts are copied."""
 NAN = 0xFF
 """A byte that makes NaN in every float type that has one."""
@@ -62,7 +62,7 @@ def compile(program, *, backend=BACKEND, **options):
     arch, pins = options.pop("arch", None) or arch_for(backend), options.get("schedule") or {}
     if backend == "evt" and pins.get("row_reduce") == "cluster":
         pytest.skip("the evt backend has no cluster form")
-    is_sm100 = pins.get("mainloop") == "tcgen05"
+    is_sm100 = pins.get("mainloop") == "tcgen05" or (TARGETS[arch].tcgen05 and pins.keys() == {"row_reduce"})
     if backend == "cutedsl" and needs_hopper(pins) and not (TARGETS[arch].wgmma or is_sm100):
         pytest.skip(f"{arch} has no such schedule")
     with skipping_refusals(backend, arch):

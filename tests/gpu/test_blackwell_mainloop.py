@@ -3,8 +3,9 @@
 import microscaled
 import pytest
 from fgc.backends.targets import TARGETS
-from harness import ALIGNED, Program, arch_for, mnk
-from sm100_programs import PINNED, REFUSED, random_case
+from fused_ends import fused
+from harness import ALIGNED, Program, arch_for, compile, mnk
+from sm100_programs import JOINED, PINNED, REFUSED, random_case
 
 SIZES = [ALIGNED, mnk(131, 78, 46), mnk(1, 2, 2), mnk(136, 136, 0), mnk(3000, 2000, 520)]
 TILINGS = [(128, 1, 1), (192, 1, 2), (192, 2, 1), (256, 2, 2)]
@@ -33,6 +34,21 @@ def test_tiles(name, tiling, options):
 def test_scaled_operands(name, options):
     text = microscaled.PROGRAMS[name]
     Program(text, schedule=PINNED, **options).run(microscaled.sizes(text), dyadic=True, twice=True)
+
+
+@pytest.mark.parametrize("cluster_m", [1, 2])
+def test_joined_gemms(cluster_m, options):
+    program, schedule = Program(JOINED), PINNED | {"cluster_m": cluster_m}
+    program.kernel = compile(fused(JOINED, options["arch"]), schedule=schedule, **options)
+    for sizes in SIZES:
+        program.run(sizes | {"V": 72}, dyadic=True, twice=True)
+    assert program.kernel.launches == 1
+
+
+@pytest.mark.parametrize("layout", ["odd window", "off by one", "transposed"])
+def test_layouts(layout, options):
+    program = Program.example("residual", schedule=PINNED, **options)
+    program.run(mnk(392, 520, 136), inputs=layout, outputs=layout)
 
 
 @pytest.mark.parametrize("seed", range(40))

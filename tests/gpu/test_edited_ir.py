@@ -6,7 +6,7 @@ from geometries import CASES
 from harness import ARCH, BACKEND, TARGET, Program, compile, mnk
 
 
-@pytest.mark.skipif(TARGET.tcgen05, reason="that epilogue has no reductions or sweeps")
+@pytest.mark.skipif(TARGET.tcgen05 and BACKEND == "evt", reason="that epilogue has no reductions or sweeps")
 @pytest.mark.parametrize(("edit", "case"), PAIRS)
 def test_an_edit_keeps_the_results(edit, case):
     text, sizes, _ = CASES[case]

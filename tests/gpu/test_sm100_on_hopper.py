@@ -8,6 +8,7 @@ from dataclasses import replace
 import microscaled
 import pytest
 from fgc.backends.targets import TARGETS
+from fgc.backends.variant import parse_layouts
 from fgc.compiler.check import Mismatch
 from fgc.compiler.driver.build import build_library
 from fgc.compiler.driver.lowering import lower
@@ -24,9 +25,15 @@ def _hopper():
         pytest.skip("needs sm_90a")
 
 
-def run(text, sizes, schedule=PINNED, fast_math=False, edit=lambda source: source):
+def run(text, sizes, schedule=PINNED, fast_math=False, edit=lambda source: source, layouts=""):
     program = Program(text, fast_math=fast_math)
-    plan = lower(program.module, arch="sm_100a", schedule=schedule, shapes=[sizes], fast_math=fast_math).plan
+    options = {
+        "schedule": schedule,
+        "shapes": [sizes],
+        "fast_math": fast_math,
+        "layouts": parse_layouts(layouts),
+    }
+    plan = lower(program.module, arch="sm_100a", **options).plan
     launches = tuple(replace(each, source=edit(each.source)) for each in for_hopper(plan).launches)
     program.kernel = Kernel([load_library(build_library(replace(plan, arch="sm_90a", launches=launches)))])
     program.run(sizes, twice=True)
@@ -48,6 +55,10 @@ def test_scaled_operands(name):
 def test_random_programs(seed):
     (text, sizes, fast_math), schedule = random_case(seed)
     run(text, sizes, schedule, fast_math)
+
+
+def test_unaligned_tensors_in_the_epilogue():
+    run(Program.example("residual").text, mnk(300, 391, 264), layouts="epilogue_unaligned")
 
 
 def test_a_wrong_descriptor_shows():

@@ -35,9 +35,7 @@ def arch_of(backend):
     own = own_arch(GPU or 0) or "sm_90a"
     arch = runnable(_NAMED, GPU) if _NAMED else own
     target = TARGETS[arch]
-    if backend == "evt":
-        return arch if target.wgmma or target.tcgen05 else None
-    return arch.removesuffix("a") if target.tcgen05 and not _NAMED else arch
+    return arch if backend != "evt" or target.wgmma or target.tcgen05 else None
 
 
 ARCH = arch_of(BACKEND)
