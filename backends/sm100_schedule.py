@@ -12,6 +12,8 @@ ATOM_ROWS, ATOM_SCALES, ATOM_BYTES, ATOM_COLUMNS = 128, 4, 512, 4
 _MOST_ATOMS_ALONG_K = 4
 """In a k-tile, as for NVFP4."""
 _MOST_ACCUMULATOR_STAGES = 4
+COPYING_REGISTERS = 88, 208
+"""Those of a mainloop's thread and of an epilogue's, where two warps copy scales or gather."""
 
 
 @dataclass(frozen=True)
@@ -52,4 +54,4 @@ class Sm100Schedule(Schedule):
 
     @property
     def registers(self) -> tuple[int, int]:
-        return (72, 216) if self.staged_scales else (40, 232)
+        return COPYING_REGISTERS if self.staged_scales else (40, 232)

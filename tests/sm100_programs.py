@@ -12,6 +12,15 @@ from programs import FEATURES, MAINLOOPS, random_program
 PINNED = {"mainloop": "tcgen05"}
 REFUSED = ("groups of K plain", "groups of K blocked", "packed along N")
 """Those of `microscaled.PROGRAMS` that it cannot take."""
+ONE_SM, TWO_SMS = ({"tile_n": 64, "cluster_m": ctas, "cluster_n": 1} for ctas in (1, 2))
+ENDS = {
+    "gather, multicast B": TWO_SMS | {"cluster_n": 2},
+    "gather along K, unaligned": ONE_SM,
+    "sum, stream-K": TWO_SMS,
+    "sum, empty terms": ONE_SM,
+    "fp8 sum, blocks": TWO_SMS,
+}
+"""Some of `end_cases.CASES`, whose names tell of Hopper's schedules, with schedules for this mainloop."""
 JOINED = """
 epi.func @joined(%x: tensor<M x K x bf16>, %w: tensor<K x N x bf16>, %v: tensor<K x V x bf16>) {
   %wide = epi.matmul %x, %w

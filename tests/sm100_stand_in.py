@@ -19,6 +19,7 @@ from fgc.backends.cutedsl.core.dsl import as_value, asm, constant, either, loop,
 from fgc.backends.cutedsl.kernels import sm100_gemm
 from fgc.backends.cutedsl.kernels.shell import shared_base, warp_index
 from fgc.backends.cutedsl.mainloop.sm100_producer import leader_of
+from fgc.backends.cutedsl.mainloop.terms import term_tiles
 
 MOST_CTAS = 16
 _LANES, _COLUMNS = 128, 512
@@ -160,12 +161,18 @@ class _TensorCores:
 
     def _pass_counts_on(self, cta):
         """The second CTA's own full barriers are otherwise unused, so this warp makes all their arrivals."""
-        pipeline, size = cta.stages.pipeline, as_value(cta.stages.loaded_bytes(cta.grid.extents["m"], ()))
+        pipeline, terms = cta.stages.pipeline, cta.graph.terms
 
-        def next_k_tile(_, state):
+        def next_tile(work, state):
+            for term, share in zip(terms, term_tiles(work, terms, cta.stages.tile_k), strict=True):
+                size = as_value(cta.stages.loaded_bytes(cta.grid.extents["m"], term.gathers))
+                (state,) = loop(0, share.k_tiles, 1, functools.partial(next_k_tile, size), [state])
+            return [state]
+
+        def next_k_tile(size, _, state):
             with when(self.thread.equals(0)):
                 barrier = pipeline.producer_expect(state, size)
-                for _ in range(2 * cta.schedule.scale_warps):
+                for _ in range(2 * cta.copying_warps):
                     ptx.arrive(barrier, "cta", as_value(1, "i1"))
                 pipeline.consumer_wait(state)
                 _fence()
@@ -176,8 +183,7 @@ class _TensorCores:
 
         ptx.follow_previous_kernel()
         cta.scheduler.begin()
-        start = [pipeline.state_at(as_value(0))]
-        cta.scheduler.for_each(lambda work, state: loop(0, work.k_tiles, 1, next_k_tile, [state]), start)
+        cta.scheduler.for_each(next_tile, [pipeline.state_at(as_value(0))])
 
     def _copy(self, which, column, low, high):
         _trap_unless((high >> 14).equals(1))  # the version, and no swizzle

@@ -90,8 +90,8 @@ class Mainloop(ABC):
     """Whether each term of a sum of GEMMs can have block scales of its own."""
     takes_unaligned: ClassVar[bool] = False
     """Whether it reads operands that TMA cannot take."""
-    plain_operands: ClassVar[bool] = False
-    """Whether it has no gathers, prologues or factors on addends. If it is pinned, fusion makes none."""
+    takes_prologues: ClassVar[bool] = True
+    """If not, fusion makes none where it is pinned."""
     gives_way: ClassVar[bool] = False
     """Whether the next mainloop serves where it has no schedule, with the pins, for a kernel."""
     is_implied: ClassVar[bool] = True

@@ -68,8 +68,8 @@ class Destination:
         ]
 
     @property
-    def plain_operands(self) -> bool:
-        return bool(self.offered) and all(each.plain_operands for each in self.offered)
+    def takes_prologues(self) -> bool:
+        return any(each.takes_prologues for each in self.offered)
 
     def mainloops(self, op: epi.MatmulLikeOp | tile.GemmOp, widens: bool) -> list[Mainloop]:
         """Those that can run a GEMM, the fastest first. Raises CompileError at `op` if there is none.

@@ -2,10 +2,11 @@
 
 import microscaled
 import pytest
+from end_cases import CASES
 from fgc.backends.targets import TARGETS
 from fused_ends import fused
 from harness import ALIGNED, Program, arch_for, compile, mnk
-from sm100_programs import JOINED, PINNED, REFUSED, random_case
+from sm100_programs import ENDS, JOINED, PINNED, REFUSED, random_case
 
 SIZES = [ALIGNED, mnk(131, 78, 46), mnk(1, 2, 2), mnk(136, 136, 0), mnk(3000, 2000, 520)]
 TILINGS = [(128, 1, 1), (192, 1, 2), (192, 2, 1), (256, 2, 2)]
@@ -34,6 +35,13 @@ def test_tiles(name, tiling, options):
 def test_scaled_operands(name, options):
     text = microscaled.PROGRAMS[name]
     Program(text, schedule=PINNED, **options).run(microscaled.sizes(text), dyadic=True, twice=True)
+
+
+@pytest.mark.parametrize("name", ENDS)
+def test_sums_and_gathers(name, options):
+    program = Program(text := CASES[name].text)
+    program.kernel = compile(fused(text, options["arch"]), schedule=PINNED | ENDS[name], **options)
+    program.run(CASES[name].all_sizes, twice=True)
 
 
 @pytest.mark.parametrize("cluster_m", [1, 2])

@@ -73,18 +73,11 @@ def test_operands_that_it_lacks_fall_to_sm80_unless_it_is_pinned(text, arch, lac
         compile(text, arch=arch, schedule=PINNED)
 
 
-@pytest.mark.parametrize(
-    ("name", "lacking"),
-    [
-        ("w8a16", "an operand that a prologue computes"),
-        ("moe_gather", "a gathered operand"),
-        ("lora", "a sum of GEMMs with a factor"),
-    ],
-)
-def test_fused_operands_fall_to_sm80_and_stay_unfused_if_it_is_pinned(name, lacking):
-    assert fallbacks(fused(example(name), "sm_100a")) == [f"tcgen05 cannot take {lacking}"]
-    run_pipeline(marked := parse(example(name)), "fuse-prologues,sum-matmuls,fuse-operands")
-    assert set(mainloops(lower(marked, arch="sm_100a", schedule=PINNED))) == {"tcgen05"}
+def test_a_prologue_falls_to_sm80_and_stays_unfused_if_it_is_pinned():
+    (reason,) = fallbacks(fused(example("w8a16"), "sm_100a"))
+    assert reason == "tcgen05 cannot take an operand that a prologue computes"
+    run_pipeline(marked := parse(example("w8a16")), "fuse-prologues")
+    assert mainloops(lower(marked, arch="sm_100a", schedule=PINNED)) == ["tcgen05"]
 
 
 def test_fusion_counts_on_clusters_only_where_the_gemm_will_have_them():

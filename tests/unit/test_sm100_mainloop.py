@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 from emulator import Emulated, Fault
 from emulator.tracing import warp_function
+from end_cases import CASES
 from fgc.backends.cutedsl.core import tcgen05
 from fgc.backends.cutedsl.core.dsl import as_value
 from fgc.backends.cutedsl.core.pipeline import Pipeline, PipelineState
@@ -18,13 +19,12 @@ from fgc.compiler.check import Mismatch
 from fgc.compiler.driver.build import launch_footprints
 from fgc.compiler.driver.lowering import lower
 from fgc.compiler.inputs import random_inputs
-from fused_ends import fused
-from sm100_programs import JOINED, PINNED, for_hopper, random_case
+from fused_ends import awkward_inputs, fused
+from sm100_programs import ENDS, JOINED, ONE_SM, PINNED, TWO_SMS, for_hopper, random_case
 from sm100_stand_in import CTA_BYTES, MOST_CTAS
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 SIZES = {"M": 300, "N": 128, "K": 384, "G": 3}
-ONE_SM, TWO_SMS = ({"tile_n": 64, "cluster_m": ctas, "cluster_n": 1} for ctas in (1, 2))
 
 
 def example(name):
@@ -57,6 +57,15 @@ def test_kernels_are_right(text, schedule):
 
 def test_scales_past_the_end_of_k_or_in_misaligned_rows():
     run(microscaled.PROGRAMS["mxfp8 plain"], ONE_SM, {"M": 70, "N": 40, "K": 224})
+
+
+@pytest.mark.parametrize("name", ENDS)
+def test_sums_and_gathers(name):
+    case = CASES[name]
+    program, sizes, schedule = parse(case.text), case.all_sizes, PINNED | ENDS[name]
+    emulated = Emulated(fused(case.text, "sm_100a"), 4, arch="sm_100a", schedule=schedule, shapes=[sizes])
+    assert any("t.addend(" in source or "t.gather(" in source for source in emulated.sources)
+    emulated.checked(awkward_inputs(program, sizes, seed=1), program, padding=case.padding)
 
 
 def test_joined_gemms_each_have_their_own_clusters():

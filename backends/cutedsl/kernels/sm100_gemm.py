@@ -6,20 +6,20 @@ It has run in the emulator, and never on a GPU.
 |---|---|
 | 0 | The producer, which loads A and B |
 | 1 | The MMA warp, which also owns tensor memory |
-| 2 and 3 | With MX, NVFP4 or fp4 operands, the loaders of A's and of B's scales |
+| 2 and 3 | They copy gathered operands, or else A's and B's MX or NVFP4 scales |
 | 4 to 11 | The epilogue, which runs under the next tile's MMAs |
 
 The operands' pipeline has these barriers. Those of the accumulators are in `sm100_accumulators.py`.
 
-- Full barriers, in the leader of a pair: its producer arrives and expects the bytes, and each scale warp
+- Full barriers, in the leader of a pair: its producer arrives and expects the bytes, and each copying warp
   arrives. The MMA warp waits.
-- Empty barriers: the commit of each MMA warp in the cluster arrives. The producer and the scale warps wait.
+- Empty barriers: the commit of each MMA warp in the cluster arrives. The producer and the copying warps wait.
 """
 
 from dataclasses import dataclass
 
 from ...schedule import K_BYTES
-from ...sm100_schedule import Sm100Schedule
+from ...sm100_schedule import COPYING_REGISTERS, Sm100Schedule
 from ..core import ptx, tcgen05
 from ..core.barriers import FIRST_CONSUMER_BARRIER
 from ..core.dsl import State, Value, as_value, either, when
@@ -30,6 +30,8 @@ from ..epilogue.accumulators import InRegisters
 from ..epilogue.evaluator import Epilogue
 from ..mainloop.sm90_operands import OperandStages, OperandTile
 from ..mainloop.sm100_accumulators import AccumulatorReader, TensorMemory, epilogue_warp
+from ..mainloop.sm100_copying import COPYING_WARPS, FIRST_COPYING_WARP, CopyingWarp
+from ..mainloop.sm100_gathering import GatheringWarp
 from ..mainloop.sm100_mma import MmaWarp
 from ..mainloop.sm100_producer import Sm100Producer, SplitOperandTile
 from ..mainloop.sm100_scales import ScaleWarp
@@ -82,6 +84,9 @@ class _Cta:
         )
         self.epilogue = Epilogue(graph, consumers)
         shared, memory, segments = consumers.shared, self.epilogue.memory, graph.segments
+        gathered = {side for term in graph.terms for side in term.gathers}
+        self.copying_warps = COPYING_WARPS if gathered or gemm.block else 0
+        self.registers = COPYING_REGISTERS if self.copying_warps else s.registers
         tile_of_b = SplitOperandTile if s.b_splits > 1 else OperandTile
         self.stages = OperandStages(
             schedule=s,
@@ -90,9 +95,9 @@ class _Cta:
             start=shared + memory.stages,
             scales_start=shared + memory.scales,
             pipeline=Pipeline(s.stages, Barriers(shared + memory.full), Barriers(shared + memory.empty)),
-            shortens_a=s.shortens_a(gemm.k_major[0], grouped=not grid.uniform),
+            shortens_a=s.shortens_a(gemm.k_major[0], grouped=not grid.uniform) and "a" not in gathered,
             shifts_residue=False,  # the CTAs of a pair have the same descriptors
-            gathers=False,
+            gathers=bool(gathered),
             stage_bytes=memory.stage_bytes,
             computed=None,
             parts=1,
@@ -104,7 +109,9 @@ class _Cta:
         with when(self.warp.equals(_PRODUCER_WARP)), when(ptx.elect()):
             for tensor_map in self.graph.parameters.views:
                 ptx.prefetch_map(tensor_map)
-            self.stages.pipeline.initialise(consumers=s.cluster_n, producers=1 + s.scale_warps * s.b_splits)
+            self.stages.pipeline.initialise(
+                consumers=s.cluster_n, producers=1 + self.copying_warps * s.b_splits
+            )
             self.tensor_memory.initialise()
         with when(self.warp > _FIRST_EPILOGUE_WARP - 1):
             self.epilogue.initialise()
@@ -118,7 +125,7 @@ class _Cta:
         self.gemm.sync_cluster()
 
     def run_mainloop(self) -> None:
-        ptx.set_registers("dec", self.schedule.registers[0])
+        ptx.set_registers("dec", self.registers[0])
         either(self.warp.equals(_MMA_WARP), self._multiply, self._load)
 
     def _load(self) -> None:
@@ -128,13 +135,18 @@ class _Cta:
             start = [pipeline.producer_start()]
             (state,), _ = self.scheduler.for_each(lambda *each: [producer.load(*each)], start)
             pipeline.producer_tail(state)
-        for side, warp in SCALE_WARPS.items() if self.gemm.block else ():
-            assert self.gemm.block is not None
-            loader = ScaleWarp(side, self.gemm.block, self.schedule, self.grid, self.stages, self.consumers)
-            with when(self.warp.equals(warp)):
-                (count,), _ = self.scheduler.for_each(loader.load, [as_value(0)])
-                loader.drain(count)
+        parts = self.grid, self.stages, self.consumers
+        if block := self.gemm.block:
+            for side, warp in SCALE_WARPS.items():
+                self._copy(self.warp.equals(warp), ScaleWarp(*parts, side, block, self.schedule))
+        elif self.stages.gathers:
+            self._copy(self.warp > FIRST_COPYING_WARP - 1, GatheringWarp(*parts))
         self._end()
+
+    def _copy(self, takes_part: Value, loader: CopyingWarp) -> None:
+        with when(takes_part):
+            (count,), _ = self.scheduler.for_each(loader.load, [as_value(0)])
+            loader.drain(count)
 
     def _multiply(self) -> None:
         memory = self.tensor_memory
@@ -148,12 +160,12 @@ class _Cta:
         memory.free(warp.address)
 
     def run_epilogue(self) -> None:
-        ptx.set_registers("inc", self.schedule.registers[1])
+        ptx.set_registers("inc", self.registers[1])
         reader = AccumulatorReader(self.tensor_memory, self.grid, self.consumers, self.mma.accumulator)
 
         def finish_tile(work: WorkTile, count: Value, state: PipelineState) -> State:
             tile = self.epilogue.begin(work.origin, work.extents, count)
-            state, accumulators = reader.promote(work, state) if self.gemm.promotes else reader.read(state)
+            state, accumulators = (reader.promote if self.gemm.promotes else reader.read)(work, state)
             self.epilogue.finish(tile, InRegisters(self.consumers, accumulators), None)
             return [count + 1, state]
 

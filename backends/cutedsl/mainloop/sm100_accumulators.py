@@ -1,6 +1,7 @@
 """The accumulators in tensor memory (TMEM), and their way to the epilogue's registers."""
 
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 from ...schedule import BOX_ROWS, MBARRIER_BYTES
 from ...sm100_schedule import TMEM_COLUMNS, Sm100Schedule
@@ -11,6 +12,7 @@ from ..core.pipeline import Barriers, Pipeline, PipelineState
 from ..core.tile import ConsumerGroup
 from .promotion import Promotion
 from .sm100_producer import leader_of
+from .terms import scaled, term_tiles
 from .tile_grids import TileGrid, WorkTile
 
 _WIDEST_LOAD = 64
@@ -31,6 +33,13 @@ def column_runs(schedule: Sm100Schedule, segments: int) -> Iterator[tuple[int, i
     for run in range(segments * splits):
         segment, cta = divmod(run, splits)
         yield run * length, (cta * segments + segment) * length, length
+
+
+def factored_k_tiles(grid: TileGrid, work: WorkTile) -> Value | None:
+    """Those of a sum's first term, if it has a factor. Unless there are none, their sum has its own stage."""
+    terms = grid.graph.terms
+    assert not any(each.factor for each in terms[1:])
+    return term_tiles(work, terms, grid.tile_k)[0].k_tiles if terms[0].factor else None
 
 
 class TensorMemory:
@@ -91,32 +100,43 @@ class AccumulatorReader:
         self.pipeline.consumer_release(state, self.consumers.lane.equals(0), leader_of(self.grid))
         return self.pipeline.advance(state)
 
-    def read(self, state: PipelineState) -> tuple[PipelineState, Sequence[Value]]:
-        """The whole tile goes to registers at once, which frees the stage before the epilogue starts."""
+    def _read(self, state: PipelineState) -> tuple[PipelineState, list[Value]]:
         values = tcgen05.wait_loads([value for _, loaded in self._loads(state) for value in loaded])
         return self._release(state), values
 
+    def read(self, work: WorkTile, state: PipelineState) -> tuple[PipelineState, Sequence[Value]]:
+        """The whole tile goes to registers at once, which frees the stage before the epilogue starts."""
+        if (early := factored_k_tiles(self.grid, work)) is None:
+            return self._read(state)
+        factor = self.grid.graph.terms[0].factor
+        assert factor is not None
+
+        def read_early(_: Value, state: PipelineState, zeros: Sequence[Value]) -> State:
+            state, values = self._read(state)
+            return [state, scaled(values, factor())]
+
+        zeros = [constant(0, "f32")] * self.schedule.accumulator_registers
+        state, totals = loop(0, (early > 0).to("i32"), 1, read_early, [state, zeros])
+        totals = list(totals)
+        for left, piece in self._loads(state):
+            Promotion(self.grid.graph, self.consumers, work).add(
+                totals, tcgen05.wait_loads(piece), (0, left), None
+            )
+        return self._release(state), totals
+
     def promote(self, work: WorkTile, first: PipelineState) -> tuple[PipelineState, Sequence[Value]]:
         """Adds up a stage for each k-tile, times its block scales."""
-        promotion, tile_k = Promotion(self.grid.graph, self.consumers, work), self.grid.tile_k
+        graph, terms = self.grid.graph, self.grid.graph.terms
+        shares = zip(terms, term_tiles(work, terms, self.grid.tile_k), strict=True)
+        promotions = [Promotion(graph.during(term), self.consumers, share) for term, share in shares]
 
-        def accumulate(aligned: bool) -> list[Value]:
-            def add_k_tile(
-                k_tile: Value, state: PipelineState, totals: list[Value], fetched: Sequence[Value]
-            ) -> State:
-                k = work.k_offset + k_tile * tile_k
-                next_fetched = promotion.fetch(k + tile_k, aligned)
-                scale = promotion.scales(k, fetched, aligned)
-                for left, piece in self._loads(state):
-                    promotion.add(totals, tcgen05.wait_loads(piece), (0, left), scale)
-                return [self._release(state), totals, next_fetched]
-
-            zeros = [constant(0, "f32")] * self.schedule.accumulator_registers
-            start = [first, zeros, promotion.fetch(work.k_offset, aligned)]
-            state, totals, _ = loop(0, work.k_tiles, 1, add_k_tile, start)
+        def accumulate(aligned: bool) -> list[Any]:
+            state, totals = first, [constant(0, "f32")] * self.schedule.accumulator_registers
+            for promotion in promotions:
+                state, totals = self._add_term(promotion, aligned, state, totals)
             return [*state, *totals]
 
-        if (aligned := promotion.aligned()) is True:
+        if (aligned := promotions[0].aligned()) is True:
             stage, phase, *totals = accumulate(True)
         else:
             types = ["i32", "i32", *["f32"] * self.schedule.accumulator_registers]
@@ -124,3 +144,22 @@ class AccumulatorReader:
                 aligned, lambda: accumulate(True), lambda: accumulate(False), types
             )
         return PipelineState(stage, phase), totals
+
+    def _add_term(
+        self, promotion: Promotion, aligned: bool, state: PipelineState, totals: list[Value]
+    ) -> tuple[PipelineState, list[Value]]:
+        work, tile_k = promotion.work, self.grid.tile_k
+
+        def add_k_tile(
+            k_tile: Value, state: PipelineState, totals: list[Value], fetched: Sequence[Value]
+        ) -> State:
+            k = work.k_offset + k_tile * tile_k
+            next_fetched = promotion.fetch(k + tile_k, aligned)
+            scale = promotion.scales(k, fetched, aligned)
+            for left, piece in self._loads(state):
+                promotion.add(totals, tcgen05.wait_loads(piece), (0, left), scale)
+            return [self._release(state), totals, next_fetched]
+
+        start = [state, totals, promotion.fetch(work.k_offset, aligned)]
+        state, totals, _ = loop(0, work.k_tiles, 1, add_k_tile, start)
+        return state, totals

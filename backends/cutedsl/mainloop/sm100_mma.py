@@ -10,7 +10,7 @@ from ..core.dsl import State, Value, as_value, loop, when
 from ..core.pipeline import PipelineState
 from ..core.tile import ConsumerGroup
 from .sm90_operands import DESCRIPTOR_SHIFT, OperandStages, descriptor_address
-from .sm100_accumulators import TensorMemory
+from .sm100_accumulators import TensorMemory, factored_k_tiles
 from .sm100_producer import leader_of
 from .tile_grids import TileGrid, WorkTile
 
@@ -32,7 +32,7 @@ class MmaWarp:
         consumers: ConsumerGroup,
         promotes: bool,
     ) -> None:
-        self.mma, self.stages, self.promotes = mma, stages, promotes
+        self.mma, self.grid, self.stages, self.promotes = mma, grid, stages, promotes
         self.schedule, self.accumulators = memory.schedule, memory.pipeline
         self.address = memory.address()
         self.alone = replace(consumers, warp=as_value(0), layout=mma_sync(16, 8, 1, 1))
@@ -42,7 +42,16 @@ class MmaWarp:
 
     def multiply(self, work: WorkTile, operands: PipelineState, accumulator: PipelineState) -> State:
         """Takes and gives the states of the two pipelines."""
+        if (early := factored_k_tiles(self.grid, work)) is None:
+            return self._sum(work, operands, accumulator)
 
+        def sum_early(_: Value, *states: PipelineState) -> State:
+            return self._sum(replace(work, k_tiles=early), *states)
+
+        states = loop(0, (early > 0).to("i32"), 1, sum_early, [operands, accumulator])
+        return self._sum(replace(work, k_tiles=work.k_tiles - early), *states)
+
+    def _sum(self, work: WorkTile, operands: PipelineState, accumulator: PipelineState) -> State:
         def finish(state: PipelineState) -> PipelineState:
             with when(ptx.elect()):
                 tcgen05.commit(self.accumulators.full_barrier(state), self.mma.ctas, self.pair)

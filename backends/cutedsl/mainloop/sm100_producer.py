@@ -31,12 +31,14 @@ class Sm100Producer(Producer):
 
     def load_k_tile(self, term: Term, work: WorkTile, k_tile: Value, state: PipelineState) -> None:
         s, stages, leader = self.schedule, self.stages, leader_of(self.grid)
-        size = stages.loaded_bytes(self.grid.extents["m"], ()) * s.b_splits
+        size = stages.loaded_bytes(self.grid.extents["m"], term.gathers) * s.b_splits
         with when(leader is None or self.grid.rank.m.equals(0)):
             stages.pipeline.producer_expect(state, size)
         barrier, stage = stages.pipeline.full_barrier(state, leader), stages.address(state)
         for side, mask in (("a", self.multicast_masks["a"]), ("b", None)):
-            for tensor_map, at, offset in self._boxes(term, side, work, k_tile):
+            for tensor_map, at, offset in (
+                () if side in term.gathers else self._boxes(term, side, work, k_tile)
+            ):
                 if stages.tile_k > K_BYTES:  # fp4 is viewed as bytes
                     at[0] //= 2
                 ptx.tma_load(tensor_map, at, stage + offset, barrier, mask, paired=leader is not None)

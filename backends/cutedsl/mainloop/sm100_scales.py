@@ -11,35 +11,23 @@ from dataclasses import dataclass
 
 from ...sm100_schedule import ATOM_BYTES, ATOM_ROWS, ATOM_SCALES, Sm100Schedule
 from ..core import ptx
-from ..core.dsl import State, Value, as_value, loop, when
-from ..core.tile import ConsumerGroup
+from ..core.dsl import State, Value, as_value, loop
 from .promotion import Place, Promotion
-from .sm90_operands import OperandStages
 from .sm100_accumulators import column_runs
-from .sm100_producer import leader_of
-from .tile_grids import TileGrid, WorkTile
+from .sm100_copying import CopyingWarp
+from .tile_grids import WorkTile
 
 _ONES = 0x7F7F7F7F
 """Four scales of 1 in E8M0, with which unscaled fp4 runs as MXFP4."""
 
 
 @dataclass(frozen=True)
-class ScaleWarp:
-    """It loads the scales of one `side`, which each serve `block` terms, and counts its k-tiles.
-
-    It arrives on a stage's full barrier `lag` k-tiles after it began the copies, when they have landed.
-    """
+class ScaleWarp(CopyingWarp):
+    """It loads the scales of one `side`, which each serve `block` terms."""
 
     side: str
     block: int
     schedule: Sm100Schedule
-    grid: TileGrid
-    stages: OperandStages
-    consumers: ConsumerGroup
-
-    @property
-    def lag(self) -> int:
-        return (self.schedule.stages - 1) // 2
 
     def _lines(self) -> Iterator[tuple[int, int]]:
         """The first of each 32 rows or columns in the tile, and the offset of the first lane's word."""
@@ -57,8 +45,7 @@ class ScaleWarp:
         copy = _Copier(self, work, lines) if self.grid.graph.scales else None
 
         def load_next(k_tile: Value, count: Value) -> State:
-            state = stages.pipeline.producer_state_after(count)
-            stages.pipeline.producer_acquire(state)
+            state = self._acquire(count)
             for atom in range(stages.tile_k // self.block // ATOM_SCALES):
                 offset = atom * self.schedule.atoms_across * ATOM_BYTES
                 target = stages.scales_address(state) + lane * ptx.VECTOR_BYTES + offset
@@ -67,24 +54,9 @@ class ScaleWarp:
                 else:
                     for word in lines.values():
                         ptx.store_shared(target + word, 4, [as_value(_ONES)])
-            self._publish(count - self.lag)
-            return [count + 1]
+            return [self._finish(count)]
 
         return loop(0, work.k_tiles, 1, load_next, [count])
-
-    def drain(self, count: Value) -> None:
-        for i in range(self.lag):
-            self._publish(count - self.lag + i)
-
-    def _publish(self, number: Value) -> None:
-        pipeline = self.stages.pipeline
-        ptx.commit_copies()
-        ptx.wait_copies(self.lag)
-        ptx.fence_for_tma()  # `tcgen05.cp` reads through the same proxy as TMA
-        ptx.sync_warp()
-        with when(number > -1):
-            barrier = pipeline.full_barrier(pipeline.state_after(number), leader := leader_of(self.grid))
-            ptx.arrive(barrier, "cta" if leader is None else "cluster", self.consumers.lane.equals(0))
 
 
 class _Copier:

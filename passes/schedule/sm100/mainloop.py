@@ -18,7 +18,7 @@ from ..mainloop import Mainloop, Option, Request, Tilings, finished, front_runne
 from ..sm90.tilings import ROW_CLUSTERS
 from ..staging import Staging
 from ..tiling import Needs, needs_of
-from .preference import preference
+from .preference import likely_footprint, preference
 from .products import lacking
 
 _FIXED = {
@@ -39,8 +39,8 @@ class Sm100Mainloop(Mainloop):
     widest: ClassVar = {TILE_M: 256}
     register_fields = ("tile_n",)
     row_ctas = ROW_CLUSTERS[-1]
-    gives_way = plain_operands = True
-    is_implied = False
+    gives_way = sums_scaled = True
+    takes_prologues = is_implied = False
 
     def runs(self, target: Target, widens: bool) -> bool:
         return target.tcgen05
@@ -57,7 +57,7 @@ class Sm100Mainloop(Mainloop):
 
     def checked(self, gemm: tile.GemmOp, fields: Mapping[str, Any], target: Target) -> Schedule:
         _check_ops(gemm, target)
-        if reason := _objection(schedule := Sm100Schedule(**fields), needs_of(gemm), gemm.matmul):
+        if reason := _objection(schedule := Sm100Schedule(**fields), needs_of(gemm), gemm):
             raise ValueError(reason)
         check_majors(gemm)
         return schedule
@@ -74,9 +74,7 @@ class Sm100Mainloop(Mainloop):
             **{name: [value] for name, value in request.pinned.items()},
         }
         schedules = (dict(zip(choices, each, strict=True)) for each in itertools.product(*choices.values()))
-        reasons = {
-            s: _objection(s, needs, gemm.matmul) for s in (Sm100Schedule(**each) for each in schedules)
-        }
+        reasons = {s: _objection(s, needs, gemm) for s in (Sm100Schedule(**each) for each in schedules)}
         objections = dict.fromkeys(filter(None, reasons.values()))
         return Tilings([each for each, reason in reasons.items() if not reason], list(objections))
 
@@ -98,8 +96,10 @@ class Sm100Mainloop(Mainloop):
         )
 
     def estimate(self, request: Request, schedule: Schedule, weights: Any = None) -> Estimate:
-        rows = schedule.tile_m * schedule.b_splits
-        return preference(schedule, rows, request.gemm.matmul.widens).times(request.built.slowdown(schedule))
+        problem, built, rows = request.problem, request.built, schedule.tile_m * schedule.b_splits
+        likely = built.footprint(schedule) or likely_footprint(problem, schedule)
+        slowdown = max(likely.slowdown, built.slowdown(schedule))
+        return preference(schedule, rows, schedule.staged_scales, problem.accumulators).times(slowdown)
 
     def emit(
         self, gemm: tile.GemmOp, schedule: Schedule, target: Target, number: int, fast_math: bool
@@ -128,7 +128,8 @@ def _misfit(s: Sm100Schedule, needs: Needs) -> str | None:
     return f"tile_n must be a multiple of {unit}" if s.tile_n % unit else needs.objection(s)
 
 
-def _objection(s: Sm100Schedule, needs: Needs, matmul: tile.MatmulOp) -> str | None:
+def _objection(s: Sm100Schedule, needs: Needs, gemm: tile.GemmOp) -> str | None:
+    matmul = gemm.matmul
     for name, value in (_FIXED | {"staged_scales": matmul.widens}).items():
         if getattr(s, name) != value:
             return f"this GEMM has only {name}={str(value).lower()} on the SM100 mainloop"
@@ -136,6 +137,8 @@ def _objection(s: Sm100Schedule, needs: Needs, matmul: tile.MatmulOp) -> str | N
         return "a cluster has at most 8 CTAs"
     if s.b_splits > 1 and matmul.attr("grouped_axis") == "k":
         return "groups along K need cluster_m=1, as the MMA warp clears what belongs to other groups"
+    if s.b_splits > 1 and any(all(term.gathered) for term in gemm.all(tile.TermOp)):
+        return "two gathered operands need cluster_m=1, as only TMA's bytes keep a pair's producers in step"
     if reason := _misfit(s, needs):
         return reason
     fits = s.tile_n // needs.accumulators % s.epilogue_n == 0

@@ -15,9 +15,7 @@ class _Product(NamedTuple):
     widens: bool
     grouped_axis: str | None
     k_major: bool  # every A and B
-    gathers: bool
     has_prologue: bool
-    has_factor: bool
 
 
 def _of_kernel(gemm: tile.GemmOp) -> _Product:
@@ -27,9 +25,7 @@ def _of_kernel(gemm: tile.GemmOp) -> _Product:
         op.widens,
         op.attr("grouped_axis"),
         all(is_k_major(index) for each in gemm.all(tile.MatmulOp) for index in each.indices),
-        any(gemm.gathers),
         bool(gemm.prologues),
-        any(each.attr("factor") != 1 or each.scale for each in gemm.all(tile.AddendOp)),
     )
 
 
@@ -41,9 +37,7 @@ def _of_op(op: epi.MatmulLikeOp) -> _Product:
         widens(first),
         first.grouped_axis,
         all(is_k_major(each.index) for each in operands),
-        any(each.gathered for each in operands),
         any(each.prologue for each in operands),
-        bool(op.addends) and (op.attr("factor") != 1 or op.scale is not None),
     )
 
 
@@ -51,9 +45,7 @@ def lacking(op: epi.MatmulLikeOp | tile.GemmOp, target: Target) -> str | None:
     """Completes "tcgen05 cannot take ..."."""
     p = _of_kernel(op) if isinstance(op, tile.GemmOp) else _of_op(op)
     limits = {
-        "a gathered operand": p.gathers,
         "an operand that a prologue computes": p.has_prologue,
-        "a sum of GEMMs with a factor": p.has_factor,
         "integers on sm_103a": p.element in (Element.i8, Element.ui8) and target.machine == "sm_103a",
         "fp4 or microscaled operands in groups along K": p.widens and p.grouped_axis == "k",
         "an fp4 operand whose last axis is not K": p.element.bits == 4 and not p.k_major,
