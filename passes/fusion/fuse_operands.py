@@ -45,6 +45,5 @@ def unmark_unsupported(function: epi.FuncOp, destination: Destination) -> None:
     for op in function.body.ops:
         if isinstance(op, epi.GatherOp | epi.SliceOp):
             widens = type_of(op.result).element in FP8 and not destination.target.fp8
-            refused = destination.plain_operands and isinstance(op, epi.GatherOp)
-            if widens or refused or destination.backend != "cutedsl":
+            if widens or destination.backend != "cutedsl":
                 set_attr(op, "in_operand", None)

@@ -95,7 +95,7 @@ class FusePrologues(ModulePass):
 
 
 def _takes_prologues(function: epi.FuncOp, destination: Destination) -> bool:
-    return destination.backend == "cutedsl" and not (destination.plain_operands or function.kernels)
+    return destination.backend == "cutedsl" and destination.takes_prologues and not function.kernels
 
 
 def _is_elementwise(values: Sequence[SSAValue]) -> bool:

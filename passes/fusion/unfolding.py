@@ -25,8 +25,7 @@ def unfold_misfits(function: epi.FuncOp, destination: Destination) -> None:
         try:
             mainloop = destination.mainloops(op, widens(op.matmuls[0]))[0]
             fit.accumulators(mainloop, op.matmuls, op.columns)
-            refused = destination.plain_operands and (op.attr("factor") != 1 or op.scale is not None)
-            refused |= bool(op.matmuls[0].scales) and not mainloop.sums_scaled
+            refused = bool(op.matmuls[0].scales) and not mainloop.sums_scaled
             fits = not op.addends or (destination.backend == "cutedsl" and not refused)
         except Misfit:
             fits = False
