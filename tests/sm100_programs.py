@@ -55,11 +55,11 @@ def for_hopper(plan, scratch=None):
     """An sm_100a plan as one for sm_90a, with `tcgen05`'s stand-in. `scratch` is as for `StandIn`."""
 
     def converted(launch):
-        head, found, arguments = launch.source.partition("kernel = Sm100Gemm(")
-        if not found:
+        if "Sm100Gemm(" not in launch.source:
             return launch
-        stand_in, arguments = Path(sm100_stand_in.__file__).read_text(), arguments.rstrip().removesuffix(")")
-        source = f"{head}{stand_in}\nkernel = StandIn({arguments}scratch={scratch})\n"
+        stand_in = Path(sm100_stand_in.__file__).read_text()
+        kernels = launch.source.replace("= Sm100Gemm(", f"= functools.partial(StandIn, scratch={scratch})(")
+        source = f"{stand_in}\n{kernels}"
         most = sm100_stand_in.MOST_CTAS // launch.cluster
         return replace(launch, source=source, threads=launch.threads + 128, most_clusters=most)
 

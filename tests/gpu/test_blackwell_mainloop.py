@@ -4,8 +4,7 @@ import microscaled
 import pytest
 from end_cases import CASES
 from fgc.backends.targets import TARGETS
-from fused_ends import fused
-from harness import ALIGNED, Program, arch_for, compile, mnk
+from harness import ALIGNED, Program, arch_for, mnk
 from sm100_programs import ENDS, JOINED, PINNED, REFUSED, random_case
 
 SIZES = [ALIGNED, mnk(131, 78, 46), mnk(1, 2, 2), mnk(136, 136, 0), mnk(3000, 2000, 520)]
@@ -39,15 +38,13 @@ def test_scaled_operands(name, options):
 
 @pytest.mark.parametrize("name", ENDS)
 def test_sums_and_gathers(name, options):
-    program = Program(text := CASES[name].text)
-    program.kernel = compile(fused(text, options["arch"]), schedule=PINNED | ENDS[name], **options)
+    program = Program(CASES[name].text, schedule=PINNED | ENDS[name], **options)
     program.run(CASES[name].all_sizes, twice=True)
 
 
 @pytest.mark.parametrize("cluster_m", [1, 2])
 def test_joined_gemms(cluster_m, options):
-    program, schedule = Program(JOINED), PINNED | {"cluster_m": cluster_m}
-    program.kernel = compile(fused(JOINED, options["arch"]), schedule=schedule, **options)
+    program = Program(JOINED, schedule=PINNED | {"cluster_m": cluster_m}, **options)
     for sizes in SIZES:
         program.run(sizes | {"V": 72}, dyadic=True, twice=True)
     assert program.kernel.launches == 1

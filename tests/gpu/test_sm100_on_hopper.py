@@ -16,9 +16,8 @@ from fgc.compiler.driver.lowering import lower
 from fgc.compiler.driver.shapes import size_names
 from fgc.runtime import Kernel
 from fgc.runtime.native import load_library
-from fused_ends import fused
 from harness import EXAMPLES, Program, arch_for, mnk
-from sm100_programs import ENDS, PINNED, REFUSED, for_hopper, random_case
+from sm100_programs import ENDS, JOINED, PINNED, REFUSED, for_hopper, random_case
 from test_examples import sizes_near
 
 
@@ -28,7 +27,7 @@ def _hopper():
         pytest.skip("needs sm_90a")
 
 
-def run(text, sizes, schedule=PINNED, fast_math=False, edit=lambda source: source, layouts="", fuses=False):
+def run(text, sizes, schedule=PINNED, fast_math=False, edit=lambda source: source, layouts=""):
     program = Program(text, fast_math=fast_math)
     options = {
         "schedule": schedule,
@@ -36,7 +35,7 @@ def run(text, sizes, schedule=PINNED, fast_math=False, edit=lambda source: sourc
         "fast_math": fast_math,
         "layouts": parse_layouts(layouts),
     }
-    plan = lower(fused(text, "sm_100a") if fuses else program.module, arch="sm_100a", **options).plan
+    plan = lower(program.module, arch="sm_100a", **options).plan
     launches = tuple(replace(each, source=edit(each.source)) for each in for_hopper(plan).launches)
     program.kernel = Kernel([load_library(build_library(replace(plan, arch="sm_90a", launches=launches)))])
     program.run(sizes, twice=True)
@@ -64,7 +63,11 @@ def test_random_programs(seed):
 def test_sums_and_gathers(name):
     text, sizes = CASES[name].text, CASES[name].all_sizes
     sizes = {each: sizes[each] for each in size_names(Program(text).function)}
-    run(text, sizes, PINNED | ENDS[name], fuses=True)
+    run(text, sizes, PINNED | ENDS[name])
+
+
+def test_joined_gemms():
+    run(JOINED, mnk(300, 392, 264) | {"V": 72})
 
 
 def test_unaligned_tensors_in_the_epilogue():

@@ -17,7 +17,6 @@ from fgc.compiler.driver.variants import variants_of
 from fgc.compiler.tuning import file
 from fgc.compiler.tuning.space import resolved
 from fgc.runtime import gpus
-from fused_ends import fused
 from sm100_programs import PINNED
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
@@ -50,7 +49,8 @@ def fallbacks(module, sizes=None, **options):
 
 @pytest.mark.parametrize("name", sorted(path.stem for path in EXAMPLES.glob("*.mlir")))
 def test_no_example_takes_more_kernels_than_on_hopper(name):
-    hopper, blackwell = (fused(example(name), arch).ops.first.launched for arch in ("sm_90a", "sm_100a"))
+    module = parse(example(name))
+    hopper, blackwell = (Program(module, arch=arch).unscheduled.launched for arch in ("sm_90a", "sm_100a"))
     assert len(blackwell) <= len(hopper)
 
 
@@ -74,7 +74,7 @@ def test_operands_that_it_lacks_fall_to_sm80_unless_it_is_pinned(text, arch, lac
 
 
 def test_a_prologue_falls_to_sm80_and_stays_unfused_if_it_is_pinned():
-    (reason,) = fallbacks(fused(example("w8a16"), "sm_100a"))
+    (reason,) = fallbacks(parse(example("w8a16")))
     assert reason == "tcgen05 cannot take an operand that a prologue computes"
     run_pipeline(marked := parse(example("w8a16")), "fuse-prologues")
     assert mainloops(lower(marked, arch="sm_100a", schedule=PINNED)) == ["tcgen05"]

@@ -19,7 +19,7 @@ from fgc.compiler.check import Mismatch
 from fgc.compiler.driver.build import launch_footprints
 from fgc.compiler.driver.lowering import lower
 from fgc.compiler.inputs import random_inputs
-from fused_ends import awkward_inputs, fused
+from fused_ends import awkward_inputs
 from sm100_programs import ENDS, JOINED, ONE_SM, PINNED, TWO_SMS, for_hopper, random_case
 from sm100_stand_in import CTA_BYTES, MOST_CTAS
 
@@ -63,14 +63,14 @@ def test_scales_past_the_end_of_k_or_in_misaligned_rows():
 def test_sums_and_gathers(name):
     case = CASES[name]
     program, sizes, schedule = parse(case.text), case.all_sizes, PINNED | ENDS[name]
-    emulated = Emulated(fused(case.text, "sm_100a"), 4, arch="sm_100a", schedule=schedule, shapes=[sizes])
+    emulated = Emulated(program, 4, arch="sm_100a", schedule=schedule, shapes=[sizes])
     assert any("t.addend(" in source or "t.gather(" in source for source in emulated.sources)
     emulated.checked(awkward_inputs(program, sizes, seed=1), program, padding=case.padding)
 
 
 def test_joined_gemms_each_have_their_own_clusters():
     module, sizes = parse(JOINED), {"M": 300, "N": 72, "V": 40, "K": 128}
-    emulated = Emulated(fused(JOINED, "sm_100a"), 4, arch="sm_100a", schedule=TWO_SMS)
+    emulated = Emulated(module, 4, arch="sm_100a", schedule=TWO_SMS)
     (source,) = emulated.sources
     assert source.count("Sm100Gemm(") == 2
     emulated.checked(random_inputs(module, sizes), module)
