@@ -24,7 +24,7 @@ from fgc.passes.schedule.problem import Shape
 from fgc.passes.schedule.select_schedule import options_for
 from report import markdown
 
-_MODELLED = {each.name: each for each in MAINLOOPS if each.backend == "cutedsl"}
+_MODELLED = {each.name: each for each in MAINLOOPS if each.backend == "cutedsl" and each.name != "none"}
 _PULL = 0.1
 """A weight that changes by a factor of e costs as much as one timing that is out by this share."""
 _FAR = 1.3

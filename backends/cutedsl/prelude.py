@@ -5,6 +5,7 @@ from ..row_schedule import RowLoop, RowSchedule
 from ..schedule import Schedule
 from ..sm80_schedule import Sm80Schedule
 from ..sm100_schedule import Sm100Schedule
+from ..tile_schedule import TileSchedule
 from .core import pairs, scalar
 from .core.dsl import narrow, wide
 from .core.formats import cast
@@ -16,6 +17,7 @@ from .kernels.sm80_gemm import Sm80Gemm
 from .kernels.sm90_gemm import Sm90Gemm
 from .kernels.sm100_gemm import Sm100Gemm
 from .kernels.strided_copy import StridedCopy
+from .kernels.tiles import TileKernel
 from .kernels.whole_tensors import AddLinkedRows, CopyRows, LinkRows
 from .rows.indices import digit
 
@@ -38,6 +40,8 @@ __all__ = [
     "Sm100Gemm",
     "Sm100Schedule",
     "StridedCopy",
+    "TileKernel",
+    "TileSchedule",
     "cast",
     "digit",
     "group_of",

@@ -23,7 +23,7 @@ from .types import ValueType, type_of
 
 MANY = 1 << 31
 """The end of an `arity` range with no limit."""
-MAINLOOPS = ("wgmma", "mma_sync", "tcgen05")
+MAINLOOPS = ("wgmma", "mma_sync", "tcgen05", "none")
 """Each generation of mainloop, named after its tensor-core instruction."""
 
 

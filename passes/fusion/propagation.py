@@ -154,7 +154,8 @@ class _Propagation:
         for value in values:
             if value.owner in self.own_ops:
                 before.add(kernel := self.memory.materialise(value, op))
-                self.fusion.boundaries.setdefault(op, Boundary(kernel, reason))
+                if element_count(value).literal != 0:  # or no kernel need write it
+                    self.fusion.boundaries.setdefault(op, Boundary(kernel, reason))
         return before
 
     def _multiply(self, op: epi.MatmulLikeOp) -> None:

@@ -65,6 +65,8 @@ class CheckedView(NamedTuple):
 def checked_views(function: tile.FuncOp, any_major: bool, by_alignment: bool) -> Iterator[CheckedView]:
     """With `any_major`, any operand may be read transposed. With `by_alignment`, alignment matters too."""
     for number, gemm in enumerate(function.gemms):
+        if gemm.attr("schedule") and gemm.attr("schedule").given.get("mainloop") == "none":
+            continue  # a tile kernel checks layouts on the device
         first, fixed, k_major = gemm.matmul, only_k_major(gemm), _expected_k_major(gemm)
         aligns = by_alignment and number < GEMMS_WITH_UNALIGNED and not first.widens
         unaligned = [LayoutFlag(number, kind) if aligns else None for kind in UNALIGNED]

@@ -105,6 +105,10 @@ class Mainloop(ABC):
     def runs(self, target: Target, widens: bool) -> bool:
         """`widens` is whether the operands are fp4 or microscaled."""
 
+    def claims(self, op: epi.MatmulLikeOp | tile.GemmOp) -> bool:
+        """Whether it takes this GEMM from those that `run`, on any target."""
+        return False
+
     def lacks(self, op: epi.MatmulLikeOp | tile.GemmOp, target: Target) -> str | None:
         """What it cannot take of a GEMM's operands. The answer is the same before and after fusion."""
         return None

@@ -18,11 +18,13 @@ from .sm90.cutlass import Sm90CutlassMainloop
 from .sm90.mainloop import Sm90Mainloop
 from .sm100.cutlass import Sm100CutlassMainloop
 from .sm100.mainloop import Sm100Mainloop
+from .tile_kernel import NoMainloop
 
 MAINLOOPS: tuple[Mainloop, ...] = (
     Sm90Mainloop(),
     Sm100Mainloop(),
     Sm80Mainloop(),
+    NoMainloop(),
     Sm90CutlassMainloop(),
     Sm100CutlassMainloop(),
 )
@@ -76,6 +78,8 @@ class Destination:
 
         One that has no alternative is given whatever it `lacks`, and reports that when it is scheduled.
         """
+        if claimants := [each for each in self.offered if each.claims(op)]:
+            return claimants
         if found := [each for each in self.offered if each.runs(self.target, widens)]:
             return [each for each in found if not each.lacks(op, self.target)] or found
         if self.mainloop is None:

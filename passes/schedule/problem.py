@@ -116,6 +116,7 @@ class Problem:
     evt: bool
     grouped: bool
     prologue: Prologue | None = None
+    bytes_loaded: float = 0
 
     @property
     def operand_shares(self) -> tuple[float, float]:
@@ -224,6 +225,7 @@ def problem_of(gemm: tile.GemmOp, backend: str, fast_math: bool) -> Problem:
         evt=backend == "evt",
         grouped=matmul.ends is not None,
         prologue=prologue_of(gemm.prologues),
+        bytes_loaded=sum(len(op.values) * type_of(op.tensor).element.bits / 8 for op in loads),
     )
 
 

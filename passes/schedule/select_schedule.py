@@ -141,7 +141,7 @@ def passed_over(request: Request) -> str | None:
     """For a scheduled GEMM whose target's first mainloop `gives_way` and has not got it, why not."""
     gemm, offered = request.gemm, Destination(request.arch, request.backend).offered
     first = next(each for each in offered if each.runs(request.target, gemm.matmul.widens))
-    if not first.gives_way or (chosen := schedule_of(gemm, "explain").mainloop) == first.name:
+    if not first.gives_way or (chosen := schedule_of(gemm, "explain").mainloop) in (first.name, "none"):
         return None
     if what := first.lacks(gemm, request.target):
         return f"{first.name} cannot take {what}"

@@ -102,6 +102,8 @@ class _Conversion:
         buffers = [
             self._buffer(s.result, True, element_count(s.value) if s.blocked else None) for s in stores
         ]
+        if not kernel.gemm and all(self._is_empty_temporary(each) for each in kernel.results):
+            return []
         pairs = zip(stores, buffers, strict=True)
         scatters = [self._whole_tensor_op(store.scatter, buffer) for store, buffer in pairs if store.scatter]
         if any(isinstance(op, tile.ScatterAddOp) for op in scatters):
@@ -128,6 +130,10 @@ class _Conversion:
         if kernel.gemm and not body.op.all(tile.MatmulOp):
             raise error(kernel, "nothing that this kernel yields uses its matmul")
         return [*scatters, body.op]
+
+    def _is_empty_temporary(self, value: SSAValue) -> bool:
+        """As an operand of a matmul whose K is 0 is."""
+        return element_count(value).literal == 0 and value not in self.returned
 
     def _whole_tensor_op(self, op: epi.ScatterOp, buffer: SSAValue) -> tile.WholeTensorOp:
         """All of a scatter that adds. Any other copies its destination, and then a kernel stores the rows."""

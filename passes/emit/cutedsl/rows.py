@@ -17,7 +17,7 @@ _LONGEST_STATIC_SPAN = 16
 
 
 def emit_rows(kernel: tile.RowsOp, fast_math: bool) -> None:
-    shape, printer = row_shape(kernel), _RowPrinter(kernel, fast_math, {})
+    shape, printer = row_shape(kernel), RowPrinter(kernel, fast_math, {})
     for op in kernel.body.ops:
         printer.op(op)
     for loop in sorted(shape.segmented):
@@ -26,7 +26,7 @@ def emit_rows(kernel: tile.RowsOp, fast_math: bool) -> None:
     replace_rows(printer, source, *shape.grid(kernel), shape.schedule.shared_bytes)
 
 
-class _RowPrinter(BodyPrinter):
+class RowPrinter(BodyPrinter):
     def _digits(self, axis: Axis, computed: list[SSAValue]) -> str:
         digits = []
         for factor, weight in factors.weighted(axis):

@@ -1,0 +1,14 @@
+"""The tile kernel, in the emulator."""
+
+import pytest
+from emulator import Emulated
+from fgc.compiler import parse
+from fgc.compiler.inputs import random_inputs
+from tile_kernels import CASES
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_cases(name):
+    text, sizes = CASES[name]
+    emulated = Emulated(module := parse(text), multiprocessors=1)
+    emulated.checked(random_inputs(module, sizes))
