@@ -17,6 +17,7 @@ from .fp8_saving import remove_ties
 from .fp8_sharing import share_casts
 from .graphs import Unsupported, listed, module_of, name_of, source_of, take_sizes_from_inputs, tensors, val
 from .reporting import Decision, record
+from .tile_fusing import fuse_tiles
 from .translate import Translation
 from .warm_start import Notes
 
@@ -84,6 +85,9 @@ def fuse(module: GraphModule, label: str, settings: Settings) -> Notes:
         if isinstance(each, GraphModule):
             remove_ties(each.graph)
             made += _fuse_graph(each.graph, label, settings)
+            for decision in fuse_tiles(each.graph, label, settings):
+                record(decision)
+                made.append((decision, False))
             wanted += ops.wanted_by(each.graph)
             each.graph.lint()
             each.recompile()

@@ -27,7 +27,7 @@ from .tokens import Values
 from .translate import Translation, as_region
 
 
-def _refuse_boundary(translation: Translation, nodes: list[Node]) -> None:
+def refuse_boundary(translation: Translation, nodes: list[Node]) -> None:
     passes = lowering.scheduling_passes(lowering.selection(DEFAULT_ARCH, "cutedsl", frozenset(), None), None)
     module = translation.module.clone()
     try:
@@ -73,7 +73,7 @@ def translated(region: Region, values: Values, any_size: bool) -> Translation:
     nodes = region.nodes
     numbers = {node: number for number, node in enumerate(nodes)}
     translation = as_region(nodes, region.outputs, lambda node: Position("", numbers[node], 1))
-    _refuse_boundary(translation, nodes)
+    refuse_boundary(translation, nodes)
     text, symbolic = print_ir(translation.module), ops.sizes_of(translation)
     with private.assuming(values):
         sizes = tuple(zip(symbolic, examples(symbolic.values()), strict=True))

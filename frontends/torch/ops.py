@@ -263,12 +263,14 @@ def replace(
     translation: Translation,
     encoded: str,
     padded: Collection[Node] = (),
+    anchor: Node | None = None,
 ) -> None:
     """Puts one call in place of `nodes`, of which those with other users stay. Raises Unsupported.
 
-    The tensors in `padded` are passed with strides that TMA can take.
+    The tensors in `padded` are passed with strides that TMA can take. The call goes before `anchor`, which
+    is the first matmul by default.
     """
-    anchor = next(each for each in nodes if kind_of(each) is Kind.MATMUL)
+    anchor = anchor or next(each for each in nodes if kind_of(each) is Kind.MATMUL)
     graph, previous = anchor.graph, anchor.prev
     sizes = [size_before(anchor, each) for each in translation.unbound]
     integers = [

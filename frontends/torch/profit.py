@@ -67,6 +67,11 @@ def problem(matmul: Node) -> tuple[int, int, int, int]:
     return math.prod(a[:-2]), a[-2], b[-1], a[-1]
 
 
+def time_to_move(size: float) -> float:
+    """What so many bytes take Inductor's kernels."""
+    return size / _INDUCTOR_BYTES
+
+
 def _tensor_core_time(matmul: Node) -> float:
     return 2 * math.prod(problem(matmul)) * val(operands(matmul)[0]).element_size() / _FLOPS
 

@@ -10,7 +10,7 @@ _LOG = logging.getLogger("fgc")
 
 @dataclass(frozen=True)
 class Decision:
-    """About one matmul, or several that share a kernel. `program` is None if Inductor keeps it."""
+    """About a matmul, several in a kernel, or a pass with none. `program` is None if Inductor keeps it."""
 
     graph: str
     module: str
@@ -27,7 +27,7 @@ class Decision:
 
     def __str__(self) -> str:
         shape = " x ".join(map(str, self.shape))
-        shared = f"{self.products} matmuls of " * (self.products > 1)
+        shared = f"{self.products} matmuls of " if self.products > 1 else "a pass over " * (not self.products)
         where = self.module or self.source
         return f"{self.graph}: {'fused' if self.fused else 'left'} {shared}{shape} in {where}: {self.reason}"
 

@@ -4,7 +4,7 @@ import contextlib
 import itertools
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch.fx import Node
@@ -12,8 +12,9 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import SSAValue
 
 from ...compiler.driver.pipeline import run_pipeline
+from ...dialects import epi
 from ...dialects.core.diagnostics import CompileError, Position
-from ...dialects.core.dims import bindings
+from ...dialects.core.dims import Dim, bindings, product
 from ...dialects.core.types import Element, ScalarType, TensorType, ValueType
 from . import private
 from .aten_matmuls import operands
@@ -23,7 +24,7 @@ from .graphs import Unsupported, examples, inverse, is_tensor, memory_order, nam
 from .overflow import is_watched, rounds
 from .specialising import row_symbols
 from .symbolic_sizes import Restart, Sizes
-from .writer import Writer, shape_of
+from .writer import Writer, element_of, shape_of
 
 Locate = Callable[[Node], Position | None]
 
@@ -43,6 +44,13 @@ class Translation:
     integers: list[Node | torch.SymInt]
     floats: list[Node | float]
     sizes: dict[str, int]
+
+
+class Tiles(NamedTuple):
+    """For a region with no matmul: the inputs that lie in memory as a matrix with so many columns."""
+
+    matrices: Collection[Node]
+    columns: private.Size
 
 
 def scalar_dtype(scalar: torch.Tensor | torch.SymFloat) -> torch.dtype:
@@ -162,16 +170,28 @@ class _Region(_Translator):
         locate: Locate,
         required: Collection[Node],
         floats_on_device: bool,
+        tiles: Tiles | None,
     ) -> None:
         super().__init__("fused", nodes, sizes, locate, required)
-        self.floats_on_device = floats_on_device
+        self.floats_on_device, self.tiles = floats_on_device, tiles
         self.inputs: tuple[list[Any], ...] = [], [], []
-        self.device = next((tensors(each)[0].device for each in nodes if kind_of(each) is Kind.MATMUL), None)
+        placed = tiles.matrices if tiles else (each for each in nodes if kind_of(each) is Kind.MATMUL)
+        self.device = next((tensors(each)[0].device for each in placed), None)
 
     def _argument(self, group: int, given: Any, held: ValueType) -> SSAValue:
         position = sum(map(len, self.inputs[: group + 1]))
         self.inputs[group].append(given)
         return self.w.argument(f"{'tif'[group]}{len(self.inputs[group]) - 1}", held, position)
+
+    def _in_tiles(self, given: Node | torch.SymInt, value: SSAValue) -> SSAValue:
+        """Less the zeros of a matmul whose K is 0, so that all that follows is its epilogue."""
+        if not self.tiles or given not in self.tiles.matrices or not element_of(value).is_float:
+            return value
+        w, columns, nothing = self.w, self.sizes.dim(self.tiles.columns), Dim.of(0)
+        shapes = (product(shape_of(value)) / columns, nothing), (nothing, columns)
+        one = w.cast(w.constant(1.0), Element.bf16)
+        a, b = (w.op(epi.BroadcastOp, one, type=TensorType.of(Element.bf16, each)) for each in shapes)
+        return w("sub", value, w.reshape(w.op(epi.MatmulOp, a, b), shape_of(value)))
 
     def outside(self, given: Node | torch.SymInt) -> SSAValue:
         match value := val(given):
@@ -189,7 +209,7 @@ class _Region(_Translator):
                     held = TensorType.of(Element.f4E2M1FN, [*outer, pairs * 2])
                 else:
                     held = self.tensor_type(shape, value.dtype)
-                return self.w.permute(self._argument(0, given, held), inverse(order))
+                return self.w.permute(self._in_tiles(given, self._argument(0, given, held)), inverse(order))
             case torch.Tensor():
                 raise Unsupported(
                     f"a kernel on {self.device} needs dense tensors there, not on {value.device}"
@@ -235,6 +255,7 @@ def as_region(
     locate: Locate = source_of,
     required: Collection[Node] = (),
     floats_on_device: bool = False,
+    tiles: Tiles | None = None,
 ) -> Translation:
     """Raises Unsupported.
 
@@ -245,7 +266,7 @@ def as_region(
     sizes, nodes = Sizes(may_fix=False), _in_order_of_need(nodes, outputs)
     while True:
         with contextlib.suppress(Restart):
-            return _Region(nodes, sizes, locate, required, floats_on_device).translation(outputs)
+            return _Region(nodes, sizes, locate, required, floats_on_device, tiles).translation(outputs)
 
 
 class _Function(_Translator):
