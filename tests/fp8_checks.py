@@ -22,6 +22,43 @@ class Mlp(nn.Module):
         return self.down(F.silu(self.gate(x)) * self.up(x))
 
 
+class _ScaledByLines(torch.autograd.Function):
+    """torchao's recipes in short: each GEMM casts its operands, with scales for lines or for the tensor."""
+
+    @staticmethod
+    def product(a, b, by_lines):
+        """`a @ b.T`"""
+        casts, scales = [], []
+        for each in (a, b):
+            peak = (
+                (each.abs().amax(1, keepdim=True) if by_lines else each.abs().max()).float().clamp(min=1e-12)
+            )
+            casts.append((each * (448 / peak)).clamp(-448, 448).to(torch.float8_e4m3fn).contiguous())
+            scales.append(peak / 448)
+        given = (scales[0].new_ones(()),) * 2 if by_lines else scales
+        y = torch._scaled_mm(casts[0], casts[1].T, *given, out_dtype=a.dtype)
+        return y.mul_(scales[0] * scales[1].T) if by_lines else y
+
+    @staticmethod
+    def forward(ctx, x, weight, by_lines):
+        ctx.save_for_backward(x, weight)
+        ctx.by_lines = by_lines
+        return _ScaledByLines.product(x, weight, by_lines)
+
+    @staticmethod
+    def backward(ctx, dy):
+        (x, weight), product = ctx.saved_tensors, _ScaledByLines.product
+        return product(dy, weight.T, ctx.by_lines), product(dy.T, x.T, ctx.by_lines), None
+
+
+def scaled_by_lines(model, by_lines, device="cpu"):
+    """As `converted`, for an MLP of a matrix."""
+    exact = copy.deepcopy(model.to(device, torch.bfloat16)).float()
+    for layer in model.children():
+        layer.forward = lambda x, weight=layer.weight: _ScaledByLines.apply(x, weight, by_lines)
+    return model, exact
+
+
 def converted(model, device="cpu", dtype=torch.bfloat16):
     """The model in fp8, and a copy in float32."""
     exact = copy.deepcopy(model.to(device, dtype)).float()

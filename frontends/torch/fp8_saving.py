@@ -1,16 +1,18 @@
-"""Keeps for the backward pass the fp8 operands that the forward pass has made for it.
+"""Has the forward pass cast its activations for the backward pass's fp8 matmuls, and keeps those casts.
 
-In the forward pass such a cast can be a GEMM's epilogue. The partitioner would move it to the backward pass,
-where it takes a kernel of its own, and it obeys `MUST_SAVE` only for what the forward results need. So until
-the graph has been partitioned, a *tie* makes the next matmul seem to need the cast.
+There such a cast is a GEMM's epilogue, or shares a pass with the forward one. The partitioner would move it
+to the backward pass, where it takes kernels of its own, and it obeys `MUST_SAVE` only for what the forward
+results need. So until the graph has been partitioned, a *tie* makes the next matmul seem to need the cast.
 """
 
 import torch
 from torch.fx import Graph, Node
 from torch.utils.checkpoint import CheckpointPolicy
 
+from . import private
 from .aten_matmuls import is_fp8_matmul, operands
-from .graphs import add_call
+from .call import Kind, kind_of
+from .graphs import add_call, ancestors, count, is_tensor
 from .regions import is_light, viewed
 
 _LIBRARY = torch.library.Library("fgc", "FRAGMENT")
@@ -24,10 +26,41 @@ def _is_forward(node: Node) -> bool:
     return node.meta.get("partitioner_tag") == "is_forward" and "recompute" not in node.meta
 
 
+def _is_backward(node: Node) -> bool:
+    return node.op == "call_function" and node.meta.get("partitioner_tag") != "is_forward"
+
+
+def _advance(operand: Node, casts: dict[Node, set[Node]]) -> None:
+    """Moves a cast to the forward pass, if a matmul there has a cast of the same activation.
+
+    `casts` has, for each such matmul, the nodes from which its first operand is computed.
+    """
+    needed = ancestors([operand], lambda each: not (_is_backward(each) and is_light(each)))
+    moved = sorted(each for each in needed if _is_backward(each) and is_light(each))
+    if not moved or any(kind_of(each) is Kind.RANDOM for each in moved):
+        return
+    given = needed.difference(moved)
+    sources = {viewed(each) for each in given if is_tensor(each)}
+    alike = (each for each in casts if count(operands(each)[0]) == count(operand))
+    if not sources or (matmul := next((each for each in alike if sources <= casts[each]), None)) is None:
+        return
+    views = ancestors(given, lambda each: each < matmul or kind_of(each) is not Kind.VIEW)
+    late = sorted(each for each in views if matmul < each)
+    if all(kind_of(each) is Kind.VIEW for each in late):
+        for node in (*late, *moved):
+            matmul.prepend(node)
+            node.meta["partitioner_tag"] = "is_forward"
+
+
 def keep_fp8_operands(graph: Graph) -> None:
     """In a joint graph."""
     matmuls = list(filter(is_fp8_matmul, graph.nodes))
-    backward = (each for each in matmuls if each.meta.get("partitioner_tag") != "is_forward")
+    backward = list(filter(_is_backward, matmuls))
+    if backward and not any(map(private.mutates, graph.nodes)):
+        forward = filter(_is_forward, matmuls)
+        casts = {each: ancestors(operands(each)[:1], lambda node: not is_light(node)) for each in forward}
+        for operand in [viewed(node) for each in backward for node in operands(each)]:
+            _advance(operand, casts)
     read = {viewed(node) for each in backward for node in each.all_input_nodes}
     kept = sorted(each for each in read if _is_forward(each) and is_light(each))
     for matmul in filter(_is_forward, matmuls):

@@ -171,12 +171,18 @@ def _feeds_back(node: Node, region: Region) -> bool:
 
 
 def _takes_a_pass(node: Node, region: Region) -> bool:
-    """Whether Inductor reads the operand twice: to reduce across rows, and again to apply the result."""
-    source = node.all_input_nodes[0]
-    if count(node) > 1 and not _reduces_rows(node):
-        return False
-    following = reachable([node], lambda each: filter(is_light, each.users))
-    return any(count(each) >= count(source) for each in following - region.chain)
+    """Whether Inductor reads the operand twice: to reduce it, and again to apply the result.
+
+    It does both in one kernel along a row, unless a reduction across rows leaves the second to a tile kernel.
+    """
+
+    def is_applied(reduction: Node) -> bool:
+        following = reachable([reduction], lambda each: filter(is_light, each.users))
+        return any(count(each) >= count(reduction.all_input_nodes[0]) for each in following - region.chain)
+
+    reductions = (each for each in region.epilogue if kind_of(each) is Kind.REDUCTION)
+    across = (each for each in reductions if count(each) == 1 or _reduces_rows(each))
+    return is_applied(node) and any(map(is_applied, across))
 
 
 def _is_still_read(node: Node, region: Region) -> bool:

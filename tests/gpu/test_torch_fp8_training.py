@@ -33,3 +33,10 @@ def test_results_and_gradients(way):
 def test_zeros_nan_and_infinity(way):
     layer, _ = checks.converted(torch.nn.Linear(256, 256, bias=False), DEVICE)
     checks.check_special_values(layer, WAYS[way](layer))
+
+
+@pytest.mark.parametrize("by_lines", [False, True])
+def test_scales_for_tensors_and_for_lines(by_lines):
+    model, exact = checks.scaled_by_lines(checks.Mlp(384, 1024), by_lines, DEVICE)
+    checks.check_step(model, exact, WAYS["fgc"](model), 1040)
+    assert any(each.fused and not each.products for each in report())

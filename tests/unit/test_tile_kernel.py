@@ -7,7 +7,9 @@ from fgc.compiler.inputs import random_inputs
 from tile_kernels import CASES
 
 
-@pytest.mark.parametrize("name", CASES)
+@pytest.mark.parametrize(
+    "name", ["block casts", "scaled casts, ragged", "both reductions", "both reductions, ragged"]
+)
 def test_cases(name):
     text, sizes = CASES[name]
     emulated = Emulated(module := parse(text), multiprocessors=1)

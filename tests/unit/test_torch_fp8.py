@@ -11,7 +11,7 @@ from fgc.compiler import parse
 from fgc.compiler.driver.lowering import scheduled
 from fgc.dialects import tile
 from fgc.frontends.torch import convert_to_fp8, fp8_matmul, private, report
-from fp8_checks import TOLERANCE, Mlp, check_special_values, check_step, converted, step
+from fp8_checks import TOLERANCE, Mlp, check_special_values, check_step, converted, scaled_by_lines, step
 from torch import nn
 from torch._subclasses.fake_tensor import FakeTensorMode
 from torch.utils.checkpoint import checkpoint
@@ -127,6 +127,20 @@ def test_fused_casts_agree_and_hide_nothing():
     assert not any(each.isfinite().all() for each in of_weights)
 
 
+def passes(graph):
+    """For each pass with no matmul, how many fp8 matrices it writes."""
+    results = (parse(each.program).ops.first.returned for each in fused(graph) if not each.products)
+    return sorted(sum("f8" in str(value.type) for value in each) for each in results)
+
+
+def test_casts_that_need_a_whole_line_take_one_pass_for_each_matrix():
+    model, exact = scaled_by_lines(Mlp(144, 2064), by_lines=True)
+    check_step(model, exact, compiled(model), 272)
+    assert fused("forward")[0].products == 2 and "amax" in fused("forward")[0].reason
+    # The input and its gradient come from no matmul, so a pass finds their maxima too.
+    assert passes("forward") == [0, 2, 2] and passes("backward") == [0, 1, 1, 1, 2, 2, 2]
+
+
 def test_autocast_checkpointing_and_dynamic_ragged_tokens():
     model, exact = converted(nn.Sequential(nn.Linear(128, 128), nn.SiLU()), dtype=torch.float32)
 
@@ -171,6 +185,7 @@ def test_a_large_mlp_has_both_casts_in_its_epilogues():
     assert forward.products == inference.products == 2
     assert tma_stores(forward) == [inner, tokens] and tma_stores(inference) == [tokens]
     assert tma_stores(backward) == [inner, inner, tokens, tokens]
+    assert passes("forward") == passes("backward") == [1, 1, 1, 2]
 
 
 def test_fsdp(tmp_path):
