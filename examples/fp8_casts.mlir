@@ -1,9 +1,9 @@
 // A matrix in fp8 blocks of 1 x 128, and its transpose likewise, in one pass.
 // A matmul with K = 0 gives zeros and takes no time. What follows from it runs in tiles.
 epi.func @fp8_casts(%x: tensor<M x N x bf16>) {
-  %one = epi.cast 1.0 {to = bf16}
-  %a = epi.broadcast %one : tensor<M x 0 x bf16>
-  %b = epi.broadcast %one : tensor<0 x N x bf16>
+  %one = epi.cast 1.0 {to = f8E4M3FN}
+  %a = epi.broadcast %one : tensor<M x 0 x f8E4M3FN>
+  %b = epi.broadcast %one : tensor<0 x N x f8E4M3FN>
   %zeros = epi.matmul %a, %b
   %v = epi.sub %x, %zeros
 

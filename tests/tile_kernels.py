@@ -9,9 +9,9 @@ def in_tiles(arguments, body, rows="M"):
     """`body` has `%v`, which is the first argument as a matrix."""
     return f"""
     epi.func @tiles({arguments}) {{
-      %one = epi.cast 1.0 {{to = bf16}}
-      %a = epi.broadcast %one : tensor<{rows} x 0 x bf16>
-      %b = epi.broadcast %one : tensor<0 x N x bf16>
+      %one = epi.cast 1.0 {{to = f8E4M3FN}}
+      %a = epi.broadcast %one : tensor<{rows} x 0 x f8E4M3FN>
+      %b = epi.broadcast %one : tensor<0 x N x f8E4M3FN>
       %zeros = epi.matmul %a, %b
       %matrix = epi.reshape %x : tensor<{rows} x N x bf16>
       %v = epi.sub %matrix, %zeros

@@ -16,7 +16,18 @@ from ...passes.schedule.instructions import usual_slots
 from . import private
 from .aten_matmuls import operands
 from .call import Kind, kind_of
-from .graphs import ancestors, arguments, count, examples, is_aligned, is_tensor, name_of, nbytes, val
+from .graphs import (
+    ancestors,
+    arguments,
+    count,
+    examples,
+    is_aligned,
+    is_tensor,
+    memory_order,
+    name_of,
+    nbytes,
+    val,
+)
 from .padding import can_be_padded
 from .regions import Region, is_light, is_stored, readers, viewed
 from .tokens import Values
@@ -157,7 +168,7 @@ def _reduces_rows(node: Node) -> bool:
     """Inductor reads the operand of such a reduction in a kernel of its own."""
     source, axes = val(node.all_input_nodes[0]), arguments(node).get("dim")
     listed = [axes] if isinstance(axes, int) else axes
-    return bool(listed) and all(axis % source.dim() != source.dim() - 1 for axis in listed)
+    return bool(listed) and all(axis % source.dim() != memory_order(source)[-1] for axis in listed)
 
 
 def _feeds_back(node: Node, region: Region) -> bool:

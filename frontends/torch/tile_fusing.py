@@ -90,7 +90,7 @@ def _fuse_around(
             ops.replace(region.nodes, region.outputs, translation, encoded, anchor=region.outputs[0])
             return replace(decision, program=print_ir(translation.module)), region.nodes
         except Unsupported as fault:
-            left = left or (_decision(label, seed, region, str(fault)), [seed])
+            left = left or (_decision(label, seed, region, str(fault)), region.nodes)
             if fault.node is None or fault.node in banned:
                 break
             banned.add(fault.node)

@@ -189,8 +189,8 @@ class _Region(_Translator):
             return value
         w, columns, nothing = self.w, self.sizes.dim(self.tiles.columns), Dim.of(0)
         shapes = (product(shape_of(value)) / columns, nothing), (nothing, columns)
-        one = w.cast(w.constant(1.0), Element.bf16)
-        a, b = (w.op(epi.BroadcastOp, one, type=TensorType.of(Element.bf16, each)) for each in shapes)
+        one = w.cast(w.constant(1.0), Element.f8E4M3FN)  # which takes no prologue
+        a, b = (w.op(epi.BroadcastOp, one, type=TensorType.of(Element.f8E4M3FN, each)) for each in shapes)
         return w("sub", value, w.reshape(w.op(epi.MatmulOp, a, b), shape_of(value)))
 
     def outside(self, given: Node | torch.SymInt) -> SSAValue:

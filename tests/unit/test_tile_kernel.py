@@ -14,3 +14,4 @@ def test_cases(name):
     text, sizes = CASES[name]
     emulated = Emulated(module := parse(text), multiprocessors=1)
     emulated.checked(random_inputs(module, sizes))
+    assert "TileKernel" in emulated.plan.launches[0].source
