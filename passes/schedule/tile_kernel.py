@@ -8,6 +8,8 @@ from ...backends.schedule import Schedule
 from ...backends.targets import Target
 from ...backends.tile_schedule import BLOCK, TileSchedule
 from ...dialects import epi, tile
+from ...dialects.core import factors
+from ...dialects.core.factors import ONE
 from ...dialects.core.types import Element, type_of
 from ..emit.cutedsl.tiles import emit_tiles
 from .estimate import Estimate
@@ -28,6 +30,15 @@ class _Rates(NamedTuple):
 
 def _cycles(rates: _Rates, shape: Shape, ops: Ops) -> Any:
     return rates.slowdown * shape.m * shape.n * rates.point_bytes / H100.memory_bytes_per_cycle + 1
+
+
+def _point_bytes(gemm: tile.GemmOp, kind: type[tile.AccessOp]) -> float:
+    """What such accesses move at each point, apart from values that several points share."""
+
+    def is_full(op: tile.AccessOp) -> bool:
+        return all(factors.granularity(op.index, name, gemm.domain[name]) == ONE for name in tile.AXES)
+
+    return sum(len(op.values) * type_of(op.tensor).element.bits / 8 for op in gemm.all(kind) if is_full(op))
 
 
 class NoMainloop(Mainloop):
@@ -77,13 +88,13 @@ class NoMainloop(Mainloop):
         return [Option(self.estimate(request, _SCHEDULE), _SCHEDULE, {}, (True, True))]
 
     def estimate(self, request: Request, schedule: Schedule, weights: Any = None) -> Estimate:
-        return Estimate(_cycles, _Rates(request.problem.bytes_moved))
+        return Estimate(_cycles, _Rates(_point_bytes(request.gemm, tile.AccessOp)))
 
     def emit(
         self, gemm: tile.GemmOp, schedule: Schedule, target: Target, number: int, fast_math: bool
     ) -> None:
-        problem = problem_of(gemm, self.backend, fast_math)
-        is_light = max(problem.bytes_loaded, 4 * problem.held) <= _MOST_HELD_BYTES
+        waiting = 4 * problem_of(gemm, self.backend, fast_math).held  # as f32, for a reduction
+        is_light = max(_point_bytes(gemm, tile.LoadOp), waiting) <= _MOST_HELD_BYTES
         emit_tiles(gemm, schedule, 2 if is_light else 1, fast_math)
 
     def describe(self, gemm: tile.GemmOp, schedule: Schedule) -> str:
