@@ -70,6 +70,7 @@ class View:
     tf32: bool = False  # TMA rounds f32 to tf32 as it loads
     clipped: bool = False
     shortened: bool = False  # the box has no more rows than the view, and at least one
+    added: bool = False  # TMA may add f32 to what is there, so a temporary must start as a copy
 
 
 @dataclass(frozen=True)

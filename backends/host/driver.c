@@ -6,7 +6,7 @@
 /* The driver's own numbers for these. */
 enum { FUNCTION_MAX_DYNAMIC_SHARED = 8, FUNCTION_NON_PORTABLE_CLUSTER = 14, PORTABLE_CLUSTER = 8 };
 enum { LAUNCH_CLUSTER = 4, LAUNCH_PROGRAMMATIC_SERIALIZATION = 6 };
-enum { MAP_UINT8 = 0, MAP_UINT16 = 1, MAP_UINT32 = 2, MAP_UINT64 = 4, MAP_TFLOAT32 = 11 };
+enum { MAP_UINT8 = 0, MAP_UINT16 = 1, MAP_UINT32 = 2, MAP_UINT64 = 4, MAP_FLOAT32 = 7, MAP_TFLOAT32 = 11 };
 enum { INTERLEAVE_NONE = 0, L2_PROMOTION_128B = 2, FILL_ZERO = 0 };
 enum { SM_THREADS = 2048 };
 
@@ -111,7 +111,7 @@ fgc_status encode_view(const state *s, const plan_view *planned, const placement
   if (view->shortened) view->box[1] = larger(smaller(view->box[1], place->rows), 1);
   const uint32_t steps[MAX_VIEW_RANK] = {1, view->row_step, 1, 1, 1};
   int element_bytes = s->buffers[view->buffer].element_bytes;
-  int type = view->tf32 ? MAP_TFLOAT32 : types[element_bytes];
+  int type = view->tf32 ? MAP_TFLOAT32 : view->added ? MAP_FLOAT32 : types[element_bytes];
   int swizzle = __builtin_ctz(view->swizzle / 16);
   CUDA(cuTensorMapEncodeTiled, map, type, view->rank, (void *)(uintptr_t)address, place->shape,
        place->strides + 1, view->box, steps, INTERLEAVE_NONE, swizzle, L2_PROMOTION_128B, FILL_ZERO);

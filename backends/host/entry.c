@@ -110,7 +110,8 @@ static fgc_status run_launch(const state *s, const plan_launch *launch, uint64_t
       describe_view(view, &places[i], addresses[i], parameter + MAP_WORDS * i);
     else
       TRY(encode_view(s, view, &places[i], addresses[i], parameter + MAP_WORDS * i));
-    if (places[i].kind == COPIED && !view->written) TRY(copy_view(s, view, &places[i], addresses[i]));
+    if (places[i].kind == COPIED && (!view->written || view->added))
+      TRY(copy_view(s, view, &places[i], addresses[i], false));
   }
 
   int64_t clusters = size_mul(s->sizes[launch->work], larger(s->sizes[launch->spread], 1));
@@ -119,7 +120,7 @@ static fgc_status run_launch(const state *s, const plan_launch *launch, uint64_t
 
   for (int i = 0; i < launch->view_count; i++)
     if (places[i].kind == COPIED && launch->views[i].written)
-      TRY(copy_view(s, &launch->views[i], &places[i], addresses[i]));
+      TRY(copy_view(s, &launch->views[i], &places[i], addresses[i], true));
   return FGC_OK;
 }
 

@@ -88,7 +88,8 @@ fgc_status check_overlap(const state *s);
 /* views.c */
 int64_t check_layouts(const state *s);
 void place_views(const state *s);
-fgc_status copy_view(const state *s, const plan_view *view, const placement *place, uint64_t temporary);
+fgc_status copy_view(const state *s, const plan_view *view, const placement *place, uint64_t temporary,
+                     bool back);
 
 /* ranking.c. A variant is ranked once its views are placed. */
 void identify_call(const state *s);

@@ -158,6 +158,7 @@ class _Tables:
             tf32=view.tf32,
             clipped=view.clipped,
             shortened=view.shortened,
+            added=view.added,
             swizzle=view.swizzle,
             row_step=view.row_step,
             box=f"{{{', '.join(map(str, view.box))}}}",

@@ -118,8 +118,9 @@ int64_t check_layouts(const state *s) {
   return bits;
 }
 
-/* Copies a view that is read into its temporary, and one that is written out of it. */
-fgc_status copy_view(const state *s, const plan_view *view, const placement *place, uint64_t temporary) {
+/* Copies a view into its temporary, or `back` out of it. */
+fgc_status copy_view(const state *s, const plan_view *view, const placement *place, uint64_t temporary,
+                     bool back) {
   copy_dim dims[view->piece_count + 1];
   int64_t next[MAX_VIEW_RANK];
   for (int d = 0; d < view->rank; d++) next[d] = place->strides[d];
@@ -127,10 +128,10 @@ fgc_status copy_view(const state *s, const plan_view *view, const placement *pla
     const plan_piece *piece = &view->pieces[i];
     int64_t outside = piece_stride(s, view, piece), inside = next[piece->dim];
     int64_t size = inside ? s->sizes[piece->size] : 1;
-    dims[i] = view->written ? (copy_dim){size, inside, outside} : (copy_dim){size, outside, inside};
+    dims[i] = back ? (copy_dim){size, inside, outside} : (copy_dim){size, outside, inside};
     next[piece->dim] *= size;
   }
-  uint64_t source = view->written ? temporary : place->address;
-  uint64_t destination = view->written ? place->address : temporary;
+  uint64_t source = back ? temporary : place->address;
+  uint64_t destination = back ? place->address : temporary;
   return launch_copy(s, source, destination, s->buffers[view->buffer].element_bytes, dims, view->piece_count);
 }

@@ -98,6 +98,7 @@ class ViewAttr(RecordAttr):
         "tf32": BOOL.optional(False),
         "clipped": BOOL.optional(False),
         "shortened": BOOL.optional(False),
+        "added": BOOL.optional(False),
     }
 
 

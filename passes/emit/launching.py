@@ -211,10 +211,12 @@ class GemmLaunch:
 
     def plain_transfer(self, op: tile.AccessOp) -> tuple[Strided, TensorView]:
         view = self._tile_view(op, "a warp", "wrapping")
-        wraps = view != tile_view(op, self.schedule.epilogue_n, self.kernel.facts)
+        wraps = not op.computed and view != tile_view(op, self.schedule.epilogue_n, self.kernel.facts)
         return Strided(op.tensor, view, type_of(op.tensor).element.is_packed, wraps), view
 
-    def transfer(self, op: tile.AccessOp, rows: Rows = "boxed") -> tuple[int, TensorView]:
+    def transfer(
+        self, op: tile.AccessOp, rows: Rows = "boxed", added: bool = False
+    ) -> tuple[int, TensorView]:
         """The view of a full-size input or output, and its number."""
         if self._by_tma and (view := transposed_view(op)):
             box, line_bytes = (BOX_ROWS, self.schedule.epilogue_n), BOX_ROWS * box_of(op).bits // 8
@@ -222,6 +224,7 @@ class GemmLaunch:
         view = self._tile_view(op, "TMA", rows)
         swizzle, unit = box_of(op).swizzle(self.schedule), max(type_of(op.tensor).element.bits // 8, 1)
         rest = {"written": box_of(op).written} | ({"clipped": True} if is_clipped(op) else {})
+        rest |= {"added": True} if added else {}
         return self._view(op.tensor, view, (swizzle // unit, BOX_ROWS), swizzle, **rest), view
 
     def replace(
@@ -247,6 +250,8 @@ class GemmLaunch:
         )
 
     def _tables(self) -> Iterator[Dim]:
-        """The rows of each table that is gathered."""
+        """The rows of each table that is gathered, or that a warp scatters to."""
+        for store in (op for op in self.kernel.all(tile.StoreOp) if op.attr("via") == "plain"):
+            yield from (axis[0].size for axis in store.index if factors.is_computed(axis))
         for op in self.kernel.all(tile.TermOp):
             yield from (op.table_rows(side) for side, along in enumerate(op.gathered) if along)

@@ -158,10 +158,10 @@ def _held(gemm: tile.GemmOp, full: set[SSAValue]) -> tuple[int, int | None]:
     last_use: dict[SSAValue, int] = {}
     columns: int | None = 1
     for op in gemm.body.ops:
-        level = sweeps.ready[op] - isinstance(op, tile.ReduceOp)
+        level = sweeps.of(op)
         for operand in op.operands:
             last_use[operand] = max(last_use.get(operand, 0), level)
-        depth |= dict.fromkeys(op.results, sweeps.ready[op])
+        depth |= dict.fromkeys(op.results, 0 if isinstance(op, tile.MatmulOp) else sweeps.needed[op])
         if isinstance(op, tile.ReduceOp):
             group = group_of(op)
             narrow = not group.reduces(0) and not group.fills_tile(1, gemm.domain["n"])

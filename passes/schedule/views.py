@@ -11,6 +11,7 @@ from ...dialects.core.dims import Dim, Facts
 from ...dialects.core.factors import ONE, Axis, Factor, Index
 from ...dialects.core.ops import function_of
 from ...dialects.core.types import Element, type_of
+from ..graph import reachable
 
 EPILOGUE_WIDTHS = (16, 32, 64)
 _MOST_DIMS = 5
@@ -19,7 +20,8 @@ _Run = list[tuple[Factor, Piece]]
 Rows = Literal["boxed", "wrapping", "any"]
 """What a mover needs of a load's rows in a sub-tile.
 
-TMA needs a box. A warp can also go on from the tensor's last row to its first, and EVT addresses each row.
+TMA needs a box. A warp can also go on from the tensor's last row to its first, or scatter a store's rows.
+EVT addresses each row.
 """
 
 
@@ -167,10 +169,29 @@ def movable_rows(kernel: tile.KernelOp) -> Rows:
     return "any" if _is_evt(kernel) else "wrapping"
 
 
+def needs_a_warp(op: tile.AccessOp) -> bool:
+    """Whether it may go via "plain" in a kernel whose other tensors move by TMA."""
+    return repeats_rows(op) or scatters_rows(op)
+
+
 def repeats_rows(op: tile.AccessOp) -> bool:
     """Whether several rows read the same elements."""
     own = (factor for axis in op.index for factor in axis if factor.source == "m")
     return isinstance(op, tile.LoadOp) and factors.size_of(own) != op.kernel.domain["m"]
+
+
+def scatters_rows(op: tile.AccessOp) -> bool:
+    """Whether a store sends each of the tile's rows, whole, to a position that it has computed."""
+    if not (isinstance(op, tile.StoreOp) and op.attr("guarded") and len(op.computed) == 1):
+        return False
+    owners = reachable([op.computed[0].owner], lambda each: (v.owner for v in getattr(each, "operands", ())))
+    indexed = (each for each in owners if isinstance(each, tile.IndexedOp))
+    return (
+        not any(isinstance(each, tile.MatmulOp | tile.ReduceOp) for each in owners)
+        and not any("n" in factors.sources(each.index) for each in indexed)
+        and all(factors.granularity(op.per, name, op.kernel.domain[name]) == ONE for name in tile.AXES)
+        and "m" not in factors.sources(op.index)
+    )
 
 
 def _take(op: tile.AccessOp, rest: _Run, source: str, last: int, length: int) -> _Run | None:
@@ -196,7 +217,8 @@ def tile_view(op: tile.AccessOp, width: int, facts: Facts, needs: Rows = "boxed"
     grouped = op.kernel.grouped_rows
     if is_clipped(op) and _is_evt(op.kernel):
         return None  # its nodes clip a box only at the tensor's edge
-    if op.computed or count > _MOST_INTERLEAVED or box_of(op).bits * width % 128:
+    scatters = needs == "wrapping" and scatters_rows(op)
+    if (op.computed and not scatters) or count > _MOST_INTERLEAVED or box_of(op).bits * width % 128:
         return None
     origin, rest = _pieces(op.index, keep_last=count > 1)
     interleaved = [rest.pop()] if count > 1 else []
@@ -210,6 +232,9 @@ def tile_view(op: tile.AccessOp, width: int, facts: Facts, needs: Rows = "boxed"
         own = [i for i, (factor, _) in enumerate(rest) if factor.source == "m"]
         if own and (needs == "any" or own == [first_row]):
             rows = [rest.pop(own[-1])]
+    if scatters and (computed := [each for each in rest if isinstance(each[0].source, factors.Computed)]):
+        rest.remove(computed[0])
+        rows = [(replace(computed[0][0], source=0), computed[0][1])]  # the warp adds each row's position
     if not columns or not rows or len(rest) > _MOST_DIMS - 2 - is_clipped(op):
         return None
     if any(not isinstance(factor.source, str) or factor.source not in domain for factor, _ in rest):

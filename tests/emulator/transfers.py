@@ -9,8 +9,8 @@ from .arithmetic import as_type
 from .instructions import LANE, instruction
 from .machine import LANES, POISON, RANK_SHIFT, require, signed
 
-_TFLOAT32 = 11
-_ELEMENT_BYTES = {0: 1, 1: 2, 2: 4, 4: 8, _TFLOAT32: 4}
+_FLOAT32, _TFLOAT32 = 7, 11
+_ELEMENT_BYTES = {0: 1, 1: 2, 2: 4, 4: 8, _FLOAT32: 4, _TFLOAT32: 4}
 
 
 def swizzled(addresses, line_bytes):
@@ -181,13 +181,17 @@ def _tma_load(o):
         o.warp.gpu.in_flight.append(lambda receiver=receiver: land(receiver))
 
 
-@instruction(r"cp\.async\.bulk\.tensor\.\dd\.global")
+@instruction(r"cp\.(reduce\.)?async\.bulk\.tensor\.\dd\.global")
 def _tma_store(o):
     """It reads shared memory as late as it may."""
-    box, warp = _Box(o, o[0], o[1][0]), o.warp
+    box, warp, adds = _Box(o, o[0], o[1][0]), o.warp, ".add" in o.opcode
+    require(not adds or box.map.type == _FLOAT32, "TMA adds in the tensor map's type")
 
     def end():
-        data = warp.cta.shared.read(box.vectors, 16).reshape(-1, box.size)
-        warp.gpu.memory.write(box.addresses, box.size, data[box.inside])
+        data = warp.cta.shared.read(box.vectors, 16).reshape(-1, box.size)[box.inside]
+        if adds:
+            there = warp.gpu.memory.read(box.addresses, box.size)
+            data = (data.view(np.float32) + there.view(np.float32)).view(np.uint8)
+        warp.gpu.memory.write(box.addresses, box.size, data)
 
     warp.stores.open.append(end)

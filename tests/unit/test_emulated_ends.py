@@ -14,7 +14,7 @@ from test_sums_of_sizes import function
 def test_cases(name):
     case = CASES[name]
     program, sizes = parse(case.text), case.all_sizes
-    emulated = Emulated(fused(case.text), multiprocessors=4, schedule=case.schedule, shapes=[sizes])
+    emulated = Emulated(fused(case.text), multiprocessors=8, schedule=case.schedule, shapes=[sizes])
     emulated.checked(awkward_inputs(program, sizes, seed=1), program, padding=case.padding)
 
 

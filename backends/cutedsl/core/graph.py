@@ -132,6 +132,8 @@ class Transfer:
     clipped: bool = False  # whether it stops at the last row of the tile's group
     wraps: bool = False  # whether the view's first row follows its last, as a per-position operand's does
     transposed: bool = False  # whether the view is contiguous along the tile's rows, and has them first
+    position: Node | None = None  # of each row in the view, for a scatter; one out of range writes nothing
+    in_place: Value | None = None  # of a sum and of its addend: whether they are one tensor, and TMA adds
 
 
 @dataclass(eq=False)
@@ -372,18 +374,15 @@ class KernelGraph:
         self.stores.append(Store(tensor, locate, steps, tuple(values), computed, limits or {}, sweep))
 
     def store_tile(
-        self,
-        view: View,
-        element: str,
-        locate: Locate,
-        values: Sequence[Node],
-        sweep: int = 0,
-        clipped: bool = False,
-        transposed: bool = False,
+        self, view: View, element: str, locate: Locate, values: Sequence[Node], sweep: int = 0, **fields: Any
     ) -> None:
-        self.transfers.append(
-            Transfer(view, element, locate, True, sweep, values, clipped, transposed=transposed)
-        )
+        """`fields` are any further ones of the `Transfer`."""
+        self.transfers.append(Transfer(view, element, locate, True, sweep, values, **fields))
+
+    def adds_in_place(self, addend: Node, argument: Tensor, result: Tensor) -> None:
+        """The last tile stored is a sum. Where `result` is `argument`, the tile `addend` is not loaded."""
+        (load,) = (each for each in self.transfers if addend in each.values and not each.written)
+        load.in_place = self.transfers[-1].in_place = argument.base.equals(result.base)
 
 
 class Evaluator:

@@ -199,6 +199,12 @@ def tma_store(tensor_map: Value, at: Sequence[Value | int], source: Value) -> No
     asm(f"{instruction} [$0, {registers(2, len(at))}], [$1];", [tensor_map, source, *_coordinates(at)])
 
 
+def tma_add(tensor_map: Value, at: Sequence[Value | int], source: Value) -> None:
+    """Has L2 add a box to the tensor. It may flush subnormals."""
+    instruction = f"cp.reduce.async.bulk.tensor.{len(at)}d.global.shared::cta.add.bulk_group"
+    asm(f"{instruction} [$0, {registers(2, len(at))}], [$1];", [tensor_map, source, *_coordinates(at)])
+
+
 def commit_stores() -> None:
     asm("cp.async.bulk.commit_group;")
 

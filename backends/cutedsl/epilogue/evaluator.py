@@ -85,7 +85,7 @@ class Epilogue(Evaluator):
             if transfer.transposed:
                 self.outputs.append(TransposedOutputPipeline(transfer, consumers, self.subtiles, offset))
             elif transfer.written:
-                kind = OutputPipeline if self.by_tma else PlainOutputPipeline
+                kind = OutputPipeline if isinstance(transfer.view, Value) else PlainOutputPipeline
                 self.outputs.append(kind(transfer, consumers, self.subtiles, offset))
             elif isinstance(transfer.view, Value):
                 self.inputs.append(InputPipeline(transfer, consumers, self.subtiles, offset, barriers))
@@ -357,7 +357,7 @@ class Epilogue(Evaluator):
                     pipeline.send(self.tile, subtile)
                 else:
                     pipeline.request(self.tile, subtile + pipeline.stages)
-            if self.by_tma and any(isinstance(pipeline, OutputPipeline) for pipeline in pipelines):
+            if any(each in outputs and isinstance(each.transfer.view, Value) for each in pipelines):
                 ptx.commit_stores()
 
         self._move([*inputs, *outputs], move)

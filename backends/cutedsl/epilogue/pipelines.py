@@ -4,12 +4,14 @@ Each warp has pipelines of its own and moves only its own rows, so the warps nev
 A stage holds one sub-tile: `BOX_ROWS` rows by `epilogue_n` columns. Every tile starts at stage 0.
 """
 
+import functools
 import math
 from collections.abc import Callable, Iterator, Sequence
+from typing import Literal
 
 from ...schedule import BOX_ROWS, MBARRIER_BYTES, Box
 from ..core import formats, ptx
-from ..core.dsl import Value, target
+from ..core.dsl import Value, choose, constant, either, target, when
 from ..core.graph import Node, Transfer
 from ..core.pipeline import Barriers, Pipeline, PipelineState
 from ..core.swizzle import swizzle_bits, swizzled
@@ -114,25 +116,43 @@ class InputPipeline(EpiloguePipeline):
         full = consumers.shared + barriers + consumers.cta_warp * (MBARRIER_BYTES * self.stages)
         self.barriers = Pipeline(self.stages, Barriers(full))
 
+    @property
+    def _is_loaded(self) -> Value | Literal[True]:
+        return self.transfer.in_place is None or self.transfer.in_place ^ 1
+
     def initialise(self) -> None:
         self.barriers.initialise_in_warp(self.consumers.lane)
 
     def request(self, tile: Tile, subtile: int) -> None:
         """Starts loading a sub-tile, if the tile has that many. One lane calls this."""
         if subtile < len(self.subtiles):
-            state = PipelineState(subtile % self.stages, 0)  # nothing waits here, so any phase will do
-            barrier = self.barriers.producer_expect(state, BOX_ROWS * self.row_bytes)
-            for at, address in self._boxes(tile, subtile):
-                ptx.tma_load(self._map, at, address, barrier)
+            with when(self._is_loaded):
+                state = PipelineState(subtile % self.stages, 0)  # nothing waits here, so any phase will do
+                barrier = self.barriers.producer_expect(state, BOX_ROWS * self.row_bytes)
+                for at, address in self._boxes(tile, subtile):
+                    ptx.tma_load(self._map, at, address, barrier)
 
     def prefetch(self, tile: Tile) -> None:
         """Brings the sub-tiles that have no stage yet into L2. One lane calls this."""
-        for subtile in range(self.stages, len(self.subtiles)):
-            for at, _ in self._boxes(tile, subtile):
-                ptx.tma_prefetch(self._map, at)
+        with when(self._is_loaded):
+            for subtile in range(self.stages, len(self.subtiles)):
+                for at, _ in self._boxes(tile, subtile):
+                    ptx.tma_prefetch(self._map, at)
 
     def read(self, tile: Tile, subtile: int) -> dict[tuple[Node, Point], Value]:
-        """Waits for a sub-tile, and gives this thread's elements of it."""
+        """This thread's elements of a sub-tile. Where TMA adds in place they are -0, which adds nothing."""
+        if self.transfer.in_place is None:
+            return self._awaited(tile, subtile)
+        keys = [key for _, _, elements in self._accesses(tile, subtile) for key in elements]
+        values = choose(
+            self.transfer.in_place,
+            lambda: [constant(-0.0, "f32")] * len(keys),
+            lambda: list(self._awaited(tile, subtile).values()),
+            ["f32"] * len(keys),
+        )
+        return dict(zip(keys, values, strict=True))
+
+    def _awaited(self, tile: Tile, subtile: int) -> dict[tuple[Node, Point], Value]:
         uses_in_this_tile, index = divmod(subtile, self.stages)
         uses_per_tile = len(range(index, len(self.subtiles), self.stages))
         phase = (tile.count * uses_per_tile + uses_in_this_tile) & 1
@@ -167,7 +187,10 @@ class OutputPipeline(EpiloguePipeline):
             if self.transfer.clipped:  # `fgc.backends.plan.View` explains these coordinates
                 (column, row, *rest), rows = at, tile.warp_rows(self.subtiles[subtile])
                 at = [column, BOX_ROWS - rows, *rest, rows + row]
-            ptx.tma_store(self._map, at, address)
+            store, add = (
+                functools.partial(each, self._map, at, address) for each in (ptx.tma_store, ptx.tma_add)
+            )
+            store() if self.transfer.in_place is None else either(self.transfer.in_place, add, store)
 
 
 class TransposedOutputPipeline(OutputPipeline):

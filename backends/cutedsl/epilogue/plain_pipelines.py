@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 
 from ...schedule import BOX_ROWS
-from ..core import ptx
+from ..core import formats, ptx
 from ..core.dsl import Value, as_value, either, loop
 from ..core.graph import Node, Transfer
 from ..core.ptx import VECTOR_BYTES, WARP_THREADS
@@ -20,6 +20,7 @@ from .pipelines import EpiloguePipeline, OutputPipeline
 _AT_ONCE = 16
 """How many elements a lane reads before it writes the first."""
 _WRAPPED_AT_ONCE = 4
+_NOWHERE = -1
 
 Access = tuple[Value, Value, Value]
 """An address in shared memory, one in global memory, and whether that lies inside the tensor."""
@@ -37,13 +38,17 @@ class _PlainPipeline(EpiloguePipeline):
         subtile: int,
         vectors: Callable[[Sequence[Access]], None],
         elements: Callable[[Sequence[Access], int], None],
+        positions: Value | None = None,
     ) -> None:
-        """Gives a sub-tile's accesses to `vectors`, or in batches to `elements`, with their bytes."""
+        """Gives a sub-tile's accesses to `vectors`, or in batches to `elements`, with their bytes.
+
+        For a scatter, each of the first lanes has its row's position in `positions`, or -1 for none.
+        """
         view, size = self._view, self._view.tensor.element_bytes
         at = self.transfer.locate(tile.warp_coordinates(self.subtiles[subtile]))
         column, row, *outer = (as_value(each).to("i32") for each in at)
-        wraps = self.transfer.wraps
-        rows = view.holds(at).select(BOX_ROWS if wraps else view.room(1, row).binary("minsi", BOX_ROWS), 0)
+        jumps = self.transfer.wraps or positions is not None
+        rows = view.holds(at).select(BOX_ROWS if jumps else view.room(1, row).binary("minsi", BOX_ROWS), 0)
         if self.transfer.clipped:
             rows = rows.binary("minsi", tile.warp_rows(self.subtiles[subtile]))
         columns = view.room(0, column)
@@ -61,31 +66,36 @@ class _PlainPipeline(EpiloguePipeline):
                     yield position // across + top, position % across * unit
 
         def row_at(down: Value) -> Value:
-            return (row + down) % view.room(1, 0) if wraps else row + down
+            if positions is not None:
+                return ptx.shuffle(positions, "idx", down)
+            return (row + down) % view.room(1, 0) if jumps else row + down
+
+        def counts(down: Value, its_row: Value) -> Value:
+            return down < rows if positions is None else (down < rows) & (its_row > _NOWHERE)
 
         count = BOX_ROWS * self.row_bytes // VECTOR_BYTES
         numbers = range(-(-count // WARP_THREADS))
         # Found outside the branch, so that the sub-tiles of the same rows share the divisions.
-        wrapped = [row_at(down) for down, _ in places(VECTOR_BYTES, numbers, 0)] if wraps else []
+        found = [row_at(down) for down, _ in places(VECTOR_BYTES, numbers, 0)] if jumps else []
 
         def in_vectors() -> None:
             pitch, accesses = view.stride(1)[0], []
             for number, (down, byte) in enumerate(places(VECTOR_BYTES, numbers, 0)):
                 shared = self._address(subtile, down % BOX_ROWS if count % WARP_THREADS else down, byte)
-                line = first - pitch * row + pitch * wrapped[number] if wraps else first + pitch * down
-                accesses.append((shared, line + byte, down < rows))
+                line = first - pitch * row + pitch * found[number] if jumps else first + pitch * down
+                accesses.append((shared, line + byte, counts(down, found[number]) if jumps else down < rows))
             vectors(accesses)
 
         height = next(each for each in (16, 8, 4, 2, 1) if each * width <= WARP_THREADS * _AT_ONCE)
-        if wraps:  # each row then has a division's worth of code
+        if jumps:  # each row then has a division's worth of code, or a shuffle
             height = min(height, max(_WRAPPED_AT_ONCE, WARP_THREADS // math.gcd(width, WARP_THREADS)))
 
         def in_elements(top: Value) -> None:
             base, accesses = view.address([0, 0, *outer]), []
             for down, byte in places(size, range(height * width // WARP_THREADS), top):
-                address = base + view.offset(0, column + byte // size) + view.offset(1, row_at(down))
+                address = base + view.offset(0, column + byte // size) + view.offset(1, own := row_at(down))
                 shared = self._address(subtile, down, byte)
-                accesses.append((shared, address, (down < rows) & (byte // size < columns)))
+                accesses.append((shared, address, counts(down, own) & (byte // size < columns)))
             elements(accesses, size)
 
         def one_by_one() -> None:
@@ -142,6 +152,26 @@ class PlainInputPipeline(_PlainPipeline):
 
 
 class PlainOutputPipeline(_PlainPipeline, OutputPipeline):
+    _positions: Value | None = None
+
+    def prepare(
+        self, tile: Tile, subtile: int, evaluate: Callable[[Node, Point], Value]
+    ) -> Callable[[], None]:
+        if node := self.transfer.position:
+            top, _ = self.subtiles[subtile]
+            self._positions = self._gathered(tile, top, lambda row: evaluate(node, (row, 0)))
+        return super().prepare(tile, subtile, evaluate)
+
+    def _gathered(self, tile: Tile, top: int, position: Callable[[int], Value]) -> Value:
+        """Brings the position of each of the sub-tile's rows to the lane of that number."""
+        step, own, found = BOX_ROWS // 2, tile.lane % BOX_ROWS, []  # four lanes in a row hold two rows
+        for row in (top, top + step):
+            at = formats.cast(position(row), "i64")
+            counts = at.compare("ult", self._view.room(1, 0)) & tile.inside((row, 0), "m")
+            holder = own % step * (WARP_THREADS // step)
+            found.append(ptx.shuffle(counts.select(at.to("i32"), _NOWHERE), "idx", holder))
+        return (own < step).select(*found)
+
     def send(self, tile: Tile, subtile: int) -> None:
         """Stores a written stage. The whole warp calls this."""
 
@@ -150,4 +180,6 @@ class PlainOutputPipeline(_PlainPipeline, OutputPipeline):
             for (_, address, inside), words in zip(accesses, loaded, strict=True):
                 ptx.store_global(address, size, words, inside)
 
-        self._move(tile, subtile, lambda accesses: elements(accesses, VECTOR_BYTES), elements)
+        self._move(
+            tile, subtile, lambda accesses: elements(accesses, VECTOR_BYTES), elements, self._positions
+        )

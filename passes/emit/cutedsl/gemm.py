@@ -5,13 +5,14 @@ from collections.abc import Mapping
 from ....backends.schedule import Schedule
 from ....backends.stream_k import slot_bytes
 from ....backends.targets import Target
-from ....dialects import tile
+from ....dialects import epi, tile
 from ....dialects.core.diagnostics import error
 from ....dialects.core.dims import Dim
-from ....dialects.core.types import Element
+from ....dialects.core.ops import function_of
+from ....dialects.core.types import Element, type_of
 from ...schedule.problem import epilogue_code_bytes
 from ...schedule.staging import is_vector, row_run, shared_memory
-from ...schedule.views import repeats_rows
+from ...schedule.views import is_clipped, is_transposed, needs_a_warp
 from ..launching import GemmLaunch, add_workspace
 from .printer import BodyPrinter
 from .prologues import print_prologue
@@ -36,9 +37,27 @@ def emit_tma_gemm(
     fast_math: bool,
 ) -> None:
     """For a mainloop that loads its operands by TMA."""
-    if {op.attr("via") for op in gemm.all(tile.AccessOp) if not repeats_rows(op)} >= {"tma", "plain"}:
+    if {op.attr("via") for op in gemm.all(tile.AccessOp) if not needs_a_warp(op)} >= {"tma", "plain"}:
         raise error(gemm, 'a kernel cannot load and store both via "tma" and via "plain"')
     emit_gemm(GemmLaunch(gemm, schedule, by_tma=True), kernel_class, arguments, target, fast_math)
+
+
+def _added_in_place(op: tile.AccessOp) -> tile.LoadOp | None:
+    """The input that an f32 store only adds to, if the two may be one tensor. TMA can then do the adding."""
+    total, function = op.values[0].owner, function_of(op.kernel)
+    is_sum = isinstance(total, epi.PointwiseOp) and total.mnemonic == "add" and total.result.has_one_use()
+    if not is_sum or len(op.values) > 1 or is_clipped(op) or is_transposed(op):
+        return None
+    assert isinstance(total, epi.PointwiseOp) and isinstance(function, tile.FuncOp)
+    pairs = [(function.returned[i], function.body.args[j]) for i, j in function.attr("in_place")]
+    loads = (each.owner for each in total.operands if each.has_one_use() and each.type == total.result.type)
+    addends = (
+        load
+        for load in loads
+        if isinstance(load, tile.LoadOp) and (op.tensor, load.tensor) in pairs and load.tensor.has_one_use()
+    )
+    fitting = (load for load in addends if load.index == op.index and load.attr("via") == "tma")
+    return next(fitting, None) if type_of(op.tensor).element is Element.f32 else None
 
 
 def emit_gemm(
@@ -95,7 +114,11 @@ def emit_gemm(
                     value, f"t.accumulator({', '.join(map(str, [columns.first, *columns.splits]))})"
                 )
         elif isinstance(op, tile.AccessOp) and copy_kinds[op] == "tma":
-            printer.transfer(op, *launch.transfer(op))
+            addend = _added_in_place(op) if fast_math else None
+            printer.transfer(op, *launch.transfer(op, added=addend is not None))
+            if addend:
+                tensors = ", ".join(printer.buffer(each.tensor) for each in (addend, op))
+                printer.lines.append(f"t.adds_in_place({printer.value(addend.results[0])}, {tensors})")
         elif isinstance(op, tile.AccessOp) and copy_kinds[op] == "plain":
             printer.transfer(op, *launch.plain_transfer(op))
         elif isinstance(op, tile.AccessOp) and copy_kinds[op] == "shared" and not is_vector(op):

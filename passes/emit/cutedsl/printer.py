@@ -135,7 +135,8 @@ class BodyPrinter(IndexText):
         if isinstance(op, tile.StoreOp):
             values, clipped = ", ".join(map(self.value, op.values)), ", clipped=True" * is_clipped(op)
             transposed = ", transposed=True" * (view == transposed_view(op))
-            self.lines.append(f"t.store_tile({head}, [{values}]{self._sweep(op)}{clipped}{transposed})")
+            options = clipped + transposed + "".join(f", position={self.value(x)}" for x in op.computed)
+            self.lines.append(f"t.store_tile({head}, [{values}]{self._sweep(op)}{options})")
             return
         wraps = ", wraps=True" * (isinstance(source, Strided) and source.wraps)
         self.define_all(op.results, f"t.load_tile({head}, {len(op.results)}{self._sweep(op)}{wraps})")

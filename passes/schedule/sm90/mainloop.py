@@ -20,6 +20,7 @@ from ..mainloop import Mainloop, Option, Request, Tilings, finished, front_runne
 from ..problem import Problem, with_plain_transfers
 from ..staging import MOST_STAGES, Staging, shared_memory
 from ..tiling import Needs, needs_of
+from ..views import needs_a_warp
 from .cost import WEIGHTS, estimate
 from .tilings import ROW_CLUSTERS, WIDEST, Traits, objection, schedule_with, tilings
 
@@ -102,7 +103,7 @@ class Sm90Mainloop(Mainloop):
 
     def estimate(self, request: Request, schedule: Schedule, weights: Any = None) -> Estimate:
         gemm, problem = request.gemm, request.problem
-        if any(op.attr("via") == "plain" for op in gemm.all(tile.AccessOp)):
+        if any(op.attr("via") == "plain" and not needs_a_warp(op) for op in gemm.all(tile.AccessOp)):
             problem = with_plain_transfers(problem)
         return estimate(problem, schedule, gemm.k_major, request.built, weights or WEIGHTS)
 
