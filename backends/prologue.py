@@ -183,6 +183,7 @@ class Prologue:
     """What a schedule must know of A's prologue (`side` 0), or of those of B's accumulators (`side` 1).
 
     `inputs` has each one's staged loads. An element takes `issue_slots` instructions, and has `sums` terms.
+    With `addends`, a stage may instead hold a k-tile of two plain operands.
     """
 
     side: int
@@ -190,6 +191,7 @@ class Prologue:
     row_alignment: int = ROW_ALIGNMENT
     issue_slots: float = 0
     sums: int = 0
+    addends: bool = False
 
     def _boxes(self, start: int, extents: Mapping[str, int]) -> Iterator[InputBox]:
         for each in itertools.chain(*self.inputs):
@@ -205,7 +207,8 @@ class Prologue:
     def stage(self, s: Schedule) -> PrologueStage:
         rows, others = (s.tile_m, s.tile_n)[:: -1 if self.side else 1]
         stages = [self._stage(rows, others, depth // _ELEMENT_BYTES) for depth in s.prologue_depths]
-        return next((each for each in stages if each.size <= _DEEPEST_STAGE_BYTES), stages[-1])
+        stage = next((each for each in stages if each.size <= _DEEPEST_STAGE_BYTES), stages[-1])
+        return stage._replace(size=max(stage.size, s.stage_bytes * self.addends))
 
     @functools.lru_cache(maxsize=1024)  # noqa: B019 (prologues are small, and equal ones share entries)
     def _stage(self, rows: int, others: int, tile_k: int) -> PrologueStage:

@@ -9,7 +9,7 @@ from fgc.dialects.core.types import Element, TensorType
 from fused_ends import B, G, Generator, M, N
 from programs import Program
 
-K = Dim.of("K")
+K, R = Dim.of("K"), Dim.of("R")
 FORMATS = ["w4a16", "w8a16", "gptq", "nf4", "w8a16_block", "nvfp4_weights", "w4a16_swiglu", "moe_mxfp4"]
 TEXTS = {name: (EXAMPLES / f"{name}.mlir").read_text() for name in FORMATS}
 GATHERED = (
@@ -26,6 +26,22 @@ SIGNED = """epi.func @f(%x: tensor<M x K x bf16>, %w: tensor<N x K/64 x 64 x i4>
   %acc = epi.matmul %x, %wt
   epi.return %acc
 }"""
+QLORA = (
+    TEXTS["nf4"]
+    .replace("%table:", "%a: tensor<R x K x bf16>, %b: tensor<N x R x bf16>, %table:")
+    .replace(
+        "  %y = epi.cast %acc",
+        """  %at = epi.transpose %a
+  %bt = epi.transpose %b
+  %xa = epi.matmul %x, %at
+  %down = epi.cast %xa {to = bf16}
+  %delta = epi.matmul %down, %bt
+  %twice = epi.mul %delta, 2.0
+  %sum = epi.add %twice, %acc
+  %y = epi.cast %sum""",
+    )
+)
+ADAPTED = re.sub(r"  %(at|xa|down) = .*\n", "", QLORA).replace("%a: tensor<R x K", "%down: tensor<M x R")
 LARGE_TABLE = TEXTS["nf4"].replace("tensor<16 x f32>", "tensor<S x f32>")
 
 
@@ -57,6 +73,7 @@ CASES = {
         SIGNED, {"tile_m": 16, "tile_n": 128, "pingpong": False} | _ONE, {"M": 7, "N": 140, "K": 576}
     ),
     "unequal parts": Case(in_parts("w4a16", 75, 20), {"tile_m": 16, "split_k": 1}, {"M": 5, "K": 384}),
+    "an addend": Case(ADAPTED, {"tile_m": 16, "tile_n": 128, "split_k": 2}, {"M": 9, "K": 320, "R": 136}),
     "no K": Case(TEXTS["w4a16"], {"tile_m": 16}, {"M": 5, "K": 0}),
     "experts": Case(TEXTS["moe_mxfp4"], {"tile_m": 16}, {"M": 30, "K": 96}),
     "gathered experts": Case(GATHERED, {"tile_m": 16}, {"M": 30, "K": 288}),
@@ -64,6 +81,7 @@ CASES = {
     "sums, two MMAs": Case(NORM_LINEAR, {"tile_m": 128, "pingpong": True}, {"N": 24, "K": 70}),
     "SM80": Case(TEXTS["gptq"], _SM80 | {"tile_m": 32, "tile_n": 96, "warps_n": 2}, {"M": 40, "K": 256}),
     "SM80, ragged K": Case(GATHERED, _SM80 | {"stage_depth": 128}, {"M": 30, "K": 96}, padding=3),
+    "SM80, an addend": Case(ADAPTED, _SM80 | {"tile_m": 32}, {"M": 9, "K": 128, "R": 24}),
     "SM80, sums": Case(NORM_LINEAR, _SM80, {"M": 40, "K": 128}),
 }
 
@@ -171,6 +189,10 @@ class _Generator(Generator):
             for _ in range(rng.choice([1, 1, 1, 2])):
                 b = self.dequantised(groups + batch * (rng.random() < 0.3), N, k_last)
                 products.append(self.op(name, a, self.op("transpose", b) if k_last else b, *self.ends))
+        if len(products) == 1 and rng.random() < 0.25:
+            low, b = self.matrix(M, R, batch, gathers=True), self.argument(self.element, [*groups, N, R])
+            delta = self.op(name, low, self.op("transpose", b), *self.ends)
+            products = [self.op("add", products[0], rng.choice([delta, self.op("mul", delta, 0.5)]))]
         product = self.op("mul", *products) if len(products) > 1 else products[0]
         return [self.op("cast", self.epilogue(product), to=Element.f32)]
 

@@ -16,7 +16,6 @@ from ..epi.gemm import SUMMABLE
 from ..epi.matmul import BLOCK, FP8, MULTIPLIABLE
 from .base import INDEX
 from .operands import TermOp
-from .prologue import PrologueOp
 from .scales import is_microscaled, scaling_objection
 
 _SCALING = {
@@ -205,8 +204,8 @@ class AddendOp(TermOp):
         same_blocks = all(self.attr(name) == matmul.attr(name) for name in ("block_a", "block_b"))
         if given != {bool(matmul.scales)} or not same_blocks or (self.scales and self.attr("factor") != 1):
             raise CompileError("tile.addend has scales if its matmul has, with the same blocks and no factor")
-        if self.kernel.all(PrologueOp):
-            raise CompileError("a kernel cannot have both a tile.addend and a tile.prologue")
+        if self.prologue(0) or self.prologue(1) or matmul.prologue(0):
+            raise CompileError("beside a tile.addend, only the B of the tile.matmul can have a prologue")
         if (self.scale or self.attr("factor") != 1) and self is not self.kernel.all(AddendOp)[0]:
             raise CompileError("only a kernel's first tile.addend can be scaled")
         if self.scale and (type_of(self.scale).shape or self.scale.owner.parent_op() is self.kernel):

@@ -246,8 +246,14 @@ class GemmLaunch:
             spread=Dim.of(MOST_PARTS) if s.stream_k else self.matmuls[0].outer.get("g", ONE),
             **({"most_clusters": most_clusters} if most_clusters else {}),
             views=self._views,
-            limited=list(dict.fromkeys([domain["m"], columns, self.kernel.depth, work, *self._tables()])),
+            limited=list(dict.fromkeys([domain["m"], columns, self._counted_depth, work, *self._tables()])),
         )
+
+    @property
+    def _counted_depth(self) -> Dim:
+        """Beside a prologue, an addend's k-tiles count as if they filled that one's deeper stages."""
+        depths, prologue = self.schedule.prologue_depths, self.needs.prologue
+        return self.kernel.depth * (max(depths) // min(depths) if prologue and prologue.addends else 1)
 
     def _tables(self) -> Iterator[Dim]:
         """The rows of each table that is gathered, or that a warp scatters to."""

@@ -36,7 +36,11 @@ class TileFit:
         if (needs := contraction_needs(len(matmuls), columns)) is None:
             raise Misfit(f"a split into {splits} needs runs of a literal length")
         if (side := prologue_side(matmuls[0])) is not None:
-            needs = replace(needs, prologue=Prologue(side))
+            if matmuls[0].op.addends and needs.accumulators > 1:
+                raise Misfit(
+                    f"a sum of matmuls with a prologue has one accumulator, not {needs.accumulators}"
+                )
+            needs = replace(needs, prologue=Prologue(side, addends=bool(matmuls[0].op.addends)))
         if not mainloop.fits(needs, self._target):
             what = f"a GEMM with {needs.accumulators} accumulators{splits and f' ({splits})'}"
             raise Misfit(f"{what} {mainloop.misfit(needs, self._target)}")

@@ -106,7 +106,7 @@ def _is_elementwise(values: Sequence[SSAValue]) -> bool:
 
 
 def _can_take(matmul: epi.Matmul) -> bool:
-    is_plain = not (matmul.scales or matmul.op.addends) and matmul.grouped_axis != "k"
+    is_plain = not matmul.scales and matmul.grouped_axis != "k"
     return is_plain and type_of(matmul.operands[0]).element in COMPUTABLE
 
 
@@ -188,9 +188,11 @@ def _is_in_place(op: epi.PrologueOp) -> bool:
     for user in {use.operation for use in operand.uses}:
         if not isinstance(user, epi.MatmulLikeOp):
             return False
+        if any(operand in each.operands for each in user.addends):
+            return False
         for matmul in user.matmuls:
             a, b = (isinstance(each.owner, epi.PrologueOp) for each in matmul.operands[:2])
-            if not _can_take(matmul) or a == b or (sums and b):
+            if not _can_take(matmul) or a == b or (sums and b) or (a and user.addends):
                 return False
     assert op.parent is not None
     users = (each for each in op.parent.ops if set(each.operands) & set(op.results))

@@ -50,6 +50,10 @@ class _Term(NamedTuple):
     def is_plain(self) -> bool:
         return self.sign > 0 and self.scale is None
 
+    @property
+    def has_prologue(self) -> bool:
+        return self.matmul is not None and prologue_side(self.matmul) is not None
+
 
 def _is_sum(op: object) -> bool:
     return (
@@ -88,14 +92,15 @@ def _term(value: SSAValue, sign: int, whole: bool) -> _Term:
     if isinstance(source, epi.MatmulOp | epi.GroupedMatmulOp | epi.ScaledMatmulOp) and whole and used_once:
         (matmul,) = source.matmuls
         takes_factor = not (type_of(scale).shape or matmul.scales) if scale else sign > 0 or not matmul.scales
-        if can_be_summed(matmul) and prologue_side(matmul) is None and takes_factor:
+        side = prologue_side(matmul)
+        if can_be_summed(matmul) and (side is None or (side and sign > 0 and not scale)) and takes_factor:
             return _Term(value, sign, matmul, scale)
     return _Term(value, sign, None, None)
 
 
 def _mainloop_of(matmul: epi.Matmul, facts: Facts) -> tuple[object, ...]:
     """What the terms must share. Operands that lie another way would have to be copied."""
-    majors = [is_k_major(each.index) for each in list(matmul_operands(matmul, facts))[:2]]
+    majors = [bool(each.prologue) or is_k_major(each.index) for each in matmul_operands(matmul, facts)][:2]
     elements = [type_of(each).element for each in matmul.operands[:2]]
     blocks = [matmul.attr(name) for name in ("block_a", "block_b") if matmul.scales]
     return matmul.type, elements, matmul.ends, majors, blocks
@@ -105,13 +110,15 @@ def _summed(terms: Sequence[_Term], facts: Facts) -> list[_Term]:
     """The first plain matmul, and those that can join it.
 
     Only one can be scaled, as the scale applies to all that the accumulator holds so far. Matmuls of one A
-    are left for `contract-outputs`, which loads it once.
+    are left for `contract-outputs`, which loads it once. Only the first can have a prologue.
     """
-    chosen = [each for each in terms if each.matmul and each.is_plain][:1]
+    plain = [each for each in terms if each.matmul and each.is_plain]
+    chosen = ([each for each in plain if each.has_prologue] or plain)[:1]
     for term in terms:
         matmuls = [each.matmul for each in chosen if each.matmul]
         if (
             term.matmul
+            and not term.has_prologue
             and 0 < len(chosen) <= MOST_ADDENDS
             and (term.is_plain or all(each.is_plain for each in chosen))
             and all(each.operands[0] is not term.matmul.operands[0] for each in matmuls)

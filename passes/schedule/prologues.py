@@ -81,4 +81,5 @@ def prologue_of(ops: Sequence[tile.PrologueOp]) -> Prologue | None:
         row_alignment=1 if ops[0].grouped_rows else ROW_ALIGNMENT,
         issue_slots=sum(map(_issue_slots, ops)) / len(ops),
         sums=len(ops[0].results) - 1,
+        addends=isinstance(gemm := ops[0].parent_op(), tile.GemmOp) and bool(gemm.all(tile.AddendOp)),
     )

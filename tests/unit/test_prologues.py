@@ -14,10 +14,11 @@ from fgc.compiler.driver.cubins import footprints
 from fgc.compiler.driver.explain import explain
 from fgc.compiler.driver.lowering import lower
 from fgc.compiler.inputs import random_inputs
+from fgc.dialects import tile
 from fused_ends import awkward_inputs, fused
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from prologues import CASES, FORMATS, LARGE_TABLE, TEXTS, in_parts, random_prologue
+from prologues import CASES, FORMATS, LARGE_TABLE, QLORA, TEXTS, in_parts, random_prologue
 from test_sums_of_sizes import function
 
 COUNT = int(os.environ.get("FGC_RANDOM_PROGRAMS", 15))
@@ -174,6 +175,17 @@ def test_ptxas_neither_spills_nor_serialises():
 def test_unequal_parts_share_a_launch_unless_they_cut_a_word_or_a_block(name, first, launches):
     lowered = checked(text := in_parts(name, first, 384 - first), parse(text))
     assert len(lowered.plan.launches) == launches and all(gemm.prologues for gemm in lowered.gemms)
+
+
+def test_an_adapter_shares_the_accumulator_of_a_quantised_gemm():
+    down, summed = checked(QLORA, parse(QLORA)).gemms
+    assert not down.prologues and summed.prologues and summed.all(tile.AddendOp)
+
+
+def test_a_gate_after_such_a_sum_gets_a_kernel_of_its_own():
+    gated = "%gate, %up = epi.split %y {axis = 1}\n%h = epi.mul %gate, %up\nepi.return %h"
+    lowered = checked(text := QLORA.replace("epi.return %y", gated), parse(text))
+    assert len(lowered.plan.launches) == 3 and lowered.gemms[1].prologues
 
 
 def test_qkv_with_packed_weights_is_one_launch():

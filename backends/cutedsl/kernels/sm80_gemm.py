@@ -37,7 +37,7 @@ class Sm80Gemm(GemmKernel):
         tile_k = s.stage_depth // ptx.operand_bytes(self.elements[0])
         k_alignment = tile_k if graph.scales else 1  # so that a k-tile starts where a block of scales may
         scheduler = StaticTileScheduler(self.tile_grid(graph, tile_k, k_alignment))
-        terms, kind = graph.terms, PrologueMultistage if graph.prologues else Multistage
+        terms = graph.terms
 
         thread = ptx.special("tid.x")
         consumers = ConsumerGroup(
@@ -58,6 +58,7 @@ class Sm80Gemm(GemmKernel):
             accumulators: Sequence[Value] = ()
             for term, share in zip(terms, term_tiles(work, terms, tile_k), strict=True):
                 operands, memory = self._operands(graph, term, tile_k), epilogue.memory
+                kind = PrologueMultistage if graph.prologues and term is terms[-1] else Multistage
                 mainloop = kind(graph.during(term), s, operands, consumers, memory, share, accumulators)
                 accumulators = mainloop.run()
                 if term.factor:

@@ -30,7 +30,12 @@ from ..mainloop.sm90_consumer import Consumer
 from ..mainloop.sm90_gathering import GatheringProducer
 from ..mainloop.sm90_operands import OperandStages, OperandTile
 from ..mainloop.sm90_producer import Producer
-from ..mainloop.sm90_prologue import PrologueConsumer, PrologueProducer, prefetch_first_tile
+from ..mainloop.sm90_prologue import (
+    PrologueConsumer,
+    PrologueProducer,
+    prefetch_first_tile,
+    with_deep_addends,
+)
 from ..mainloop.split_k import SplitKReduction
 from ..mainloop.staged_scales import SCALE_WARPS, StagedPromotion
 from ..mainloop.stream_k import StreamKReduction, StreamKTileScheduler
@@ -62,7 +67,7 @@ class Sm90Gemm(GemmKernel):
         cta = _Cta(self, graph)
         cta.initialise_barriers()
         if cta.stages.computed and cta.grid.uniform:
-            prefetch_first_tile(graph, cta.scheduler)
+            prefetch_first_tile(cta.graph, cta.scheduler)
         ptx.follow_previous_kernel()
         cta.scheduler.begin()
         either(cta.warp < _FIRST_CONSUMER_WARP, lambda: _produce(cta), _ConsumerRole(cta).run)
@@ -72,9 +77,10 @@ class _Cta:
     """The parts of the kernel, which every thread sets up before the roles divide."""
 
     def __init__(self, gemm: Sm90Gemm, graph: KernelGraph) -> None:
-        self.gemm, self.graph = gemm, graph
         self.schedule = s = gemm.schedule
         tile_k = K_BYTES // ptx.operand_bytes(gemm.elements[0])
+        graph = with_deep_addends(graph, tile_k) if graph.prologues else graph
+        self.gemm, self.graph = gemm, graph
         self.grid = grid = gemm.tile_grid(graph, graph.tile_k or tile_k, gemm.k_alignment(graph, tile_k))
 
         thread = ptx.special("tid.x")

@@ -36,7 +36,7 @@ class Consumer:
 
         It calls `issued` once it has issued the last MMA.
         """
-        wgmma = _Wgmma(self, work)
+        wgmma = Wgmma(self, work)
         if not self.promotes:
             return self._accumulate_in_tensor_cores(work, state, wgmma, issued)
 
@@ -66,7 +66,7 @@ class Consumer:
         return [Promotion(self.graph.during(term), self.consumers, share) for term, share in shares]
 
     def _accumulate_in_tensor_cores(
-        self, work: WorkTile, first: PipelineState, wgmma: "_Wgmma", issued: Callable[[], None]
+        self, work: WorkTile, first: PipelineState, wgmma: "Wgmma", issued: Callable[[], None]
     ) -> Sequence[Value]:
         """Issues each k-tile's MMAs while the last one's still run, and so releases each stage one late."""
         columns = self.stages.schedule.mma_shape[1]
@@ -102,7 +102,7 @@ class Consumer:
         self,
         first: PipelineState,
         earlier: Sequence[Value] | None,
-        wgmma: "_Wgmma",
+        wgmma: "Wgmma",
         promotion: Promotion,
         aligned: bool,
     ) -> tuple[PipelineState, Sequence[Value]]:
@@ -172,7 +172,7 @@ class Consumer:
         pipeline.consumer_release(state, loaded_part, cta)
 
 
-class _Wgmma:
+class Wgmma:
     """Issues one warpgroup's MMAs for a work tile. With `swap`, the instruction's A is the GEMM's B."""
 
     def __init__(self, consumer: Consumer, work: WorkTile) -> None:
@@ -183,6 +183,7 @@ class _Wgmma:
 
         # These addresses and offsets are in descriptor units.
         self.first_stage = descriptor_address(stages.start)
+        self.stage_units = stages.stage_bytes >> DESCRIPTOR_SHIFT
         self.own_rows = consumer.consumers.warp // ptx.WARPGROUP_WARPS * (rows * _ROW_UNITS)
         shift = stages.residue_shift(work, consumer.grid.extents["m"])
         starts = shift.first_row * _ROW_UNITS, s.tile_m * _ROW_UNITS
@@ -200,7 +201,7 @@ class _Wgmma:
         `accumulators` has the registers of the MMA at each of some `tops`. Where it has none, the MMA
         starts from zero.
         """
-        stage = self.first_stage + state.stage * (self.schedule.stage_bytes >> DESCRIPTOR_SHIFT)
+        stage = self.first_stage + state.stage * self.stage_units
         transposed = not self.a.k_major, not self.b.k_major
         ptx.wgmma_fence()
         for k_block in range(K_BYTES // MMA_K_BYTES):

@@ -12,7 +12,7 @@ once. If the other operand is gathered, they all fill each stage together.
 import functools
 import itertools
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from ...schedule import PRODUCER_THREADS
 from ..core import ptx
@@ -22,9 +22,10 @@ from ..core.pipeline import PipelineState
 from ..core.ptx import WGMMA_ROWS
 from .prologue_boxes import BoxLoader
 from .prologue_fragments import K_BLOCK, MATRIX, Fragments, Span, row_totals
-from .sm90_consumer import Consumer
+from .sm90_consumer import Consumer, Wgmma
 from .sm90_gathering import GatheringProducer
-from .sm90_operands import DESCRIPTOR_SHIFT, descriptor_address
+from .sm90_operands import DESCRIPTOR_SHIFT, OperandStages, descriptor_address
+from .terms import scaled, term_tiles
 from .tile_grids import WorkTile
 from .tile_scheduler import TileScheduler
 
@@ -34,6 +35,17 @@ _PREFETCHED_BYTES = 64 * 1024
 _NO_SECOND_TILE = 1 << 20
 _OTHER_REGISTERS = 50
 """Those that a consumer needs beside its accumulators and its operand."""
+
+
+def with_deep_addends(graph: KernelGraph, tile_k: int) -> KernelGraph:
+    """An addend takes a stage for each `tile_k` of its K. The tile scheduler takes all for equally deep."""
+    parts = (graph.tile_k or tile_k) // tile_k
+    return replace(graph, addends=[replace(term, depth=term.depth * parts) for term in graph.addends])
+
+
+def _of_addends(stages: OperandStages) -> OperandStages:
+    """The same stages, as they hold two plain operands."""
+    return replace(stages, computed=None, parts=1)
 
 
 def prefetch_first_tile(graph: KernelGraph, scheduler: TileScheduler) -> None:
@@ -46,7 +58,9 @@ def prefetch_first_tile(graph: KernelGraph, scheduler: TileScheduler) -> None:
     boxes = (getattr(node, "box", None) for each in graph.prologues for node in each.nodes)
     k_tiles = _PREFETCHED_BYTES // max(sum(box.size for box in boxes if box), 1)
 
-    def prefetch(work: WorkTile) -> None:
+    def prefetch(whole: WorkTile) -> None:
+        work = term_tiles(whole, graph.terms, grid.tile_k)[-1]
+
         def prefetch_k_tile(k_tile: Value) -> None:
             for each in graph.prologues:
                 BoxLoader(each, work, grid.tile_k, thread, threads).prefetch(k_tile)
@@ -61,6 +75,16 @@ def prefetch_first_tile(graph: KernelGraph, scheduler: TileScheduler) -> None:
 
 class PrologueProducer(GatheringProducer):
     """The whole warpgroup calls `load`. The other operand comes by TMA, unless it is gathered."""
+
+    def load(self, work: WorkTile, state: PipelineState) -> PipelineState:
+        *addends, own = terms = self.graph.terms
+        *shares, rest = term_tiles(work, terms, self.grid.tile_k)
+        for term, share in zip(addends, shares, strict=True):
+            plain = PrologueProducer(replace(self.graph, prologues=[]), self.grid, _of_addends(self.stages))
+            depth = as_value(term.depth).to("i32") // self.stages.parts
+            k_offset, extents = share.k_offset // self.stages.parts, {**share.extents, "k": depth}
+            state = plain.load_term(term, replace(share, k_offset=k_offset, extents=extents), state)
+        return self.load_term(own, rest, state)
 
     def load_term(self, term: Term, work: WorkTile, state: PipelineState) -> PipelineState:
         stages, pipeline, thread = self.stages, self.stages.pipeline, ptx.special("tid.x")
@@ -131,6 +155,9 @@ class PrologueConsumer(Consumer):
         """The accumulators, and after them the prologue's sums. Only stages that pass K's end are masked."""
         zero, terms = constant(0, "f32"), self.graph.prologues[0].terms
         accumulators = [zero] * self.stages.schedule.accumulator_registers
+        *shares, work = term_tiles(work, self.graph.terms, self.grid.tile_k)
+        for addend, share in zip(self.graph.addends, shares, strict=True):
+            state, accumulators = self._add_addend(addend, share, state, accumulators)
         carried = [state, state, accumulators, [zero] * (len(terms) * 2 * len(self._tops))]
         depth = (work.extents["k"].to("i32") - work.k_offset).binary("maxsi", 0)
         whole = (depth // self.grid.tile_k).binary("minui", work.k_tiles)
@@ -148,6 +175,25 @@ class PrologueConsumer(Consumer):
         with when(whole < work.k_tiles):
             issued()
         return [*accumulators, *row_totals(sums)]
+
+    def _add_addend(
+        self, term: Term, work: WorkTile, state: PipelineState, accumulators: list[Value]
+    ) -> tuple[PipelineState, list[Value]]:
+        """Both of its operands come from shared memory."""
+        pipeline, columns = self.stages.pipeline, self.stages.schedule.mma_shape[1]
+        wgmma = Wgmma(replace(self, stages=_of_addends(self.stages)), work)
+
+        def add_k_tile(_: Value, state: PipelineState, totals: Sequence[Value]) -> State:
+            pipeline.consumer_wait(state)
+            by_top = {top: totals[i * columns // 2 :][: columns // 2] for i, top in enumerate(wgmma.tops)}
+            totals = ptx.wgmma_wait(0, wgmma.issue(state, by_top, 0, columns))
+            self._release(state)
+            return [pipeline.advance(state), totals]
+
+        state, accumulators = loop(0, work.k_tiles, 1, add_k_tile, [state, accumulators])
+        if term.factor:
+            accumulators = scaled(accumulators, (work.k_tiles > 0).select(term.factor(), 1.0))
+        return state, accumulators
 
     def _add_whole_span(
         self,
