@@ -116,6 +116,7 @@ class Problem:
     evt: bool
     grouped: bool
     prologue: Prologue | None = None
+    gathers_operand: bool = False
     bytes_loaded: float = 0
 
     @property
@@ -225,6 +226,7 @@ def problem_of(gemm: tile.GemmOp, backend: str, fast_math: bool) -> Problem:
         evt=backend == "evt",
         grouped=matmul.ends is not None,
         prologue=prologue_of(gemm.prologues),
+        gathers_operand=any(gemm.gathers),
         bytes_loaded=sum(len(op.values) * type_of(op.tensor).element.bits / 8 for op in loads),
     )
 

@@ -30,8 +30,11 @@ class Weights:
     least_swapped_step: float = 28
     single_chain_factor: float = 0.969  # for a tile of 64 rows, whose MMAs form one dependent chain
     single_chain_multicast_factor: float = 1.19  # where B is multicast to such a tile
+    wide_single_chain_factor: float = 1.15  # in ping-pong, where only CTAs in step keep L2 ahead of it
+    gathering_pingpong_factor: float = 1.06  # the producer's warps then share issue slots with an epilogue
     shallow_pipeline_share: float = 0.104  # with three stages; each further one leaves a third of it
     multicast_step: float = 3.77
+    large_multicast_step: float = 3.77  # where over two CTAs multicast
     # Loading a step's operands
     loaded_row: float = 0.24  # for each row that the CTA loads itself
     multicast_row: float = 0.0723  # more for each of those that it multicasts
@@ -92,6 +95,7 @@ class Weights:
     start: float = 2550
     pingpong_start: float = 936
     cluster_start: float = 352
+    large_cluster_start: float = 200  # more, where over two CTAs multicast
     grouped_tile: float = 447  # to find a tile's group
     partial_wave_share: float = 0.329  # of a mainloop, for which a thin last wave leaves the memory idle
     partial_wave_l2_share: float = 0.253  # likewise for L2
@@ -110,6 +114,7 @@ class Weights:
 
 
 WEIGHTS = Weights()
+_WIDE_CHAIN = 192
 _PROLOGUE_ISSUE = (2.4, 3.2)
 """The instructions of a prologue that an SM issues in a cycle, from one warpgroup and from several.
 
@@ -157,6 +162,8 @@ def _step(problem: Problem, s: Schedule, w: Weights) -> tuple[float, float]:
     busy = max(busy, problem.prologue_slots(s) / _PROLOGUE_ISSUE[s.tile_warpgroups > 1])
     if rows == 64 and not s.swap:
         busy *= w.single_chain_factor * w.single_chain_multicast_factor ** (s.cluster_m > 1)
+        busy *= w.wide_single_chain_factor ** (s.pingpong and columns > _WIDE_CHAIN)
+    busy *= w.gathering_pingpong_factor ** (s.pingpong and problem.gathers_operand)
     busy *= 1 + w.shallow_pipeline_share * 3.0 ** (3 - s.stages)
     energy = (
         w.tensor_core_energy * tensor
@@ -251,6 +258,7 @@ def estimate(
         w.start
         + w.pingpong_start * s.pingpong
         + w.cluster_start * multicasts
+        + w.large_cluster_start * (s.multicast_ctas > 2)
         + w.split_k_start * (s.split_k > 1)
     )
     a_requests, b_requests = _requests(problem, s, k_major)
@@ -280,7 +288,7 @@ def estimate(
         point_bytes=problem.bytes_moved * w.epilogue_input_factor**problem.tile_loads,
         fetched=_fetched(problem, s),
         busy=busy,
-        multicast=w.multicast_step * multicasts,
+        multicast=w.large_multicast_step if s.multicast_ctas > 2 else w.multicast_step * multicasts,
         step_energy=energy,
         epilogue_energy=w.epilogue_energy * work * s.tile_warpgroups / s.split_k,
         interference=w.pingpong_interference * work,

@@ -79,9 +79,15 @@ def tilings(needs: Needs, traits: Traits, pins: frozenset[tuple[str, Any]], size
                 objections.append(reason)
             else:
                 legal.append(schedule)
-    # Larger clusters leave some of the GPU idle, so they serve only where asked for.
-    legal = [each for each in legal if 1 in (each.cluster_m, each.cluster_n)] or legal
+    # Large clusters leave some SMs idle, so they pay only at sizes that do not fill the GPU anyway.
+    legal = [
+        each for each in legal if not _multicasts_widely(each, needs) or (sizes_known and not each.stream_k)
+    ] or legal
     return Tilings(tuple(legal), tuple(dict.fromkeys(objections)))
+
+
+def _multicasts_widely(s: Schedule, needs: Needs) -> bool:
+    return s.multicast_ctas > 2 and needs.axes[1].covers is None
 
 
 def _combinations(choices: Mapping[str, Sequence[Any]], given: Mapping[str, Any]) -> Iterator[dict[str, Any]]:
@@ -94,6 +100,7 @@ def _arrangements(
 ) -> Iterator[Schedule]:
     """The ways to run a tile. One that is always refused comes only if pinned, for the message's sake."""
     a_sharers, b_sharers = ((1,) if copied else (1, 2) for copied in traits.copied)  # only TMA multicasts
+    a_sharers += (4,) * (sizes_known and not traits.grouped and not any(traits.copied))
     stages_scales = traits.f32_scales and not any(traits.copied)
     choices = {
         "cluster_m": b_sharers,
