@@ -184,7 +184,9 @@ def test_a_destination_that_is_read_again_cannot_be_overwritten(monkeypatch, tmp
     builds_named(monkeypatch)
     tensors = empty((4, 8), "float32"), empty((2,), "int32"), empty((2, 8), "float32")
     compile(scatter(), arch="sm_90a")(*tensors, out=tensors[0])
-    assert len(driver().take()) == 2
+    assert len(driver().take()) == 1
+    compile(scatter(), arch="sm_90a")(*tensors)
+    assert len(driver().take()) == 2  # the copy too
     again = function("%y = epi.scatter %d, %i, %r; %z = epi.sub %y, %d; epi.return %y, %z", SCATTERED)
     with pytest.raises(ValueError, match="result 0 needs memory of its own"):
         compile(again, arch="sm_90a")(*tensors, out=[tensors[0], None])
@@ -230,8 +232,8 @@ def test_joined_gemms_compile_and_are_explained(monkeypatch, tmp_path):
     monkeypatch.setenv("FGC_CACHE_DIR", str(tmp_path))
     builds_named(monkeypatch)
     sizes = {"M": 64, "N": 6144, "K": 4096, "R": 1024, "S": 4096}
-    assert compile(fused(RANGES), shapes=[sizes]).launches == 2
-    headings = re.findall(r"^kernel .*", explain(fused(RANGES), sizes=sizes), re.M)
+    assert compile(RANGES, shapes=[sizes]).launches == 1
+    headings = re.findall(r"^kernel .*", explain(parse(RANGES), sizes=sizes), re.M)
     assert headings == [
         "kernel 0: copies %cache to result 1, unless they are one tensor (line 8)",
         "kernel 1: GEMM over m = M, n = N - R, k = K",

@@ -6,14 +6,7 @@ import torch.nn.functional as F
 from fgc.compiler import parse
 from fgc.compiler.driver import lowering as driver
 from fgc.compiler.driver.variants import variants_of
-from fgc.frontends.torch import checkpoints, choosing, lowering, ops, private, profit, report
-from fgc.passes.fusion.analyze_broadcast import AnalyzeBroadcast
-from fgc.passes.fusion.fuse_operands import FuseOperands
-from fgc.passes.fusion.fuse_prologues import FusePrologues
-from fgc.passes.fusion.hoist_slices import HoistSlices
-from fgc.passes.fusion.sum_matmuls import SumMatmuls
-from fgc.passes.schedule.assign_sweeps import AssignSweeps
-from fgc.passes.schedule.join_gemms import JoinGemms
+from fgc.frontends.torch import checkpoints, choosing, ops, private, profit, report
 from functorch.compile import make_boxed_func
 from torch._subclasses.fake_tensor import FakeTensorMode
 from torch_checks import assert_close, error, fused, normal
@@ -114,8 +107,8 @@ def test_decoding_with_a_static_cache_fuses(batch):
         return F.silu(F.linear(h, gate)) * F.linear(h, up)
 
     weights = (2048, 2048), (512, 2048), (8192, 2048), (8192, 2048)
-    query, _, gated = decide(step, (batch, 2048), *weights, (batch, 8, 256, 64), (64,), (64,))
-    assert query.fused and "cat" in query.reason and gated.fused and gated.products == 2
+    query, gated = decide(step, (batch, 2048), *weights, (batch, 8, 256, 64), (64,), (64,))
+    assert query.fused and "cat" in query.reason and gated.fused and query.products == gated.products == 2
 
 
 def test_an_unaligned_head_gets_one_padded_gradient(graphs, monkeypatch):
@@ -166,27 +159,6 @@ def test_v_is_stored_alone_where_q_and_k_are_rotated():
     assert check(fn, (2, 8, 32), (384, 32), (8, 64), (8, 64))[0].fused
 
 
-@pytest.fixture
-def with_passes(monkeypatch):
-    """Gives a switch for the passes that fuse operands and join GEMMs, whether or not `compile` has them."""
-    optional = FusePrologues, HoistSlices, SumMatmuls, FuseOperands, JoinGemms
-    usual = driver.scheduling_passes
-
-    def turn(on):
-        def passes(*args):
-            found = [each for each in usual(*args) if not isinstance(each, optional)]
-            for added, before in ((optional[:-1], AnalyzeBroadcast), (optional[-1:], AssignSweeps)):
-                at = next(i for i, each in enumerate(found) if isinstance(each, before))
-                found[at:at] = [each() for each in added if on]
-            return found
-
-        monkeypatch.setattr(driver, "scheduling_passes", passes)
-        lowering.objection.cache_clear()
-
-    yield turn
-    lowering.objection.cache_clear()
-
-
 def projections(x, wq, wk, wv):
     return F.linear(x, wq).tanh(), F.linear(x, wk).relu(), F.linear(x, wv)
 
@@ -207,23 +179,17 @@ def adapted(x, w, down, up):
         (adapted, [(2, 8, 32), (64, 32), (8, 32), (64, 8)], 2),
     ],
 )
-def test_matmuls_share_a_launch_once_the_passes_give_them_one(fn, shapes, products, with_passes):
-    with_passes(False)
-    apart = check(fn, *shapes)
-    assert {each.products for each in apart} == {1}
-    assert fn is not adapted or f"as one of {products} matmuls in a launch" in apart[0].reason
-    with_passes(True)
+def test_matmuls_share_a_launch(fn, shapes, products):
     together = check(fn, *shapes)[0]
     launches = [each for each in driver.scheduled(parse(together.program)).kernels if not each.attr("joined")]
     assert together.products == products and len(launches) == 1
 
 
-def test_a_term_that_needs_the_first_matmul_is_not_moved_before_it(with_passes):
+def test_a_term_that_needs_the_first_matmul_is_not_moved_before_it():
     def fn(x, w, other):
         first = x @ w
         return (first + first.relu() @ other,)
 
-    with_passes(True)
     assert {each.products for each in check(fn, (16, 32), (32, 32), (32, 32))} == {1}
 
 
@@ -276,10 +242,9 @@ def random_weights(dtype, *shape):
     ("layer", "products"),
     [(by_channel, 1), (in_groups, 1), (by_table, 1), (as_first_operand, 1), (gated, 2), (three_widths, 3)],
 )
-def test_a_weight_is_dequantised_in_the_kernel_once_the_passes_can(layer, products, with_passes, graphs):
+def test_a_weight_is_dequantised_in_the_kernel(layer, products, graphs):
     x = normal(8, 128)
     fn = layer(x, random_weights, 64, 128)
-    with_passes(True)
     assert_close(compiled(fn)(x), fn(x).float(), 2**-5)
     (decision,) = report(clear=True)
     assert "dequantising" in decision.reason and decision.products == products
@@ -288,28 +253,28 @@ def test_a_weight_is_dequantised_in_the_kernel_once_the_passes_can(layer, produc
     assert not any(getattr(each, "dtype", None) == x.dtype and each.numel() == 64 * 128 for each in left)
 
 
-def test_the_report_says_when_inductor_dequantises(with_passes):
-    x = normal(8, 128)
-    fn = by_channel(x, random_weights, 64, 128)
-    with_passes(False)
+def test_the_report_says_when_inductor_dequantises():
+    x, w = normal(8, 128), random_weights(torch.int8, 64, 128)
+
+    def fn(x):
+        return F.linear(x, w.float().sin().to(x.dtype)).relu()  # too many instructions for a prologue
+
     assert_close(compiled(fn)(x), fn(x).float(), 2**-5)
     (decision,) = report(clear=True)
     assert decision.fused and "Inductor dequantises an operand, as it would need a second" in decision.reason
 
 
-def test_a_weight_that_is_returned_or_no_smaller_stays_with_inductor(with_passes):
+def test_a_weight_that_is_returned_or_no_smaller_stays_with_inductor():
     def fn(x, packed, master):
         w = packed.to(x.dtype)
         return F.linear(x, w).relu(), F.linear(x.neg(), master.to(x.dtype)).relu(), w
 
-    with_passes(True)
     compiled(fn)(normal(8, 128), random_weights(torch.int8, 64, 128), torch.randn(32, 128))
     assert [(each.fused, "dequantis" in each.reason) for each in report()] == [(True, False)] * 2
 
 
 @pytest.mark.parametrize(("tokens", "is_taken"), [(1, True), (256, True), (65536, False)])
-def test_dequantising_in_every_tile_pays_only_with_few_tokens(tokens, is_taken, with_passes):
-    with_passes(True)
+def test_dequantising_in_every_tile_pays_only_with_few_tokens(tokens, is_taken):
     with FakeTensorMode(allow_non_fake_inputs=True):
         x = torch.empty(tokens, 4096, dtype=torch.bfloat16)
         fn = in_groups(x, lambda dtype, *shape: torch.empty(shape, dtype=dtype), 14336, 4096)

@@ -208,3 +208,21 @@ def test_the_commands_take_a_file(path, tmp_path, monkeypatch, capsys):
         warnings.simplefilter("always")
         assert main(["explain", *given, "--fast-math"]) == 0
     assert capsys.readouterr().err.startswith("warning: @plain: it is built untuned")
+
+
+@pytest.mark.parametrize(
+    ("name", "sizes", "schedules"),
+    [
+        ("lora", DEEP | {"R": 16}, [SCHEDULE] * 3),
+        ("lora", DEEP | {"R": 16}, [SCHEDULE] * 2),
+        ("norm_linear", THIN, [SCHEDULE]),
+    ],
+    ids=["three GEMMs", "summed", "split-K after a norm"],
+)
+def test_an_entry_keeps_the_kernels_that_it_was_tuned_on(path, name, sizes, schedules):
+    module = parse(PLAIN.with_stem(name))
+    fields = {"name": name, "program": Program(module).text, "fast_math": True, "schedules": schedules}
+    write(path, entry(7, sizes, **fields))
+    variants = variants_of(module, [], tuning=path, fast_math=True)
+    gemms = variants.program.lower(variants.for_contiguous(sizes)).gemms
+    assert [gemm.attr("schedule")["tile_n"] for gemm in gemms] == [96] * len(schedules)

@@ -131,3 +131,25 @@ def test_a_shortlist_is_near_the_best_of_its_length():
     chosen = cover(cycles, np.ones(30), 3)
     assert len(chosen) == 3
     assert mean(chosen) < 1.03 * min(map(mean, itertools.combinations(range(12), 3)))
+
+
+def test_few_rows_take_the_norm_into_the_gemm_in_a_saved_kernel_too(tmp_path):
+    sizes, kernels = {"M": range(1, 300), **WEIGHTS}, []
+    kernel = compile(EXAMPLES / "norm_linear.mlir", fast_math=True, shapes=[sizes])
+    kernel.save(tmp_path / "saved")
+    for each, m in itertools.product((kernel, load(tmp_path / "saved")), (200, 1, 65, 64)):
+        x, w = operands(m)
+        each(x, empty((WEIGHTS["K"],), "bfloat16"), w)
+        kernels.append(len(driver().take()))
+    assert kernels == [2, 1, 2, 1] * 2
+
+
+def test_few_rows_count_among_the_ten_variants_and_batch_invariant_has_none():
+    module, sizes = parse(EXAMPLES / "norm_linear.mlir"), {"M": range(1, 65537), **WEIGHTS}
+    assert len(set(variants_of(module, [sizes], fast_math=True).wanted())) <= 10
+    assert variants_of(module, [], fast_math=True, batch_invariant=True).program.for_few_rows is None
+
+
+@pytest.mark.parametrize(("pins", "launches"), [({}, 1), ({"cluster_m": 2}, 1), ({"dynamic": True}, 2)])
+def test_a_fused_operand_gives_way_to_a_pin_that_it_rules_out(pins, launches):
+    assert compile(EXAMPLES / "moe_gather.mlir", schedule=pins).launches == launches

@@ -1,4 +1,4 @@
-"""Several GEMMs in one launch. It has run in the emulator, but never on a GPU.
+"""Several GEMMs in one launch.
 
 Each cluster runs one of the GEMMs, as that GEMM's own kernel would. The clusters are shared out so that all
 the GEMMs take as few waves as they can together. For 1024, 256 and 256 tiles on 132 SMs that is 12 waves, in

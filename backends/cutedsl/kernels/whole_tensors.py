@@ -1,4 +1,4 @@
-"""The kernels of `tile.copy` and `tile.scatter_add`. They have run in the emulator, but never on a GPU.
+"""The kernels of `tile.copy` and `tile.scatter_add`.
 
 Their programs give each tensor as a matrix with any strides. A scatter-add takes two kernels and no atomics:
 one links the rows that have the same index, in their order, and the other follows each list and adds.

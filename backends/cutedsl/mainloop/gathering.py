@@ -1,7 +1,7 @@
 """Brings an operand whose rows, or whose k, go through a vector of positions into a stage.
 
 TMA cannot do that, so on both mainloops threads copy it with `cp.async`. A position that is out of range
-reads zeros. This has run in the emulator, but never on a GPU.
+reads zeros.
 """
 
 import functools

@@ -1,4 +1,4 @@
-"""The SM90 producer of a kernel with a gathered operand. It has run in the emulator, but never on a GPU.
+"""The SM90 producer of a kernel with a gathered operand.
 
 All of the producer warpgroup's threads copy the gathered operands, and one of them also speaks to TMA.
 

@@ -1,4 +1,4 @@
-"""Sums of GEMMs, whose terms share one accumulator. This has run in the emulator, but never on a GPU.
+"""Sums of GEMMs, whose terms share one accumulator.
 
 The tile scheduler sees one long K, in which each term has a whole number of k-tiles, and at least one.
 """
