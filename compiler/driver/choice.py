@@ -5,11 +5,13 @@ from dataclasses import replace
 from pathlib import Path
 
 from ...backends.targets import DEFAULT_ARCH, TARGETS, own_arch
+from ...backends.variant import Variant
 from ...dialects import tile
 from ...dialects.core.diagnostics import CompileError
 from ...passes.schedule.mainloops import named
 from ...runtime import gpus
-from ..tuning.lookup import tuned_targets
+from ..tuning.lookup import entries_for
+from .lowering import Schedules
 from .program import Program
 
 Archs = str | Iterable[str] | None
@@ -71,18 +73,22 @@ def _with_backend(
     cutlass = [replace(program, backend="evt")] * (backend is None)
     if cutlass and _has_cutlass_schedule(program):
         return cutlass[0]
-    tuned = tuned_targets(program, tuning) if tuning else set()
+    entries = entries_for(program, tuning) if tuning else []
+    tuned = {(each.arch, each.backend): each for each in entries}
     for each in (default, *cutlass, *[replace(default, arch=program.arch.removesuffix("a"))] * may_rename):
         if (each.arch, each.backend) in tuned:
             default = each
             break
-    if not program.schedule or default.backend == "evt" or not (fault := _fault(default)):
-        return default
-    # Fusion counts on the first mainloop's clusters, which a GEMM that gives way for the pins then lacks.
-    sm80 = [replace(default, why_not_tcgen05=f"on tcgen05, {fault}")] * (
-        not program.function.attr("mainloop")
+    entry = tuned.get((default.arch, default.backend))
+    gemms = (
+        entry.schedules if entry and all(s.get("mainloop") == "mma_sync" for s in entry.schedules) else None
     )
-    return next((each for each in (*sm80, *cutlass) if not _fault(each)), default)
+    if not (program.schedule or gemms) or default.backend == "evt" or not (fault := _fault(default, gemms)):
+        return default
+    # Fusion counts on the first mainloop's clusters, which a GEMM that then gets the SM80 one lacks.
+    reason = "its tuned schedules are for mma_sync" if gemms else f"on tcgen05, {fault}"
+    sm80 = [replace(default, why_not_tcgen05=reason)] * (not program.function.attr("mainloop"))
+    return next((each for each in (*sm80, *cutlass) if not _fault(each, gemms)), default)
 
 
 def _has_cutlass_schedule(program: Program) -> bool:
@@ -94,9 +100,9 @@ def _has_cutlass_schedule(program: Program) -> bool:
     return any(each and each.backend == "evt" for each in implied)
 
 
-def _fault(program: Program) -> str | None:
+def _fault(program: Program, gemms: Schedules | None) -> str | None:
     try:
-        _ = program.general
+        _ = program.lower(Variant(), gemms) if gemms else program.general
     except CompileError as fault:
         return fault.message
     return None

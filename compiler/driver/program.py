@@ -64,7 +64,7 @@ class Program:
     fast_math: bool = False
     schedule: Mapping[str, Any] = field(default_factory=dict)
     batch_invariant: bool = False
-    why_not_tcgen05: str | None = None  # where the pins leave the whole function to the SM80 mainloop
+    why_not_tcgen05: str | None = None  # where schedules leave the whole function to the SM80 mainloop
     copies_operands: bool = False  # for schedules that were tuned on such kernels
 
     def __post_init__(self) -> None:
@@ -194,7 +194,7 @@ class Program:
 
         Variants of different weight shapes often come to the same kernels, and then share a library.
         """
-        layouts, pins = pack_layouts(variant.layouts), sorted(self.schedule.items())
+        layouts, pins = pack_layouts(variant.layouts), sorted(self.pins.items())
         options = (self.backend, self.arch, self.target, self.fast_math, self.batch_invariant, pins, layouts)
         tools = toolchain() + (evt.fingerprint() if self.backend == "evt" else "")
         key = tools, self.text, options, self.copies_operands

@@ -155,11 +155,10 @@ class Tuning:
         return True
 
 
-def tuned_targets(program: Program, path: Path) -> set[tuple[str, str]]:
-    """Each architecture and backend for which a file, if there is one yet, has an entry for a program."""
+def entries_for(program: Program, path: Path) -> list[Entry]:
+    """Those for a program with any options, if the file exists yet."""
     entries = file.read(path) if path.exists() else []
-    named = (each for each in entries if each.name == program.function.sym_name)
-    return {(each.arch, each.backend) for each in named if _is_for(each, program)}
+    return [each for each in entries if each.name == program.function.sym_name and _is_for(each, program)]
 
 
 def _is_for(entry: Entry, program: Program) -> bool:

@@ -137,11 +137,11 @@ def test_a_tcgen05_schedule_is_cutlass_s_unless_its_function_names_the_default_b
 )
 @pytest.mark.filterwarnings("error")
 def test_a_tuning_file_gets_the_kernels_that_it_was_made_for(arch, backend, pins, tmp_path):
-    module, path = parse(example("plain")), tmp_path / "tuning.json"
+    module, path = parse(example("softmax")), tmp_path / "tuning.json"
     made = variants_of(module, [], arch=arch, backend=backend, schedule=pins | {"tile_n": 64})
     schedules = list(resolved(made.program, made.general))
     entry = file.Entry(
-        "plain", backend, arch, False, False, {}, 0, "B200", [SIZES], schedules, made.program.text
+        "softmax", backend, arch, False, False, {}, 0, "B200", [SIZES], schedules, made.program.text
     )
     path.write_text(file.text_of([dataclasses.asdict(entry)]))
     variants = variants_of(module, [], tuning=path)
