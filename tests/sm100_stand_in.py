@@ -1,4 +1,4 @@
-"""Device code that stands in for `tcgen05` on an H100. It has run in the emulator, and never on a GPU.
+"""Device code that stands in for `tcgen05` on an H100.
 
 `sm100_programs.for_hopper` puts this file's text in a printed kernel. The barriers, the tile scheduler, the
 layouts and the epilogue stay as they are. A further warpgroup plays the tensor cores:

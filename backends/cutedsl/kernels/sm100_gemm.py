@@ -1,6 +1,6 @@
 """The SM100 GEMM kernel: persistent and warp-specialised, with TMA loads and `tcgen05.mma`.
 
-It has run in the emulator, and never on a GPU.
+It has run in the emulator and, with a stand-in for `tcgen05`, on an H100. It has never run on its hardware.
 
 | Warps | Role |
 |---|---|
