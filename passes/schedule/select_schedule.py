@@ -176,7 +176,7 @@ def _record(request: Request) -> None:
     gemm = request.gemm
     if gemm.attr("joined"):
         tiling = vars(schedule_of(gemm.group[0], "select-schedule"))
-        request = replace(request, pinned=shared_fields(tiling))
+        request = replace(request, pinned={**request.pinned, **shared_fields(tiling)})
     for reduce in gemm.all(tile.ReduceOp):  # they followed from an earlier schedule
         set_attr(reduce, "level", None)
     options = options_for(request)

@@ -27,7 +27,7 @@ from ..core.graph import (
 )
 from ..core.tile import AXES, ConsumerGroup, Point, Tile
 from .pipelines import EpiloguePipeline, InputPipeline, OutputPipeline, TransposedOutputPipeline, box_of
-from .plain_pipelines import CopyGroups, PlainInputPipeline, PlainOutputPipeline
+from .plain_pipelines import CopyGroups, PlainInputPipeline, PlainOutputPipeline, ScatterPipeline
 from .reductions import Reduction, exchange_of
 from .row_vectors import RowVectors
 
@@ -84,6 +84,8 @@ class Epilogue(Evaluator):
         ):
             if transfer.transposed:
                 self.outputs.append(TransposedOutputPipeline(transfer, consumers, self.subtiles, offset))
+            elif transfer.position:
+                self.outputs.append(ScatterPipeline(transfer, consumers, self.subtiles, offset))
             elif transfer.written:
                 kind = OutputPipeline if isinstance(transfer.view, Value) else PlainOutputPipeline
                 self.outputs.append(kind(transfer, consumers, self.subtiles, offset))
@@ -104,13 +106,18 @@ class Epilogue(Evaluator):
         widths = (layout.columns.extent if each.in_shared_memory else each.group[1] for each in self.fed_back)
         self.chunk = math.lcm(span, *widths)
 
-    def _fed_back(self) -> list[Reduction]:
-        """The reductions whose results a later sweep uses. The others stay open until the tile's end."""
+    def _used(self, stores: Iterable[Store]) -> set[Node]:
+        """The nodes that the reductions, the output pipelines' values and these stores need."""
         used = {node for pipeline in self.outputs for node in pipeline.transfer.values}
-        used.update(node for store in self.full_stores for node in store.values + store.computed)
+        used.update(node for store in stores for node in store.values + store.computed)
         for node in reversed(self.graph.nodes):
             if node in used or isinstance(node, Reduce):
                 used.update(node.operands)
+        return used
+
+    def _fed_back(self) -> list[Reduction]:
+        """The reductions whose results a later sweep uses. The others stay open until the tile's end."""
+        used = self._used(self.full_stores)
         return [reduction for node, reduction in self.reductions.items() if node in used]
 
     def _runs(self, steps: Steps) -> tuple[int, int]:
@@ -151,8 +158,11 @@ class Epilogue(Evaluator):
                 for vectors in self.row_vectors:
                     vectors.prefetch(tile)
         self.fetched: dict[Node, list[Value]] = {}
-        spare = _EARLY_REGISTERS
-        for node in self.graph.nodes:
+        for pipeline in self.outputs:
+            if isinstance(pipeline, ScatterPipeline):
+                pipeline.find_positions(tile)
+        spare, used = _EARLY_REGISTERS, self._used(self.graph.stores)
+        for node in (each for each in self.graph.nodes if each in used):
             if isinstance(node, Load) and node.staged and spare > 0:
                 self.fetched[node] = self._fetch_vector(node)
                 spare -= len(self.fetched[node])

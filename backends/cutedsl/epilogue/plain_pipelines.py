@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from ...schedule import BOX_ROWS
 from ..core import formats, ptx
 from ..core.dsl import Value, as_value, either, loop
-from ..core.graph import Node, Transfer
+from ..core.graph import Coordinates, Evaluator, Load, Node, Position, Transfer
 from ..core.ptx import VECTOR_BYTES, WARP_THREADS
 from ..core.tile import ConsumerGroup, Point, Tile
 from ..core.views import StridedView
@@ -152,25 +152,8 @@ class PlainInputPipeline(_PlainPipeline):
 
 
 class PlainOutputPipeline(_PlainPipeline, OutputPipeline):
-    _positions: Value | None = None
-
-    def prepare(
-        self, tile: Tile, subtile: int, evaluate: Callable[[Node, Point], Value]
-    ) -> Callable[[], None]:
-        if node := self.transfer.position:
-            top, _ = self.subtiles[subtile]
-            self._positions = self._gathered(tile, top, lambda row: evaluate(node, (row, 0)))
-        return super().prepare(tile, subtile, evaluate)
-
-    def _gathered(self, tile: Tile, top: int, position: Callable[[int], Value]) -> Value:
-        """Brings the position of each of the sub-tile's rows to the lane of that number."""
-        step, own, found = BOX_ROWS // 2, tile.lane % BOX_ROWS, []  # four lanes in a row hold two rows
-        for row in (top, top + step):
-            at = formats.cast(position(row), "i64")
-            counts = at.compare("ult", self._view.room(1, 0)) & tile.inside((row, 0), "m")
-            holder = own % step * (WARP_THREADS // step)
-            found.append(ptx.shuffle(counts.select(at.to("i32"), _NOWHERE), "idx", holder))
-        return (own < step).select(*found)
+    def _positions(self, subtile: int) -> Value | None:
+        return None
 
     def send(self, tile: Tile, subtile: int) -> None:
         """Stores a written stage. The whole warp calls this."""
@@ -181,5 +164,44 @@ class PlainOutputPipeline(_PlainPipeline, OutputPipeline):
                 ptx.store_global(address, size, words, inside)
 
         self._move(
-            tile, subtile, lambda accesses: elements(accesses, VECTOR_BYTES), elements, self._positions
+            tile,
+            subtile,
+            lambda accesses: elements(accesses, VECTOR_BYTES),
+            elements,
+            self._positions(subtile),
         )
+
+
+class _RowEvaluator(Evaluator):
+    """Evaluates nodes that depend on no column, at a row of the lane's own."""
+
+    def __init__(self, at: Coordinates, inside: Value) -> None:
+        super().__init__()
+        self.at, self.inside = at, inside
+
+    def project(self, node: Node, point: None) -> None:
+        return point
+
+    def source(self, node: Node, point: None, operands: Sequence[Value]) -> Value:
+        if isinstance(node, Position):
+            return as_value(node.locate(self.at)).to("i64")
+        assert isinstance(node, Load)
+        return node.read(self.at, operands, self.inside)
+
+
+class ScatterPipeline(PlainOutputPipeline):
+    """Each row goes to a position of its own. One lane holds that for each of a sub-tile's rows."""
+
+    def find_positions(self, tile: Tile) -> None:
+        """The whole warp calls this before the mainloop, which hides the loads."""
+        assert self.transfer.position is not None
+        self._found: dict[int, Value] = {}
+        for top in dict.fromkeys(top for top, _ in self.subtiles):
+            row = tile.warp_coordinates((top, 0))["m"] + tile.lane % BOX_ROWS
+            evaluate = _RowEvaluator({**tile.origin, "m": row}, row < tile.extents["m"])
+            position = formats.cast(evaluate(self.transfer.position, None), "i64")
+            counts = evaluate.inside & position.compare("ult", self._view.room(1, 0))
+            self._found[top] = counts.select(position.to("i32"), _NOWHERE)
+
+    def _positions(self, subtile: int) -> Value:
+        return self._found[self.subtiles[subtile][0]]

@@ -31,7 +31,7 @@ class Weights:
     single_chain_factor: float = 0.969  # for a tile of 64 rows, whose MMAs form one dependent chain
     single_chain_multicast_factor: float = 1.19  # where B is multicast to such a tile
     wide_single_chain_factor: float = 1.15  # in ping-pong, where only CTAs in step keep L2 ahead of it
-    gathering_pingpong_factor: float = 1.06  # the producer's warps then share issue slots with an epilogue
+    gathering_pingpong_factor: float = 1.055  # the producer's warps then share issue slots with an epilogue
     shallow_pipeline_share: float = 0.104  # with three stages; each further one leaves a third of it
     multicast_step: float = 3.77
     large_multicast_step: float = 3.77  # where over two CTAs multicast
@@ -163,7 +163,6 @@ def _step(problem: Problem, s: Schedule, w: Weights) -> tuple[float, float]:
     if rows == 64 and not s.swap:
         busy *= w.single_chain_factor * w.single_chain_multicast_factor ** (s.cluster_m > 1)
         busy *= w.wide_single_chain_factor ** (s.pingpong and columns > _WIDE_CHAIN)
-    busy *= w.gathering_pingpong_factor ** (s.pingpong and problem.gathers_operand)
     busy *= 1 + w.shallow_pipeline_share * 3.0 ** (3 - s.stages)
     energy = (
         w.tensor_core_energy * tensor
@@ -298,7 +297,7 @@ def estimate(
         + w.stream_k_start * s.stream_k
         + (w.pingpong_last_epilogue_share if s.pingpong else w.last_epilogue_share) * epilogue,
         memory_factor=w.memory_factor * w.odd_width_memory_factor ** (problem.tile_loads and width % 64 > 0),
-        slowdown=built.slowdown(s),
+        slowdown=built.slowdown(s) * w.gathering_pingpong_factor ** (s.pingpong and problem.gathers_operand),
     )
     return Estimate(_model(w), rates)
 
