@@ -15,6 +15,8 @@ _RANGE_REDUCTION_BYTES = 32
 def _avoidable(kernel: tile.KernelOp, footprint: Footprint, backend: str) -> Footprint:
     if backend == "evt" and any(op.name in ("epi.sin", "epi.cos") for op in kernel.body.ops):
         return footprint._replace(stack_bytes=max(footprint.stack_bytes - _RANGE_REDUCTION_BYTES, 0))
+    if isinstance(kernel, tile.GemmOp):  # an SM runs only one of the GEMMs that share a launch
+        return footprint._replace(code_bytes=footprint.code_bytes // len(kernel.group))
     return footprint
 
 
