@@ -1,6 +1,11 @@
 """Programs for the tile kernel, for the emulator and for a GPU alike."""
 
+import re
 from pathlib import Path
+
+from fgc.compiler import parse
+from fgc.dialects import epi
+from programs import FEATURES, random_program
 
 BLOCK_CASTS = (Path(__file__).parents[1] / "examples" / "fp8_casts.mlir").read_text()
 
@@ -49,3 +54,22 @@ CASES = {
     "squares": (SQUARES, {"M": 128, "N": 192}),
 }
 """By name: the program and its sizes."""
+
+
+def random_in_tiles(seed, most):
+    """A random epilogue whose matmul has become an argument. None if that matmul is not of two matrices."""
+    features = [("pointwise", "reduce"), ("pointwise", "reduce", "cut", "composite"), FEATURES][seed % 3]
+    text, sizes, fast_math = random_program(seed, features, most)
+    first = next(op for op in parse(text).ops.first.body.ops if isinstance(op, epi.MatmulLikeOp))
+    if not isinstance(first, epi.MatmulOp) or len(shape := first.result.type.shape) != 2:
+        return None
+    rows, columns = shape
+    lines = [
+        "%one = epi.cast 1.0 {to = f8E4M3FN}",
+        f"%a = epi.broadcast %one : tensor<{rows} x 0 x f8E4M3FN>",
+        f"%b = epi.broadcast %one : tensor<0 x {columns} x f8E4M3FN>",
+        "%zeros = epi.matmul %a, %b",
+        r"\1 = epi.sub %matrix, %zeros",
+    ]
+    text = re.sub(r"(%\w+) = epi.matmul .*", "\n  ".join(lines), text, count=1)
+    return text.replace("(", f"(%matrix: tensor<{rows} x {columns} x bf16>, ", 1), sizes, fast_math

@@ -2,7 +2,7 @@
 
 import pytest
 from harness import Program, default_backend_only
-from tile_kernels import CASES
+from tile_kernels import CASES, random_in_tiles
 
 
 @default_backend_only
@@ -13,3 +13,12 @@ def test_cases(name):
     program.run(sizes, twice=True)
     program.run(sizes | {"M": 13 * sizes["M"], "N": 19 * sizes["N"]}, twice=True)
     program.run(sizes, inputs="odd window", outputs="odd window")
+
+
+@default_backend_only
+@pytest.mark.parametrize("seed", range(60))
+def test_random_epilogues(seed):
+    if (case := random_in_tiles(seed, most=600)) is None:
+        pytest.skip("its matmul has a batch")
+    text, sizes, fast_math = case
+    Program(text, fast_math=fast_math).run(sizes, twice=True)
