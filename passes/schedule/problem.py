@@ -117,7 +117,6 @@ class Problem:
     grouped: bool
     prologue: Prologue | None = None
     gathers_operand: bool = False
-    bytes_loaded: float = 0
 
     @property
     def operand_shares(self) -> tuple[float, float]:
@@ -227,7 +226,6 @@ def problem_of(gemm: tile.GemmOp, backend: str, fast_math: bool) -> Problem:
         grouped=matmul.ends is not None,
         prologue=prologue_of(gemm.prologues),
         gathers_operand=any(gemm.gathers),
-        bytes_loaded=sum(len(op.values) * type_of(op.tensor).element.bits / 8 for op in loads),
     )
 
 
