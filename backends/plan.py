@@ -71,6 +71,7 @@ class View:
     clipped: bool = False
     shortened: bool = False  # the box has no more rows than the view, and at least one
     added: bool = False  # TMA may add f32 to what is there, so a temporary must start as a copy
+    l2_promotion: int = 128  # the bytes that L2 fetches from memory at a time
 
 
 @dataclass(frozen=True)

@@ -45,7 +45,8 @@ def _sonicmoe(block: Any, is_tuned: bool) -> Callable[..., Any]:
     layer = importlib.import_module("sonicmoe").moe_TC_softmax_topk_layer
     if not is_tuned:
         autotuner = importlib.import_module("quack.autotuner").Autotuner
-        autotuner.__call__ = lambda tuner, *operands, **named: tuner.fn(*operands, **named, config=None)
+        config = importlib.import_module("quack.gemm_config").default_config(block.gate.weight.device)
+        autotuner.__call__ = lambda tuner, *operands, **named: tuner.fn(*operands, **named, config=config)
 
     def call(hidden_states: Any) -> Any:
         up, down = (each.permute(1, 2, 0) for each in (block.experts.gate_up_proj, block.experts.down_proj))

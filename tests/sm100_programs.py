@@ -5,6 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 
 import sm100_stand_in
+from fgc.backends.plan import PRELUDE
 from fgc.compiler import CompileError, parse
 from fgc.compiler.driver.lowering import lower
 from programs import FEATURES, MAINLOOPS, random_program
@@ -59,7 +60,7 @@ def for_hopper(plan, scratch=None):
             return launch
         stand_in = Path(sm100_stand_in.__file__).read_text()
         kernels = launch.source.replace("= Sm100Gemm(", f"= functools.partial(StandIn, scratch={scratch})(")
-        source = f"{stand_in}\n{kernels}"
+        source = f"{PRELUDE}\n{stand_in}\n{kernels}"  # by which a build knows CuTeDSL's source
         most = sm100_stand_in.MOST_CTAS // launch.cluster
         return replace(launch, source=source, threads=launch.threads + 128, most_clusters=most)
 

@@ -7,7 +7,7 @@
 enum { FUNCTION_MAX_DYNAMIC_SHARED = 8, FUNCTION_NON_PORTABLE_CLUSTER = 14, PORTABLE_CLUSTER = 8 };
 enum { LAUNCH_CLUSTER = 4, LAUNCH_PROGRAMMATIC_SERIALIZATION = 6 };
 enum { MAP_UINT8 = 0, MAP_UINT16 = 1, MAP_UINT32 = 2, MAP_UINT64 = 4, MAP_FLOAT32 = 7, MAP_TFLOAT32 = 11 };
-enum { INTERLEAVE_NONE = 0, L2_PROMOTION_128B = 2, FILL_ZERO = 0 };
+enum { INTERLEAVE_NONE = 0, L2_PROMOTION_128B = 2, L2_PROMOTION_256B = 3, FILL_ZERO = 0 };
 enum { SM_THREADS = 2048 };
 
 driver_functions driver;
@@ -113,8 +113,9 @@ fgc_status encode_view(const state *s, const plan_view *planned, const placement
   int element_bytes = s->buffers[view->buffer].element_bytes;
   int type = view->tf32 ? MAP_TFLOAT32 : view->added ? MAP_FLOAT32 : types[element_bytes];
   int swizzle = __builtin_ctz(view->swizzle / 16);
+  int promotion = view->l2_promotion == 256 ? L2_PROMOTION_256B : L2_PROMOTION_128B;
   CUDA(cuTensorMapEncodeTiled, map, type, view->rank, (void *)(uintptr_t)address, place->shape,
-       place->strides + 1, view->box, steps, INTERLEAVE_NONE, swizzle, L2_PROMOTION_128B, FILL_ZERO);
+       place->strides + 1, view->box, steps, INTERLEAVE_NONE, swizzle, promotion, FILL_ZERO);
   if (plan.capability >= 100) mend_small_map(view, place, element_bytes, map);
   return FGC_OK;
 }

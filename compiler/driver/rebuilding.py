@@ -15,9 +15,9 @@ _RANGE_REDUCTION_BYTES = 32
 def _avoidable(kernel: tile.KernelOp, footprint: Footprint, backend: str) -> Footprint:
     if backend == "evt" and any(op.name in ("epi.sin", "epi.cos") for op in kernel.body.ops):
         return footprint._replace(stack_bytes=max(footprint.stack_bytes - _RANGE_REDUCTION_BYTES, 0))
-    if isinstance(kernel, tile.GemmOp):  # an SM runs only one of the GEMMs that share a launch
-        return footprint._replace(code_bytes=footprint.code_bytes // len(kernel.group))
-    return footprint
+    # An SM runs only one of the GEMMs that share a launch, and the cubin does not say which of them spills.
+    count = len(kernel.group) if isinstance(kernel, tile.GemmOp) else 1
+    return Footprint(footprint.stack_bytes // count, footprint.code_bytes // count, footprint.serialised)
 
 
 def with_builds(built: Built, lowered: Lowered, pinned: Mapping[str, Any]) -> Built | None:

@@ -32,6 +32,8 @@ from ..schedule.views import (
 )
 from .index_text import IndexText
 
+_THIN_TILE = 32
+
 
 def kernels_of(module: ModuleOp, user: str) -> Iterator[tile.KernelOp]:
     for function in module.ops:
@@ -156,6 +158,8 @@ class GemmLaunch:
             and self.schedule.shortens_a(k_major, grouped)
         ):
             rest["shortened"] = True
+        if side and k_major and self.schedule.swap and self.schedule.tile_m <= _THIN_TILE:
+            rest["l2_promotion"] = 2 * K_BYTES  # memory bounds such a GEMM, and gives longer bursts sooner
         return self._view(tensor, view, box, K_BYTES if k_major else 2 * strip, **rest), view
 
     def left(self, addend: tile.AddendOp | None = None) -> Segment:

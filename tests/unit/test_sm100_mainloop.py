@@ -92,7 +92,8 @@ def test_random_programs(seed):
 def test_the_stand_in_for_an_h100_is_right_and_assembles():
     module, sizes = parse(microscaled.PROGRAMS["nvfp4 plain"]), {"M": 130, "N": 40, "K": 64}
     options = {"arch": "sm_100a", "schedule": PINNED | TWO_SMS, "shapes": [sizes]}
-    assert all(launch_footprints(for_hopper(lower(module, **options).plan)))
+    plan = for_hopper(lower(module, **options).plan)
+    assert all(launch_footprints(plan)) and all(each.is_cutedsl for each in plan.launches)
     module, scratch = parse(example("wgrad")), np.full(MOST_CTAS * CTA_BYTES // 4, -1, np.int32)
     options["schedule"] |= {"tile_n": 32}
     emulated = Emulated(module, 4, lambda plan: for_hopper(plan, scratch.ctypes.data), [scratch], **options)

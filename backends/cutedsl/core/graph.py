@@ -25,6 +25,8 @@ Locate = Callable[..., Index]
 """Gives an index from the coordinates, and then from the values of any computed indices."""
 View = Value | StridedView
 """The address of a tensor map for TMA, or a view that the kernel addresses itself."""
+_MOST_ADDED = 11_000_000
+"""The f32 that an H100's L2 holds beside the operands. Adding to lines that miss is slower than loading."""
 
 
 def _within(index: Index, limits: Mapping[int, Value | int], condition: Value | bool) -> Value | bool:
@@ -379,10 +381,12 @@ class KernelGraph:
         """`fields` are any further ones of the `Transfer`."""
         self.transfers.append(Transfer(view, element, locate, True, sweep, values, **fields))
 
-    def adds_in_place(self, addend: Node, argument: Tensor, result: Tensor) -> None:
-        """The last tile stored is a sum. Where `result` is `argument`, the tile `addend` is not loaded."""
+    def adds_in_place(self, addend: Node, argument: Tensor, result: Tensor, size: Value | int) -> None:
+        """The last tile stored is a sum of `size` elements. TMA adds it if `result` is `argument`, and is
+        small enough to be in L2 still. The tile `addend` is then not loaded."""
         (load,) = (each for each in self.transfers if addend in each.values and not each.written)
-        load.in_place = self.transfers[-1].in_place = argument.base.equals(result.base)
+        in_place = argument.base.equals(result.base) & (as_value(size, "i64") < _MOST_ADDED)
+        load.in_place = self.transfers[-1].in_place = in_place
 
 
 class Evaluator:

@@ -7,7 +7,7 @@ from ....backends.stream_k import slot_bytes
 from ....backends.targets import Target
 from ....dialects import epi, tile
 from ....dialects.core.diagnostics import error
-from ....dialects.core.dims import Dim
+from ....dialects.core.dims import Dim, product
 from ....dialects.core.ops import function_of
 from ....dialects.core.types import Element, type_of
 from ...schedule.problem import epilogue_code_bytes
@@ -117,8 +117,13 @@ def emit_gemm(
             addend = _added_in_place(op) if fast_math else None
             printer.transfer(op, *launch.transfer(op, added=addend is not None))
             if addend:
-                tensors = ", ".join(printer.buffer(each.tensor) for each in (addend, op))
-                printer.lines.append(f"t.adds_in_place({printer.value(addend.results[0])}, {tensors})")
+                tensors = (printer.buffer(each.tensor) for each in (addend, op))
+                given = (
+                    printer.value(addend.results[0]),
+                    *tensors,
+                    printer.dim(product(type_of(op.tensor).shape)),
+                )
+                printer.lines.append(f"t.adds_in_place({', '.join(given)})")
         elif isinstance(op, tile.AccessOp) and copy_kinds[op] == "plain":
             printer.transfer(op, *launch.plain_transfer(op))
         elif isinstance(op, tile.AccessOp) and copy_kinds[op] == "shared" and not is_vector(op):

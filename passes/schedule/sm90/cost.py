@@ -34,7 +34,7 @@ class Weights:
     gathering_pingpong_factor: float = 1.055  # the producer's warps then share issue slots with an epilogue
     shallow_pipeline_share: float = 0.104  # with three stages; each further one leaves a third of it
     multicast_step: float = 3.77
-    large_multicast_step: float = 3.77  # where over two CTAs multicast
+    large_multicast_step: float = 6.4  # where over two CTAs multicast
     # Loading a step's operands
     loaded_row: float = 0.24  # for each row that the CTA loads itself
     multicast_row: float = 0.0723  # more for each of those that it multicasts
