@@ -23,7 +23,7 @@ from cliffs import argument, in_place
 from fgc.compiler import compile, parse
 from fgc.compiler.inputs import recipes
 from fgc.compiler.syntax.parser import epi_function
-from report import markdown, write_results
+from report import operands_table, write_results
 from torch import Tensor
 from torch.nn import functional
 from workloads import EXAMPLES
@@ -200,16 +200,11 @@ def main() -> None:
         sys.exit("error: this needs a CUDA GPU")
     with ProcessPoolExecutor(options.jobs, multiprocessing.get_context("spawn")) as pool:
         list(pool.map(_build, names))
-    done, lines = {}, []
+    done = {}
     for name in names:
         done[name] = measure(ROWS[name], options.without)
         write_results(options.output, {"rows": done})
-        own, *others = done[name]["microseconds"].items()
-        peer, best = min(others, key=lambda each: each[1], default=own)
-        lines.append(
-            [name, str(done[name]["launches"]), f"{own[1]:.1f}", peer, f"{best:.1f}", f"{best / own[1]:.2f}"]
-        )
-    print(markdown(["row", "kernels", "fgc, us", "best peer", "its time, us", "speed"], lines))
+    print(operands_table(done))
 
 
 if __name__ == "__main__":

@@ -1,5 +1,6 @@
 """Results files and tables."""
 
+import itertools
 import json
 import platform
 import statistics
@@ -71,6 +72,18 @@ def sweep_table(cases: Sequence[Mapping[str, Any]]) -> str:
     by_form = {title: [each for each in cases if each["form"] == form] for form, title in FORM_TITLES.items()}
     lines = (line(title, its) for title, its in ({"All": cases} | by_form).items() if its)
     return markdown(["Form", "Shapes", "Geometric mean", "Under 0.93", "Worst"], lines)
+
+
+def operands_table(rows: Mapping[str, Mapping[str, Any]]) -> str:
+    def line(name: str, row: Mapping[str, Any]) -> list[str]:
+        (_, own), *peers = row["microseconds"].items()
+        times = "; ".join(f"{peer} {time:.1f}" for peer, time in peers)
+        best = min((time for _, time in peers), default=own)
+        return [f"`{name}`", str(row["launches"]), f"{own:.1f}", times, f"{best / own:.2f}"]
+
+    return markdown(
+        ["Row", "Kernels", "fgc", "Peers", "Speed over the fastest"], itertools.starmap(line, rows.items())
+    )
 
 
 def suite_tables(rows: Mapping[str, Mapping[str, Any]], peers: Sequence[str]) -> str:

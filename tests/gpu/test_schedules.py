@@ -1,9 +1,21 @@
 """Pinned schedules and operand layouts, also with many tiles to a block."""
 
 import itertools
+import warnings
 
 import pytest
-from harness import DEVICE, FUSED, TARGET, Program, default_backend_only, listed, mnk, to_torch, torch
+from harness import (
+    DEVICE,
+    FUSED,
+    TARGET,
+    Guarded,
+    Program,
+    default_backend_only,
+    listed,
+    mnk,
+    to_torch,
+    torch,
+)
 
 CLUSTERS = [(1, 1), (2, 1), (1, 2), (2, 2)]
 MAJORS = ["KK", "KN", "MK", "MN"]
@@ -133,3 +145,31 @@ def test_repeated_rows_give_repeated_results_over_many_tiles(name, schedule, cop
     for result, block in zip(listed(program.kernel(x.repeat(copies, 1), *rest)), expected, strict=True):
         wanted = to_torch(block).view(torch.uint8).reshape(1, -1)
         assert (result.view(torch.uint8).reshape(copies, -1) == wanted).all()
+
+
+@default_backend_only
+@pytest.mark.parametrize(
+    ("schedule", "majors"),
+    [
+        ({"cluster_m": 1, "cluster_n": 4, "pingpong": True}, "MN"),
+        ({"cluster_m": 2, "cluster_n": 4, "pingpong": False}, "KK"),
+        ({"cluster_m": 2, "cluster_n": 4, "swap": True, "tile_m": 160}, "KN"),
+    ],
+    ids=describe,
+)
+def test_clusters_of_four_and_eight(schedule, majors):
+    program = addmm(majors, schedule)
+    for sizes in [(8, 8, 8), (264, 392, 136), (129, 1160, 200)]:
+        program.run(mnk(*sizes), dyadic=True)
+    check_many_tiles(program, majors, torch.bfloat16)
+
+
+@pytest.mark.parametrize("layout", ["contiguous", "odd window"])
+@pytest.mark.parametrize("schedule", [{}, {"stream_k": True}, {"split_k": 2}], ids=describe)
+def test_a_sum_in_place_has_the_bits_of_one_that_is_not(schedule, layout):
+    program = Program.example("wgrad", fast_math=True, schedule=schedule)
+    args, (apart,) = program.run(mnk(1160, 520, 200))
+    total = Guarded(apart.shape, apart.dtype, layout, args[-1])
+    with warnings.catch_warnings(action="ignore"):
+        program.kernel(*program.tensors(args[:-1]), total.tensor, out=total.tensor)
+    assert total.read().tobytes() == apart.tobytes()
