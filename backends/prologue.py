@@ -11,7 +11,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from .schedule import Schedule
+from .schedule import K_BYTES, MBARRIER_BYTES, Schedule
 
 VECTOR_BITS = 128
 ROW_ALIGNMENT = 16
@@ -19,11 +19,15 @@ ROW_ALIGNMENT = 16
 INTEGER_BASES = {"bf16": 1 << 7, "f16": 1 << 10}
 """For each type, the power of two above which its mantissa counts in units."""
 WORD_BITS = 32
-HALF_SHARED_BYTES = 113 * 1024
-"""What each of two CTAs on an SM can have."""
-_LONGEST_SKEWED_BITS = 64
+LEAST_TILE_K = 64
+"""On SM90, a stage with a prologue holds one or more k-tiles of this depth."""
+SHUFFLED_K = 128
+"""The run within which an SM90 kernel may reorder K."""
+_MOST_SHUFFLED_ROWS = 32
+_LONGEST_SKEWED = {8: 16, 16: 4}
+"""For the bits of an element, the most that a skewed box has in a row."""
 _ELEMENT_BYTES = 2
-_DEEPEST_STAGE_BYTES = 36 * 1024
+_DEEPEST_STAGE_BYTES = 44 * 1024
 """A stage takes several k-tiles' worth of K while it is no larger, so that narrow rows fill whole lines."""
 _STAGE_ALIGNMENT = 1024
 _NOMINAL = {"row": 128, "k": 128}
@@ -114,11 +118,15 @@ class Input:
         if not shapes:
             return None
         *along, (last, step, rows) = shapes
-        if (last, step) != (Digit("row", 1, None), 1) or last == self.digits[-1] or self.bits not in (8, 16):
+        if (
+            (last, step) != (Digit("row", 1, None), 1)
+            or last == self.digits[-1]
+            or self.bits not in _LONGEST_SKEWED
+        ):
             return None
         is_one_vector = [(digit.source, extent) for digit, _, extent in along] in ([], [("k", vector)])
         has_table = any(isinstance(each.source, int) for each in self.digits)
-        if has_table or not is_one_vector or vector * self.bits > _LONGEST_SKEWED_BITS:
+        if has_table or not is_one_vector or vector > _LONGEST_SKEWED[self.bits]:
             return None
         pitch = _rounded_up((vector - 1) * self.bits + WORD_BITS, WORD_BITS)
         modes = (
@@ -170,6 +178,22 @@ class CooperativeSchedule(Schedule):
         return True
 
 
+@dataclass(frozen=True)
+class HelpedSchedule(Schedule):
+    """A swapped tile that is too narrow for two warpgroups to share its columns.
+
+    A helper warpgroup takes the second half of each stage's K. It is no consumer, as it has no epilogue.
+    """
+
+    @property
+    def helpers(self) -> int:
+        return 1
+
+    @property
+    def prologue_depths(self) -> tuple[int, ...]:
+        return 8 * K_BYTES, 4 * K_BYTES
+
+
 class PrologueStage(NamedTuple):
     """A stage holds `tile_k` elements of K in `size` bytes. `boxes` has those of each segment's inputs."""
 
@@ -206,22 +230,25 @@ class Prologue:
 
     def stage(self, s: Schedule) -> PrologueStage:
         rows, others = (s.tile_m, s.tile_n)[:: -1 if self.side else 1]
-        stages = [self._stage(rows, others, depth // _ELEMENT_BYTES) for depth in s.prologue_depths]
+        stages = [
+            self._stage(rows, others, depth // _ELEMENT_BYTES, MBARRIER_BYTES * may_shuffle_k(s))
+            for depth in s.prologue_depths
+        ]
         stage = next((each for each in stages if each.size <= _DEEPEST_STAGE_BYTES), stages[-1])
         return stage._replace(size=max(stage.size, s.stage_bytes * self.addends))
 
     @functools.lru_cache(maxsize=1024)  # noqa: B019 (prologues are small, and equal ones share entries)
-    def _stage(self, rows: int, others: int, tile_k: int) -> PrologueStage:
+    def _stage(self, rows: int, others: int, tile_k: int, spare: int) -> PrologueStage:
         start = others * tile_k * _ELEMENT_BYTES
         boxes = list(self._boxes(start, {"row": rows // max(len(self.inputs), 1), "k": tile_k}))
         size, remaining = start + sum(box.size for box in boxes), iter(boxes)
         by_segment = tuple(tuple(itertools.islice(remaining, len(each))) for each in self.inputs)
-        return PrologueStage(tile_k, _rounded_up(size, _STAGE_ALIGNMENT), by_segment)
+        return PrologueStage(tile_k, _rounded_up(size + spare, _STAGE_ALIGNMENT), by_segment)
 
 
-def may_share_sm(s: Schedule) -> bool:
-    """Whether an SM has the registers for two such CTAs with a prologue, if they all have equally many."""
-    return s.swap and not s.pingpong and s.warps <= 8 and s.accumulator_registers <= 16
+def may_shuffle_k(s: Schedule) -> bool:
+    """Whether A has so few rows that reordering it pays. A stage then ends with an mbarrier."""
+    return s.swap and s.tile_m <= _MOST_SHUFFLED_ROWS and s.cluster_n == 1
 
 
 def stage_bytes(s: Schedule, prologue: Prologue | None) -> int:

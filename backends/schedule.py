@@ -75,8 +75,13 @@ class Schedule:
         return 4 * self.consumer_groups * self.tile_warpgroups
 
     @property
+    def helpers(self) -> int:
+        """The warpgroups that only multiply, and hand their accumulators to the consumers."""
+        return 0
+
+    @property
     def threads(self) -> int:
-        return 32 * self.warps + PRODUCER_THREADS
+        return 32 * (self.warps + 4 * self.helpers) + PRODUCER_THREADS
 
     @property
     def multicast_ctas(self) -> int:

@@ -55,7 +55,13 @@ def in_parts(name, first, second):
 _SM80 = {"mainloop": "mma_sync"}
 _ONE = {"split_k": 1, "stream_k": False, "stages": 3}
 CASES = {
-    "one warpgroup": Case(
+    "a helper": Case(
+        TEXTS["gptq"], {"tile_m": 32, "tile_n": 64, "pingpong": False} | _ONE, {"M": 20, "N": 328, "K": 640}
+    ),
+    "a helper, experts": Case(
+        TEXTS["moe_mxfp4"], {"tile_m": 16, "tile_n": 128, "pingpong": False}, {"M": 12, "K": 352}
+    ),
+    "two warpgroups": Case(
         TEXTS["w4a16"], {"tile_m": 16, "tile_n": 128} | _ONE, {"M": 20, "N": 136, "K": 384}
     ),
     "three warpgroups": Case(
@@ -69,9 +75,7 @@ CASES = {
         TEXTS["nvfp4_weights"], {"tile_m": 32, "tile_n": 64, "cluster_n": 2}, {"M": 40, "K": 80}
     ),
     "unaligned": Case(TEXTS["w4a16_swiglu"], {"tile_m": 16}, {"M": 5, "N": 46, "K": 160}, padding=1),
-    "i4, two CTAs on an SM": Case(
-        SIGNED, {"tile_m": 16, "tile_n": 128, "pingpong": False} | _ONE, {"M": 7, "N": 140, "K": 576}
-    ),
+    "i4": Case(SIGNED, {"tile_m": 16, "tile_n": 128, "pingpong": False} | _ONE, {"M": 7, "N": 140, "K": 576}),
     "unequal parts": Case(in_parts("w4a16", 75, 20), {"tile_m": 16, "split_k": 1}, {"M": 5, "K": 384}),
     "an addend": Case(ADAPTED, {"tile_m": 16, "tile_n": 128, "split_k": 2}, {"M": 9, "K": 320, "R": 136}),
     "no K": Case(TEXTS["w4a16"], {"tile_m": 16}, {"M": 5, "K": 0}),

@@ -1,6 +1,6 @@
 """Every name that printed kernels use. They import this module alone, so the others may move."""
 
-from ..prologue import CooperativeSchedule, InputBox, Mode
+from ..prologue import CooperativeSchedule, HelpedSchedule, InputBox, Mode
 from ..row_schedule import RowLoop, RowSchedule
 from ..schedule import Schedule
 from ..sm80_schedule import Sm80Schedule
@@ -25,6 +25,7 @@ __all__ = [
     "AddLinkedRows",
     "CooperativeSchedule",
     "CopyRows",
+    "HelpedSchedule",
     "InputBox",
     "JoinedGemms",
     "LinkRows",

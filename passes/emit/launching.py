@@ -257,7 +257,7 @@ class GemmLaunch:
     def _counted_depth(self) -> Dim:
         """Beside a prologue, an addend's k-tiles count as if they filled that one's deeper stages."""
         depths, prologue = self.schedule.prologue_depths, self.needs.prologue
-        return self.kernel.depth * (max(depths) // min(depths) if prologue and prologue.addends else 1)
+        return self.kernel.depth * (-(-max(depths) // K_BYTES) if prologue and prologue.addends else 1)
 
     def _tables(self) -> Iterator[Dim]:
         """The rows of each table that is gathered, or that a warp scatters to."""

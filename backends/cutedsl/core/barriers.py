@@ -11,6 +11,8 @@ FIRST_ORDER_BARRIER = 1
 """There is one for each of ping-pong's two consumer warpgroups. See `OrderBarrier`."""
 TENSOR_MEMORY_BARRIER = 1
 """On SM100, which has no ping-pong: the MMA warp and the epilogue's warps meet once TMEM is allocated."""
+HELPER_BARRIER = 1
+"""With a helper warpgroup, which has no ping-pong either: it meets the consumers after each mainloop."""
 FIRST_CONSUMER_BARRIER = 3
 """There is one for each SM90 or SM100 consumer group. All of that group's threads arrive and wait."""
 

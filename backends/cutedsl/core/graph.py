@@ -97,10 +97,11 @@ class Paired(Node):
 class Nibbles(Node):
     """In a prologue, 4-bit fields that follow each other along K in the words of `load`.
 
-    That of an even k is in a register's lowest bits, and the next starts at bit 16. The rest is undefined.
+    `function` takes a word and a bit, 0 or 4. A pair's fields start at that bit of each half of the word.
     """
 
     load: Load
+    function: Callable[[Value, int], Value]
 
 
 class Prologue(NamedTuple):
@@ -291,8 +292,9 @@ class KernelGraph:
     def paired(self, function: Callable[..., Value], node: Node, *arguments: Any) -> Node:
         return self._add(Paired(node.steps, (node,), lambda low, high: function(low, high, *arguments)))
 
-    def nibbles(self, load: Load) -> Node:
-        return self._add(Nibbles({**load.steps, "k": 2}, (), load))
+    def nibbles(self, function: Callable[..., Value], load: Load, *arguments: Any) -> Node:
+        steps = {**load.steps, "k": 2}
+        return self._add(Nibbles(steps, (), load, lambda both, first: function(both, first, *arguments)))
 
     @property
     def segments(self) -> int:

@@ -33,11 +33,15 @@ def rounded(low: Value, high: Value, element: str) -> Value:
 
 def biased(low: Value, high: Value, bits: int, element: str) -> Value:
     """For two i32, the floats `base + x`, where x is so many low bits. Those become the base's mantissa."""
-    return biased_halves(ptx.pick_bytes(low, high, 0x5410), bits, 0, element)
+    return _biased_halves(ptx.pick_bytes(low, high, 0x5410), bits, 0, element)
 
 
-def biased_halves(both: Value, bits: int, flipped: int, element: str) -> Value:
-    """The same for a word's two halves, whose `flipped` bits are inverted."""
+def biased_nibbles(both: Value, first: int, flipped: int, element: str) -> Value:
+    """The same for the nibbles from bit `first` of a word's halves, whose `flipped` bits are inverted."""
+    return _biased_halves(both >> first, 4, flipped, element)
+
+
+def _biased_halves(both: Value, bits: int, flipped: int, element: str) -> Value:
     base = INTEGER_BASES[element]
     base_bits = _ONES[element] + (base.bit_length() - 1) * base  # the exponent's unit is the base too
     mask, added = (1 << bits) - 1, base_bits | flipped
@@ -73,11 +77,12 @@ def _rebiased(pair: Value, form: formats.Minifloat, element: str) -> Value:
     return mul(pair, (2 * _ONES[element] - (form.bias << 15 - _EXPONENT_BITS[element])) * BOTH, element)
 
 
-def widened_nibbles(both: Value, element: str) -> Value:
-    """For 4-bit floats, each at the bottom of its half. The bits above them do not count."""
+def widened_nibbles(both: Value, first: int, element: str) -> Value:
+    """For the 4-bit floats from bit `first` of a word's halves."""
     if element != "bf16":
-        return widened_tops(both << 12, "f4E2M1FN", element)
-    copies = (both & 0xF * BOTH) * (1 << 6 | 1 << 12)  # one for the magnitude, and one for the sign
+        return widened_tops(both << 12 - first, "f4E2M1FN", element)
+    factor = (1 << 6 | 1 << 12) >> first  # one copy for the magnitude, and one for the sign
+    copies = (both & (0xF << first) * BOTH) * factor
     return _rebiased(copies & (_SIGN | 7 << 6) * BOTH, formats.MINIFLOATS["f4E2M1FN"], element)
 
 

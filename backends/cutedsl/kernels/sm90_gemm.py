@@ -7,6 +7,7 @@
 | 2 and 3 | With `staged_scales`, the loaders of A's and of B's block scales |
 | 0 to 3 | With a gathered operand or a prologue, they all copy what TMA does not |
 | 4 and up | The consumer warpgroups, which multiply and run the epilogue |
+| The last 4 | With a prologue on a narrow tile, a helper warpgroup, which multiplies half of K |
 
 In a cooperative kernel the consumer warpgroups form one group, and share each tile. In ping-pong there are
 two, which take alternate tiles, so that one's epilogue runs under the other's mainloop.
@@ -33,9 +34,11 @@ from ..mainloop.sm90_producer import Producer
 from ..mainloop.sm90_prologue import (
     PrologueConsumer,
     PrologueProducer,
+    landing,
     prefetch_first_tile,
     with_deep_addends,
 )
+from ..mainloop.sm90_shuffled_k import shuffles_k
 from ..mainloop.split_k import SplitKReduction
 from ..mainloop.staged_scales import SCALE_WARPS, StagedPromotion
 from ..mainloop.stream_k import StreamKReduction, StreamKTileScheduler
@@ -57,20 +60,14 @@ _MOST_OVERLAP_K_TILES = 256
 
 @dataclass(frozen=True)
 class Sm90Gemm(GemmKernel):
-    shares_sm: bool = False  # with one more CTA, so that all threads keep the registers that they start with
-
-    @property
-    def ctas_per_sm(self) -> int:
-        return 1 + self.shares_sm
-
     def run(self, graph: KernelGraph) -> None:
         cta = _Cta(self, graph)
         cta.initialise_barriers()
         if cta.stages.computed and cta.grid.uniform:
-            prefetch_first_tile(cta.graph, cta.scheduler)
+            prefetch_first_tile(cta.graph, cta.scheduler, cta.warp)
         ptx.follow_previous_kernel()
         cta.scheduler.begin()
-        either(cta.warp < _FIRST_CONSUMER_WARP, lambda: _produce(cta), _ConsumerRole(cta).run)
+        either(cta.warp < _FIRST_CONSUMER_WARP, lambda: _produce(cta), _multiplying(cta))
 
 
 class _Cta:
@@ -133,23 +130,38 @@ class _Cta:
             else StaticTileScheduler(grid)
         )
         # With a single consumer warpgroup, every thread can have the most registers.
-        self.moves_registers = s.warps > ptx.WARPGROUP_WARPS and not gemm.shares_sm
+        self.moves_registers = s.warps > ptx.WARPGROUP_WARPS
         self.producer_registers, self.consumer_registers = (
             s.gathering_budget(gemm.promotes) if gathered or computed else s.budget(grouped=not grid.uniform)
         )
+
+    def consumes(self) -> Value:
+        """Whether this warp is a consumer."""
+        s, follows_producer = self.schedule, self.warp > _FIRST_CONSUMER_WARP - 1
+        return follows_producer & (not s.helpers or self.warp < _FIRST_CONSUMER_WARP + s.warps)
 
     def initialise_barriers(self) -> None:
         with when(self.warp.equals(_PRODUCER_WARP)), when(ptx.elect()):
             for tensor_map in self.graph.parameters.views:
                 ptx.prefetch_map(tensor_map)
             self.stages.initialise()
+            if shuffles_k(self.graph, self.stages):
+                landing(self.stages).initialise(consumers=0)
             self.scheduler.initialise()
-        with when(self.warp > _FIRST_CONSUMER_WARP - 1):
+        with when(self.consumes()):
             self.epilogue.initialise()
             if self.split_k:
                 self.split_k.initialise()
         ptx.publish_barriers()
         self.gemm.sync_cluster()  # no thread uses an mbarrier before it exists
+
+
+def _multiplying(cta: _Cta) -> Callable[[], None]:
+    """What the other warpgroups do."""
+    consumers = _ConsumerRole(cta)
+    if not cta.schedule.helpers:
+        return consumers.run
+    return functools.partial(either, cta.consumes(), consumers.run, _ConsumerRole(cta, helps=True).help)
 
 
 def _produce(cta: _Cta) -> None:
@@ -206,14 +218,14 @@ class _Progress(NamedTuple):
 class _ConsumerRole:
     """What the consumer warpgroups do."""
 
-    def __init__(self, cta: _Cta) -> None:
+    def __init__(self, cta: _Cta, helps: bool = False) -> None:
         self.cta, self.schedule, self.scheduler = cta, cta.schedule, cta.scheduler
         self.consumers, self.epilogue, self.pipeline = cta.consumers, cta.epilogue, cta.stages.pipeline
         gemm, kind = cta.gemm, Consumer
         if cta.stages.computed:
-            shared_registers = _SM_REGISTERS // (gemm.ctas_per_sm * gemm.threads)
-            own = shared_registers if gemm.shares_sm else cta.consumer_registers
-            kind = functools.partial(PrologueConsumer, registers=own)
+            own = cta.consumer_registers if cta.moves_registers else _SM_REGISTERS // gemm.threads
+            table = cta.consumers.shared + cta.epilogue.memory.transposed
+            kind = functools.partial(PrologueConsumer, registers=own, helps=helps, table=table)
         self.mainloop = kind(cta.graph, cta.grid, cta.stages, cta.consumers, gemm.elements, gemm.promotes)
         self.order_barrier = OrderBarrier(cta.consumers.index)
 
@@ -225,6 +237,14 @@ class _ConsumerRole:
             either(cta.grid.rank.k.equals(0), self._finish_tiles, lambda: self._send_tiles(split_k))
         else:
             self._finish_tiles()
+
+    def help(self) -> None:
+        """A helper warpgroup runs only the mainloops."""
+
+        def multiply(work: WorkTile, progress: _Progress) -> None:
+            self._mma(work, progress)
+
+        self._for_each_tile(multiply)
 
     def _finish_tiles(self) -> None:
         """Takes each work tile through the mainloop and the epilogue."""

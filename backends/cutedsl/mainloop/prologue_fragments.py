@@ -1,4 +1,4 @@
-"""Computes an operand's MMA fragments from its boxes. It has run in the emulator, but never on a GPU.
+"""Computes an operand's MMA fragments from its boxes.
 
 `wgmma`'s A, and both operands of `mma.sync`, lie alike: of each 8 rows by 8 k, lane `4 * r + q` holds row r
 at k = 2q and 2q + 1, in one register. So an element's place in a box is the thread's offset plus a constant.
@@ -22,14 +22,14 @@ K_BLOCK = 16
 """The k that one MMA takes."""
 _QUAD = 4
 _QUAD_STEPS = [{"row": each} for each in (1, 2, 4, ROW_ALIGNMENT)]
-_THREAD_STEPS = [*_QUAD_STEPS, *({"k": each} for each in (2, 4))]
-"""What threads' first points differ by."""
+"""What the first points of different rows' lanes differ by."""
 _SPREAD = 0x1001
 """Times this, a byte has its high nibble at bit 16 too."""
-_SHIFTED_ROWS = 1
 
 Point = tuple[int, int]
 """A row and a k, less the thread's own."""
+Read = tuple[Load, int, bool]
+"""A read of shared memory: its input, its first bit less the thread's, and whether a row shares it."""
 
 
 class Span(NamedTuple):
@@ -48,6 +48,9 @@ class Fragments(Evaluator):
     If it is `masked`, the operand is zero from the end of K on.
     """
 
+    lane_k = 2
+    """How far along K each lane of a row starts after the one before."""
+
     def __init__(
         self,
         prologue: Prologue,
@@ -61,29 +64,34 @@ class Fragments(Evaluator):
         super().__init__()
         self.prologue, self.work, self.span, self.rows = prologue, work, span, rows
         lane %= ptx.WARP_THREADS
-        self.own: dict[Source, Value] = {"row": first_row + lane // _QUAD, "k": lane % _QUAD * 2}
+        self.own: dict[Source, Value] = {"row": first_row + lane // _QUAD, "k": lane % _QUAD * self.lane_k}
+        self._thread_steps = [*_QUAD_STEPS, {"k": self.lane_k}, {"k": 2 * self.lane_k}]
         self.first = dict(first_point(prologue, work, span.k_tile, span.tile_k))
         self.first[prologue.row] += self.own["row"]
         self.row_start = dict(self.first)
         self.first["k"] += self.own["k"] + span.start
         self.room = room_at(prologue, work, self.first)["k"] if masked else None
         self._held: dict[InputBox, set[int]] = {}
-        self._read: dict[tuple[Load, int, bool], list[Value]] = {}
+        self.read: dict[Read, list[Value]] = {}
         self._skews: dict[Load, Value] = {}
 
+    def own_k(self, k: int) -> int:
+        """That of the point which gives the thread's register of the matrix at this k."""
+        return k
+
     def _points(self, ks: Iterable[int]) -> Iterable[Point]:
-        return ((row, k + i) for k, row, i in itertools.product(ks, self.rows, range(2)))
+        return ((row, self.own_k(k) + i) for k, row, i in itertools.product(ks, self.rows, range(2)))
 
     def fetch(self, ks: Iterable[int]) -> None:
         """Starts the reads of shared memory for the matrices at these k."""
-        for point, node in itertools.product(self._points(ks), _used(self.prologue)):
+        for point, node in itertools.product(self._points(ks), used_nodes(self.prologue)):
             if isinstance(node, Load) and node.box and not node.operands:
                 self(node, point)
-            elif isinstance(node, Nibbles) and point[1] % MATRIX == 0:
-                self._word(node.load, *point)
+            elif isinstance(node, Nibbles) and point[1] % 2 == 0:
+                self.word(node.load, *point)
 
     def register(self, row: int, k: int) -> Value:
-        pair = self(self.prologue.pairs, (row, k))
+        pair = self(self.prologue.pairs, (row, self.own_k(k)))
         return pair if self.room is None else pair & ptx.low_bytes((self.room - k) * 2)
 
     def added(self, sums: Sequence[Value], ks: Sequence[int]) -> list[Value]:
@@ -108,7 +116,7 @@ class Fragments(Evaluator):
             case Paired():
                 return node.function(operands[0], self(node.operands[0], (point[0], point[1] + 1)))
             case Nibbles():
-                return self._nibbles(node.load, *point)
+                return node.function(*self.nibbles(node.load, *point))
             case Position():
                 return as_value(node.locate(at)).to("i64")
             case Load(box=InputBox() as box) if operands:
@@ -144,63 +152,66 @@ class Fragments(Evaluator):
     def _element(self, node: Load, box: InputBox, point: Point) -> Value:
         bit = box.offset({"row": point[0], "k": point[1]})
         if box.skewed:
+            if (node, bit, False) in self.read:
+                return formats.from_bits(self.read[node, bit, False][0], node.tensor.element)
             if node not in self._skews:  # rows that are 8 apart have the same
                 self._skews[node] = node.tensor.address(node.locate(self.row_start)).to("i32") % 4
             start = self.span.stage + self._first_bit(box) // 8 + self._skews[node]
-            (bits,) = ptx.load_shared(start + (box.start + bit // 8), box.bits // 8)
+            (bits,) = self.read[node, bit, False] = ptx.load_shared(
+                start + (box.start + bit // 8), box.bits // 8
+            )
             return formats.from_bits(bits, node.tensor.element)
-        if self._alignment(box, _THREAD_STEPS) < 8:
+        if self._alignment(box, self._thread_steps) < 8:
             return self._at_bit(node, box, self._first_bit(box) + bit)
-        words, within = self._vector(node, box, bit, by_quad=False)
+        words, within = self._vector(node, box, bit, box.bits, by_quad=False)
         return formats.unpack(words, node.tensor.element, within // box.bits + 1)[-1]
 
     def _alignment(self, box: InputBox, steps: Sequence[dict[str, int]]) -> int:
         starts = ({"k": k} for k in range(0, self.span.tile_k, self.span.length))
         return math.gcd(VECTOR_BITS, *map(box.offset, (*steps, *starts)))
 
-    def _vector(self, node: Load, box: InputBox, bit: int, by_quad: bool) -> tuple[list[Value], int]:
-        """Reads an element with as many of its neighbours as the thread needs too, and finds it among them.
+    def _vector(
+        self, node: Load, box: InputBox, bit: int, unit: int, by_quad: bool
+    ) -> tuple[list[Value], int]:
+        """Reads `unit` bits with as many of their neighbours as the thread needs too, and finds them there.
 
-        `by_quad` reads whole words instead, the same in all four lanes of a row.
+        With `by_quad`, all four lanes of a row read what the first needs.
         """
         if box not in self._held:
             points = self._points(range(0, self.span.length, MATRIX))
             self._held[box] = {box.offset({"row": row, "k": k}) for row, k in points}
-        unit = WORD_BITS if by_quad else box.bits
-        width = self._alignment(box, _QUAD_STEPS if by_quad else _THREAD_STEPS)
+        width = self._alignment(box, _QUAD_STEPS if by_quad else self._thread_steps)
         while width > max(unit, 8) and not self._held[box].issuperset(
             range(bit - bit % width, bit - bit % width + width, unit)
         ):
             width //= 2
         first = bit - bit % width
-        if (key := (node, first, by_quad)) not in self._read:
+        if (key := (node, first, by_quad)) not in self.read:
             own = box.offset({"row": self.own["row"], "k": self.span.start})
             own = as_value(own) if by_quad else self._first_bit(box)
             address = self.span.stage + own // 8 + (box.start + first // 8)
-            self._read[key] = ptx.load_shared(address, width // 8)
-        return self._read[key], bit - first
+            self.read[key] = ptx.load_shared(address, width // 8)
+        return self.read[key], bit - first
 
-    def _word(self, node: Load, row: int, k: int) -> Value:
-        """The one that has a matrix's 8 nibbles of a row."""
+    def word_in(self, node: Load, row: int, k: int, by_quad: bool) -> Value:
         assert node.box is not None
-        words, within = self._vector(node, node.box, node.box.offset({"row": row, "k": k}), by_quad=True)
+        words, within = self._vector(
+            node, node.box, node.box.offset({"row": row, "k": k}), WORD_BITS, by_quad
+        )
         return words[within // WORD_BITS]
 
-    def _nibbles(self, node: Load, row: int, k: int) -> Value:
-        """Lane q of a row needs byte q of each word.
+    def word(self, node: Load, row: int, k: int) -> Value:
+        """The one that has the nibbles of the pair at this point."""
+        return self.word_in(node, row, k, by_quad=True)
 
-        A shift and a `prmt` spread one, on the integer pipe. A `prmt` and two `dp2a` spread two, mostly on
-        the multiplier's.
-        """
-        byte = as_value(self.own["k"]) // 2
-        if row // MATRIX % 2 < _SHIFTED_ROWS:
-            word = self._word(node, row, k)
-            return ptx.pick_bytes(word, word >> 4, byte * 0x101 + 0x400)
-        low, high = (self._word(node, row, k - k % K_BLOCK + each) for each in (0, MATRIX))
-        return ptx.byte_times(ptx.pick_bytes(low, high, byte * 0x11 + 0x40), k // MATRIX % 2, _SPREAD)
+    def nibbles(self, node: Load, row: int, k: int) -> tuple[Value, int]:
+        """The arguments of a `Nibbles` node's function. Lane q of a row needs byte q of each word."""
+        low, high = (self.word(node, row, k - k % K_BLOCK + each) for each in (0, MATRIX))
+        both = ptx.pick_bytes(low, high, as_value(self.own["k"]) // 2 * 0x11 + 0x40)
+        return ptx.byte_times(both, k // MATRIX % 2, _SPREAD), 0
 
 
-def _used(prologue: Prologue) -> list[Node]:
+def used_nodes(prologue: Prologue) -> list[Node]:
     """The nodes that the pairs and the terms need."""
     used = {prologue.pairs, *prologue.terms}
     for node in reversed(prologue.nodes):

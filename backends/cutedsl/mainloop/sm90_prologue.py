@@ -1,4 +1,4 @@
-"""The SM90 mainloop where an operand has a prologue. It has run in the emulator, but never on a GPU.
+"""The SM90 mainloop where an operand has a prologue.
 
 The consumers compute that operand in registers, from where `wgmma` takes its A. So if it is the GEMM's B, the
 operands are swapped. Each producer warp fills every fourth stage, so that a stage's addresses are found only
@@ -7,24 +7,30 @@ once. If the other operand is gathered, they all fill each stage together.
 - Full barriers: every thread that fills the stage arrives once its copies have landed, and each such warp
   once more, after the stores with which it moved anything element by element.
 - Empty barriers: those warps wait.
+- Landing barriers, where K is shuffled: TMA reports to them, and the warp that fills the stage waits.
 """
 
 import functools
 import itertools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
-from ...schedule import PRODUCER_THREADS
+from ...prologue import SHUFFLED_K
+from ...schedule import MBARRIER_BYTES, PRODUCER_THREADS
 from ..core import ptx
+from ..core.barriers import HELPER_BARRIER
 from ..core.dsl import State, Value, as_value, constant, loop, when
 from ..core.graph import KernelGraph, Term
-from ..core.pipeline import PipelineState
-from ..core.ptx import WGMMA_ROWS
+from ..core.pipeline import Barriers, Pipeline, PipelineState
+from ..core.ptx import VECTOR_BYTES, WGMMA_ROWS
 from .prologue_boxes import BoxLoader
-from .prologue_fragments import K_BLOCK, MATRIX, Fragments, Span, row_totals
+from .prologue_fragments import K_BLOCK, MATRIX, Fragments, Read, Span, row_totals
 from .sm90_consumer import Consumer, Wgmma
 from .sm90_gathering import GatheringProducer
 from .sm90_operands import DESCRIPTOR_SHIFT, OperandStages, descriptor_address
+from .sm90_producer import Producer
+from .sm90_shuffled_k import ShuffledFragments, shuffle_k, shuffles_k
 from .terms import scaled, term_tiles
 from .tile_grids import WorkTile
 from .tile_scheduler import TileScheduler
@@ -33,7 +39,8 @@ _WARP_ROWS = 16
 _PREFETCHED_BYTES = 64 * 1024
 """For each CTA."""
 _NO_SECOND_TILE = 1 << 20
-_OTHER_REGISTERS = 50
+_MMAS_TO_A_FENCE = 2
+_OTHER_REGISTERS = 40
 """Those that a consumer needs beside its accumulators and its operand."""
 
 
@@ -48,7 +55,19 @@ def _of_addends(stages: OperandStages) -> OperandStages:
     return replace(stages, computed=None, parts=1)
 
 
-def prefetch_first_tile(graph: KernelGraph, scheduler: TileScheduler) -> None:
+def landing(stages: OperandStages) -> Pipeline:
+    """The landing barriers, each at the end of its stage."""
+    size = stages.stage_bytes
+    return Pipeline(stages.pipeline.stages, Barriers(stages.start, size, size - MBARRIER_BYTES))
+
+
+def _whole_stages(work: WorkTile, tile_k: int) -> tuple[Value, Value]:
+    """How many of a work tile's stages end within K, and how much of K lies from its start on."""
+    depth = (work.extents["k"].to("i32") - work.k_offset).binary("maxsi", 0)
+    return (depth // tile_k).binary("minui", work.k_tiles), depth
+
+
+def prefetch_first_tile(graph: KernelGraph, scheduler: TileScheduler, warp: Value) -> None:
     """The consumers start bringing their first inputs into L2, while the previous kernel may still run.
 
     Whatever that kernel has yet to write goes through L2 too. The grid must be uniform.
@@ -67,10 +86,9 @@ def prefetch_first_tile(graph: KernelGraph, scheduler: TileScheduler) -> None:
 
         loop(0, work.k_tiles.binary("minui", k_tiles), 1, prefetch_k_tile)
 
-    if k_tiles:
-        scheduler.begin()
-        with when(thread > -1):
-            scheduler.for_each(prefetch, stride=_NO_SECOND_TILE)
+    scheduler.begin()
+    with when(warp > ptx.WARPGROUP_WARPS - 1):  # with a test of each lane, ptxas would keep nothing uniform
+        scheduler.for_each(prefetch, stride=_NO_SECOND_TILE)
 
 
 class PrologueProducer(GatheringProducer):
@@ -89,7 +107,11 @@ class PrologueProducer(GatheringProducer):
     def load_term(self, term: Term, work: WorkTile, state: PipelineState) -> PipelineState:
         stages, pipeline, thread = self.stages, self.stages.pipeline, ptx.special("tid.x")
         warp, warps = ptx.shuffle(thread // ptx.WARP_THREADS, "idx", 0), stages.copying_warps
-        gathers = self._loaders(term, work)
+        gathers, lane = self._loaders(term, work), thread % ptx.WARP_THREADS
+        shuffles = shuffles_k(self.graph, stages)
+        by_tma = (
+            Producer(self.graph, self.grid, replace(stages, pipeline=landing(stages))) if shuffles else self
+        )
         boxes = [
             BoxLoader(each, work, self.grid.tile_k, thread, warps * ptx.WARP_THREADS)
             for each in self.graph.prologues
@@ -102,7 +124,7 @@ class PrologueProducer(GatheringProducer):
 
             pipeline.producer_acquire(state)
             with when(ptx.elect() & (warps == 1 or warp.equals(0))):
-                self.load_k_tile(term, work, k_tile, state)
+                by_tma.load_k_tile(term, work, k_tile, state)
             stage = stages.address(state)
             ends = [move() for loader in boxes for move in loader.moves(k_tile, stage, whole=False)]
             if gathers:
@@ -111,8 +133,13 @@ class PrologueProducer(GatheringProducer):
             ptx.arrive_after_copies(pipeline.full_barrier(state))
             for end in filter(None, ends):
                 end()
+            if shuffles:
+                by_tma.stages.pipeline.consumer_wait(PipelineState(state.stage, state.phase ^ 1))
+                rows = (work.extents["m"].to("i32") - work.origin["m"]).binary("minsi", self.schedule.tile_m)
+                is_whole = k_tile < _whole_stages(work, self.grid.tile_k)[0]
+                shuffle_k(stages, stage, is_whole.select(rows, 0), lane)
             ptx.sync_warp()  # every lane has made its stores
-            pipeline.producer_commit(state, (thread % ptx.WARP_THREADS).equals(0))
+            pipeline.producer_commit(state, lane < 1 + shuffles)  # the second stands in for TMA
 
         def load_next(k_tile: Value, state: PipelineState) -> list[PipelineState]:
             with when(warps > 1 or warp.equals(state.stage % ptx.WARPGROUP_WARPS)):
@@ -123,15 +150,27 @@ class PrologueProducer(GatheringProducer):
         return state
 
 
+class _Totals(NamedTuple):
+    accumulators: list[Value]
+    sums: list[Value]  # of the prologue's terms
+
+
 @dataclass(frozen=True)
 class PrologueConsumer(Consumer):
     """Each warpgroup has an equal share of each prologue's rows, in MMAs of 64.
 
     Each span of a stage goes in two groups of MMAs. While one runs, the next is computed into other
-    registers. A loop's body must have just those two: with more, and the same waits, ptxas serialises them.
+    registers. A loop's body must have just those two: with more, ptxas serialises them.
     """
 
     registers: int  # that a thread has
+    helps: bool  # whether this is the helper warpgroup
+    table: Value  # in shared memory, through which a helper hands over its accumulators
+
+    @property
+    def _own_k(self) -> int:
+        """The warpgroup's share of a stage."""
+        return self.grid.tile_k // (1 + self.stages.schedule.helpers)
 
     @property
     def _share(self) -> int:
@@ -143,11 +182,21 @@ class PrologueConsumer(Consumer):
         return range(0, self._share, WGMMA_ROWS)
 
     @property
+    def _mmas(self) -> int:
+        """A warpgroup's, for each 16 k."""
+        return len(self._tops) * len(self.graph.prologues)
+
+    @functools.cached_property
+    def _is_shuffled(self) -> bool:
+        return shuffles_k(self.graph, self.stages)
+
+    @property
     def _span_k(self) -> int:
-        """The most of a stage that the registers hold: one for each pair, and some for what is read ahead."""
+        """The most of a stage that the registers hold: one for each pair, and those that it is read into."""
         spare = self.registers - self.stages.schedule.accumulator_registers - _OTHER_REGISTERS
-        length, mmas = self.grid.tile_k, len(self._tops) * len(self.graph.prologues)
-        while length > self.stages.tile_k and mmas * length // 4 * 5 // 4 > spare:
+        least, per_pair = (SHUFFLED_K, 1.25) if self._is_shuffled else (self.stages.tile_k, 1.5)
+        length = self._own_k
+        while length > least and self._mmas * length // 4 * per_pair > spare:
             length //= 2
         return length
 
@@ -158,23 +207,36 @@ class PrologueConsumer(Consumer):
         *shares, work = term_tiles(work, self.graph.terms, self.grid.tile_k)
         for addend, share in zip(self.graph.addends, shares, strict=True):
             state, accumulators = self._add_addend(addend, share, state, accumulators)
-        carried = [state, state, accumulators, [zero] * (len(terms) * 2 * len(self._tops))]
-        depth = (work.extents["k"].to("i32") - work.k_offset).binary("maxsi", 0)
-        whole = (depth // self.grid.tile_k).binary("minui", work.k_tiles)
-        add_span = functools.partial(self._add_whole_span, work)
-        last, state, accumulators, sums = loop(
-            0, whole * (self.grid.tile_k // self._span_k), 1, add_span, carried
-        )
+        whole, depth = _whole_stages(work, self.grid.tile_k)
+        accumulators = [zero] * len(accumulators) if self.helps else accumulators  # addends count once
+        totals = _Totals(accumulators, [zero] * (len(terms) * 2 * len(self._tops)))
+        last, state, totals = self._add_whole_stages(work, whole, state, totals)
         with when(whole.equals(work.k_tiles)):
             issued()
-        accumulators = ptx.wgmma_wait(0, accumulators)
+        totals = totals._replace(accumulators=ptx.wgmma_wait(0, totals.accumulators))
         with when(whole > 0):
             self._release(last)
         add_stage = functools.partial(self._add_ragged_stage, work, depth)
-        _, accumulators, sums = loop(whole, work.k_tiles, 1, add_stage, [state, accumulators, sums])
+        _, totals = loop(whole, work.k_tiles, 1, add_stage, [state, totals])
         with when(whole < work.k_tiles):
             issued()
-        return [*accumulators, *row_totals(sums)]
+        if self.stages.schedule.helpers:
+            return self._hand_over(totals.accumulators)
+        return [*totals.accumulators, *row_totals(totals.sums)]
+
+    def _hand_over(self, accumulators: list[Value]) -> list[Value]:
+        """Each consumer thread adds the accumulators of the same thread of the helper."""
+        threads, thread = self.consumers.threads, self.consumers.warp * ptx.WARP_THREADS + self.consumers.lane
+        vectors = [accumulators[i : i + 4] for i in range(0, len(accumulators), 4)]
+        places = [self.table + (thread + i * threads) * VECTOR_BYTES for i in range(len(vectors))]
+        ptx.sync(HELPER_BARRIER, 2 * threads)  # the previous epilogue has finished with the table
+        for place, vector in zip(places, vectors, strict=True) if self.helps else ():
+            ptx.store_shared(place, VECTOR_BYTES, vector)
+        ptx.sync(HELPER_BARRIER, 2 * threads)  # the helper has written it
+        if self.helps:
+            return accumulators
+        words = [word for place in places for word in ptx.load_shared(place, VECTOR_BYTES)]
+        return [own + word.view("f32") for own, word in zip(accumulators, words, strict=True)]
 
     def _add_addend(
         self, term: Term, work: WorkTile, state: PipelineState, accumulators: list[Value]
@@ -195,81 +257,98 @@ class PrologueConsumer(Consumer):
             accumulators = scaled(accumulators, (work.k_tiles > 0).select(term.factor(), 1.0))
         return state, accumulators
 
-    def _add_whole_span(
-        self,
-        work: WorkTile,
-        number: Value,
-        previous: PipelineState,
-        state: PipelineState,
-        *totals: list[Value],
-    ) -> State:
-        """`previous` is the stage of the span before, and `state` that of this one."""
-        pipeline, length = self.stages.pipeline, self._span_k
-        spans = self.grid.tile_k // length
-        within = number % spans
-        with when(within.equals(0)):
-            pipeline.consumer_wait(state)
+    def _add_whole_stages(
+        self, work: WorkTile, count: Value, first: PipelineState, totals: _Totals
+    ) -> tuple[PipelineState, PipelineState, _Totals]:
+        """Gives the last stage, whose MMAs may still run, and the one after it.
 
-        def release() -> None:
+        Where K is shuffled, a span's inputs take so few registers that half are read during the span before.
+        """
+        pipeline, length, ahead = self.stages.pipeline, self._span_k, self._is_shuffled
+        spans = self._own_k // length
+
+        def operands_of(number: Value, state: PipelineState) -> list[Fragments]:
+            stage, start = self.stages.address(state), number % spans * length + self.helps * self._own_k
+            return self._operands(work, Span(stage, number // spans, self.grid.tile_k, start, length), False)
+
+        def begin(number: Value, state: PipelineState) -> list[dict[Read, list[Value]]]:
+            """Waits for a span, if there is one, and starts reading its first half."""
+            with when((number % spans).equals(0) & (number < count * spans)):
+                pipeline.consumer_wait(state)
+            operands = operands_of(number, state)
+            for each in operands:
+                each.fetch(range(0, length // 2, MATRIX))
+            return [each.read for each in operands]
+
+        def words_of(reads: Sequence[dict[Read, list[Value]]]) -> list[list[list[Value]]]:
+            return [list(each.values()) for each in reads]
+
+        def add_span(
+            number: Value, previous: PipelineState, state: PipelineState, totals: _Totals, words: State
+        ) -> State:
+            within, operands = number % spans, operands_of(number, state)
+            following = zip(pipeline.advance(state), state, strict=True)
+            after = PipelineState(*(within.equals(spans - 1).select(*each) for each in following))
+            with when(within.equals(0) & as_value(not ahead, "i1")):
+                pipeline.consumer_wait(state)
+            for each, reads, own in zip(operands, first_reads, words, strict=False):
+                each.read |= zip(reads, own, strict=True)
+            totals = self._add_half(operands, 0, totals)
             with when(within.equals(0) & (number > 0)):
                 self._release(previous)
+            words = words_of(begin(number + 1, after)) if ahead else []
+            return [state, after, self._add_half(operands, 1, totals), words]
 
-        span = Span(self.stages.address(state), number // spans, self.grid.tile_k, within * length, length)
-        added = self._add_span(work, span, False, release, *totals)
-        following = zip(pipeline.advance(state), state, strict=True)
-        return [state, PipelineState(*(within.equals(spans - 1).select(*each) for each in following)), *added]
+        first_reads = begin(as_value(0), first) if ahead else []
+        last, after, totals, _ = loop(
+            0, count * spans, 1, add_span, [first, first, totals, words_of(first_reads)]
+        )
+        return last, after, totals
 
     def _add_ragged_stage(
-        self, work: WorkTile, depth: Value, k_tile: Value, state: PipelineState, *totals: list[Value]
+        self, work: WorkTile, depth: Value, k_tile: Value, state: PipelineState, totals: _Totals
     ) -> State:
         """It takes only the parts that have some of the work tile's `depth`."""
         stages, tile_k = self.stages, self.grid.tile_k
 
-        def add_part(start: Value, *totals: list[Value]) -> State:
+        def add_part(start: Value, totals: _Totals) -> State:
             span = Span(stages.address(state), k_tile, tile_k, start * stages.tile_k, stages.tile_k)
-            return self._add_span(work, span, True, lambda: None, *totals)
+            operands = self._operands(work, span, True)
+            return [self._add_half(operands, 1, self._add_half(operands, 0, totals))]
 
         stages.pipeline.consumer_wait(state)
         rest = (depth - k_tile * tile_k).binary("maxsi", 0)
-        accumulators, sums = loop(0, (rest + (stages.tile_k - 1)) // stages.tile_k, 1, add_part, totals)
-        accumulators = ptx.wgmma_wait(0, accumulators)
+        parts = (rest + (stages.tile_k - 1)) // stages.tile_k
+        (totals,) = loop(int(self.helps), parts, 1 + stages.schedule.helpers, add_part, [totals])
+        totals = totals._replace(accumulators=ptx.wgmma_wait(0, totals.accumulators))
         self._release(state)
-        return [stages.pipeline.advance(state), accumulators, sums]
+        return [stages.pipeline.advance(state), totals]
 
-    def _add_span(
-        self,
-        work: WorkTile,
-        span: Span,
-        masked: bool,
-        finished_previous: Callable[[], None],
-        accumulators: list[Value],
-        sums: list[Value],
-    ) -> State:
-        stages, warp = self.stages, self.consumers.warp
+    def _operands(self, work: WorkTile, span: Span, masked: bool) -> list[Fragments]:
+        warp, lane = self.consumers.warp, self.consumers.lane
         first = warp // ptx.WARPGROUP_WARPS * self._share + warp % ptx.WARPGROUP_WARPS * _WARP_ROWS
         rows = [top + down for top in self._tops for down in (0, MATRIX)]
-        operands = [
-            Fragments(each, work, span, first, rows, self.consumers.lane, masked)
-            for each in self.graph.prologues
-        ]
-        every_k = range(0, span.length, MATRIX)
-        halves = every_k[: len(every_k) // 2], every_k[len(every_k) // 2 :]
-        for ks, each in itertools.product(halves, operands):
-            each.fetch(ks)
-        for ks in halves:
-            part = span.stage + span.start // stages.tile_k * stages.part_bytes
-            accumulators = self._issue(operands, ks, part, accumulators)
-            sums = operands[0].added(sums, ks)
-            ptx.wgmma_wait(1)  # the previous group has finished with its registers, and with its stage
-            if ks[0] == 0:
-                finished_previous()
-        return [accumulators, sums]
+        kind = ShuffledFragments if self._is_shuffled and not masked else Fragments
+        return [kind(each, work, span, first, rows, lane, masked) for each in self.graph.prologues]
 
-    def _issue(
-        self, operands: Sequence[Fragments], ks: range, part: Value, accumulators: Sequence[Value]
-    ) -> list[Value]:
-        """Computes the operand at these k, and starts its MMAs as one group. The other starts at `part`."""
-        stages, s = self.stages, self.stages.schedule
+    def _add_half(self, operands: Sequence[Fragments], half: int, totals: _Totals) -> _Totals:
+        """Starts half of a span's MMAs as one group, and waits for the group before."""
+        every_k = range(0, operands[0].span.length, MATRIX)
+        halves = every_k[: len(every_k) // 2], every_k[len(every_k) // 2 :]
+        for ks, each in itertools.product(halves[half:], operands):
+            each.fetch(ks)
+        ks, accumulators = halves[half], totals.accumulators
+        step = max(_MMAS_TO_A_FENCE // self._mmas, 1) * K_BLOCK // MATRIX
+        for first in range(0, len(ks), step):
+            accumulators = self._issue(operands, ks[first : first + step], accumulators)
+        ptx.wgmma_commit()
+        sums = operands[0].added(totals.sums, ks)
+        ptx.wgmma_wait(1)  # the previous group has finished with its registers, and with its stage
+        return _Totals(accumulators, sums)
+
+    def _issue(self, operands: Sequence[Fragments], ks: range, accumulators: Sequence[Value]) -> list[Value]:
+        """Computes the operand at these k, and starts its MMAs."""
+        stages, s, span = self.stages, self.stages.schedule, operands[0].span
         other, columns = stages.a if s.swap else stages.b, s.mma_shape[1]
         mmas = [(each, top) for each in operands for top in self._tops]
         fragments = {
@@ -279,12 +358,9 @@ class PrologueConsumer(Consumer):
         }
         totals = [accumulators[i * columns // 2 :][: columns // 2] for i in range(len(mmas))]
         words = iter(ptx.wgmma_fence([word for each in fragments.values() for word in each]))
+        first = descriptor_address(span.stage + span.start // stages.tile_k * stages.part_bytes)
         for k, i in fragments:
-            address = descriptor_address(part) + (k // stages.tile_k * stages.part_bytes >> DESCRIPTOR_SHIFT)
-            a, b = (
-                list(itertools.islice(words, 4)),
-                other.descriptor(address, 0, k % stages.tile_k // K_BLOCK),
-            )
+            part = first + (k // stages.tile_k * stages.part_bytes >> DESCRIPTOR_SHIFT)
+            a, b = list(itertools.islice(words, 4)), other.descriptor(part, 0, k % stages.tile_k // K_BLOCK)
             totals[i] = ptx.wgmma(totals[i], columns, a, b, self.elements, (False, not other.k_major))
-        ptx.wgmma_commit()
         return [value for each in totals for value in each]

@@ -10,6 +10,7 @@ from dataclasses import replace
 from typing import Any
 
 from ... import stream_k
+from ...prologue import LEAST_TILE_K
 from ..core import ptx
 from ..core.dsl import State, Value, as_value, loop, when
 from ..core.ptx import VECTOR_BYTES, WARP_THREADS
@@ -49,7 +50,8 @@ class StreamKTileScheduler(TileScheduler):
         grid = self.grid
         self.full_waves = grid.size // grid.clusters
         tiles = grid.size - self.full_waves * grid.clusters
-        self.parts, self.share = stream_k.split(tiles, grid.clusters, grid.k_tiles, _Integers)
+        usual = grid.k_tiles * (grid.tile_k // LEAST_TILE_K if grid.graph.prologues else 1)  # in a deep stage
+        self.parts, self.share = stream_k.split(tiles, grid.clusters, usual, _Integers)
         # This cluster's parts, numbered through the whole last wave.
         self.first = grid.cluster_index * self.share
         self.end = (self.first + self.share).binary("minui", tiles * self.parts)

@@ -77,7 +77,7 @@ class _ProloguePrinter(BodyPrinter):
                 return self._named(f't(pairs.mul, {self.paired(a)}, {self.paired(b)}, "{self._element}")')
         if self._varies(source):
             if type_of(source).element is Element.f4E2M1FN and (nibbles := self._nibbles(source)):
-                return self._named(f't(pairs.widened_nibbles, {nibbles}, "{self._element}")')
+                return self._named(f't.nibbles(pairs.widened_nibbles, {nibbles}, "{self._element}")')
             if type_of(source).element in pairs.MINIFLOATS:
                 return self._named(f't.paired(pairs.widened, {self.value(source)}, "{self._element}")')
             if name := self._integers(source):
@@ -87,14 +87,14 @@ class _ProloguePrinter(BodyPrinter):
         return self._rounded(self.value(source))
 
     def _nibbles(self, value: SSAValue) -> str | None:
-        """The low 4 bits of a pair's values, if they lie in the order of K."""
+        """The load that has a value's low 4 bits, if they lie there in the order of K."""
         load = nibble_load(value, self._boxes)
-        return load and f"t.nibbles({self.value(load.result)})"
+        return load and self.value(load.result)
 
     def _biased(self, field: SSAValue, least: int, bits: int) -> str:
         """The floats `base + field - least`, for a field whose values span so many bits."""
         if bits == 4 and least % 8 == 0 and (nibbles := self._nibbles(field)):
-            return self._named(f't(pairs.biased_halves, {nibbles}, 4, {least % 16}, "{self._element}")')
+            return self._named(f't.nibbles(pairs.biased_nibbles, {nibbles}, {least % 16}, "{self._element}")')
         raised = self._low_bits(field, bits)
         raised = f't(scalar.sub, {raised}, t.constant({least}, "i32"))' if least else raised
         return self._named(f't.paired(pairs.biased, {raised}, {bits}, "{self._element}")')

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 
 from ....backends import stream_k
 from ....backends.formula import Ops
+from ....backends.prologue import Prologue
 from ....backends.schedule import K_BYTES, Schedule
 from ..built_tiles import BuiltTiles
 from ..estimate import Estimate, blend
@@ -49,6 +50,15 @@ class Weights:
     promotion_spill: float = 0.504  # for each register
     unstaged_scale: float = 2.44  # for each scale that a thread reads from global memory
     column_scale: float = 0.479  # for each register, where every column has its own scale
+    # A step with a prologue, and what such a kernel's start takes more
+    prologue_row: float = 0.46  # for each row of the computed operand
+    lone_prologue_row: float = 0.7  # where one warpgroup computes them all
+    prologue_tensor_share: float = 0.885
+    third_warpgroup_factor: float = 1.15
+    prologue_split_k_start: float = 1300
+    prologue_stream_k_start: float = 3500
+    prologue_pingpong_start: float = 1200
+    prologue_stream_k_factor: float = 1.06  # on a step, with at least 128 accumulator registers
     # Energy, as the cycles that it takes at the power limit
     tensor_core_energy: float = 0.0113
     fetch_energy: float = 0.123
@@ -115,11 +125,8 @@ class Weights:
 
 WEIGHTS = Weights()
 _WIDE_CHAIN = 192
-_PROLOGUE_ISSUE = (2.4, 3.2)
-"""The instructions of a prologue that an SM issues in a cycle, from one warpgroup and from several.
-
-These are guesses, and no weights, as no prologue has been timed.
-"""
+_TIMED_PROLOGUE_SLOTS = 6
+"""Prologues of up to so many ops an element take about as long as int4, on which the weights were timed."""
 
 
 def _excess_registers(problem: Problem, s: Schedule, w: Weights) -> float:
@@ -149,6 +156,15 @@ def _promoted_step(problem: Problem, s: Schedule, pieces: int, w: Weights) -> tu
     return tensor / s.tile_warpgroups + waits / 4, w.promotion_spill * spilled
 
 
+def _prologue_step(prologue: Prologue, s: Schedule, w: Weights) -> float:
+    """Timings show that the tensor cores hardly overlap with the work on their operand."""
+    per_row = w.prologue_row if s.tile_warpgroups + s.helpers > 1 else w.lone_prologue_row
+    computing = s.mma_shape[0] * per_row * max(prologue.issue_slots / _TIMED_PROLOGUE_SLOTS, 1)
+    step = computing + w.prologue_tensor_share * s.tile_m * s.tile_n / 128
+    step *= w.prologue_stream_k_factor ** (s.stream_k and s.accumulator_registers >= 128)
+    return step * w.third_warpgroup_factor ** (s.tile_warpgroups > 2)
+
+
 def _step(problem: Problem, s: Schedule, w: Weights) -> tuple[float, float]:
     """A step's cycles if the operands come in time, and its energy."""
     rows, columns = s.mma_shape
@@ -159,7 +175,8 @@ def _step(problem: Problem, s: Schedule, w: Weights) -> tuple[float, float]:
     if problem.promotion:
         promoted, spills = _promoted_step(problem, s, pieces, w)
         busy = max(busy, promoted) + spills
-    busy = max(busy, problem.prologue_slots(s) / _PROLOGUE_ISSUE[s.tile_warpgroups > 1])
+    if problem.prologue:
+        busy = max(busy, _prologue_step(problem.prologue, s, w))
     if rows == 64 and not s.swap:
         busy *= w.single_chain_factor * w.single_chain_multicast_factor ** (s.cluster_m > 1)
         busy *= w.wide_single_chain_factor ** (s.pingpong and columns > _WIDE_CHAIN)
@@ -260,6 +277,9 @@ def estimate(
         + w.large_cluster_start * (s.multicast_ctas > 2)
         + w.split_k_start * (s.split_k > 1)
     )
+    if problem.prologue:
+        start += w.prologue_split_k_start * (s.split_k > 1) + w.prologue_stream_k_start * s.stream_k
+        start += w.prologue_pingpong_start * s.pingpong
     a_requests, b_requests = _requests(problem, s, k_major)
     sent = a_requests * (s.cluster_n > 1) + b_requests * (s.cluster_m > 1)
     rates = Rates(

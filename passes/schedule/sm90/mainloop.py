@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, ClassVar
 
-from ....backends.prologue import HALF_SHARED_BYTES, may_share_sm, stage_bytes
+from ....backends.prologue import stage_bytes
 from ....backends.schedule import SHARED_BYTES, Schedule
 from ....backends.targets import Target
 from ....dialects import tile
@@ -18,7 +18,7 @@ from ..estimate import Copies, Estimate
 from ..layout_checks import check_majors, readable_k_major
 from ..mainloop import Mainloop, Option, Request, Tilings, finished, front_runners
 from ..problem import Problem, with_plain_transfers
-from ..staging import MOST_STAGES, Staging, shared_memory
+from ..staging import MOST_STAGES, Staging
 from ..tiling import Needs, needs_of
 from ..views import needs_a_warp
 from .cost import WEIGHTS, estimate
@@ -112,8 +112,7 @@ class Sm90Mainloop(Mainloop):
     ) -> None:
         if not self.runs(target, gemm.matmul.widens):
             raise error(gemm, f"mainloop={self.name} needs {self.requirements}")
-        arguments = {"shares_sm": True} if _shares_sm(gemm, schedule) else {}
-        emit_tma_gemm(gemm, schedule, "Sm90Gemm", arguments, target, fast_math)
+        emit_tma_gemm(gemm, schedule, "Sm90Gemm", {}, target, fast_math)
 
     def describe(self, gemm: tile.GemmOp, schedule: Schedule) -> str:
         s = schedule
@@ -122,19 +121,12 @@ class Sm90Mainloop(Mainloop):
             f"cluster {s.cluster_m}x{s.cluster_n}",
             f"{s.stages} stages",
             *["operands swapped"] * s.swap,
+            *["a helper warpgroup"] * s.helpers,
             *[f"K split {s.split_k} ways"] * (s.split_k > 1),
             *["dynamic"] * s.dynamic,
             *["stream-K"] * s.stream_k,
         ]
         return ", ".join(words)
-
-
-def _shares_sm(gemm: tile.GemmOp, schedule: Schedule) -> bool:
-    """Whether two CTAs with a prologue fit an SM. The second may be the next kernel's."""
-    if not gemm.prologues or len(gemm.group) > 1 or not may_share_sm(schedule):
-        return False
-    copy_kinds = {op: op.attr("via") for op in gemm.all(tile.AccessOp)}
-    return shared_memory(schedule, needs_of(gemm), copy_kinds).size <= HALF_SHARED_BYTES
 
 
 def _has_room(tiling: Schedule, staging: Staging) -> bool:

@@ -5,7 +5,7 @@ import itertools
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from ....backends.prologue import CooperativeSchedule
+from ....backends.prologue import CooperativeSchedule, HelpedSchedule
 from ....backends.schedule import Schedule
 from ....dialects import tile
 from ....dialects.core.types import Element, type_of
@@ -51,11 +51,15 @@ class Traits(NamedTuple):
 
 
 def schedule_with(fields: Mapping[str, Any], needs: Needs) -> Schedule:
-    """Where B has a prologue, as many warpgroups share a tile as its width allows."""
+    """Where B has a prologue, several warpgroups share a tile's columns, or else its K."""
     s = Schedule(**fields)
     widths = {1: _TALLEST_SWAPPED, 2: _PAIRED[1:]}.get(needs.accumulators, ())
-    is_shared = needs.prologue and s.swap and not s.pingpong and s.tile_n in widths
-    return CooperativeSchedule(**fields) if is_shared else s
+    if not (needs.prologue and s.swap) or s.pingpong:
+        return s
+    if s.tile_n in widths:
+        return CooperativeSchedule(**fields)
+    is_narrow = s.tile_n == 64 * needs.accumulators and needs.accumulators <= 2
+    return HelpedSchedule(**fields) if is_narrow and not s.transposes_in_registers else s
 
 
 @functools.lru_cache(maxsize=64)
