@@ -144,7 +144,7 @@ int cuTensorMapEncodeTiled(uint64_t *map, int type, uint32_t rank, uint64_t addr
                            int interleave, int swizzle, int promotion, int fill) {
   if (!contexts[depth]) return INVALID_CONTEXT;
   if ((uintptr_t)map % 64 || !address || address % 16 || rank < 1 || rank > 5 || interleave || fill ||
-      promotion != 2)
+      promotion < 2 || promotion > 3)
     return INVALID_VALUE;
   memset(map, 0, 128);
   map[0] = address, map[1] = type | map_bits, map[2] = rank, map[3] = swizzle;
