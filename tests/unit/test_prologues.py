@@ -18,7 +18,7 @@ from fgc.dialects import tile
 from fused_ends import awkward_inputs, fused
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from prologues import CASES, FORMATS, LARGE_TABLE, QLORA, TEXTS, in_parts, random_prologue
+from prologues import CASES, FORMATS, LARGE_TABLE, QLORA, SIGNED, TEXTS, in_parts, random_prologue
 from test_sums_of_sizes import function
 
 COUNT = int(os.environ.get("FGC_RANDOM_PROGRAMS", 15))
@@ -148,6 +148,18 @@ def test_packed_arithmetic_gives_the_bits_of_f32(stored, element):
     x[...], w.view(np.uint8)[...] = [[0, 1]], np.arange(256)[:, None] * [0, 1]
     kernel = emulated(text, sizes, schedule={"tile_m": 16, "tile_n": 64, "split_k": 1})
     assert "pairs.mul" in kernel.sources[0]
+    np.testing.assert_array_equal(kernel.checked([x, w, s], program)[0], interpret(program, x, w, s))
+
+
+@pytest.mark.parametrize(("stored", "tile_m"), [("f4E2M1FN", 32), ("f4E2M1FN", 48), ("i4", 32)])
+def test_nibbles_give_the_bits_of_f32_under_every_power_of_two(stored, tile_m):
+    """Each row of A is one 1, at another nibble of a lane's vector. K is shuffled in the shorter tile."""
+    text = SIGNED.replace("i4>", f"{stored}>").replace("1 x bf16", "1 x f8E8M0FNU")
+    x, w, s = random_inputs(program := parse(text), sizes := {"M": 32, "N": 256, "K": 256})
+    x[...], s.view(np.uint8)[...] = np.eye(256)[np.arange(32) * 33 % 256], np.arange(256)[:, None, None]
+    schedule = {"tile_m": tile_m, "tile_n": 128, "pingpong": False, "split_k": 1, "stream_k": False}
+    kernel = emulated(text, sizes, schedule=schedule)
+    assert "t.nibbles" in kernel.sources[0] and "pairs.power_of_two" in kernel.sources[0]
     np.testing.assert_array_equal(kernel.checked([x, w, s], program)[0], interpret(program, x, w, s))
 
 

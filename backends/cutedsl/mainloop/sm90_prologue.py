@@ -150,6 +150,10 @@ class PrologueProducer(GatheringProducer):
         return state
 
 
+def _either_state(condition: Value, chosen: PipelineState, other: PipelineState) -> PipelineState:
+    return PipelineState(*(condition.select(*each) for each in zip(chosen, other, strict=True)))
+
+
 class _Totals(NamedTuple):
     accumulators: list[Value]
     sums: list[Value]  # of the prologue's terms
@@ -272,8 +276,8 @@ class PrologueConsumer(Consumer):
             return self._operands(work, Span(stage, number // spans, self.grid.tile_k, start, length), False)
 
         def begin(number: Value, state: PipelineState) -> list[dict[Read, list[Value]]]:
-            """Waits for a span, if there is one, and starts reading its first half."""
-            with when((number % spans).equals(0) & (number < count * spans)):
+            """Waits for a span, and starts reading its first half."""
+            with when((number % spans).equals(0)):
                 pipeline.consumer_wait(state)
             operands = operands_of(number, state)
             for each in operands:
@@ -287,8 +291,7 @@ class PrologueConsumer(Consumer):
             number: Value, previous: PipelineState, state: PipelineState, totals: _Totals, words: State
         ) -> State:
             within, operands = number % spans, operands_of(number, state)
-            following = zip(pipeline.advance(state), state, strict=True)
-            after = PipelineState(*(within.equals(spans - 1).select(*each) for each in following))
+            after = _either_state(within.equals(spans - 1), pipeline.advance(state), state)
             with when(within.equals(0) & as_value(not ahead, "i1")):
                 pipeline.consumer_wait(state)
             for each, reads, own in zip(operands, first_reads, words, strict=False):
@@ -296,7 +299,9 @@ class PrologueConsumer(Consumer):
             totals = self._add_half(operands, 0, totals)
             with when(within.equals(0) & (number > 0)):
                 self._release(previous)
-            words = words_of(begin(number + 1, after)) if ahead else []
+            if ahead:  # the last span reads its own stage again, as the next may be changing
+                has_next = number + 1 < count * spans
+                words = words_of(begin(number + 1, _either_state(has_next, after, state)))
             return [state, after, self._add_half(operands, 1, totals), words]
 
         first_reads = begin(as_value(0), first) if ahead else []
