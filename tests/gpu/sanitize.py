@@ -49,6 +49,7 @@ SAMPLE = {
     "qkv": ({"M": 35, "K": 72, "S": 50}, None),
     "router": ({"M": 131, "K": 72}, None),
     "w4a16_swiglu": ({"M": 131, "N": 200, "K": 160}, None),
+    "w4a16": ({"M": 9, "N": 200, "K": 1152}, {"swap": True, "tile_m": 16, "tile_n": 64, "pingpong": False}),
     "gptq": ({"M": 19, "N": 200, "K": 384}, {"split_k": 2}),
     "moe_mxfp4": ({"M": 67, "N": 200, "K": 288, "G": 5}, None),
 }
