@@ -8,6 +8,8 @@ compute-sanitizer --tool racecheck python tests/gpu/sanitize.py
 """
 
 import argparse
+import functools
+import sys
 import warnings
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
@@ -20,6 +22,10 @@ from fgc.compiler.syntax.parser import epi_function
 from fgc.runtime import SlowPathWarning
 from fgc.tools.run import download, upload
 from under_test import arch_of, needs_hopper
+
+sys.path.append(str(Path(__file__).parents[1]))
+from fused_ends import awkward_inputs, random_ends
+from prologues import random_prologue
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 SAMPLE = {
@@ -55,12 +61,29 @@ SAMPLE = {
 }
 
 
-def build(name):
-    """Pins that only Hopper's mainloop can have are left out elsewhere."""
-    arch, pins = arch_of("cutedsl"), SAMPLE[name][1]
+RANDOM = {
+    f"{kind}-{seed}": functools.partial(draw, seed, most=150)
+    for kind, draw in (("ends", random_ends), ("prologue", random_prologue))
+    for seed in range(8)
+}
+"""Programs that mix gathers, sums, ranges and scatters, and programs with prologues."""
+
+
+def case(name):
+    """The module, its sizes and `compile`'s options. Hopper's own pins are left out elsewhere."""
+    arch = arch_of("cutedsl")
+    if name in RANDOM:
+        text, sizes, fast_math = RANDOM[name]()
+        return parse(text), sizes, {"arch": arch, "fast_math": fast_math}
+    sizes, pins = SAMPLE[name]
     if needs_hopper(pins) and not TARGETS[arch].wgmma:
         pins = None
-    return compile(EXAMPLES / f"{name}.mlir", backend="cutedsl", arch=arch, jit=False, schedule=pins)
+    return parse(EXAMPLES / f"{name}.mlir"), sizes, {"arch": arch, "schedule": pins}
+
+
+def build(name):
+    module, _, options = case(name)
+    return compile(module, backend="cutedsl", jit=False, **options)
 
 
 def launches(name):
@@ -68,16 +91,19 @@ def launches(name):
 
 
 def run(name):
-    module, sizes = parse(EXAMPLES / f"{name}.mlir"), SAMPLE[name][0]
-    args, function = random_inputs(module, sizes), epi_function(module, None)
-    inputs = upload(args)
-    outputs = build(name)(*inputs)
-    check(module, args, download(outputs if isinstance(outputs, tuple) else [outputs], function))
+    module, sizes, options = case(name)
+    print(f"{name} at {sizes}", end=": ", flush=True)
+    args = (awkward_inputs if name in RANDOM else random_inputs)(module, sizes, 0)
+    outputs = build(name)(*upload(args))
+    results = download(outputs if isinstance(outputs, tuple) else [outputs], epi_function(module, None))
+    check(module, args, results, fast_math=options.get("fast_math", False))
+    print("right")
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("names", nargs="*", default=list(SAMPLE), help=f"any of {', '.join(SAMPLE)}")
+    names = [*SAMPLE, *RANDOM]
+    parser.add_argument("names", nargs="*", default=names, help=f"any of {', '.join(names)}")
     parser.add_argument("--build-only", action="store_true", help="fill the cache, in parallel")
     options = parser.parse_args()
     if options.build_only:
@@ -87,9 +113,7 @@ def main():
         return
     warnings.simplefilter("ignore", SlowPathWarning)
     for name in options.names:
-        print(f"{name} at {SAMPLE[name][0]}", end=": ", flush=True)
         run(name)
-        print("right")
 
 
 if __name__ == "__main__":
