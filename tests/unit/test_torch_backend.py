@@ -343,11 +343,11 @@ def test_a_name_goes_to_inductor(monkeypatch):
 
 
 def test_a_flip_of_pairs_is_fused_and_what_must_go_through_memory_is_left():
-    def fn(x, w, other):
+    def fn(x, w, y, other):
         product = x @ w
-        return product + product.view(16, -1, 2).flip(-1).flatten(1), F.pad((x @ other).flip(1), (3, 5))
+        return product + product.view(16, -1, 2).flip(-1).flatten(1), F.pad((y @ other).flip(1), (3, 5))
 
-    check(fn, normal(16, 32), normal(32, 64), normal(32, 48))
+    check(fn, normal(16, 32), normal(32, 64), normal(16, 32), normal(32, 48))
     pairs, whole = report()
     assert "rev" in pairs.reason and kernels(pairs) == ["gemm"]
     assert not whole.fused and "second kernel" in whole.reason
