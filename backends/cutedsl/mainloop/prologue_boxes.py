@@ -186,16 +186,20 @@ class _Box:
             address += pitch * lines
 
     def _copy_each(self) -> None:
+        def whole(vector: _Vector) -> tuple[Value, Value]:
+            address, regular = self._address(vector)
+            return address, regular & self._elements(vector).equals(self.box.vector)
+
         def copy(number: Value, missed: Value) -> list[Value]:
             vector = self._vector(number)
-            (address, regular), count = self._address(vector), self._elements(vector) * self.box.bits // 8
-            ptx.copy_vector(vector.target, address, self.bytes, count, vector.inside & regular)
+            address, regular = whole(vector)
+            ptx.copy_vector(vector.target, address, self.bytes, None, vector.inside & regular)
             return [missed | vector.inside & (regular ^ 1)]
 
         threads, none = self.loader.threads, as_value(0, "i1")
         (missed,) = loop(ptx.opaque(self.thread), as_value(self.count), threads, copy, [none])
         with when(missed):
-            self._move_by_elements(lambda vector: vector.inside & (self._address(vector)[1] ^ 1))
+            self._move_by_elements(lambda vector: vector.inside & (whole(vector)[1] ^ 1))
 
     def _move_by_elements(self, wanted: Callable[[_Vector], Value]) -> None:
         batch = 1 if self.box.skewed else min(self.box.vector, _ELEMENTS_IN_FLIGHT)
