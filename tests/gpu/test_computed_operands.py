@@ -64,4 +64,4 @@ def test_microscaled_products(name):
 @pytest.mark.parametrize("seed", range(COUNT))
 def test_random_programs(seed):
     text, sizes, fast_math = random_prologue(seed, most=400)
-    WithPrologues(text, fast_math=fast_math, shapes=[sizes]).run_twice(sizes, seed)
+    ByDefault(text, fast_math=fast_math, shapes=[sizes]).run_twice(sizes, seed)

@@ -13,6 +13,7 @@ from fgc.compiler.check import check
 from fgc.compiler.driver.cubins import footprints
 from fgc.compiler.driver.explain import explain
 from fgc.compiler.driver.lowering import lower
+from fgc.compiler.driver.program import Program
 from fgc.compiler.inputs import random_inputs
 from fgc.dialects import tile
 from fused_ends import awkward_inputs, fused
@@ -217,3 +218,10 @@ def test_a_load_s_origin_is_verified(origin, message):
     text = print_ir(fused(in_parts("w4a16", 75, 20)))
     with pytest.raises(CompileError, match=message):
         parse(text.replace("origin = [75, 0]", f"origin = {origin}"))
+
+
+@pytest.mark.parametrize("seed", [24, 48])
+def test_compile_copies_an_operand_whose_parts_cut_its_blocks_of_scales(seed):
+    text = random_prologue(seed, most=400).text
+    assert "epi.split" in text and "N/24" in text
+    assert not any(gemm.prologues for gemm in Program(parse(text)).general.gemms)

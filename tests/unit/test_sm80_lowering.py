@@ -111,7 +111,7 @@ def test_impossible_pins_are_explained(options, message):
         ("int8_zero_point", "sm_80"),
         ("moe_wgrad", "sm_120"),
         ("dgelu_dbias", "sm_100"),
-        ("nvfp4_linear", "sm_90a"),
+        ("nvfp4_linear", "sm_90"),
         ("mxfp8_linear", "sm_80"),
     ],
 )
