@@ -1,4 +1,4 @@
-"""Rewrites the suite's and the sweep's tables in docs/benchmarks.md, and their charts, from the results."""
+"""Rewrites the kernels' tables in docs/benchmarks.md, and their charts, from the results."""
 
 import json
 import re
@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import charts
-from report import EXACT, FAST, RESULTS, TUNED, fastest, markdown, ratios, sweep_table
+from report import EXACT, FAST, RESULTS, TUNED, fastest, markdown, operands_table, ratios, sweep_table
 
 DOCS = RESULTS.parents[1] / "docs"
 PAGE, SUITE_CHART, SWEEP_CHART = DOCS / "benchmarks.md", DOCS / "benchmarks.svg", DOCS / "sweep.svg"
@@ -105,6 +105,7 @@ def contents() -> dict[Path, str]:
     suite, sweep = committed("suite"), committed("sweep")
     page = _with_table(PAGE.read_text("utf-8"), f"| Row | {_SIZES} |", table(suite["rows"]))
     page = _with_table(page, "| Form | Shapes |", sweep_table(sweep["cases"]))
+    page = _with_table(page, "| Row | Kernels |", operands_table(committed("operands")["rows"]))
     return {PAGE: page, SUITE_CHART: suite_chart(suite), SWEEP_CHART: sweep_chart(sweep)}
 
 

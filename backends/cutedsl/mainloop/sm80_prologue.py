@@ -1,4 +1,4 @@
-"""The SM80 mainloop where an operand has a prologue. It has run in the emulator, but never on a GPU.
+"""The SM80 mainloop where an operand has a prologue.
 
 The prologue's boxes load beside the other operand, and each warp computes the fragments that it multiplies.
 """
