@@ -27,7 +27,7 @@ class Decision:
 
     def __str__(self) -> str:
         shape = " x ".join(map(str, self.shape))
-        shared = f"{self.products} matmuls of " if self.products > 1 else "a pass over " * (not self.products)
+        shared = f"{self.products} matmuls of " * (self.products > 1)
         where = self.module or self.source
         return f"{self.graph}: {'fused' if self.fused else 'left'} {shared}{shape} in {where}: {self.reason}"
 

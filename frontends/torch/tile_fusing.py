@@ -70,7 +70,9 @@ def _translated(region: TileRegion) -> Translation:
 def _decision(label: str, seed: Node, region: TileRegion, reason: str) -> Decision:
     position = source_of(seed)
     source = f"{os.path.basename(position.file)}:{position.line}" if position else seed.name
-    return Decision(label, module_of(seed), source, region.shape, reason, products=0)
+    return Decision(
+        label, module_of(seed), source, region.shape, f"a pass with no matmul: {reason}", products=0
+    )
 
 
 def _fuse_around(

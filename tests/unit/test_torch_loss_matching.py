@@ -231,7 +231,7 @@ def test_a_mask_that_changes_after_the_loss_is_not_read_early():
 def test_a_graph_break_before_the_loss_is_named(compiled):
     x, weight, _, target = inputs()
     assert error(compiled(flat)(logits := F.linear(x, weight), target), flat(logits, target)) < 1e-6
-    assert "24 x 37 in loss_spellings.py" in str(report()) and "graph break" in str(report())
+    assert "left 24 x 37 in loss_spellings.py" in str(report()) and "graph break" in str(report())
 
 
 def test_a_gather_alone_is_no_loss():
