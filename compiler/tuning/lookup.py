@@ -50,9 +50,8 @@ class Tuning:
         faults = [self._fault(entry, program) for entry in entries]
         if any(faults):
             copying = dataclasses.replace(program, copies_operands=True)
-            if (others := [self._fault(entry, copying) for entry in entries]).count(None) > faults.count(
-                None
-            ):
+            others = [self._fault(entry, copying) for entry in entries]
+            if others.count(None) > faults.count(None):
                 self.program, faults = copying, others
         for entry, fault in zip(entries, faults, strict=True):
             if fault:

@@ -1,6 +1,5 @@
 """Putting a kernel in place of the region of each matmul in a graph."""
 
-import os
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any
@@ -15,7 +14,7 @@ from .call import Kind, kind_of
 from .choosing import Chooser, Left, Settings
 from .fp8_saving import remove_ties
 from .fp8_sharing import share_casts
-from .graphs import Unsupported, listed, module_of, name_of, source_of, take_sizes_from_inputs, tensors, val
+from .graphs import Unsupported, listed, location_of, module_of, name_of, take_sizes_from_inputs, tensors, val
 from .reporting import Decision, record
 from .tile_fusing import fuse_tiles
 from .translate import Translation
@@ -44,9 +43,8 @@ def _share_operands(graph: Graph) -> None:
 
 
 def _decision(label: str, matmul: Node, reason: str) -> Decision:
-    position, (batch, *shape) = source_of(matmul), profit.problem(matmul)
-    source = f"{os.path.basename(position.file)}:{position.line}" if position else matmul.name
-    return Decision(label, module_of(matmul), source, (*[batch] * (batch != 1), *shape), reason)
+    batch, *shape = profit.problem(matmul)
+    return Decision(label, module_of(matmul), location_of(matmul), (*[batch] * (batch != 1), *shape), reason)
 
 
 def fused_decision(label: str, matmuls: Sequence[Node], reason: str, translation: Translation) -> Decision:

@@ -124,6 +124,12 @@ def source_of(node: Node) -> Position | None:
     return None
 
 
+def location_of(node: Node) -> str:
+    """For the report: the file and line of `source_of`, or else the node's name."""
+    position = source_of(node)
+    return f"{os.path.basename(position.file)}:{position.line}" if position else node.name
+
+
 def module_of(node: Node) -> str:
     """The path of the innermost `nn.Module` that made a node, or its gradient."""
     stack = node.meta.get("nn_module_stack") or node.meta.get("fwd_nn_module_stack") or {}

@@ -1,7 +1,6 @@
 """The backend's pass over Dynamo's graph that fuses each linear layer with its cross-entropy."""
 
 import math
-import os
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
@@ -12,7 +11,7 @@ from .choosing import Settings
 from .conversions import element_for
 from .devices import why_no_estimates
 from .dynamo_graphs import editing, needs_gradient, operator_of
-from .graphs import Unsupported, examples, module_of, source_of, val
+from .graphs import Unsupported, examples, location_of, module_of, val
 from .loss_logits import Linear, linear_at
 from .loss_matching import LOSSES, Match, matched, path_to, saving
 from .loss_options import LossOptions, Route
@@ -49,12 +48,11 @@ def _options(match: Match, settings: Settings) -> LossOptions:
 
 def _decision(node: Node, loss: Node, reason: str) -> Decision:
     """`node` is the linear layer, if any. It counts no matmul, as one that is left is decided on later."""
-    position, linear = source_of(node), linear_at(node)
-    source = f"{os.path.basename(position.file)}:{position.line}" if position else node.name
+    linear = linear_at(node)
     *tokens, classes = examples(val(node if linear else loss.all_input_nodes[0]).shape)
     shape = math.prod(tokens), classes, *examples(val(linear.x).shape[-1:] if linear else [])
     label = "forward" if needs_gradient(loss) else "inference"
-    return Decision(label, module_of(node), source, shape, reason, products=0)
+    return Decision(label, module_of(node), location_of(node), shape, reason, products=0)
 
 
 def _fuse(

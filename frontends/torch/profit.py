@@ -11,7 +11,6 @@ from typing import NamedTuple
 import torch
 from torch.fx import Node
 
-from ...passes.graph import reachable
 from ...passes.schedule.instructions import usual_slots
 from . import private
 from .aten_matmuls import operands
@@ -29,7 +28,7 @@ from .graphs import (
     val,
 )
 from .padding import can_be_padded
-from .regions import Region, is_light, is_stored, readers, viewed
+from .regions import Region, is_light, is_stored, light_followers, readers, viewed
 from .tokens import Values
 
 
@@ -188,7 +187,7 @@ def _takes_a_pass(node: Node, region: Region) -> bool:
     """
 
     def is_applied(reduction: Node) -> bool:
-        following = reachable([reduction], lambda each: filter(is_light, each.users))
+        following = light_followers(reduction)
         return any(count(each) >= count(reduction.all_input_nodes[0]) for each in following - region.chain)
 
     reductions = (each for each in region.epilogue if kind_of(each) is Kind.REDUCTION)

@@ -82,6 +82,11 @@ def readers(node: Node, ends: Collection[Node] = ()) -> Iterator[Node]:
         yield from readers(user, ends) if kind_of(user) is Kind.VIEW and user not in ends else [user]
 
 
+def light_followers(node: Node) -> set[Node]:
+    """The node, and those that follow from it through light nodes alone."""
+    return reachable([node], lambda each: filter(is_light, each.users))
+
+
 def comparisons_with(node: Node) -> list[Node]:
     """For a maximum or minimum, the tests that find where it is, as its gradient does."""
     if kind_of(node) is not Kind.REDUCTION or name_of(node) not in ("amax", "amin", "max", "min"):

@@ -1,7 +1,6 @@
 """Putting a tile kernel in place of each region that gains from one. Nothing here is timed."""
 
 import functools
-import os
 from collections.abc import Iterator
 from dataclasses import replace
 
@@ -16,7 +15,7 @@ from . import ops, private
 from .call import Kind, kind_of
 from .choosing import Settings
 from .devices import why_no_estimates
-from .graphs import Unsupported, count, is_aligned, listed, module_of, nbytes, source_of, val
+from .graphs import Unsupported, count, is_aligned, listed, location_of, module_of, nbytes, val
 from .lowering import refuse_boundary
 from .profit import Estimate, time_to_move
 from .regions import is_stored, viewed
@@ -68,10 +67,13 @@ def _translated(region: TileRegion) -> Translation:
 
 
 def _decision(label: str, seed: Node, region: TileRegion, reason: str) -> Decision:
-    position = source_of(seed)
-    source = f"{os.path.basename(position.file)}:{position.line}" if position else seed.name
     return Decision(
-        label, module_of(seed), source, region.shape, f"a pass with no matmul: {reason}", products=0
+        label,
+        module_of(seed),
+        location_of(seed),
+        region.shape,
+        f"a pass with no matmul: {reason}",
+        products=0,
     )
 
 

@@ -17,7 +17,7 @@ from ...passes.graph import reachable
 from . import private
 from .call import Kind, kind_of
 from .graphs import ancestors, arguments, count, examples, is_tensor, memory_order, name_of, nbytes, val
-from .regions import COMPARED, is_light, is_stored, readers
+from .regions import COMPARED, is_light, is_stored, light_followers, readers
 
 _TILE = TileSchedule.tile_m
 _DEEPEST = 48
@@ -167,7 +167,7 @@ class TileSearch:
         following = self._following(matrices)
         for node in sorted(following):
             if ends_a_pass(self.seed):
-                followers = reachable([node], lambda each: filter(is_light, each.users))
+                followers = light_followers(node)
                 stays_in_a_row = not crosses_rows(node) and max(map(count, followers)) >= self.size
                 # Inductor applies such a result in the kernel that finds it.
                 if ends_a_pass(node) and not stays_in_a_row and self._computed(node).matrices == matrices:

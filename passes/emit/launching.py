@@ -146,7 +146,7 @@ class GemmLaunch:
         if side and self.schedule.b_splits > 1:
             rows, sharers = rows // self.schedule.b_splits, 1
         view = operand_view(op, side, k_major)
-        view = view.halved() if self.element.bits == 4 else view
+        view = view.halved() if self.element.is_packed else view
         depth, strip = K_BYTES * 8 // max(self.element.bits, 8), math.gcd(rows, 64)
         box = (depth, rows * step // sharers) if k_major else (strip, depth // sharers)
         rest: dict[str, Any] = {"row_step": step, "tf32": self.element is Element.f32}

@@ -60,7 +60,7 @@ class NoMainloop(Mainloop):
             )
         if op.domain["k"].literal != 0 or "b" in op.domain or len(op.all(tile.TermOp)) + len(op.group) > 2:
             return False
-        has_pairs = any(type_of(each.tensor).element.bits == 4 for each in op.all(tile.AccessOp))
+        has_pairs = any(type_of(each.tensor).element.is_packed for each in op.all(tile.AccessOp))
         is_plain = op.matmul.is_plain and len(op.matmul.operands) == 2
         return is_plain and not has_pairs and not self._objection(needs_of(op))
 

@@ -48,6 +48,6 @@ def lacking(op: epi.MatmulLikeOp | tile.GemmOp, target: Target) -> str | None:
         "an operand that a prologue computes": p.has_prologue,
         "integers on sm_103a": p.element in (Element.i8, Element.ui8) and target.machine == "sm_103a",
         "fp4 or microscaled operands in groups along K": p.widens and p.grouped_axis == "k",
-        "an fp4 operand whose last axis is not K": p.element.bits == 4 and not p.k_major,
+        "an fp4 operand whose last axis is not K": p.element.is_packed and not p.k_major,
     }
     return next((what for what, applies in limits.items() if applies), None)
