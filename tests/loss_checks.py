@@ -36,6 +36,7 @@ def recorded_gemms(monkeypatch):
 
     monkeypatch.setattr(LossPrograms, "run", recorded)
     monkeypatch.setattr(loss_algebra, "chunk_size", lambda classes: 16)
+    monkeypatch.setattr(loss_algebra, "most_in_one_chunk", lambda classes, width: 16)
     return ran
 
 

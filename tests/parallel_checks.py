@@ -234,6 +234,7 @@ def run(rank, directory):
     else:
         torch.cuda.set_device(rank)
     loss_algebra.chunk_size = lambda classes: 8
+    loss_algebra.most_in_one_chunk = lambda classes, width: 12
     backend, patience = "gloo" if DEVICE == "cpu" else "nccl", datetime.timedelta(minutes=5)
     distributed.init_process_group(backend, f"file://{directory}/ranks", patience, RANKS, rank)
     mesh = init_device_mesh(DEVICE, (2, 2), mesh_dim_names=("data", "model"))

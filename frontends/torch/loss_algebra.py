@@ -56,6 +56,11 @@ def chunk_size(classes: int) -> int:
     return 4096 * max(32768 // max(classes, 1), 1)
 
 
+def most_in_one_chunk(classes: int, width: int) -> int:
+    """A single chunk needs no f32 sum of the weight's gradient, and that memory holds more tokens' E."""
+    return chunk_size(classes) + 2 * width
+
+
 def new_exponentials(x: Tensor, tokens: Any, classes: Any) -> Tensor:
     """Its rows are padded, so that TMA can read them for any vocabulary."""
     return x.new_empty(tokens, (classes + ALIGNMENT - 1) // ALIGNMENT * ALIGNMENT)
@@ -105,8 +110,9 @@ class Problem:
         self.x, self.weight = x.detach(), weight.detach().to(x.dtype)
         self.bias = None if bias is None else bias.detach().float()
         self.classes = options.classes or len(weight)
-        self.step = chunk_size(self.classes)
+        self.step = max(chunk_size(self.classes), len(x) * options.is_one_chunk)
         self._shares: list[Tensor] = []
+        self.last_scale: Tensor | None = None
 
         nearest = target.clamp(0, self.classes - 1)[:, None]
         self.counts, self.is_valid = (target != options.ignore_index)[:, None], nearest == target[:, None]
@@ -167,7 +173,7 @@ class Problem:
     ) -> tuple[Tensor, Tensor, Tensor, Tensor]:
         """Each token's loss, logsumexp, offset, and sum of E without the target.
 
-        E goes to `held`. Otherwise each chunk's is used up at once, for the gradients that `seeds` gives.
+        E stays in `held`, if that is given. With `seeds`, each chunk's is used at once for the gradients.
         """
         logit, slope = self._target_logit()
         offset, others, peak, total = logit.clone(), self._column(), self._column(), self._column()
@@ -245,9 +251,15 @@ class Problem:
         if gradients.x is not None:
             gradients.x.addcmul_(shares, self.weight.sum(0, dtype=torch.float32))
         if gradients.weight is not None:
-            gradients.weight.add_((self.x * shares).sum(0))
+            gradients.weight.add_(self.weight_shift())
         if gradients.bias is not None:
             gradients.bias.add_(shares.sum())
+
+    def weight_shift(self) -> Tensor:
+        """What label smoothing adds to each row of the weight's gradient."""
+        if not self._shares:
+            return self.x.new_zeros(self.x.shape[1], dtype=torch.float32)
+        return (self.x * torch.cat(self._shares)).sum(0)
 
     def again(self, logsumexp: Tensor, a: Tensor, b: Tensor, gradients: Gradients) -> Tensor:
         """Three GEMMs, of which the first writes dz. The gradients still lack the factor that it returns."""
@@ -274,6 +286,7 @@ class Problem:
 
     def _multiply(self, rows: slice, e: Tensor, scale: Tensor, gradients: Gradients) -> None:
         """A chunk's share of the gradients, where dz is `scale * e`."""
+        self.last_scale = scale
         if gradients.x is not None:
             self._run(self.programs.input_gradient, rows, {"dx": gradients.x[rows]}, e=e, scale=scale)
         program = self.programs.weight_gradients[bool(rows.start)]

@@ -25,6 +25,7 @@ _OUTSIDE = "a cross-entropy's logits come from outside its graph, perhaps becaus
 _GEMMS = {
     Route.NEVER: "one GEMM",
     Route.AT_ONCE: "three GEMMs, a chunk of tokens at a time",
+    Route.WEIGHT_LATER: "three GEMMs",
     Route.FROM_HELD: "three GEMMs, holding all the exponentials as no weight of a token is known beforehand",
     Route.AGAIN: "four GEMMs, a chunk of tokens at a time",
 }

@@ -1,11 +1,12 @@
 """The loss's custom ops, with their fake implementations and their derivative.
 
-`fgc::loss_forward` and `fgc::loss_backward` are opaque to a compiler, and hold the loop over the chunks.
-`fgc::token_losses` joins them for autograd, and a compiler traces through it. Each takes its options as
-JSON, so a graph that calls it means the same in any process.
+`fgc::loss_forward`, `fgc::loss_backward` and `fgc::loss_weight_gradient` are opaque to a compiler, and hold
+the loop over the chunks. `fgc::token_losses` joins them for autograd, and a compiler traces through it. Each
+takes its options as JSON, so a graph that calls it means the same in any process.
 """
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import torch
@@ -13,11 +14,14 @@ from torch import Tensor
 from torch.autograd.function import once_differentiable
 
 from ...dialects.core.types import Element
+from . import loss_algebra, private
 from .conversions import DTYPES
 from .loss_algebra import ALIGNMENT, Gradients, Problem, new_exponentials
 from .loss_options import LossOptions, Route, decoded
+from .loss_programs import programs_for
 
 _NO_GRADIENTS = Gradients(None, None, None)
+_IN_FORWARD = Route.AT_ONCE, Route.WEIGHT_LATER
 _LIBRARY = torch.library.Library("fgc", "FRAGMENT")
 
 
@@ -59,6 +63,10 @@ def _new_gradients(x: Tensor, weight: Tensor, wanted: Sequence[bool]) -> Gradien
     return Gradients(*(_f32(x, *shape) if want else None for shape, want in zip(shapes, wanted, strict=True)))
 
 
+def _forward_gradients(x: Tensor, weight: Tensor, wanted: Sequence[bool], route: Route) -> Gradients:
+    return _new_gradients(x, weight, [wanted[0], wanted[1] and route is Route.AT_ONCE, wanted[2]])
+
+
 def _present(gradients: Gradients) -> list[Tensor]:
     return [each for each in gradients if each is not None]
 
@@ -87,15 +95,19 @@ def _forward(
         held = new_exponentials(x, len(x), len(weight))
         losses, logsumexp, *sums = problem.exponentials(stored, held, None, _NO_GRADIENTS)
         return [losses, logsumexp, logits, held, *sums]
-    if route is Route.AT_ONCE:
-        assert weights is not None
+    if route not in _IN_FORWARD:
+        return [*problem.statistics(stored), logits]
+    assert weights is not None
 
-        def seeds(rows: slice, logsumexp: Tensor) -> tuple[Tensor, Tensor]:
-            return _seeds(weights[rows], None if z_weights is None else z_weights[rows], logsumexp)
+    def seeds(rows: slice, logsumexp: Tensor) -> tuple[Tensor, Tensor]:
+        return _seeds(weights[rows], None if z_weights is None else z_weights[rows], logsumexp)
 
-        gradients = _new_gradients(x, weight, wanted)
-        return [*problem.exponentials(stored, None, seeds, gradients)[:2], logits, *_present(gradients)]
-    return [*problem.statistics(stored), logits]
+    gradients = _forward_gradients(x, weight, wanted, route)
+    held = new_exponentials(x, len(x), len(weight)) if route is Route.WEIGHT_LATER else None
+    results = [*problem.exponentials(stored, held, seeds, gradients)[:2], logits, *_present(gradients)]
+    if held is None or problem.last_scale is None:
+        return results
+    return [*results, held, problem.last_scale, problem.weight_shift()]
 
 
 def _seeds(weights: Tensor, z_weights: Tensor | None, logsumexp: Tensor) -> tuple[Tensor, Tensor]:
@@ -119,7 +131,11 @@ def _fake_forward(
     results = [_f32(x, tokens, 1), _f32(x, tokens, 1), _new_logits(x, weight, options)]
     if route is Route.FROM_HELD:
         results += [new_exponentials(x, tokens, weight.shape[0]), _f32(x, tokens, 1), _f32(x, tokens, 1)]
-    return results + (_present(_new_gradients(x, weight, wanted)) if route is Route.AT_ONCE else [])
+    if route in _IN_FORWARD:
+        results += _present(_forward_gradients(x, weight, wanted, route))
+    if route is Route.WEIGHT_LATER:
+        results += [new_exponentials(x, tokens, weight.shape[0]), _f32(x, tokens, 1), _f32(x, x.shape[1])]
+    return results
 
 
 def _backward(
@@ -146,6 +162,23 @@ def _fake_backward(x: Tensor, weight: Tensor, *rest: Any) -> list[Tensor]:
     return [_f32(x), *_present(_new_gradients(x, weight, rest[-1]))]
 
 
+def _weight_gradient(
+    x: Tensor, held: Tensor, scale: Tensor, shift: Tensor, classes: int, dtype: torch.dtype, encoded: str
+) -> list[Tensor]:
+    programs, gradient = (
+        programs_for(decoded(encoded), x.dtype, False),
+        x.new_empty(classes, x.shape[1], dtype=dtype),
+    )
+    given = {"e": held.detach()[:, :classes], "x": x.detach(), "scale": scale, "shift": shift}
+    programs.run(programs.final_weight_gradient(dtype), {"dw": gradient}, **given)
+    return [gradient]
+
+
+def _fake_weight_gradient(x: Tensor, *rest: Any) -> list[Tensor]:
+    *_, classes, dtype, _ = rest
+    return [x.new_empty(classes, x.shape[1], dtype=dtype)]
+
+
 _INPUTS = "Tensor x, Tensor weight, Tensor target, Tensor? bias"
 _WEIGHTS = "Tensor? weights, Tensor? z_weights"
 _loss_forward = _opaque(
@@ -155,6 +188,12 @@ _loss_backward = _opaque(
     f"loss_backward({_INPUTS}, Tensor[] kept, Tensor a, Tensor b, str options, bool[] wanted) -> Tensor[]",
     _backward,
     _fake_backward,
+)
+_loss_weight_gradient = _opaque(
+    "loss_weight_gradient(Tensor x, Tensor held, Tensor scale, Tensor shift, SymInt classes, "
+    "ScalarType dtype, str options) -> Tensor[]",
+    _weight_gradient,
+    _fake_weight_gradient,
 )
 
 
@@ -169,6 +208,9 @@ class _Differentiable(torch.autograd.Function):
         ctx.dtypes = [None if each is None else each.dtype for each in (x, weight, bias)]
         if ctx.route is Route.AT_ONCE:
             ctx.save_for_backward(*kept)
+        elif ctx.route is Route.WEIGHT_LATER:
+            ctx.classes = weight.shape[0]
+            ctx.save_for_backward(*kept, x)
         else:
             ctx.save_for_backward(*inputs, weights, z_weights, *(kept or [logsumexp]))
         results = losses[:, 0].clone(), logsumexp[:, 0].clone(), losses.new_zeros(()), logits
@@ -180,8 +222,13 @@ class _Differentiable(torch.autograd.Function):
     @once_differentiable
     def backward(ctx: Any, *given: Any) -> tuple[Tensor | None, ...]:  # pyright: ignore[reportIncompatibleMethodOverride]
         a, b, factor, _ = given
+        wanted, final = list(ctx.wanted), None
         if ctx.route is Route.AT_ONCE:
             found = ctx.saved_tensors
+        elif ctx.route is Route.WEIGHT_LATER:
+            *found, held, scale, shift, x = ctx.saved_tensors
+            operands, wanted[1] = (x, held, scale * factor, shift * factor), False
+            (final,) = _loss_weight_gradient(*operands, ctx.classes, ctx.dtypes[1], ctx.encoded)
         else:
             x, weight, target, bias, weights, z_weights, *kept = ctx.saved_tensors
             if weights is None:
@@ -190,14 +237,23 @@ class _Differentiable(torch.autograd.Function):
                 a, b = (each * factor for each in _seeds(weights, z_weights, kept[0]))
             factor, *found = _loss_backward(x, weight, target, bias, kept, a, b, ctx.encoded, ctx.wanted)
         remaining = iter(found)
-        dx, dw, db = (next(remaining) if want else None for want in ctx.wanted)
+        dx, dw, db = (next(remaining) if want else None for want in wanted)
         gradients = zip((dx, dw, None if db is None else db[:, 0]), ctx.dtypes, strict=True)
-        return *(None if each is None else _scaled(each, factor, to) for each, to in gradients), *[None] * 5
+        dx, dw, db = (None if each is None else _scaled(each, factor, to) for each, to in gradients)
+        return dx, dw if final is None else final, db, *[None] * 5
 
 
 def _scaled(gradient: Tensor, factor: Tensor, dtype: torch.dtype) -> Tensor:
     """In one pass, with no second tensor of f32."""
     return torch.mul(gradient, factor, out=gradient.new_empty(gradient.shape, dtype=dtype))
+
+
+def is_one_chunk(options: LossOptions, x: Tensor, weight: Tensor) -> bool:
+    """Dynamic sizes count only if their bounds show it, so that no guard compiles the graph again."""
+    classes, width = (private.example(each) or 1 for each in (options.classes or weight.shape[0], x.shape[1]))
+    tokens = private.settled(x.shape[0])
+    most = private.bounds(tokens)[-1] if isinstance(tokens, torch.SymInt) else tokens
+    return most <= loss_algebra.most_in_one_chunk(classes, width)
 
 
 def _token_losses(
@@ -212,6 +268,9 @@ def _token_losses(
     """The fields of `TokenLosses`. `x` is a matrix of the GEMMs' type, to which the weight is cast."""
     learns = torch.is_grad_enabled()
     wanted = [learns and each is not None and each.requires_grad for each in (x, weight, bias)]
+    options = decoded(encoded)
+    if weights is not None and wanted[1] and is_one_chunk(options, x, weight):
+        encoded = replace(options, is_one_chunk=True).encoded()
     return _Differentiable.apply(x, weight, bias, target.long(), weights, z_weights, encoded, wanted)
 
 

@@ -33,6 +33,8 @@ class Route(enum.Enum):
     """None is wanted. One GEMM."""
     AT_ONCE = enum.auto()
     """In the forward pass, a chunk at a time. Three GEMMs."""
+    WEIGHT_LATER = enum.auto()
+    """As AT_ONCE, in one chunk. The weight's GEMM is in the backward pass, and writes the final gradient."""
     FROM_HELD = enum.auto()
     """In the backward pass, from all the tokens' exponentials. Three GEMMs."""
     AGAIN = enum.auto()
@@ -57,6 +59,8 @@ class LossOptions:
     """The whole vocabulary's size, if it is shared."""
     fast_math: bool = False
     interpreter: bool = False
+    is_one_chunk: bool = False
+    """Whether the weight learns, and the tokens are known to be few enough for WEIGHT_LATER."""
 
     def why_again(self, dtype: torch.dtype) -> str | None:
         """What keeps the exponentials from being written before their sum is known."""
@@ -72,7 +76,7 @@ class LossOptions:
         if self.why_again(dtype):
             return Route.AGAIN
         if has_weights:
-            return Route.AT_ONCE
+            return Route.WEIGHT_LATER if self.is_one_chunk else Route.AT_ONCE
         return Route.FROM_HELD if self.may_hold else Route.AGAIN
 
     def encoded(self) -> str:

@@ -25,6 +25,7 @@ _ARGUMENTS = {
     "ends": "tensor<1 x i32>",
     "slots": "tensor<M x i32>",
     "before": "tensor<N x K x f32>",
+    "shift": "tensor<K x f32>",
     **dict.fromkeys(("offset", "gain", "floor", "scale"), _COLUMN),
     **dict.fromkeys(("z_scale", "z_cap", "y_scale", "y_cap"), "f32"),
 }
@@ -37,6 +38,11 @@ _MATMUL_UP_TO_END = """
     %group = epi.reshape %w : tensor<1 x N x K x {element}>
     %wt = epi.transpose %group
     %raw = epi.grouped_matmul %x, %wt, %ends"""
+_WEIGHT_MATMUL = """
+    %wide = epi.mul %x, %scale
+    %scaled = epi.cast %wide {to = {element}}
+    %et = epi.transpose %e
+    %acc = epi.matmul %et, %scaled"""
 _HIT = """
     %column = epi.iota %raw {axis = 1}
     %hit = epi.cmp %column, %target {pred = "eq"}"""
@@ -158,13 +164,13 @@ class LossPrograms:
 
         With a column of ones for x, that is the bias's gradient.
         """
-        body = """
-            %wide = epi.mul %x, %scale
-            %scaled = epi.cast %wide {to = {element}}
-            %et = epi.transpose %e
-            %acc = epi.matmul %et, %scaled
-            %dw = epi.add %acc, """
-        return tuple(self._program("dw", body + addend, "dw") for addend in ("-0.0", "%before"))
+        sums = (f"{_WEIGHT_MATMUL}\n%dw = epi.add %acc, {addend}" for addend in ("-0.0", "%before"))
+        return tuple(self._program("dw", body, "dw") for body in sums)
+
+    def final_weight_gradient(self, dtype: torch.dtype) -> Program:
+        """For a single chunk. `shift` is added to each class's row."""
+        ending = f"\n%sum = epi.add %acc, %shift\n%dw = epi.cast %sum {{to = {element_for(dtype)}}}"
+        return self._program("dw", _WEIGHT_MATMUL + ending, "dw")
 
     def run(self, program: Program, results: dict[str, torch.Tensor], **values: Any) -> None:
         """Both `results` and `values` may have more than the program needs."""

@@ -28,6 +28,12 @@ def test_options(name):
     loss_checks.check_loss(*given, {}, **options)
 
 
+@pytest.mark.parametrize("name", ["plain", "label_smoothing", "softcap and z_loss"])
+def test_one_chunk(name):
+    given = loss_checks.problem(DEVICE, **SIZES | {"tokens": (2, 2250)})
+    loss_checks.check_loss(*given, {}, **loss_checks.OPTIONS[name])
+
+
 @pytest.mark.parametrize("changed", [{"scale": 300}, {"dtype": torch.float16}], ids=["large logits", "f16"])
 def test_with_another_offset(changed):
     loss_checks.check_loss(*loss_checks.problem(DEVICE, **SIZES, **changed), {})

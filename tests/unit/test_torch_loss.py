@@ -31,6 +31,20 @@ def test_options(name, dtype):
     )
 
 
+@pytest.mark.parametrize("scale", [2, 500])
+@pytest.mark.parametrize("name", ["plain", "label_smoothing", "softcap and z_loss"])
+def test_one_chunk_leaves_the_weights_gemm_to_the_backward_pass(name, scale, gemms, monkeypatch):
+    monkeypatch.setattr(loss_algebra, "most_in_one_chunk", lambda classes, width: 40)
+    x, weight, target, bias = problem("cpu", scale=scale)
+    check_loss(x, weight, target, bias, INTERPRETER, **OPTIONS[name])
+    gemms.clear()
+    found = linear_cross_entropy(x, weight.requires_grad_(), target, kernel_options=INTERPRETER)
+    assert set(gemms) == {"exponentials"}
+    gemms.clear()
+    first, second = (torch.autograd.grad(found, weight, retain_graph=True)[0] for _ in range(2))
+    assert gemms == ["dw", "dw"] and torch.equal(first, second)
+
+
 def test_a_step_takes_three_gemms_and_inference_one(gemms):
     x, weight, target, _ = problem("cpu", tokens=(16,))
     check_loss(x, weight, target, None, INTERPRETER)
@@ -133,10 +147,13 @@ def test_it_traces_whole_with_dynamic_sizes(name, backend):
         check_loss(*problem("cpu", tokens=(3, 7)), INTERPRETER, call, **OPTIONS[name])
 
 
-@pytest.mark.parametrize(("weighted", "may_hold"), [(True, False), (False, True), (False, False)])
-def test_the_fake_results_are_like_the_real_ones(weighted, may_hold):
+@pytest.mark.parametrize(
+    ("weighted", "flags"),
+    [(True, {}), (True, {"is_one_chunk": True}), (False, {"may_hold": True}), (False, {})],
+)
+def test_the_fake_results_are_like_the_real_ones(weighted, flags):
     x, weight, target, bias = problem("cpu", tokens=(20,))
-    options = LossOptions(stored=Form(), stored_element="f32", may_hold=may_hold, interpreter=True).encoded()
+    options = LossOptions(stored=Form(), stored_element="f32", interpreter=True, **flags).encoded()
     weights = torch.ones(20) if weighted else None
     given = x, weight, target, bias, weights, weights, options, [True] * 3
     checks = "test_schema", "test_faketensor"
