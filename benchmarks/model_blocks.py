@@ -82,3 +82,69 @@ class Decoder(nn.Module):
         for layer in self.cache.layers:
             layer.cumulative_length.copy_(self.position)
         return self.model(input_ids=input_ids, past_key_values=self.cache, use_cache=True)
+
+
+class _Attention(nn.Module):
+    """With one linear layer for Q, K and V."""
+
+    def __init__(self, config: Any, is_causal: bool) -> None:
+        super().__init__()
+        self.heads, self.is_causal, width = config.num_attention_heads, is_causal, config.hidden_size
+        self.qkv, self.out = nn.Linear(width, 3 * width), nn.Linear(width, width)
+
+    def forward(self, x: Tensor) -> Tensor:
+        q, k, v = (each.unflatten(-1, (self.heads, -1)).transpose(1, 2) for each in self.qkv(x).chunk(3, -1))
+        attended = F.scaled_dot_product_attention(q, k, v, is_causal=self.is_causal)
+        return self.out(attended.transpose(1, 2).flatten(2))
+
+
+def _mlp(width: int, approximate: str) -> nn.Module:
+    return nn.Sequential(nn.Linear(width, 4 * width), nn.GELU(approximate), nn.Linear(4 * width, width))
+
+
+class NanoGpt(nn.Module):
+    """As nanoGPT trains: under autocast, with a tied head, and returning the logits beside the loss."""
+
+    def __init__(self, config: Any) -> None:
+        super().__init__()
+        width, self.norm = config.hidden_size, nn.LayerNorm(config.hidden_size)
+        self.words, self.places = (nn.Embedding(n, width) for n in (config.vocab_size, config.n_positions))
+        self.branches = nn.ModuleList(
+            nn.Sequential(nn.LayerNorm(width), branch)
+            for _ in range(config.num_hidden_layers)
+            for branch in (_Attention(config, is_causal=True), _mlp(width, "none"))
+        )
+        for table in (self.words, self.places):
+            nn.init.normal_(table.weight, std=config.initializer_range)
+
+    def forward(self, tokens: Tensor, labels: Tensor) -> dict[str, Tensor]:
+        with torch.autocast(tokens.device.type, torch.bfloat16):
+            x = self.words(tokens) + self.places(torch.arange(tokens.shape[1], device=tokens.device))
+            for branch in self.branches:
+                x = x + branch(x)
+            logits = F.linear(self.norm(x), self.words.weight)
+            return {"logits": logits, "loss": F.cross_entropy(logits.flatten(0, 1), labels.flatten())}
+
+
+class DiffusionTransformer(nn.Module):
+    """A DiT. Each sample's condition shifts and scales the norms, and gates the branches."""
+
+    PATCH = 16
+
+    def __init__(self, config: Any) -> None:
+        super().__init__()
+        width, layers = config.hidden_size, range(config.num_hidden_layers)
+        self.first, self.last = nn.Linear(self.PATCH, width), nn.Linear(width, self.PATCH)
+        self.layers = nn.ModuleList(
+            nn.ModuleList([nn.Linear(width, 6 * width), _Attention(config, False), _mlp(width, "tanh")])
+            for _ in layers
+        )
+
+    def forward(self, patches: Tensor, condition: Tensor, noise: Tensor) -> dict[str, Tensor]:
+        x = self.first(patches)
+        for layer in self.layers:
+            modulation, *branches = layer.children()
+            parts = modulation(F.silu(condition))[:, None].chunk(6, -1)
+            for branch, (shift, scale, gate) in zip(branches, (parts[:3], parts[3:]), strict=True):
+                x = x + gate * branch(F.layer_norm(x, x.shape[-1:]) * (1 + scale) + shift)
+        return {"loss": F.mse_loss(self.last(F.layer_norm(x, x.shape[-1:])), noise)}

@@ -5,6 +5,8 @@ import importlib
 from collections.abc import Callable
 from typing import Any
 
+from model_configs import config_of
+
 MODELS = ("llama", "gpt2", "vit")
 FP8_RECIPES = {
     "fp8-block": "block",
@@ -13,15 +15,23 @@ FP8_RECIPES = {
     "fp8-rowwise": "rowwise",
 }
 """By row. All but "block" are torchao's."""
+_TWO_LAYERS = ("qwen3moe", "qwen3", "gptoss", "gemma2", "bert", "lora", "dit", "nanogpt")
 ROWS = (
     *("llama-mlp", "gpt2-mlp", *(f"{model}-{use}" for model in MODELS for use in ("train", "infer"))),
-    *("loss", "loss-32768", "moe", "layer", "qwen3moe-train", "llama-decode-1", "llama-decode-16"),
+    *("loss", "loss-32768", "moe", "layer", "llama-decode-1", "llama-decode-16"),
+    *(f"{model}-train" for model in _TWO_LAYERS),
     *FP8_RECIPES,
 )
+PACKAGES = {"lora-train": "peft", "fp8-tensorwise": "torchao", "fp8-rowwise": "torchao"}
+"""What a row needs besides `transformers`."""
 _BLOCKS = {"loss": "llama-loss", "loss-32768": "llama-loss", "moe": "qwen3moe-moe", "layer": "llama-layer"}
 _BLOCKS |= dict.fromkeys(FP8_RECIPES, "llama8b-residual") | {"fp8-layer": "llama8b-whole"}
 _BATCHES = {
     **dict.fromkeys(("llama-train", "llama-infer", "qwen3moe-train", "loss"), (4, 2048)),
+    **dict.fromkeys(("qwen3-train", "gemma2-train", "lora-train"), (4, 2048)),
+    "gptoss-train": (8, 1024),
+    "bert-train": (32, 512),
+    "dit-train": (64, 256),
     "loss-32768": (16, 2048),
     "llama-decode-1": (1, 1),
     "llama-decode-16": (16, 1),
@@ -39,44 +49,6 @@ def _model_and_use(row: str) -> list[str]:
 def is_replayed(row: str) -> bool:
     """Whether the row is also timed in a CUDA graph."""
     return _model_and_use(row)[1] in ("mlp", "decode")
-
-
-def _config(model: str, options: argparse.Namespace) -> Any:
-    """Those of Llama-3.2-1B and -3-8B, two layers of Qwen3-30B-A3B, GPT-2 and ViT-B/16, with no dropout."""
-    import transformers
-
-    sizes: dict[str, Any] = {"num_hidden_layers": options.layers} if options.layers else {}
-    if options.smoke:
-        sizes |= {"hidden_size": 64, "num_attention_heads": 8, "num_hidden_layers": 1}
-        sizes |= {"intermediate_size": 128, "vocab_size": 256, "image_size": 32}
-    if model == "llama":
-        llama = {
-            "hidden_size": 2048,
-            "intermediate_size": 8192,
-            "num_hidden_layers": 16,
-            "vocab_size": 128256,
-        }
-        heads = {"num_attention_heads": 32, "num_key_value_heads": 8}
-        return transformers.LlamaConfig(**llama | heads | sizes, tie_word_embeddings=True, use_cache=False)
-    if model == "llama8b":
-        hidden, inner, heads, shared = (128, 256, 1, 1) if options.smoke else (4096, 14336, 32, 8)
-        widths: dict[str, Any] = {"hidden_size": hidden, "intermediate_size": inner}
-        widths |= {"num_attention_heads": heads, "num_key_value_heads": shared}
-        return transformers.LlamaConfig(**widths, use_cache=False, attn_implementation="sdpa")
-    if model == "qwen3moe":
-        qwen = {"hidden_size": 2048, "num_hidden_layers": 2, "vocab_size": 151936}
-        qwen |= {"num_attention_heads": 32, "num_key_value_heads": 4, "head_dim": 128}
-        qwen |= {"moe_intermediate_size": 768, "num_experts": 128, "num_experts_per_tok": 8}
-        if options.smoke:
-            sizes |= {"head_dim": 8, "moe_intermediate_size": 32, "num_experts": 4, "num_experts_per_tok": 2}
-        return transformers.Qwen3MoeConfig(
-            **qwen | sizes, norm_topk_prob=True, use_cache=False, experts_implementation="grouped_mm"
-        )
-    if model == "gpt2":
-        return transformers.GPT2Config(
-            **sizes, resid_pdrop=0.0, embd_pdrop=0.0, attn_pdrop=0.0, use_cache=False
-        )
-    return transformers.ViTConfig(**sizes, num_labels=1000, problem_type="single_label_classification")
 
 
 def _block(model: str, use: str, config: Any, shape: tuple[int, int]) -> tuple[Any, dict[str, Any]]:
@@ -108,10 +80,10 @@ def _block(model: str, use: str, config: Any, shape: tuple[int, int]) -> tuple[A
 def module_and_batch(row: str, options: argparse.Namespace) -> tuple[Any, dict[str, Any]]:
     import torch
     import transformers
-    from model_blocks import Decoder
+    from model_blocks import Decoder, DiffusionTransformer, NanoGpt
 
     model, use = _model_and_use(row)
-    config = _config(model, options)
+    config = config_of(model, options)
     shape = (2, 16) if options.smoke and use != "decode" else _BATCHES.get(row, (16, 1024))
     if use == "decode":
         decoder = Decoder(
@@ -120,15 +92,27 @@ def module_and_batch(row: str, options: argparse.Namespace) -> tuple[Any, dict[s
         return decoder, {"input_ids": torch.randint(config.vocab_size, shape)}
     if use not in ("train", "infer"):
         return _block(model, use, config, shape)
+    if model == "dit":
+        patches, noise = torch.randn(2, *shape, DiffusionTransformer.PATCH)
+        batch = {"patches": patches, "condition": torch.randn(shape[0], config.hidden_size), "noise": noise}
+        return DiffusionTransformer(config), batch
+    if model == "nanogpt":
+        tokens, labels = torch.randint(config.vocab_size, (2, *shape))
+        return NanoGpt(config).float(), {"tokens": tokens, "labels": labels}
     if model == "vit":
         images = torch.randn(2 if options.smoke else 128, 3, config.image_size, config.image_size)
         labels = torch.randint(config.num_labels, images.shape[:1])
         module, batch = transformers.ViTForImageClassification(config), {"pixel_values": images}
     else:
         labels = torch.randint(config.vocab_size, shape)
-        kind = transformers.MODEL_FOR_CAUSAL_LM_MAPPING[type(config)]
+        causal = transformers.MODEL_FOR_CAUSAL_LM_MAPPING
+        kind = transformers.BertForMaskedLM if model == "bert" else causal[type(config)]
         module, batch = kind(config), {"input_ids": labels}
         module.loss_type = "ForCausalLM"  # without which GPT-2 logs a warning, and that breaks the graph
+    if model == "lora":
+        peft = importlib.import_module("peft")
+        adapters = peft.LoraConfig(r=16, target_modules="all-linear", init_lora_weights=False)
+        module = peft.get_peft_model(module, adapters, autocast_adapter_dtype=False)
     return module.train(use == "train"), batch | ({"labels": labels} if use == "train" else {})
 
 
@@ -147,7 +131,7 @@ def step_of(row: str, call: Callable[..., Any], module: Any, batch: dict[str, An
     """A forward pass, and for all but inference a backward pass. It gives the tensors to compare."""
     import torch
 
-    leaves = [*module.parameters(), *(each for each in batch.values() if each.requires_grad)]
+    leaves = [each for each in (*module.parameters(), *batch.values()) if each.requires_grad]
     use, given = _model_and_use(row)[1], list[Any]()
 
     def step() -> list[Any]:
@@ -155,7 +139,7 @@ def step_of(row: str, call: Callable[..., Any], module: Any, batch: dict[str, An
             with torch.no_grad():
                 return [call(**batch).logits]
         output = call(**batch)
-        results = output if use == "layer" else [output.loss if use == "train" else output]
+        results = output if use == "layer" else [output["loss"] if use == "train" else output]
         if not given:
             rng = torch.Generator(results[0].device).manual_seed(1)
             given.extend(

@@ -23,7 +23,17 @@ from pathlib import Path
 from typing import Any
 
 import model_peers
-from model_steps import FP8_RECIPES, ROWS, Step, is_replayed, module_and_batch, step_of, use_fp8, warm_up
+from model_steps import (
+    FP8_RECIPES,
+    PACKAGES,
+    ROWS,
+    Step,
+    is_replayed,
+    module_and_batch,
+    step_of,
+    use_fp8,
+    warm_up,
+)
 from report import markdown, write_results
 
 BACKENDS = ("inductor", "fgc")
@@ -52,7 +62,7 @@ class _Turns:
 
 
 def _kernels(step: Step, finish: Callable[[], None], turns: _Turns) -> dict[str, Any]:
-    """The host's time for a step, and the time of each kernel that it launches, in microseconds."""
+    """The host's time for a step, and each kernel's duration and start, in microseconds."""
     import torch
 
     with turns.taken():
@@ -69,7 +79,8 @@ def _kernels(step: Step, finish: Callable[[], None], turns: _Turns) -> dict[str,
     events = [each for each in profile.events() or () if each.device_type.name == "CUDA"]
     events.sort(key=lambda each: each.time_range.start)
     last = events[len(events) - len(events) // _PROFILED_STEPS :]
-    return {"host": host * 1e6, "kernels": [[each.name, each.time_range.elapsed_us()] for each in last]}
+    kernels = [[each.name, each.time_range.elapsed_us(), each.time_range.start] for each in last]
+    return {"host": host * 1e6, "kernels": kernels}
 
 
 def _samples(tensor: Any) -> list[float]:
@@ -91,13 +102,14 @@ def _serve(row: str, backend: str, options: argparse.Namespace, pipe: Connection
     os.environ.setdefault("TORCHINDUCTOR_COMPILE_THREADS", "1")
     import torch
     import transformers
-    from fgc.frontends.torch import report
+    from fgc.frontends.torch import report, timing
     from torch._inductor.runtime.benchmarking import benchmarker
 
     turns, finish = _Turns(options.lock), (lambda: None) if options.smoke else torch.cuda.synchronize
     transformers.logging.set_verbosity_error()
     torch._functorch.config.force_non_lazy_backward_lowering = True
     benchmarker.benchmark_gpu = turns.taken()(benchmarker.benchmark_gpu)
+    timing.microseconds = turns.taken()(timing.microseconds)
     if not options.smoke:
         torch.cuda.set_stream(torch.cuda.Stream())  # the default one cannot be captured
     torch.manual_seed(0)
@@ -254,8 +266,7 @@ def memory_table(rows: dict[str, dict[str, Any]]) -> str:
 def _options() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
     add = parser.add_argument
-    has_torchao = importlib.util.find_spec("torchao") is not None
-    usable = [row for row in ROWS if has_torchao or FP8_RECIPES.get(row, "block") == "block"]
+    usable = [row for row in ROWS if row not in PACKAGES or importlib.util.find_spec(PACKAGES[row])]
     add("--rows", nargs="+", choices=ROWS, default=usable, metavar="ROW", help=f"any of {', '.join(ROWS)}")
     add("--layers", type=int, help="give the whole models this many layers, which compile sooner")
     add("--tune", action="store_true", help="tune the kernels of fgc's backend and of the peers")
@@ -267,7 +278,7 @@ def _options() -> argparse.Namespace:
     add("-o", "--output", type=Path, default=Path("build/models.json"), help="the results file")
     options = parser.parse_args()
     if lacking := [row for row in options.rows if row not in usable]:
-        parser.error(f"the row {lacking[0]} needs torchao")
+        parser.error(f"the row {lacking[0]} needs {PACKAGES[lacking[0]]}")
     return options
 
 
