@@ -11,9 +11,9 @@ from xdsl.ir import SSAValue
 
 from ..dialects import epi
 from ..dialects.core.dims import Dim, bindings
-from ..dialects.core.types import Element, ScalarType, type_of
+from ..dialects.core.types import Element, ScalarType, integer_range, type_of
 from ..dialects.reference.arguments import check_facts, shape_of
-from ..dialects.reference.types import DTYPES, Array, cast, integer_range
+from ..dialects.reference.types import DTYPES, Array, cast
 from ..passes.operands import sources_of
 from .syntax.parser import epi_function
 

@@ -6,10 +6,10 @@ from itertools import product
 
 import numpy as np
 
-from ...dialects.core.types import Element, type_of
+from ...dialects.core.types import Element, integer_range, type_of
 from ...dialects.epi import PointwiseOp
 from ...dialects.reference.pointwise import ON_FLOATS, PREDICATES, pointwise
-from ...dialects.reference.types import DTYPES, Array, convert, integer_range
+from ...dialects.reference.types import DTYPES, Array, convert
 from . import functions
 from .ranges import Range, absolute, add, boolean, maximum, minimum, multiply, negate
 

@@ -12,8 +12,8 @@ from typing import Any
 
 import numpy as np
 
-from ...dialects.core.types import Element
-from ...dialects.reference.types import Array, integer_range
+from ...dialects.core.types import Element, integer_range
+from ...dialects.reference.types import Array
 
 ULP = 2.0**-23
 """The widest gap between neighbouring normal f32 values, relative to them."""

@@ -19,7 +19,6 @@ from ...dialects.core.diagnostics import CompileError
 from ...dialects.core.ops import Function
 from ...dialects.tile.attributes import canonical_fields
 from ...passes.schedule.problem import Extents
-from ...passes.schedule.prologues import is_staged
 from ..syntax.parser import entry_function, epi_function
 from ..syntax.printer import print_ir
 from .cache import Entry
@@ -113,25 +112,16 @@ class Program:
         passes = scheduling_passes(self.selection(Variant()), self.schedule.get("row_reduce"), operands)
         return unscheduled(self.module, self.entry, passes)
 
-    def _general_with(self, operands: Operands) -> Lowered | None:
-        """None if such operands rule out the pins, or if a prologue cannot stage its inputs after all.
-
-        That happens where a split's parts do not line up with the blocks of the scales.
-        """
+    def _takes_pins(self, operands: Operands) -> bool:
         try:
-            lowered = self._lower(Variant(), operands)
+            return not self.schedule or bool(self._lower(Variant(), operands))
         except CompileError:
-            return None
-        loads = (load for gemm in lowered.gemms for each in gemm.prologues for load in each.all(tile.LoadOp))
-        return lowered if all(map(is_staged, loads)) else None
+            return False
 
     @functools.cached_property
-    def _fused(self) -> Lowered | None:
-        return None if self.copies_operands else self._general_with("fused")
-
-    @property
     def _operands(self) -> Operands:
-        return "fused" if self._fused else "copied"
+        """A fused operand rules out some schedules, and gives way to one that is pinned."""
+        return "fused" if not self.copies_operands and self._takes_pins("fused") else "copied"
 
     @functools.cached_property
     def unscheduled(self) -> tile.FuncOp:
@@ -145,7 +135,7 @@ class Program:
         usual, few = self.unscheduled, self._unscheduled("few_rows")
         more = sum(len(each.prologues) for each in few.gemms) > sum(len(x.prologues) for x in usual.gemms)
         alike = list(map(Extents.of, few.gemms)) == list(map(Extents.of, usual.gemms))
-        return few if more and alike and self._general_with("few_rows") else None
+        return few if more and alike and self._takes_pins("few_rows") else None
 
     def has_few_rows(self, variant: Variant) -> bool:
         """Whether a variant's kernels are those of `for_few_rows`. Its shapes decide."""
@@ -193,7 +183,7 @@ class Program:
 
     @functools.cached_property
     def general(self) -> Lowered:
-        return self._fused or self._lower(Variant(), "copied")
+        return self.lower(Variant())
 
     def layouts_for(self, sizes: Mapping[str, int]) -> Layouts:
         """Those of a call with these sizes, whose tensors lie as the program's types say."""

@@ -46,6 +46,11 @@ class Element(Enum):
         return self.value
 
 
+def integer_range(element: Element) -> tuple[int, int]:
+    least = 0 if element in (Element.i1, Element.ui4, Element.ui8) else -(1 << element.bits - 1)
+    return least, least + (1 << element.bits) - 1
+
+
 class ValueType(Data[tuple[Element, tuple[Dim, ...]]], TypeAttribute):
     """What tensors and scalars have in common."""
 

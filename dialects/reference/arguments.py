@@ -8,8 +8,8 @@ import numpy as np
 
 from ..core.dims import Facts, bindings
 from ..core.ops import counted
-from ..core.types import ScalarType, ValueType
-from .types import DTYPES, Array, convert, integer_range
+from ..core.types import ScalarType, ValueType, integer_range
+from .types import DTYPES, Array, convert
 
 
 def bind_arguments(

@@ -5,7 +5,7 @@ from typing import Any, TypeAlias
 import ml_dtypes
 import numpy as np
 
-from ..core.types import Element
+from ..core.types import Element, integer_range
 
 Array: TypeAlias = np.ndarray[Any, Any]
 
@@ -27,13 +27,6 @@ DTYPES: dict[Element, np.dtype[Any]] = {
 }
 
 _SATURATION = {Element.f8E4M3FN: 448.0, Element.f8E5M2: 57344.0, Element.f4E2M1FN: 6.0}
-
-
-def integer_range(element: Element) -> tuple[int, int]:
-    if element is Element.i1:
-        return 0, 1
-    limits = ml_dtypes.iinfo(DTYPES[element])
-    return int(limits.min), int(limits.max)
 
 
 def convert(values: Any, element: Element) -> Array:

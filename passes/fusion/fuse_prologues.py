@@ -1,18 +1,20 @@
 """The `fuse-prologues` pass."""
 
+import functools
 import itertools
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import BlockArgument, Operation, SSAValue
 from xdsl.passes import ModulePass
 
+from ...backends.prologue import Prologue
 from ...dialects import epi, tile
 from ...dialects.core import factors
 from ...dialects.core.dims import product
-from ...dialects.core.factors import ONE, Factor
+from ...dialects.core.factors import ONE, Axis, Factor
 from ...dialects.core.types import Element, type_of
 from ...dialects.epi.prologue import COMPUTABLE
 from ..graph import reachable
@@ -76,22 +78,42 @@ class FusePrologues(ModulePass):
                 return
 
     def _pays(self, values: Sequence[SSAValue], side: int, matmul: epi.MatmulLikeOp) -> bool:
-        """It builds the prologue for an operand and the terms of its sums, to see what that would take."""
+        """For an operand and the terms of its sums."""
         if not _is_elementwise(values):
             return False
-        *outer, rows, columns = type_of(values[0]).shape
-        extents = dict(zip(("mk", "kj")[side], (rows, columns), strict=True))
-        index = (
-            *factors.row_major("b", outer),
-            *(factors.axis(Factor.of(*each)) for each in extents.items()),
-        )
-        memory = {each: each for each in sources_of(values) if not isinstance(each.owner, epi.EpiOp)}
-        op = built_prologue(values, index, {"b": product(outer), **extents}, memory, matmul.facts, matmul)
-        needs, staged = prologue_of([op]), all(map(is_staged, op.all(tile.LoadOp)))
-        op.erase()
-        assert needs is not None
+        if (needs := _staged_prologue(values, side, matmul)) is None:
+            return False
         narrow = needs.element_bits < (_MOST_BITS if self.few_rows else _OPERAND_BITS)
-        return staged and narrow and needs.issue_slots <= _MOST_ISSUE_SLOTS
+        return narrow and needs.issue_slots <= _MOST_ISSUE_SLOTS
+
+
+def _staged_prologue(
+    values: Sequence[SSAValue], side: int, matmul: epi.MatmulLikeOp, columns: Axis = ()
+) -> Prologue | None:
+    """Builds it to see what it would take, unless some input could not go through shared memory.
+
+    If B's `columns` are split, it is that of the first part.
+    """
+    *outer, rows, across = type_of(values[0]).shape
+    extents = dict(zip(("mk", "kj")[side], (rows, across / factors.part_count(columns)), strict=True))
+    index = [*factors.row_major("b", outer), *(factors.axis(Factor.of(*each)) for each in extents.items())]
+    if columns:
+        (part,) = next(iter(factors.unrolled((columns,))))
+        index[-1] = tuple(replace(f, source="j") if f.source == "n" else f for f in part)
+    memory = {each: each for each in sources_of(values) if not isinstance(each.owner, epi.EpiOp)}
+    op = built_prologue(values, tuple(index), {"b": product(outer), **extents}, memory, matmul.facts, matmul)
+    needs = prologue_of([op]) if all(map(is_staged, op.all(tile.LoadOp))) else None
+    op.erase()
+    return needs
+
+
+def cuts_inputs(matmul: epi.Matmul, columns: Axis) -> bool:
+    """Whether splitting B's columns like this would keep its prologue from staging the inputs."""
+    op = matmul.operands[1].owner
+    if not isinstance(op, epi.PrologueOp) or factors.part_count(columns) == 1:
+        return False
+    staged = functools.partial(_staged_prologue, op.operands, 1, matmul.op)
+    return not staged(columns) and bool(staged())
 
 
 def _takes_prologues(function: epi.FuncOp, destination: Destination) -> bool:

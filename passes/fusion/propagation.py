@@ -28,6 +28,7 @@ from ..indexing import (
 from ..operands import matmul_operands, read_from_memory
 from ..schedule.mainloops import Destination
 from .fitting import Misfit, TileFit
+from .fuse_prologues import cuts_inputs
 from .materialization import Materializer
 from .placement import (
     Boundary,
@@ -203,6 +204,7 @@ class _Propagation:
             and _shared_by(kernel.matmuls[0]) == _shared_by(matmul)
             and kernel not in closure(before)
             and self.fit.has_room_for_a_matmul(kernel)
+            and not cuts_inputs(matmul, kernel.columns)
             and not (self.before_join and factors.part_count(kernel.columns) > 1 and _apart(kernel, matmul))
         )
 
@@ -325,6 +327,8 @@ class _Propagation:
             )
         assert kernel.mainloop is not None
         self.fit.accumulators(kernel.mainloop, kernel.matmuls, columns)
+        if any(cuts_inputs(each, columns) for each in kernel.matmuls):
+            raise Misfit("its parts may cut the words or the blocks of scales that B's prologue reads")
         if self.contractions is None or not self._may_contract(kernel):
             raise Misfit("contract-outputs has not folded it into an epi.gemm")
         self.contractions[kernel.anchor] = columns

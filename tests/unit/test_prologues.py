@@ -221,7 +221,9 @@ def test_a_load_s_origin_is_verified(origin, message):
 
 
 @pytest.mark.parametrize("seed", [24, 48])
-def test_compile_copies_an_operand_whose_parts_cut_its_blocks_of_scales(seed):
-    text = random_prologue(seed, most=400).text
+def test_a_split_that_may_cut_blocks_of_scales_is_a_kernel_of_its_own(seed):
+    text, sizes, _ = random_prologue(seed, most=400)
     assert "epi.split" in text and "N/24" in text
-    assert not any(gemm.prologues for gemm in Program(parse(text)).general.gemms)
+    lowered = Program(parse(text)).general
+    assert len(lowered.gemms[0].prologues) == 1 and len(lowered.plan.launches) == 2
+    assert "may cut the words or the blocks" in explain(fused(text), sizes=sizes)

@@ -8,7 +8,7 @@ from xdsl.ir import SSAValue
 
 from ....backends.prologue import INTEGER_BASES
 from ....dialects import epi, tile
-from ....dialects.core.types import Element, type_of
+from ....dialects.core.types import Element, integer_range, type_of
 
 Bounds = tuple[int, int]
 MINIFLOATS = (Element.f8E4M3FN, Element.f8E5M2, Element.f4E2M1FN)
@@ -29,8 +29,7 @@ def operands(value: SSAValue) -> list[SSAValue]:
 def _limits(element: Element) -> Bounds:
     if element.is_float:
         return -_WHOLE_NUMBERS.get(element, 0), _WHOLE_NUMBERS.get(element, 0)
-    least = 0 if element in (Element.i1, Element.ui4, Element.ui8) else -(1 << element.bits - 1)
-    return least, least + (1 << element.bits) - 1
+    return integer_range(element)
 
 
 def _number(op: epi.ConstantOp, element: Element | None = None) -> float:
