@@ -29,7 +29,7 @@ _BLOCKS |= dict.fromkeys(FP8_RECIPES, "llama8b-residual") | {"fp8-layer": "llama
 _BATCHES = {
     **dict.fromkeys(("llama-train", "llama-infer", "qwen3moe-train", "loss"), (4, 2048)),
     **dict.fromkeys(("qwen3-train", "gemma2-train", "lora-train"), (4, 2048)),
-    "gptoss-train": (8, 1024),
+    "gptoss-train": (4, 1024),
     "bert-train": (32, 512),
     "dit-train": (64, 256),
     "loss-32768": (16, 2048),

@@ -39,12 +39,15 @@ def name_of(node: Node) -> str:
     return name if namespace in ("aten", "prims") or (namespace, name) == ("fgc", "block_scaled_mm") else ""
 
 
+_SAID = {"convert_element_type": "cast", "run.default": "a fused kernel"}
+
+
 def listed(nodes: Iterable[Node]) -> str:
     """The operators that some nodes call, for a message."""
     names = dict.fromkeys(
         name_of(each) or str(getattr(each.target, "__name__", each.target)) for each in nodes
     )
-    return ", ".join(name.replace("convert_element_type", "cast") for name in names)
+    return ", ".join(_SAID.get(name, name) for name in names)
 
 
 def arguments(node: Node) -> dict[str, Any]:
@@ -130,11 +133,14 @@ def location_of(node: Node) -> str:
     return f"{os.path.basename(position.file)}:{position.line}" if position else node.name
 
 
+_NO_MODULES = "_modules", "_orig_mod", "__dict__"
+
+
 def module_of(node: Node) -> str:
     """The path of the innermost `nn.Module` that made a node, or its gradient."""
     stack = node.meta.get("nn_module_stack") or node.meta.get("fwd_nn_module_stack") or {}
     path = next((each for each, _ in reversed(stack.values())), "")
-    return ".".join(name for name in re.findall(r"\w+", path)[2:] if name not in ("_modules", "_orig_mod"))
+    return ".".join(name for name in re.findall(r"\w+", path)[2:] if name not in _NO_MODULES)
 
 
 def ancestors(nodes: Iterable[Node], stop: Callable[[Node], bool] = lambda node: False) -> set[Node]:

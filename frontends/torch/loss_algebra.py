@@ -13,7 +13,7 @@ let E = exp(z - c) and let S be its sum. The softmax is E / S, so
    and the other two apply r, so S is not needed until E has been written.
 2. The third term is the same for all classes, so it adds a matrix of rank one to dx and to dW.
 3. The offset is z[t], which takes no GEMM to find, and with which S is at least 1. If a token's loss is so
-   large that S nears overflow, its E is found again with the largest logit as the offset.
+   large that S nears overflow, its E is found again with an offset near its largest logit.
 4. A soft cap multiplies dz by its slope, and E takes that on.
 5. Ranks that each have a part of the vocabulary use the same c, and add up their sums.
 
@@ -179,6 +179,7 @@ class Problem:
         offset, others, peak, total = logit.clone(), self._column(), self._column(), self._column()
         e_of = self._scratch() if held is None else lambda rows: held[rows, : len(self.weight)]
         may_wait = not is_capturing(self.x)
+        program = self.programs.exponentials if may_wait else self.programs.exponentials_and_peak
 
         def sweep(checks: bool) -> bool:
             """Whether some sum came near overflow."""
@@ -187,7 +188,7 @@ class Problem:
                 e = e_of(rows)
                 results = {"narrow": e, "sum": others[rows], "peak": peak[rows], "total": total[rows]}
                 results |= {} if logits is None else {"logits": logits[rows]}
-                self._run(self.programs.exponentials, rows, results, offset=self._exp_offset(rows, offset))
+                self._run(program, rows, results, offset=self._exp_offset(rows, offset))
                 if self.options.groups:
                     others[rows] = self._over_shards("sum", others[rows])
                 if not may_wait:
@@ -201,7 +202,7 @@ class Problem:
             return overflowed()
 
         if sweep(checks=True):
-            offset = self._over_shards("max", peak).where(self.is_needed, 0)
+            offset = offset.where(others < _LARGEST_SUM, self.statistics(logits)[1]).where(self.is_needed, 0)
             sweep(checks=False)
         logarithm = _Sums(logit - offset, others).logarithm
         return self._losses(offset - logit + logarithm, logit, total), offset + logarithm, offset, others

@@ -56,7 +56,7 @@ def _formed(name: str, form: Form) -> str:
     """Computes a logit from `%u`, with the slope of its tanh."""
     if form.cap is None:
         return f"""
-            %{name} = epi.mul %u, %{name}_scale
+            %{name} = epi.mul %u, {"1.0" if form.scale == 1 else f"%{name}_scale"}
             %{name}_slope = epi.constant {{value = 1.0}}"""
     return f"""
         %{name}_ratio = epi.mul %u, %{name}_scale
@@ -131,10 +131,12 @@ class LossPrograms:
 
     @functools.cached_property
     def exponentials(self) -> Program:
-        """exp(z - offset) times the slope and each token's sum of exp(z - offset), both without the target's.
+        """exp(z - offset) times the slope, and each token's sum of exp(z - offset), without the target's."""
+        return self._first("exponentials", self._exponentials(), "narrow", "sum")
 
-        It also gives each token's largest logit.
-        """
+    @functools.cached_property
+    def exponentials_and_peak(self) -> Program:
+        """The same, with each token's largest logit."""
         body = self._exponentials() + _reduced("peak", "max", "z")
         return self._first("exponentials", body, "narrow", "sum", "peak")
 

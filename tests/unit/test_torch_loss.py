@@ -39,7 +39,7 @@ def test_one_chunk_leaves_the_weights_gemm_to_the_backward_pass(name, scale, gem
     check_loss(x, weight, target, bias, INTERPRETER, **OPTIONS[name])
     gemms.clear()
     found = linear_cross_entropy(x, weight.requires_grad_(), target, kernel_options=INTERPRETER)
-    assert set(gemms) == {"exponentials"}
+    assert gemms == ["exponentials", *["statistics", "exponentials"] * (scale == 500)]
     gemms.clear()
     first, second = (torch.autograd.grad(found, weight, retain_graph=True)[0] for _ in range(2))
     assert gemms == ["dw", "dw"] and torch.equal(first, second)
@@ -81,10 +81,10 @@ def test_under_capture_the_device_repairs_an_overflow(name, scale, gemms, monkey
 @pytest.mark.parametrize("end", [0, 67])
 def test_the_repairs_kernel_writes_only_its_rows(end):
     module = parse(LossPrograms(LossOptions(), torch.bfloat16, has_bias=False).repair.text)
-    e, x, w, target, ends, slots, offset, _ = random_inputs(module, {"M": 70, "N": 45, "K": 16}, 0)
+    e, x, w, target, ends, slots, offset = random_inputs(module, {"M": 70, "N": 45, "K": 16}, 0)
     ends[:], slots[:], offset[:], rows = end, -1, 1.0, [3, 66] if end else []
     slots[rows] = rows
-    args = e, x, w, target, ends, slots, offset, 1.0
+    args = e, x, w, target, ends, slots, offset
     stored, sums = on_device(e, padding=3), on_device(offset)
     Emulated(module, schedule={"tile_m": 64, "tile_n": 64})(
         stored, *map(on_device, args[1:]), out=[stored, sums], allowed=[sums, *(stored[i] for i in rows)]
@@ -165,7 +165,14 @@ def test_the_fake_results_are_like_the_real_ones(weighted, flags):
 def test_no_program_materialises_the_logits():
     options = LossOptions(smoothing=0.1, form=Form(0.5, 2.0), stored=Form())
     programs = LossPrograms(options, torch.bfloat16, has_bias=True)
-    names = "target_logit", "statistics", "exponentials", "logit_gradient", "input_gradient", "repair"
+    names = (
+        "target_logit",
+        "statistics",
+        "exponentials_and_peak",
+        "logit_gradient",
+        "input_gradient",
+        "repair",
+    )
     every = *(getattr(programs, name) for name in names), programs.weight_gradients[1]
     plans = [lower(parse(each.text)).plan for each in every]
     workspace = (each for plan in plans for each in plan.buffers if each.role == "workspace")
