@@ -12,6 +12,7 @@ from .conversions import element_for
 from .devices import why_no_estimates
 from .dynamo_graphs import editing, needs_gradient, operator_of
 from .graphs import Unsupported, examples, location_of, module_of, val
+from .loss_builds import build_losses
 from .loss_logits import Linear, linear_at
 from .loss_matching import LOSSES, Match, matched, path_to, saving
 from .loss_options import LossOptions, Route
@@ -96,6 +97,7 @@ def fuse_losses(module: GraphModule, settings: Settings) -> tuple[list[Decision]
                     returned += filter(None, [logits])
                 elif path[0].op == "placeholder" and operator_of(path[-1]) == "cross_entropy":
                     decisions.append(_decision(path[-1], path[-1], _OUTSIDE))
+            build_losses(graph)
     wrap = return_operands(graph, returned)
     if losses:
         graph.lint()

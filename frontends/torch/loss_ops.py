@@ -248,12 +248,11 @@ def _scaled(gradient: Tensor, factor: Tensor, dtype: torch.dtype) -> Tensor:
     return torch.mul(gradient, factor, out=gradient.new_empty(gradient.shape, dtype=dtype))
 
 
-def is_one_chunk(options: LossOptions, x: Tensor, weight: Tensor) -> bool:
-    """Dynamic sizes count only if their bounds show it, so that no guard compiles the graph again."""
+def planned(options: LossOptions, x: Tensor, weight: Tensor, may_defer: bool) -> LossOptions:
+    """Says whether the tokens are one chunk. A dynamic count goes by its bounds, so it needs no guard."""
     classes, width = (private.example(each) or 1 for each in (options.classes or weight.shape[0], x.shape[1]))
-    tokens = private.settled(x.shape[0])
-    most = private.bounds(tokens)[-1] if isinstance(tokens, torch.SymInt) else tokens
-    return most <= loss_algebra.most_in_one_chunk(classes, width)
+    fits = private.most(x.shape[0]) <= loss_algebra.most_in_one_chunk(classes, width)
+    return replace(options, is_one_chunk=may_defer and fits and not options.why_again(x.dtype))
 
 
 def _token_losses(
@@ -268,9 +267,7 @@ def _token_losses(
     """The fields of `TokenLosses`. `x` is a matrix of the GEMMs' type, to which the weight is cast."""
     learns = torch.is_grad_enabled()
     wanted = [learns and each is not None and each.requires_grad for each in (x, weight, bias)]
-    options = decoded(encoded)
-    if weights is not None and wanted[1] and is_one_chunk(options, x, weight):
-        encoded = replace(options, is_one_chunk=True).encoded()
+    encoded = planned(decoded(encoded), x, weight, wanted[1] and weights is not None).encoded()
     return _Differentiable.apply(x, weight, bias, target.long(), weights, z_weights, encoded, wanted)
 
 

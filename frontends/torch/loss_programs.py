@@ -8,12 +8,11 @@ from typing import Any
 import numpy as np
 import torch
 
-from ...compiler import compile, interpret, parse
-from ...runtime import Kernel
+from ...compiler import interpret, parse
+from . import ops
 from .conversions import element_for
 from .devices import made_current
 from .loss_options import Form, LossOptions
-from .ops import to_numpy
 
 _COLUMN = "tensor<M x 1 x f32>"
 _ARGUMENTS = {
@@ -174,6 +173,9 @@ class LossPrograms:
         ending = f"\n%sum = epi.add %acc, %shift\n%dw = epi.cast %sum {{to = {element_for(dtype)}}}"
         return self._program("dw", _WEIGHT_MATMUL + ending, "dw")
 
+    def encoded(self, program: Program) -> str:
+        return _encoded(program.text, self.options.fast_math, self.options.interpreter)
+
     def run(self, program: Program, results: dict[str, torch.Tensor], **values: Any) -> None:
         """Both `results` and `values` may have more than the program needs."""
         for name, form in (("z", self.options.form), ("y", self.options.stored or Form())):
@@ -181,9 +183,9 @@ class LossPrograms:
         args, out = [values[each] for each in program.arguments], [results[each] for each in program.results]
         if not self.options.interpreter:
             with made_current(out[0].device):
-                _kernel(program.text, self.options.fast_math)(*args, out=out)
+                ops.program(self.encoded(program)).build([], out[0].device)(*args, out=out)
             return
-        arrays = (to_numpy(each) if isinstance(each, torch.Tensor) else each for each in args)
+        arrays = (ops.to_numpy(each) if isinstance(each, torch.Tensor) else each for each in args)
         found = interpret(_module(program.text), *arrays)
         for tensor, array in zip(out, found if len(out) > 1 else [found], strict=True):
             tensor.copy_(torch.from_numpy(array.astype(np.float32)))
@@ -194,5 +196,5 @@ _module = functools.cache(parse)
 
 
 @functools.cache
-def _kernel(text: str, fast_math: bool) -> Kernel:
-    return compile(text, fast_math=fast_math)
+def _encoded(text: str, fast_math: bool, interpreter: bool) -> str:
+    return ops.encode_text(text, ops.Options(fast_math=fast_math, interpreter=interpreter))

@@ -15,7 +15,7 @@ from .graphs import Unsupported, add_call, aten, hoist, val
 from .loss import whole_loss
 from .loss_logits import Logits, Step
 from .loss_matching import Match
-from .loss_ops import is_one_chunk, token_losses
+from .loss_ops import planned, token_losses
 from .loss_options import LossOptions, Route
 from .loss_returned import Returned
 from .loss_shards import Ranks
@@ -143,8 +143,8 @@ class Rewrite:
             has_weights = learns and weigh(module, call, losses, logsumexp, handle)
         except Unsupported:  # a size that cannot be written down
             has_weights = False
-        is_whole = needs_gradient(weight) and is_one_chunk(options, val(x), val(weight))
-        route = replace(options, is_one_chunk=is_whole).route(val(x).dtype, learns, has_weights)
+        options = planned(options, val(x), val(weight), has_weights and needs_gradient(weight))
+        route = options.route(val(x).dtype, learns, has_weights)
         return route, Returned(logits, self.operands, root.values.form) if returns_logits else None
 
 

@@ -142,6 +142,11 @@ def bounds(size: torch.SymInt) -> range:
     return range(int(max(found.lower, 0)), int(min(found.upper, sys.maxsize - 1)) + 1)
 
 
+def most(size: Size) -> int:
+    """The largest value that a size may have in this graph."""
+    return size if isinstance(size, int) else bounds(size)[-1]
+
+
 def allows(values: Mapping[Any, int], known: torch.SymInt) -> bool:
     """Whether the guards so far hold with these values for some symbols."""
     env = known.node.shape_env

@@ -7,8 +7,9 @@ import pytest
 import torch
 import torch.nn.functional as F
 import transformers
-from fgc.frontends.torch import loss_fusing, private, report
+from fgc.frontends.torch import loss_fusing, ops, private, report
 from fgc.frontends.torch.choosing import Settings
+from fgc.frontends.torch.loss_programs import LossPrograms
 from functorch.compile import make_boxed_func
 from loss_checks import problem, recorded_gemms
 from loss_spellings import AGAIN, AT_ONCE, FUSED, ONE, STORED, check_spelling, flat, losses_in_report
@@ -51,6 +52,28 @@ def inputs(**changed):
 
 def each_of(functions):
     return pytest.mark.parametrize("fn", functions, ids=lambda fn: fn.__name__)
+
+
+@pytest.mark.parametrize(("tokens", "dynamic"), [((2, 6), False), ((2, 12), False), ((2, 12), True)])
+@each_of([spellings.nanogpt, spellings.masked, spellings.both_losses])
+def test_what_runs_was_built_with_the_graph(fn, tokens, dynamic, monkeypatch):
+    built, ran, run = [], [], LossPrograms.run
+
+    def recorded(self, program, results, **values):
+        (m, k), n = values["x"].shape, 37
+        ran.append((self.encoded(program), {"M": m, "N": n, "K": k}))
+        return run(self, program, results, **values)
+
+    def serves(shapes, sizes):
+        return all(
+            sizes[name] in (size if isinstance(size, range) else [size]) for name, size in shapes.items()
+        )
+
+    monkeypatch.setattr(ops, "build_all", built.extend)
+    monkeypatch.setattr(LossPrograms, "run", recorded)
+    check_spelling(fn, rewritten(fn, dynamic=dynamic), inputs(tokens=tokens))
+    assert {each[0] for each in ran} == {each[0] for each in built}
+    assert all(any(own == text and serves(shapes, sizes) for own, shapes, _ in built) for text, sizes in ran)
 
 
 @each_of(FUSED)
