@@ -34,9 +34,9 @@ from model_steps import (
     use_fp8,
     warm_up,
 )
-from report import markdown, write_results
+from model_tables import BACKENDS, peers_table, table
+from report import write_results
 
-BACKENDS = ("inductor", "fgc")
 ROUNDS, ROUND_SECONDS = 11, 0.15
 _SAMPLES, _LARGEST_DIFFERENCE, _PROFILED_STEPS = 4096, 0.2, 3
 _ROWS_AT_ONCE = 8
@@ -235,34 +235,6 @@ def _result(
     return result
 
 
-def table(rows: dict[str, dict[str, Any]]) -> str:
-    def lines(name: str, row: dict[str, Any]) -> Iterator[list[str]]:
-        if "fault" in row:
-            yield [f"`{name}`", "", "", row["fault"]]
-        for way, times in row.get("times", {}).items():
-            theirs, ours = times["milliseconds"]["inductor"], times["milliseconds"]["fgc"]
-            label = f"`{name}`" + ", in a CUDA graph" * (way == "replayed")
-            yield [label, f"{theirs:.3f}", f"{ours:.3f}", f"{theirs / ours:.3f}"]
-
-    header = ["Row", "Inductor, ms", "fgc, ms", "Speed over Inductor"]
-    return markdown(header, (line for name in ROWS if name in rows for line in lines(name, rows[name])))
-
-
-def memory_table(rows: dict[str, dict[str, Any]]) -> str:
-    """Every backend and peer that was called from Python, with its peak memory."""
-
-    def lines(name: str, row: dict[str, Any]) -> Iterator[list[str]]:
-        for who, peak in row.get("peak_megabytes", {}).items():
-            times = row["times"]["called"]["milliseconds"]
-            speed, memory = times["inductor"] / times[who], "" if peak is None else f"{peak:.0f}"
-            yield [f"`{name}`", who, f"{times[who]:.3f}", f"{speed:.3f}", memory]
-        for who, fault in row.get("left_out", {}).items():
-            yield [f"`{name}`", who, "", fault, ""]
-
-    header = ["Row", "With", "ms", "Speed over Inductor", "Peak MB"]
-    return markdown(header, (line for name in ROWS if name in rows for line in lines(name, rows[name])))
-
-
 def _options() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
     add = parser.add_argument
@@ -324,7 +296,7 @@ def main() -> None:
         options.lock = options.lock or Path(lock.name)
         for first in range(0, len(options.rows), _ROWS_AT_ONCE):
             _run(options.rows[first : first + _ROWS_AT_ONCE], rows, options)
-    print(table(rows), memory_table(rows), sep="\n\n")
+    print(table(rows), peers_table(rows), sep="\n\n")
     sys.exit(any("fault" in each for each in rows.values()))
 
 
