@@ -41,12 +41,18 @@ def use_own_experts(module: Any, options: argparse.Namespace) -> None:
 
 
 def _sonicmoe(block: Any, is_tuned: bool) -> Callable[..., Any]:
-    """It has no argument for QuACK's default configs, so the autotuner is made to answer with those."""
+    """It has no argument for QuACK's default configs, so the autotuner is left only those."""
     layer = importlib.import_module("sonicmoe").moe_TC_softmax_topk_layer
     if not is_tuned:
-        autotuner = importlib.import_module("quack.autotuner").Autotuner
+        tuning = importlib.import_module("quack.autotuner")
         config = importlib.import_module("quack.gemm_config").default_config(block.gate.weight.device)
-        autotuner.__call__ = lambda tuner, *operands, **named: tuner.fn(*operands, **named, config=config)
+        only, run = [tuning.AutotuneConfig(config=config)], tuning.Autotuner.__call__
+
+        def untuned(tuner: Any, *operands: Any, **named: Any) -> Any:
+            tuner.configs = only
+            return run(tuner, *operands, **named)
+
+        tuning.Autotuner.__call__ = untuned
 
     def call(hidden_states: Any) -> Any:
         up, down = (each.permute(1, 2, 0) for each in (block.experts.gate_up_proj, block.experts.down_proj))
