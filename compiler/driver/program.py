@@ -2,6 +2,7 @@
 
 import functools
 import hashlib
+import threading
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -38,6 +39,9 @@ from .lowering import (
 )
 from .rebuilding import with_builds
 from .shapes import size_names
+
+_BUILDING: dict[bytes, threading.Lock] = {}
+"""By a library's digest, so that variants which come to the same kernels build them once."""
 
 
 @functools.cache
@@ -112,16 +116,21 @@ class Program:
         passes = scheduling_passes(self.selection(Variant()), self.schedule.get("row_reduce"), operands)
         return unscheduled(self.module, self.entry, passes)
 
-    def _takes_pins(self, operands: Operands) -> bool:
+    def _general_with(self, operands: Operands) -> Lowered | None:
+        """None if such operands rule out the pins."""
         try:
-            return not self.schedule or bool(self._lower(Variant(), operands))
+            return self._lower(Variant(), operands)
         except CompileError:
-            return False
+            return None
 
     @functools.cached_property
+    def _pinned_and_fused(self) -> Lowered | None:
+        return self._general_with("fused") if self.schedule and not self.copies_operands else None
+
+    @property
     def _operands(self) -> Operands:
         """A fused operand rules out some schedules, and gives way to one that is pinned."""
-        return "fused" if not self.copies_operands and self._takes_pins("fused") else "copied"
+        return "copied" if self.copies_operands or (self.schedule and not self._pinned_and_fused) else "fused"
 
     @functools.cached_property
     def unscheduled(self) -> tile.FuncOp:
@@ -135,7 +144,7 @@ class Program:
         usual, few = self.unscheduled, self._unscheduled("few_rows")
         more = sum(len(each.prologues) for each in few.gemms) > sum(len(x.prologues) for x in usual.gemms)
         alike = list(map(Extents.of, few.gemms)) == list(map(Extents.of, usual.gemms))
-        return few if more and alike and self._takes_pins("few_rows") else None
+        return few if more and alike and (not self.schedule or self._general_with("few_rows")) else None
 
     def has_few_rows(self, variant: Variant) -> bool:
         """Whether a variant's kernels are those of `for_few_rows`. Its shapes decide."""
@@ -183,7 +192,7 @@ class Program:
 
     @functools.cached_property
     def general(self) -> Lowered:
-        return self.lower(Variant())
+        return self._pinned_and_fused or self.lower(Variant())
 
     def layouts_for(self, sizes: Mapping[str, int]) -> Layouts:
         """Those of a call with these sizes, whose tensors lie as the program's types say."""
@@ -209,6 +218,7 @@ class Program:
             ascii((print_ir(lowered.module), lowered.plan.tuned_shapes, slowdowns)).encode()
         ).digest()
         entry = Entry("libraries", *key, digest)
-        image = entry.read() or entry.write(build_library(lowered.plan))
+        with _BUILDING.setdefault(digest, threading.Lock()):
+            image = entry.read() or entry.write(build_library(lowered.plan))
         pointer.write(digest)
         return image

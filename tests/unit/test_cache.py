@@ -3,11 +3,17 @@
 import os
 import subprocess
 import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
 from fgc.backends.cutedsl import build as cutedsl
+from fgc.backends.variant import Variant
+from fgc.compiler import parse
+from fgc.compiler.driver import build
 from fgc.compiler.driver.cache import Entry, cache_directory
+from fgc.compiler.driver.program import Program
 from fgc.runtime import gpus
 
 PROGRAM = (Path(__file__).parents[2] / "examples" / "bias_gelu.mlir").read_text()
@@ -131,3 +137,13 @@ def test_the_key_has_cutedsl_s_settings(cutedsl_key, monkeypatch):
     assert cutedsl_key() == before
     monkeypatch.setenv("CUTE_DSL_LINEINFO", "1")
     assert cutedsl_key() != before
+
+
+def test_threads_that_want_one_library_build_it_once(monkeypatch):
+    builds, program = [], Program(parse(PROGRAM))
+    lowered = program.lower(Variant())
+    monkeypatch.setattr(Program, "lower_checked", lambda *_: lowered)
+    monkeypatch.setattr(build, "build_library", lambda plan: builds.append(time.sleep(0.3)) or b"image")
+    with ThreadPoolExecutor(2) as pool:
+        assert list(pool.map(program.image, [Variant()] * 2)) == [b"image"] * 2
+    assert len(builds) == 1
