@@ -11,6 +11,7 @@ from torch import Tensor
 
 from . import ops, private
 from .conversions import element_for
+from .custom_ops import opaque
 
 BLOCK = 128
 
@@ -54,15 +55,11 @@ def _fake(a: Tensor, b: Tensor, scale_a: Tensor, scale_b: Tensor, columns: int, 
     return a.new_empty(a.shape[0], b.shape[1], dtype=dtype)
 
 
-_LIBRARY = torch.library.Library("fgc", "FRAGMENT")
-_LIBRARY.define(
+block_scaled_mm: Callable[..., Tensor] = opaque(
     "block_scaled_mm(Tensor a, Tensor b, Tensor scale_a, Tensor scale_b, int columns, ScalarType dtype)"
     " -> Tensor",
-    tags=(torch.Tag.needs_exact_strides, torch.Tag.pt2_compliant_tag),
+    _on_gpu,
+    _fake,
+    _on_cpu,
 )
-_LIBRARY.impl("block_scaled_mm", _on_gpu, "CUDA")
-_LIBRARY.impl("block_scaled_mm", _on_cpu, "CPU")
-_LIBRARY.impl("block_scaled_mm", torch.library.fallthrough_kernel, "Autograd")
-torch.library.register_fake("fgc::block_scaled_mm", _fake, lib=_LIBRARY)
-block_scaled_mm: Callable[..., Tensor] = torch.ops.fgc.block_scaled_mm.default
 """`a @ b`, with a scale for each 1 x 128 block of `a` and each 128 x `columns` block of `b`."""

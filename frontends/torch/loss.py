@@ -7,9 +7,10 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
+from .custom_ops import composite
 from .devices import why_no_kernels
 from .flex_arguments import settings_of
-from .loss_ops import TokenLosses, composite, token_losses
+from .loss_ops import TokenLosses, token_losses
 from .loss_options import Form, LossOptions
 from .loss_shards import Ranks, is_distributed
 

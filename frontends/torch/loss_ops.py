@@ -5,7 +5,7 @@ the loop over the chunks. `fgc::token_losses` joins them for autograd, and a com
 takes its options as JSON, so a graph that calls it means the same in any process.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -16,13 +16,13 @@ from torch.autograd.function import once_differentiable
 from ...dialects.core.types import Element
 from . import loss_algebra, private
 from .conversions import DTYPES
+from .custom_ops import composite, opaque
 from .loss_algebra import ALIGNMENT, Gradients, Problem, new_exponentials
 from .loss_options import LossOptions, Route, decoded
 from .loss_programs import programs_for
 
 _NO_GRADIENTS = Gradients(None, None, None)
 _IN_FORWARD = Route.AT_ONCE, Route.WEIGHT_LATER
-_LIBRARY = torch.library.Library("fgc", "FRAGMENT")
 
 
 class TokenLosses(NamedTuple):
@@ -37,21 +37,6 @@ class TokenLosses(NamedTuple):
     handle: Tensor
     logits: Tensor
     """With no gradient, and with no columns unless the options ask for them."""
-
-
-def composite(schema: str, fn: Callable[..., Any]) -> Callable[..., Any]:
-    """An op that Dynamo records whole, and that AOTAutograd traces through."""
-    name = _LIBRARY.define(schema, tags=(torch.Tag.pt2_compliant_tag,))
-    _LIBRARY.impl(name, fn, "CompositeImplicitAutograd")
-    return getattr(torch.ops.fgc, name).default
-
-
-def _opaque(schema: str, fn: Callable[..., Any], fake: Callable[..., Any]) -> Callable[..., list[Tensor]]:
-    name = _LIBRARY.define(schema, tags=(torch.Tag.needs_exact_strides, torch.Tag.pt2_compliant_tag))
-    _LIBRARY.impl(name, fn, "CompositeExplicitAutograd")
-    _LIBRARY.impl(name, torch.library.fallthrough_kernel, "Autograd")
-    torch.library.register_fake(f"fgc::{name}", fake, lib=_LIBRARY)
-    return getattr(torch.ops.fgc, name).default
 
 
 def _f32(like: Tensor, *shape: Any) -> Tensor:
@@ -181,15 +166,15 @@ def _fake_weight_gradient(x: Tensor, *rest: Any) -> list[Tensor]:
 
 _INPUTS = "Tensor x, Tensor weight, Tensor target, Tensor? bias"
 _WEIGHTS = "Tensor? weights, Tensor? z_weights"
-_loss_forward = _opaque(
+_loss_forward = opaque(
     f"loss_forward({_INPUTS}, {_WEIGHTS}, str options, bool[] wanted) -> Tensor[]", _forward, _fake_forward
 )
-_loss_backward = _opaque(
+_loss_backward = opaque(
     f"loss_backward({_INPUTS}, Tensor[] kept, Tensor a, Tensor b, str options, bool[] wanted) -> Tensor[]",
     _backward,
     _fake_backward,
 )
-_loss_weight_gradient = _opaque(
+_loss_weight_gradient = opaque(
     "loss_weight_gradient(Tensor x, Tensor held, Tensor scale, Tensor shift, SymInt classes, "
     "ScalarType dtype, str options) -> Tensor[]",
     _weight_gradient,

@@ -32,6 +32,7 @@ from ...runtime import Kernel
 from . import private
 from .call import PACKED, Kind, kind_of
 from .conversions import DTYPES, element_for
+from .custom_ops import opaque
 from .devices import made_current
 from .graphs import add_call, aten, examples, hoist, inverse, memory_order, name_of, size_before, val
 from .padding import with_aligned_rows
@@ -194,15 +195,9 @@ def _fake(encoded: str, tensors: list[Any], integers: list[Any], floats: list[An
 
 
 # The op has no derivative of its own: graphs are differentiated before their regions become calls of it.
-_LIBRARY = torch.library.Library("fgc", "DEF")
-_LIBRARY.define(
-    "run(str program, Tensor[] tensors, SymInt[] integers, Scalar[] floats) -> Tensor[]",
-    tags=(torch.Tag.needs_exact_strides, torch.Tag.pt2_compliant_tag),
+run: Callable[..., list[torch.Tensor]] = opaque(
+    "run(str program, Tensor[] tensors, SymInt[] integers, Scalar[] floats) -> Tensor[]", _run, _fake
 )
-_LIBRARY.impl("run", _run, "CompositeExplicitAutograd")
-_LIBRARY.impl("run", torch.library.fallthrough_kernel, "Autograd")
-torch.library.register_fake("fgc::run", _fake, lib=_LIBRARY)
-run: Callable[..., list[torch.Tensor]] = torch.ops.fgc.run.default
 private.call_directly(run, _run)
 
 
