@@ -27,7 +27,13 @@ from ..core.graph import (
 )
 from ..core.tile import AXES, ConsumerGroup, Point, Tile
 from .pipelines import EpiloguePipeline, InputPipeline, OutputPipeline, TransposedOutputPipeline, box_of
-from .plain_pipelines import CopyGroups, PlainInputPipeline, PlainOutputPipeline, ScatterPipeline
+from .plain_pipelines import (
+    CopyGroups,
+    PlainInputPipeline,
+    PlainOutputPipeline,
+    RealigningOutputPipeline,
+    ScatterPipeline,
+)
 from .reductions import Reduction, exchange_of
 from .row_vectors import RowVectors
 
@@ -79,6 +85,10 @@ class Epilogue(Evaluator):
         self.outputs: list[OutputPipeline] = []
         self.by_tma = any(isinstance(transfer.view, Value) for transfer in graph.transfers)
         copies = CopyGroups()
+        # On wgmma, a variant has plain stores only if a call's tensors are not aligned.
+        plain_output = (
+            RealigningOutputPipeline if consumers.schedule.mainloop == "wgmma" else PlainOutputPipeline
+        )
         for transfer, offset, barriers in zip(
             graph.transfers, memory.boxes, memory.box_barriers, strict=True
         ):
@@ -87,7 +97,7 @@ class Epilogue(Evaluator):
             elif transfer.position:
                 self.outputs.append(ScatterPipeline(transfer, consumers, self.subtiles, offset))
             elif transfer.written:
-                kind = OutputPipeline if isinstance(transfer.view, Value) else PlainOutputPipeline
+                kind = OutputPipeline if isinstance(transfer.view, Value) else plain_output
                 self.outputs.append(kind(transfer, consumers, self.subtiles, offset))
             elif isinstance(transfer.view, Value):
                 self.inputs.append(InputPipeline(transfer, consumers, self.subtiles, offset, barriers))
