@@ -5,7 +5,6 @@ from collections.abc import Iterator
 from torch.fx import Graph, Node
 
 from . import loss_algebra, ops, private
-from .dynamo_graphs import needs_gradient
 from .graphs import examples, val
 from .loss_ops import planned, token_losses
 from .loss_options import Route, decoded
@@ -20,7 +19,7 @@ def _chunk_sizes(tokens: private.Size, step: int) -> list[int | range]:
 
 def _wanted(call: Node) -> Iterator[ops.Wanted]:
     x, weight, _, bias, weights, _, encoded = map(val, call.args)
-    learns = [each is not None and needs_gradient(each) for each in (call.args[i] for i in (0, 1, 3))]
+    learns = [each is not None and each.requires_grad for each in (x, weight, bias)]
     options = planned(decoded(encoded), x, weight, learns[1] and weights is not None)
     route = options.route(x.dtype, any(learns), weights is not None)
     programs, (classes, width) = programs_for(options, x.dtype, bias is not None), examples(weight.shape)

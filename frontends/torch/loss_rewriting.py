@@ -143,7 +143,7 @@ class Rewrite:
             has_weights = learns and weigh(module, call, losses, logsumexp, handle)
         except Unsupported:  # a size that cannot be written down
             has_weights = False
-        options = planned(options, val(x), val(weight), has_weights and needs_gradient(weight))
+        options = planned(options, val(x), val(weight), has_weights and val(weight).requires_grad)
         route = options.route(val(x).dtype, learns, has_weights)
         return route, Returned(logits, self.operands, root.values.form) if returns_logits else None
 
