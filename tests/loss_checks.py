@@ -9,7 +9,7 @@ from pathlib import Path
 
 import torch
 import torch.nn.functional as F
-from fgc.frontends.torch import linear_cross_entropy, loss_algebra
+from fgc.frontends.torch import linear_cross_entropy, loss_chunks
 from fgc.frontends.torch.loss_programs import LossPrograms
 from torch_checks import error, normal
 
@@ -27,16 +27,17 @@ OPTIONS = {
 
 
 def recorded_gemms(monkeypatch):
-    """The names of the programs with a GEMM that run from now on. A chunk then has 16 tokens."""
+    """The names of the programs whose GEMM has work to do from now on. A chunk then has 16 tokens."""
     ran, run = [], LossPrograms.run
 
     def recorded(self, program, results, **values):
-        ran.extend(re.findall(r"@loss_(\w+)", program.text) if "matmul" in program.text else [])
+        if "matmul" in program.text and ("ends" not in values or values["ends"].item()):
+            ran.extend(re.findall(r"@loss_(\w+)", program.text))
         return run(self, program, results, **values)
 
     monkeypatch.setattr(LossPrograms, "run", recorded)
-    monkeypatch.setattr(loss_algebra, "chunk_size", lambda classes: 16)
-    monkeypatch.setattr(loss_algebra, "most_in_one_chunk", lambda classes, width: 16)
+    monkeypatch.setattr(loss_chunks, "chunk_size", lambda classes: 16)
+    monkeypatch.setattr(loss_chunks, "most_in_one_chunk", lambda classes, width: 16)
     return ran
 
 

@@ -12,7 +12,7 @@ import torch
 import torch._inductor.compile_fx  # once for all the ranks
 import torch.distributed as distributed
 import torch.nn.functional as F
-from fgc.frontends.torch import flex_gemm, linear_cross_entropy, loss_algebra, private, report
+from fgc.frontends.torch import flex_gemm, linear_cross_entropy, loss_chunks, private, report
 from loss_checks import OPTIONS, problem, reference
 from torch import nn
 from torch._dynamo.utils import counters
@@ -88,9 +88,7 @@ def other_placements(mesh):
 def any_logits(mesh):
     placements = [Shard(0), WHOLE], [WHOLE, Shard(0)]
     check_shards(mesh, *placements, {}, scale=500)
-    waits, loss_algebra.is_capturing = loss_algebra.is_capturing, lambda x: True
     check_shards(mesh, *placements, {}, scale=30)
-    loss_algebra.is_capturing = waits
 
 
 def nothing_is_gathered(mesh):
@@ -233,8 +231,8 @@ def run(rank, directory):
         private.generate = run_as_it_is
     else:
         torch.cuda.set_device(rank)
-    loss_algebra.chunk_size = lambda classes: 8
-    loss_algebra.most_in_one_chunk = lambda classes, width: 12
+    loss_chunks.chunk_size = lambda classes: 8
+    loss_chunks.most_in_one_chunk = lambda classes, width: 12
     backend, patience = "gloo" if DEVICE == "cpu" else "nccl", datetime.timedelta(minutes=5)
     distributed.init_process_group(backend, f"file://{directory}/ranks", patience, RANKS, rank)
     mesh = init_device_mesh(DEVICE, (2, 2), mesh_dim_names=("data", "model"))

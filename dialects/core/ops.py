@@ -248,7 +248,8 @@ class Function(BodyOp):
     """A top-level op. Its attributes `exact`, `bounds` and `nonnegative` hold the facts for all inside.
 
     `target`, `backend` and `mainloop` say what it is compiled for. The `set-target` pass writes them.
-    One that another has `called` is not the file's default entry.
+    One that another has `called` is not the file's default entry. With `skip_ungrouped_rows`, the caller
+    uses nothing that follows from rows past a grouped matmul's last end.
     """
 
     attrs: ClassVar[Mapping[str, Kind]] = {
@@ -256,6 +257,7 @@ class Function(BodyOp):
         "bounds": dict_of(SIZE).optional(),
         "nonnegative": list_of(DIM).optional(),
         "called": BOOL.optional(False),
+        "skip_ungrouped_rows": BOOL.optional(False),
         "target": STRING.optional(),
         "backend": one_of("cutedsl", "evt").optional(),
         "mainloop": one_of(*MAINLOOPS).optional(),

@@ -20,7 +20,7 @@ from .dynamo_graphs import (
     takes_gradient,
 )
 from .graphs import Unsupported, count, examples, is_tensor, val
-from .loss_algebra import ALIGNMENT
+from .loss_chunks import ALIGNMENT
 from .loss_logits import Linear, Logits, follow, is_along, linear_at, number_in
 from .loss_options import LossOptions
 from .loss_shards import is_distributed

@@ -14,10 +14,10 @@ from torch import Tensor
 from torch.autograd.function import once_differentiable
 
 from ...dialects.core.types import Element
-from . import loss_algebra, private
+from . import loss_chunks, private
 from .conversions import DTYPES
 from .custom_ops import composite, opaque
-from .loss_algebra import ALIGNMENT, Gradients, Problem, new_exponentials
+from .loss_chunks import ALIGNMENT, Gradients, Problem, new_exponentials
 from .loss_options import LossOptions, Route, decoded
 from .loss_programs import programs_for
 
@@ -236,7 +236,7 @@ def _scaled(gradient: Tensor, factor: Tensor, dtype: torch.dtype) -> Tensor:
 def planned(options: LossOptions, x: Tensor, weight: Tensor, may_defer: bool) -> LossOptions:
     """Says whether the tokens are one chunk. A dynamic count goes by its bounds, so it needs no guard."""
     classes, width = (private.example(each) or 1 for each in (options.classes or weight.shape[0], x.shape[1]))
-    fits = private.most(x.shape[0]) <= loss_algebra.most_in_one_chunk(classes, width)
+    fits = private.most(x.shape[0]) <= loss_chunks.most_in_one_chunk(classes, width)
     return replace(options, is_one_chunk=may_defer and fits and not options.why_again(x.dtype))
 
 

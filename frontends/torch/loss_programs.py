@@ -11,7 +11,6 @@ import torch
 from ...compiler import interpret, parse
 from . import ops
 from .conversions import element_for
-from .devices import made_current
 from .loss_options import Form, LossOptions
 
 _COLUMN = "tensor<M x 1 x f32>"
@@ -81,13 +80,17 @@ class LossPrograms:
 
     def __init__(self, options: LossOptions, dtype: torch.dtype, has_bias: bool) -> None:
         self.options, self.element, self.has_bias = options, element_for(dtype), has_bias
+        self._numbers: dict[str, float | None] = {}
+        for name, form in (("z", options.form), ("y", options.stored or Form())):
+            self._numbers |= {f"{name}_scale": form.scale, f"{name}_cap": form.cap}
 
     def _program(self, name: str, body: str, *results: str) -> Program:
         used = set(re.findall(r"%(\w+)", body))
         arguments = tuple(each for each in _ARGUMENTS if each in used)
         signature = ", ".join(f"%{each}: {_ARGUMENTS[each]}" for each in arguments)
         lines = [*map(str.strip, body.strip().splitlines()), f"epi.return %{', %'.join(results)}"]
-        text = f"epi.func @loss_{name}({signature}) {{\n  " + "\n  ".join(lines) + "\n}"
+        attributes = "attributes {skip_ungrouped_rows = true} " * ("ends" in used)
+        text = f"epi.func @loss_{name}({signature}) {attributes}{{\n  " + "\n  ".join(lines) + "\n}"
         return Program(text.replace("{element}", str(self.element)), arguments, results)
 
     def _logits(self, raw: str, bias: str = "%b") -> str:
@@ -130,18 +133,16 @@ class LossPrograms:
 
     @functools.cached_property
     def exponentials(self) -> Program:
-        """exp(z - offset) times the slope, and each token's sum of exp(z - offset), without the target's."""
-        return self._first("exponentials", self._exponentials(), "narrow", "sum")
+        """exp(z - offset) times the slope, and each token's sum of exp(z - offset), without the target's.
 
-    @functools.cached_property
-    def exponentials_and_peak(self) -> Program:
-        """The same, with each token's largest logit."""
+        It also gives each token's largest logit.
+        """
         body = self._exponentials() + _reduced("peak", "max", "z")
         return self._first("exponentials", body, "narrow", "sum", "peak")
 
     @functools.cached_property
     def repair(self) -> Program:
-        """`exponentials` for the rows that `slots` names. The GEMM skips its mainloop if `ends` is 0."""
+        """`exponentials` for the rows in `slots`. Rows from `ends` on take no time, and get no sum."""
         body = self._logits(_MATMUL_UP_TO_END) + _HIT + self._exponentials()
         return self._program("repair", body + "\n%mended = epi.scatter %e, %slots, %narrow", "mended", "sum")
 
@@ -178,12 +179,10 @@ class LossPrograms:
 
     def run(self, program: Program, results: dict[str, torch.Tensor], **values: Any) -> None:
         """Both `results` and `values` may have more than the program needs."""
-        for name, form in (("z", self.options.form), ("y", self.options.stored or Form())):
-            values |= {f"{name}_scale": form.scale, f"{name}_cap": form.cap}
+        values |= self._numbers
         args, out = [values[each] for each in program.arguments], [results[each] for each in program.results]
         if not self.options.interpreter:
-            with made_current(out[0].device):
-                ops.program(self.encoded(program)).build([], out[0].device)(*args, out=out)
+            ops.program(self.encoded(program)).build([], out[0].device)(*args, out=out)
             return
         arrays = (ops.to_numpy(each) if isinstance(each, torch.Tensor) else each for each in args)
         found = interpret(_module(program.text), *arrays)

@@ -39,6 +39,18 @@ def test_with_another_offset(changed):
     loss_checks.check_loss(*loss_checks.problem(DEVICE, **SIZES, **changed), {})
 
 
+@pytest.mark.parametrize("scale", [2, 300])
+def test_nothing_waits_for_the_gpu(scale):
+    x, weight, target, _ = loss_checks.problem(DEVICE, **SIZES, scale=scale)
+    leaves = x.requires_grad_(), weight.requires_grad_()
+    for _ in range(2):  # the first builds the kernels
+        torch.cuda.synchronize()
+        torch.cuda._sleep(2 * 10**9)
+        slept = torch.cuda.current_stream().record_event()
+        torch.autograd.grad(loss_checks.linear_cross_entropy(x, weight, target), leaves)
+    assert not slept.query()
+
+
 def test_memory_does_not_follow_the_logits():
     x, weight, target, _ = loss_checks.problem(DEVICE, (32768,), vocabulary=32768, hidden=128)
     leaves = x.requires_grad_(), weight.requires_grad_()

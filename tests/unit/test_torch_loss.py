@@ -4,11 +4,11 @@ import numpy as np
 import pytest
 import torch
 from emulator import Emulated, on_device
-from fgc.compiler import parse
+from fgc.compiler import interpret, parse
 from fgc.compiler.check import check
 from fgc.compiler.driver.lowering import lower
 from fgc.compiler.inputs import random_inputs
-from fgc.frontends.torch import linear_cross_entropy, loss_algebra
+from fgc.frontends.torch import linear_cross_entropy, loss_chunks
 from fgc.frontends.torch.loss_options import Form, LossOptions
 from fgc.frontends.torch.loss_programs import LossPrograms
 from loss_checks import OPTIONS, check_loss, check_ranks, problem, recorded_gemms, reference
@@ -34,12 +34,12 @@ def test_options(name, dtype):
 @pytest.mark.parametrize("scale", [2, 500])
 @pytest.mark.parametrize("name", ["plain", "label_smoothing", "softcap and z_loss"])
 def test_one_chunk_leaves_the_weights_gemm_to_the_backward_pass(name, scale, gemms, monkeypatch):
-    monkeypatch.setattr(loss_algebra, "most_in_one_chunk", lambda classes, width: 40)
+    monkeypatch.setattr(loss_chunks, "most_in_one_chunk", lambda classes, width: 40)
     x, weight, target, bias = problem("cpu", scale=scale)
     check_loss(x, weight, target, bias, INTERPRETER, **OPTIONS[name])
     gemms.clear()
     found = linear_cross_entropy(x, weight.requires_grad_(), target, kernel_options=INTERPRETER)
-    assert gemms == ["exponentials", *["statistics", "exponentials"] * (scale == 500)]
+    assert gemms == ["exponentials", *["repair"] * (scale == 500)]
     gemms.clear()
     first, second = (torch.autograd.grad(found, weight, retain_graph=True)[0] for _ in range(2))
     assert gemms == ["dw", "dw"] and torch.equal(first, second)
@@ -62,18 +62,18 @@ def test_a_frozen_weight_takes_no_gemm(gemms):
 @pytest.mark.parametrize(("scale", "again"), [(6, False), (30, True), (500, True)])
 def test_any_logits(scale, again, gemms):
     found = check_loss(*problem("cpu", scale=scale), INTERPRETER)
-    assert found > 1.5 * scale and gemms.count("exponentials") == 3 * (1 + again)
+    assert found > 1.5 * scale and gemms.count("exponentials") == 3 and ("repair" in gemms) == again
 
 
 @pytest.mark.parametrize("name", ["plain", "label_smoothing", "z_loss"])
 @pytest.mark.parametrize("scale", [2, 20, 500])
-def test_under_capture_the_device_repairs_an_overflow(name, scale, gemms, monkeypatch):
-    monkeypatch.setattr(loss_algebra, "is_capturing", lambda x: True)
+def test_the_device_repairs_an_overflow_with_no_wait(name, scale, gemms, monkeypatch):
     monkeypatch.setattr(torch.Tensor, "__bool__", None, raising=False)
     given = problem("cpu", scale=scale)
     leaves = [each.requires_grad_() for each in given[:2]]
     linear_cross_entropy(*given, kernel_options=INTERPRETER, **OPTIONS[name]).backward(inputs=leaves)
-    assert gemms == ["exponentials", "repair", "dx", "dw"] * 3
+    assert [each for each in gemms if each != "repair"] == ["exponentials", "dx", "dw"] * 3
+    assert ("repair" in gemms) == (scale > 2)
     monkeypatch.delattr(torch.Tensor, "__bool__")
     check_loss(*given, INTERPRETER, **OPTIONS[name])
 
@@ -89,7 +89,9 @@ def test_the_repairs_kernel_writes_only_its_rows(end):
     Emulated(module, schedule={"tile_m": 64, "tile_n": 64})(
         stored, *map(on_device, args[1:]), out=[stored, sums], allowed=[sums, *(stored[i] for i in rows)]
     )
-    check(module, args, [np.asarray(stored), np.asarray(sums)])
+    wanted = interpret(module, *args)[1]
+    check(module, args, [np.asarray(stored), np.concatenate([np.asarray(sums)[:end], wanted[end:]])])
+    assert not np.isclose(np.asarray(sums)[end:], wanted[end:]).any()  # the other rows had no tiles
 
 
 def test_classes_that_a_bias_rules_out():
@@ -168,7 +170,7 @@ def test_no_program_materialises_the_logits():
     names = (
         "target_logit",
         "statistics",
-        "exponentials_and_peak",
+        "exponentials",
         "logit_gradient",
         "input_gradient",
         "repair",

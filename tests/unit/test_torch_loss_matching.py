@@ -60,7 +60,7 @@ def test_what_runs_was_built_with_the_graph(fn, tokens, dynamic, monkeypatch):
     built, ran, run = [], [], LossPrograms.run
 
     def recorded(self, program, results, **values):
-        (m, k), n = values["x"].shape, 37
+        m, k, n = len(values["x" if "x" in values else "e"]), values.get("x", values.get("w")).shape[1], 37
         ran.append((self.encoded(program), {"M": m, "N": n, "K": k}))
         return run(self, program, results, **values)
 
@@ -70,6 +70,10 @@ def test_what_runs_was_built_with_the_graph(fn, tokens, dynamic, monkeypatch):
         )
 
     monkeypatch.setattr(ops, "build_all", built.extend)
+    call = ops.FusedProgram.__call__
+    monkeypatch.setattr(
+        ops.FusedProgram, "__call__", lambda *args: ran.append((args[0].encoded, {})) or call(*args)
+    )
     monkeypatch.setattr(LossPrograms, "run", recorded)
     check_spelling(fn, rewritten(fn, dynamic=dynamic), inputs(tokens=tokens))
     assert {each[0] for each in ran} == {each[0] for each in built}

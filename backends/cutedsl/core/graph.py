@@ -243,6 +243,7 @@ class KernelGraph:
     counter: Tensor | None = None  # of the tiles that a dynamic tile scheduler has handed out
     partial_sums: Tensor | None = None  # the workspace of stream-K
     clusters: tuple[Value, Value] | None = None  # in a shared launch: this one's number among how many
+    skips_ungrouped_rows: bool = False  # whether rows past the last group get no tiles
     has_one_epilogue: bool = False  # or the usual tile gets a copy with no masks and all its vectors staged
 
     def _add(self, node: Node) -> Node:

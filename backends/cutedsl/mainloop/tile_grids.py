@@ -141,7 +141,7 @@ class TileGrid:
 
 
 class MGroupedGrid(TileGrid):
-    """Each group of rows has tiles of its own. So have the rows past the last group.
+    """Each group of rows has tiles of its own. So have the rows past the last group, unless they are skipped.
 
     Those take one k-tile from past the end of K, which leaves zeros in their accumulators.
     """
@@ -153,7 +153,9 @@ class MGroupedGrid(TileGrid):
         self.groups = self._groups("m", self.cluster_rows)
         rest = self.groups.find(as_value(_PAST_EVERY_GROUP))
         self.grouped_size = rest.before * self.tiles_n
-        self.size = self.grouped_size + _ceil_div(rest.end - rest.start, self.cluster_rows) * self.tiles_n
+        self.size = self.grouped_size
+        if not self.graph.skips_ungrouped_rows:
+            self.size += _ceil_div(rest.end - rest.start, self.cluster_rows) * self.tiles_n
 
     def k_tiles_of(self, index: Value) -> Value:
         return (index < self.grouped_size).select(self.k_tiles, 1)

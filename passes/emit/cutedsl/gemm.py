@@ -78,6 +78,8 @@ def emit_gemm(
     }
     if first.ends:
         printer.groups(first)
+    if kernel.matmul.attr("grouped_axis") == "m" and function_of(kernel).attr("skip_ungrouped_rows"):
+        printer.lines.append("t.skips_ungrouped_rows = True")
     if launch.schedule.dynamic:
         counter = add_workspace(kernel, "counter", Element.i32, Dim.of(1), written=0)
         printer.lines.append(f"t.counter = {printer.buffer(counter)}")
