@@ -13,3 +13,4 @@ CASES = {
     f"{element}-{width}": (_PROGRAM.format(element), _TILE | {"epilogue_n": width})
     for element, width in [("bf16", 32), ("bf16", 64), ("f8E4M3FN", 64), ("f32", 32), ("i64", 16)]
 }
+CASES["two blocks of rows"] = _PROGRAM.format("bf16"), _TILE | {"tile_m": 128, "pingpong": True}

@@ -31,9 +31,9 @@ from .plain_pipelines import (
     CopyGroups,
     PlainInputPipeline,
     PlainOutputPipeline,
-    RealigningOutputPipeline,
     ScatterPipeline,
 )
+from .realigning import RealigningOutputPipeline, realigns
 from .reductions import Reduction, exchange_of
 from .row_vectors import RowVectors
 
@@ -85,10 +85,6 @@ class Epilogue(Evaluator):
         self.outputs: list[OutputPipeline] = []
         self.by_tma = any(isinstance(transfer.view, Value) for transfer in graph.transfers)
         copies = CopyGroups()
-        # On wgmma, a variant has plain stores only if a call's tensors are not aligned.
-        plain_output = (
-            RealigningOutputPipeline if consumers.schedule.mainloop == "wgmma" else PlainOutputPipeline
-        )
         for transfer, offset, barriers in zip(
             graph.transfers, memory.boxes, memory.box_barriers, strict=True
         ):
@@ -97,7 +93,8 @@ class Epilogue(Evaluator):
             elif transfer.position:
                 self.outputs.append(ScatterPipeline(transfer, consumers, self.subtiles, offset))
             elif transfer.written:
-                kind = OutputPipeline if isinstance(transfer.view, Value) else plain_output
+                plain = RealigningOutputPipeline if realigns(transfer, consumers) else PlainOutputPipeline
+                kind = OutputPipeline if isinstance(transfer.view, Value) else plain
                 self.outputs.append(kind(transfer, consumers, self.subtiles, offset))
             elif isinstance(transfer.view, Value):
                 self.inputs.append(InputPipeline(transfer, consumers, self.subtiles, offset, barriers))

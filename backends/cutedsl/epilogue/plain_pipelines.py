@@ -1,7 +1,7 @@
 """Epilogue pipelines that a warp fills and empties with its own loads and stores, for tensors in any layout.
 
 A box whose rows are contiguous and aligned moves in vectors. Otherwise neighbouring lanes move
-neighbouring elements, so that an access still covers whole sectors of memory, or the lanes realign them.
+neighbouring elements, so that an access still covers whole sectors of memory.
 """
 
 import math
@@ -22,13 +22,12 @@ _AT_ONCE = 16
 """How many elements a lane reads before it writes the first."""
 _WRAPPED_AT_ONCE = 4
 _NOWHERE = -1
-_SECTOR_BYTES = 32
 
 Access = tuple[Value, Value, Value]
 """An address in shared memory, one in global memory, and whether that lies inside the tensor."""
 
 
-def _places(
+def lane_places(
     lane: Value, unit: int, row_bytes: int, numbers: Sequence[int], top: Value | int = 0
 ) -> Iterator[tuple[Value, Value]]:
     """The row and the byte of each of these accesses, when the lanes take `unit` bytes each."""
@@ -42,12 +41,13 @@ def _places(
             yield position // across + top, position % across * unit
 
 
-class _Box(NamedTuple):
-    """A sub-tile's address in global memory, and how many of its rows and whether all its columns exist."""
+class Extent(NamedTuple):
+    """A sub-tile's coordinates and address in global memory, and how many rows and columns lie inside."""
 
+    at: list[Value]
     first: Value
     rows: Value
-    is_full_width: Value
+    columns: Value
 
 
 class _PlainPipeline(EpiloguePipeline):
@@ -56,7 +56,16 @@ class _PlainPipeline(EpiloguePipeline):
         assert isinstance(self.transfer.view, StridedView)
         return self.transfer.view
 
-    def _move_unaligned(self, tile: Tile, subtile: int, box: _Box, one_by_one: Callable[[], None]) -> None:
+    def _extent(self, tile: Tile, subtile: int, jumps: bool = False) -> Extent:
+        view, at = self._view, self.transfer.locate(tile.warp_coordinates(self.subtiles[subtile]))
+        column, row, *outer = (as_value(each).to("i32") for each in at)
+        rows = view.holds(at).select(BOX_ROWS if jumps else view.room(1, row).binary("minsi", BOX_ROWS), 0)
+        if self.transfer.clipped:
+            rows = rows.binary("minsi", tile.warp_rows(self.subtiles[subtile]))
+        columns = view.room(0, column)
+        return Extent([column, row, *outer], view.address(at), rows, columns)
+
+    def _move_unaligned(self, tile: Tile, subtile: int, one_by_one: Callable[[], None]) -> None:
         one_by_one()
 
     def _move(
@@ -72,17 +81,11 @@ class _PlainPipeline(EpiloguePipeline):
         For a scatter, each of the first lanes has its row's position in `positions`, or -1 for none.
         """
         view, size = self._view, self._view.tensor.element_bytes
-        at = self.transfer.locate(tile.warp_coordinates(self.subtiles[subtile]))
-        column, row, *outer = (as_value(each).to("i32") for each in at)
-        jumps = self.transfer.wraps or positions is not None
-        rows = view.holds(at).select(BOX_ROWS if jumps else view.room(1, row).binary("minsi", BOX_ROWS), 0)
-        if self.transfer.clipped:
-            rows = rows.binary("minsi", tile.warp_rows(self.subtiles[subtile]))
-        columns = view.room(0, column)
-        first, width = view.address(at), self.row_bytes // size
+        jumps, width = self.transfer.wraps or positions is not None, self.row_bytes // size
+        (column, row, *outer), first, rows, columns = self._extent(tile, subtile, jumps)
 
         def places(unit: int, numbers: Sequence[int], top: Value | int) -> Iterator[tuple[Value, Value]]:
-            return _places(tile.lane, unit, self.row_bytes, numbers, top)
+            return lane_places(tile.lane, unit, self.row_bytes, numbers, top)
 
         def row_at(down: Value) -> Value:
             if positions is not None:
@@ -120,9 +123,8 @@ class _PlainPipeline(EpiloguePipeline):
         def one_by_one() -> None:
             loop(0, rows, height, in_elements)
 
-        is_aligned, box = view.in_vectors(first, 0), _Box(first, rows, columns > width - 1)
-        unaligned = one_by_one if jumps else lambda: self._move_unaligned(tile, subtile, box, one_by_one)
-        either(is_aligned & box.is_full_width, in_vectors, unaligned)
+        is_aligned = view.in_vectors(first, 0) & (columns > width - 1)
+        either(is_aligned, in_vectors, lambda: self._move_unaligned(tile, subtile, one_by_one))
 
 
 @dataclass
@@ -191,58 +193,6 @@ class PlainOutputPipeline(_PlainPipeline, OutputPipeline):
             elements,
             self._positions(subtile),
         )
-
-
-class RealigningOutputPipeline(PlainOutputPipeline):
-    """It also stores contiguous rows that start anywhere in vectors, at the price of more code.
-
-    A row's whole sectors go in vectors that the lanes shift into place. What is left at the row's two ends
-    makes one more sector's worth, and goes by element.
-    """
-
-    def _move_unaligned(self, tile: Tile, subtile: int, box: _Box, one_by_one: Callable[[], None]) -> None:
-        if self.row_bytes <= _SECTOR_BYTES or self.row_bytes % _SECTOR_BYTES:
-            one_by_one()
-            return
-        is_contiguous = self._view.in_vectors(box.first, 0, size=1)
-        either(is_contiguous & box.is_full_width, lambda: self._realign(tile, subtile, box), one_by_one)
-
-    def _realign(self, tile: Tile, subtile: int, box: _Box) -> None:
-        pitch, size = self._view.stride(1)[0], self._view.tensor.element_bytes
-        middle = self.row_bytes - _SECTOR_BYTES
-
-        def places(unit: int, row_bytes: int) -> Iterator[tuple[Value, Value, Value, Value]]:
-            """Each access's row and byte, the row's address, and how far that is from the next sector."""
-            for down, byte in _places(
-                tile.lane, unit, row_bytes, range(BOX_ROWS * row_bytes // unit // WARP_THREADS)
-            ):
-                line = box.first + pitch * down
-                yield down, byte, line, (0 - line.to("i32")) & _SECTOR_BYTES - 1
-
-        stores = []
-        for down, byte, line, head in places(VECTOR_BYTES, self.row_bytes):
-            start = byte + (head & VECTOR_BYTES)
-            both = (self._address(subtile, down, (start + i) % self.row_bytes) for i in (0, VECTOR_BYTES))
-            words = [word for address in both for word in ptx.load_shared(address, VECTOR_BYTES)]
-            inside = (down < box.rows) & (byte < middle)
-            stores.append((line + (byte + head), VECTOR_BYTES, _shifted(words, head, size), inside))
-        for down, byte, line, head in places(size, _SECTOR_BYTES):
-            own = (byte < head).select(byte, byte + middle)
-            words = ptx.load_shared(self._address(subtile, down, own), size)
-            stores.append((line + own, size, words, down < box.rows))
-        for each in stores:
-            ptx.store_global(*each)
-
-
-def _shifted(words: Sequence[Value], count: Value, size: int) -> list[Value]:
-    """The 16 of these 32 bytes that start at `count` modulo 16, which is a multiple of `size`."""
-    for step in (2, 1) if size < 8 else (2,):
-        stays = (count & 4 * step).equals(0)
-        words = [stays.select(own, later) for own, later in zip(words, words[step:], strict=False)]
-    if size >= 4:
-        return list(words[:4])
-    picks = (count & 3) * 0x1111 + 0x3210
-    return [ptx.pick_bytes(words[i], words[i + 1], picks) for i in range(4)]
 
 
 class _RowEvaluator(Evaluator):
