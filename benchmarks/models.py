@@ -38,7 +38,7 @@ from model_tables import BACKENDS, peers_table, table
 from report import write_results
 
 ROUNDS, ROUND_SECONDS = 11, 0.15
-_SAMPLES, _LARGEST_DIFFERENCE, _PROFILED_STEPS = 4096, 0.2, 3
+_SAMPLES, _LARGEST_DIFFERENCE, _PROFILED_STEPS, _QUEUED_STEPS = 4096, 0.2, 3, 7
 _ROWS_AT_ONCE = 8
 """All their weights are on the GPU together."""
 
@@ -65,10 +65,14 @@ def _kernels(step: Step, finish: Callable[[], None], turns: _Turns) -> dict[str,
     """The host's time for a step, and each kernel's duration and start, in microseconds."""
     import torch
 
-    with turns.taken():
+    def queueing() -> float:
+        finish()
         start = time.perf_counter()
         step()
-        host = time.perf_counter() - start
+        return time.perf_counter() - start
+
+    with turns.taken():
+        host = statistics.median(queueing() for _ in range(_QUEUED_STEPS))
         finish()
     with torch.profiler.profile():  # the first use is slow, so it does not get the lock
         finish()
