@@ -213,9 +213,9 @@ class Program:
         from .build import build_library
 
         lowered = self.lower_checked(variant)
-        slowdowns = [estimate.rates.slowdown for _, estimate in lowered.estimates]
+        rates = [estimate.rates for _, estimate in lowered.estimates]
         digest = hashlib.sha256(
-            ascii((print_ir(lowered.module), lowered.plan.tuned_shapes, slowdowns)).encode()
+            ascii((print_ir(lowered.module), lowered.plan.tuned_shapes, rates)).encode()
         ).digest()
         entry = Entry("libraries", *key, digest)
         with _BUILDING.setdefault(digest, threading.Lock()):

@@ -14,6 +14,8 @@ _ANY_SPILL = 0.03
 """The share of time that the first spilled register is taken to add."""
 _DOUBLING_STACK_BYTES = 400
 """The spills that double a kernel's time."""
+_CYCLES_FOR_A_SPILLED_BYTE = 16
+"""In each tile, where only the epilogue spills."""
 _DOUBLING_CODE_BYTES = 200 * 1024
 """The code, beyond what the instruction cache holds, that doubles a kernel's time."""
 _SERIALISED_FACTOR = 1.45
@@ -85,13 +87,24 @@ class BuiltTiles:
     def adding(self, schedule: Schedule, footprint: Footprint) -> "BuiltTiles":
         return self if self.footprint(schedule) else BuiltTiles((*self.builds, (schedule, footprint)))
 
-    def slowdown(self, schedule: Schedule) -> float:
-        """The factor on the cost model's estimate. After a few builds, only those tiles remain."""
-        if not self.builds:
-            return 1
+    def _likely(self, schedule: Schedule) -> Footprint | None:
+        """None once there have been so many builds that only their tiles remain."""
         if footprint := self.footprint(schedule):
-            return footprint.slowdown
+            return footprint
         if len(self.builds) >= _MOST_BUILDS:
-            return _NEVER
-        alike = (each for each in self.builds if each[0].mainloop == schedule.mainloop)
-        return max((_expected(schedule, *each).slowdown for each in alike), default=1)
+            return None
+        alike = (_expected(schedule, *each) for each in self.builds if each[0].mainloop == schedule.mainloop)
+        return max(alike, key=lambda each: each.slowdown, default=Footprint(0, 0))
+
+    def slowdown(self, schedule: Schedule) -> float:
+        """The factor on the cost model's estimate."""
+        footprint = self._likely(schedule)
+        return footprint.slowdown if footprint else _NEVER
+
+    def slowdown_and_spills(self, schedule: Schedule) -> tuple[float, float]:
+        """For a mainloop that has registers to spare: the factor without the spills, and their cycles."""
+        if footprint := self._likely(schedule):
+            return footprint._replace(
+                stack_bytes=0
+            ).slowdown, _CYCLES_FOR_A_SPILLED_BYTE * footprint.stack_bytes
+        return _NEVER, 0

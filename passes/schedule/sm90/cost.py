@@ -280,6 +280,10 @@ def estimate(
     if problem.prologue:
         start += w.prologue_split_k_start * (s.split_k > 1) + w.prologue_stream_k_start * s.stream_k
         start += w.prologue_pingpong_start * s.pingpong
+    slowdown, spills = built.slowdown(s), 0.0
+    if s.pingpong and not (problem.promotion or problem.prologue or problem.gathers_operand or problem.evt):
+        slowdown, spills = built.slowdown_and_spills(s)  # so a long K hides them
+    epilogue += spills
     a_requests, b_requests = _requests(problem, s, k_major)
     sent = a_requests * (s.cluster_n > 1) + b_requests * (s.cluster_m > 1)
     rates = Rates(
@@ -310,14 +314,14 @@ def estimate(
         multicast=w.large_multicast_step if s.multicast_ctas > 2 else w.multicast_step * multicasts,
         step_energy=energy,
         epilogue_energy=w.epilogue_energy * work * s.tile_warpgroups / s.split_k,
-        interference=w.pingpong_interference * work,
+        interference=w.pingpong_interference * work + spills,
         epilogue=epilogue,
         partial_sums=w.partial_sums_hop + s.tile_m * s.tile_n * 4 / w.partial_sums_bytes_per_cycle,
         ends=start
         + w.stream_k_start * s.stream_k
         + (w.pingpong_last_epilogue_share if s.pingpong else w.last_epilogue_share) * epilogue,
         memory_factor=w.memory_factor * w.odd_width_memory_factor ** (problem.tile_loads and width % 64 > 0),
-        slowdown=built.slowdown(s) * w.gathering_pingpong_factor ** (s.pingpong and problem.gathers_operand),
+        slowdown=slowdown * w.gathering_pingpong_factor ** (s.pingpong and problem.gathers_operand),
     )
     return Estimate(_model(w), rates)
 
