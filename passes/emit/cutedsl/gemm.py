@@ -78,7 +78,11 @@ def emit_gemm(
     }
     if first.ends:
         printer.groups(first)
-    if kernel.matmul.attr("grouped_axis") == "m" and function_of(kernel).attr("skip_ungrouped_rows"):
+    if (
+        first.attr("grouped_axis") == "m"
+        and (function := function_of(kernel))
+        and function.attr("skip_ungrouped_rows")
+    ):
         printer.lines.append("t.skips_ungrouped_rows = True")
     if launch.schedule.dynamic:
         counter = add_workspace(kernel, "counter", Element.i32, Dim.of(1), written=0)
