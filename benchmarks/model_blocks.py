@@ -105,6 +105,8 @@ def _mlp(width: int, approximate: str) -> nn.Module:
 class NanoGpt(nn.Module):
     """As nanoGPT trains: under autocast, with a tied head, and returning the logits beside the loss."""
 
+    uses_autocast = True
+
     def __init__(self, config: Any) -> None:
         super().__init__()
         width, self.norm = config.hidden_size, nn.LayerNorm(config.hidden_size)
@@ -118,7 +120,7 @@ class NanoGpt(nn.Module):
             nn.init.normal_(table.weight, std=config.initializer_range)
 
     def forward(self, tokens: Tensor, labels: Tensor) -> dict[str, Tensor]:
-        with torch.autocast(tokens.device.type, torch.bfloat16):
+        with torch.autocast(tokens.device.type, torch.bfloat16, self.uses_autocast):
             x = self.words(tokens) + self.places(torch.arange(tokens.shape[1], device=tokens.device))
             for branch in self.branches:
                 x = x + branch(x)

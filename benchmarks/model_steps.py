@@ -1,6 +1,7 @@
 """The blocks and models that `models.py` times, each with a batch and a step."""
 
 import argparse
+import copy
 import importlib
 from collections.abc import Callable
 from typing import Any
@@ -44,6 +45,10 @@ Step = Callable[[], list[Any]]
 
 def _model_and_use(row: str) -> list[str]:
     return _BLOCKS.get(row, row).split("-")[:2]
+
+
+def has_gradients(row: str) -> bool:
+    return _model_and_use(row)[1] not in ("infer", "decode")
 
 
 def is_replayed(row: str) -> bool:
@@ -135,20 +140,52 @@ def step_of(row: str, call: Callable[..., Any], module: Any, batch: dict[str, An
     use, given = _model_and_use(row)[1], list[Any]()
 
     def step() -> list[Any]:
-        if use in ("infer", "decode"):
+        if not has_gradients(row):
             with torch.no_grad():
                 return [call(**batch).logits]
         output = call(**batch)
         results = output if use == "layer" else [output["loss"] if use == "train" else output]
         if not given:
             rng = torch.Generator(results[0].device).manual_seed(1)
+            drawn = (
+                each.new_empty(each.shape, dtype=torch.bfloat16).normal_(generator=rng) for each in results
+            )
             given.extend(
-                each.new_empty(each.shape).normal_(generator=rng) if each.dim() else None for each in results
+                own.to(each.dtype) if each.dim() else None for own, each in zip(drawn, results, strict=True)
             )
         gradients = torch.autograd.grad(results, leaves, given)
         return [results[0], *[each for each in gradients if each.dim() > 1][-3:]]
 
     return step
+
+
+def step_in_f32(row: str, module: Any, batch: dict[str, Any]) -> list[Any]:
+    """The step of an eager copy in f32. To save memory, it takes the batch in four parts."""
+    import torch
+    from torch.utils.checkpoint import checkpoint
+
+    exact, use = copy.deepcopy(module).float(), _model_and_use(row)[1]
+    for each in exact.modules():
+        if hasattr(each, "_apply_gate"):
+            each.config._experts_implementation = "eager"
+        if hasattr(each, "uses_autocast"):
+            each.uses_autocast = False
+
+    def one(**part: Any) -> Any:
+        return exact(**part)["loss"] if use == "train" else exact(**part)
+
+    def call(**whole: Any) -> Any:
+        quarters = zip(*(each.chunk(4) for each in whole.values()), strict=True)
+        parts: list[Any] = [
+            checkpoint(one, use_reentrant=False, **dict(zip(whole, each, strict=True))) for each in quarters
+        ]
+        if use == "layer":
+            return [torch.cat(each) for each in zip(*parts, strict=True)]
+        joined = torch.cat(parts) if parts[0].dim() else torch.stack(parts).mean()
+        return {"loss": joined} if use == "train" else joined
+
+    wide = {name: each.float() if each.is_floating_point() else each for name, each in batch.items()}
+    return step_of(row, call, exact, wide)()
 
 
 def warm_up(row: str, module: Any, batch: dict[str, Any]) -> None:

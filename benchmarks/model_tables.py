@@ -20,17 +20,25 @@ def _peak(row: Mapping[str, Any], who: str) -> str:
     return "" if peak is None else f"{peak:.0f}"
 
 
+def _errors(row: Mapping[str, Any]) -> str:
+    errors = row.get("gradient_errors")
+    return ", ".join(f"{errors[each]:.2%}" for each in BACKENDS) if errors else ""
+
+
 def table(rows: Rows) -> str:
+    """Where a cell has two figures, Inductor's is first."""
+
     def lines(name: str, row: Mapping[str, Any]) -> Iterator[list[str]]:
         if "fault" in row:
             yield [f"`{name}`", "", "", row["fault"], "", ""]
         for way, times in row.get("times", {}).items():
             theirs, ours = (times["milliseconds"][each] for each in BACKENDS)
             label = f"`{name}`" + ", in a CUDA graph" * (way == "replayed")
-            peaks = (_peak(row, each) * (way == "called") for each in BACKENDS)
-            yield [label, f"{theirs:.3f}", f"{ours:.3f}", f"{theirs / ours:.3f}", *peaks]
+            peaks = ", ".join(filter(None, (_peak(row, each) for each in BACKENDS)))
+            more = (each * (way == "called") for each in (peaks, _errors(row)))
+            yield [label, f"{theirs:.3f}", f"{ours:.3f}", f"{theirs / ours:.3f}", *more]
 
-    header = ["Row", "Inductor, ms", "fgc, ms", "Speed over Inductor", "Inductor, peak MB", "fgc, peak MB"]
+    header = ["Row", "Inductor, ms", "fgc, ms", "Speed over Inductor", "Peak MB", "Gradients' error"]
     return markdown(header, (line for each in _in_order(rows) for line in lines(*each)))
 
 

@@ -1,7 +1,7 @@
 """Times `transformers` blocks and models under `torch.compile`, with Inductor and with fgc.
 
 Each backend or peer of each row has a process of its own, and eight rows compile at once. A row's processes
-are compared for their results, and then timed in turns, host time included, with the GPU to themselves.
+are compared with each other and f32, and timed in turns, host time included, with the GPU to themselves.
 An MLP and a step of decoding are also replayed from a CUDA graph, since the host can take longer over them
 than the GPU. Peak memory is what a step allocates beyond the weights and the batch, its results included.
 """
@@ -28,8 +28,10 @@ from model_steps import (
     PACKAGES,
     ROWS,
     Step,
+    has_gradients,
     is_replayed,
     module_and_batch,
+    step_in_f32,
     step_of,
     use_fp8,
     warm_up,
@@ -124,6 +126,11 @@ def _serve(row: str, backend: str, options: argparse.Namespace, pipe: Connection
     with turns.taken(fcntl.LOCK_SH):  # so that the first compiled step is short
         warm_up(row, module, batch)
         torch.cuda.empty_cache()
+    exact = None
+    if backend == "inductor" and has_gradients(row):
+        with turns.taken():
+            exact = list(map(_samples, step_in_f32(row, module, batch)))
+            torch.cuda.empty_cache()
 
     if backend == model_peers.BF16:
         backend = "inductor"
@@ -155,7 +162,7 @@ def _serve(row: str, backend: str, options: argparse.Namespace, pipe: Connection
                 step()
             ways["replayed"] = graph.replay
         torch.cuda.empty_cache()
-    pipe.send({"samples": samples, "peak": peak, "report": str(report()), "ways": list(ways)})
+    pipe.send({"samples": samples, "exact": exact, "peak": peak, "report": str(report()), "ways": list(ways)})
     while request := pipe.recv():
         if request == "profile":
             pipe.send(_kernels(step, finish, turns))
@@ -214,6 +221,10 @@ def _measure(pipes: dict[str, Connection], found: dict[str, Any]) -> dict[str, A
         name: f"differs by {each:.3f}" for name, each in differences.items() if not each < _LARGEST_DIFFERENCE
     }
     result = {"difference": differences["fgc"], "report": found["fgc"]["report"].splitlines()}
+    if exact := found["inductor"]["exact"]:
+        result["gradient_errors"] = {
+            name: _difference(found[name]["samples"][1:], exact[1:]) for name in found
+        }
     for name in faults.keys() & {*BACKENDS, model_peers.EAGER}:
         return result | {"fault": f"{name} {faults[name]}"}
     timed = {name: pipe for name, pipe in pipes.items() if name not in faults}
