@@ -14,7 +14,7 @@ def test_every_misalignment(name, monkeypatch):
     text, schedule = CASES[name]
     module, sizes = parse(text), {"M": 69, "N": 197, "K": 16}
     options = {"shapes": [sizes], "layouts": Program(module).layouts_for(sizes), "schedule": schedule}
-    realign, used = RealigningOutputPipeline._store_ends, []
-    monkeypatch.setattr(RealigningOutputPipeline, "_store_ends", lambda *args: used.append(realign(*args)))
+    realign, used = RealigningOutputPipeline._realign, []
+    monkeypatch.setattr(RealigningOutputPipeline, "_realign", lambda *args: used.append(realign(*args)))
     Emulated(module, **options).checked(random_inputs(module, sizes))
     assert used
