@@ -30,10 +30,10 @@ def recorded_gemms(monkeypatch):
     """The names of the programs whose GEMM has work to do from now on. A chunk then has 16 tokens."""
     ran, run = [], LossPrograms.run
 
-    def recorded(self, program, results, **values):
-        if "matmul" in program.text and ("ends" not in values or values["ends"].item()):
+    def recorded(self, program, values):
+        if "matmul" in program.text and ("ends" not in program.arguments or values["ends"].item()):
             ran.extend(re.findall(r"@loss_(\w+)", program.text))
-        return run(self, program, results, **values)
+        return run(self, program, values)
 
     monkeypatch.setattr(LossPrograms, "run", recorded)
     monkeypatch.setattr(loss_chunks, "chunk_size", lambda classes: 16)

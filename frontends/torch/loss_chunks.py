@@ -1,6 +1,6 @@
 """One call of the loss: its GEMMs, a chunk of tokens at a time. Nothing here waits for the GPU."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import torch
@@ -9,7 +9,7 @@ from torch import Tensor
 from . import loss_columns, private_graphs
 from .loss_algebra import Tokens
 from .loss_options import LossOptions
-from .loss_programs import Program, programs_for
+from .loss_programs import programs_for
 
 ALIGNMENT = 8
 """The elements in 16 bytes, which TMA needs of a row."""
@@ -23,8 +23,12 @@ class Gradients(NamedTuple):
     bias: Tensor | None
 
 
-Seeds = Callable[[slice, Tensor], tuple[Tensor, Tensor]]
-"""Gives a and b for some tokens, from their logsumexp."""
+NO_GRADIENTS = Gradients(None, None, None)
+_RESULTS = "losses", "logsumexp", "offset", "others"
+"""Those of `Tokens.results`."""
+
+Chunk = dict[str, Any]
+"""The tensors that a chunk's kernels take or give, by their names in the programs."""
 
 
 def chunk_size(classes: int) -> int:
@@ -37,9 +41,13 @@ def most_in_one_chunk(classes: int, width: int) -> int:
     return chunk_size(classes) + 2 * width
 
 
+def _aligned(size: Any) -> Any:
+    return (size + ALIGNMENT - 1) // ALIGNMENT * ALIGNMENT
+
+
 def new_exponentials(x: Tensor, tokens: Any, classes: Any) -> Tensor:
     """Its rows are padded, so that TMA can read them for any vocabulary."""
-    return x.new_empty(tokens, (classes + ALIGNMENT - 1) // ALIGNMENT * ALIGNMENT)
+    return x.new_empty(tokens, _aligned(classes))
 
 
 def _first_class(classes: int, groups: tuple[str, ...]) -> int:
@@ -62,7 +70,7 @@ def tokens_of(options: LossOptions, own_classes: int) -> Tokens:
 
 
 class Problem:
-    """Whatever has a value for each token is a column."""
+    """Whatever has a value for each token is a column. The loops allocate and slice little, for host time."""
 
     def __init__(
         self, options: LossOptions, x: Tensor, weight: Tensor, target: Tensor, bias: Tensor | None
@@ -70,158 +78,180 @@ class Problem:
         self.options, self.programs = options, programs_for(options, x.dtype, bias is not None)
         self.x, self.weight, self.target = x.detach(), weight.detach().to(x.dtype), target[:, None]
         self.bias = None if bias is None else bias.detach().float()
-        self.tokens, self.smoothing = tokens_of(options, len(weight)), float(options.smoothing)
-        self.step = max(chunk_size(self.tokens.classes), len(x) * options.is_one_chunk)
+        self.count, self.own_classes = x.shape[0], weight.shape[0]
+        self.tokens, self.smoothing = tokens_of(options, self.own_classes), float(options.smoothing)
+        self.step = max(chunk_size(self.tokens.classes), self.count * options.is_one_chunk)
         self.own_target, self.columns, self.is_here = self._for_tokens(Tokens.places, self.target)
-        self._shares: list[Tensor] = []
-        self.last_scale: Tensor | None = None
+        self.scale: Tensor | None = None
+        self._shares: Tensor | None = None
 
-    def _for_tokens(self, method: loss_columns.Method, *args: Any) -> list[Tensor]:
-        return loss_columns.run(method, self.tokens, self.options.interpreter, *args)
+    def _for_tokens(self, method: loss_columns.Method, *args: Any, out: Any = None) -> list[Tensor]:
+        return loss_columns.run(method, self.tokens, self.options.interpreter, args, out)
 
-    def _columns(self, count: int, length: int) -> tuple[Tensor, ...]:
-        return self.x.new_empty(count, length, 1, dtype=torch.float32).unbind()
+    def _columns(self, *names: str) -> dict[str, Tensor]:
+        """Each has memory of its own, so it can be an op's result."""
+        return {name: self.x.new_empty(self.count, 1, dtype=torch.float32) for name in names}
 
-    def _chunks(self) -> Iterator[slice]:
-        """With no tokens there is still one, which makes the weight's gradient zero."""
-        return (slice(start, start + self.step) for start in range(0, max(len(self.x), 1), self.step))
+    def _scratch(self, length: int, e: Tensor | None, gradients: Gradients) -> Chunk:
+        """What the chunks of this length share."""
+        names, new = ("sum", "peak", "total", "again", "second"), self.x.new_empty
+        columns = new(len(names), _aligned(length), 1, dtype=torch.float32)[:, :length].unbind()
+        shared: Chunk = dict(zip(names, columns, strict=True))
+        shared["slots"], shared["ends"] = new(length, dtype=torch.int32), new(1, dtype=torch.int32)
+        shared["entry"] = new(length, 1, dtype=torch.bfloat16)
+        if e is not None:
+            shared["e"] = e[:length, : self.own_classes]
+        if gradients.bias is not None:
+            shared["ones"] = self.x.new_ones(length, ALIGNMENT)
+        return shared | {"w": self.weight, "bias": self.bias}
 
-    def _scratch(self) -> Callable[[slice], Tensor]:
-        """Gives each chunk the same memory for its E."""
-        e = new_exponentials(self.x, min(len(self.x), self.step), len(self.weight))
-        return lambda rows: e[: len(self.x[rows]), : len(self.weight)]
+    def _chunks(self, gradients: Gradients, has_e: bool, **whole: Tensor | None) -> Iterator[Chunk]:
+        """With no tokens there is still one, which makes the weight's gradient zero.
+
+        Unless `whole` has an E for all the tokens, each chunk gets the same memory for its own.
+        """
+        whole |= {"x": self.x, "target": self.own_target, "label": self.target, "column": self.columns}
+        whole |= {"dx": gradients.x, "is_here": self.is_here if self.options.groups else None}
+        given = {name: each for name, each in whole.items() if each is not None}
+        lengths = [min(self.step, self.count - at) for at in range(0, max(self.count, 1), self.step)]
+        e = new_exponentials(self.x, lengths[0], self.own_classes) if has_e and "e" not in given else None
+        shared = {length: self._scratch(length, e, gradients) for length in set(lengths)}
+        parts = (each.split_with_sizes(lengths) if lengths[1:] else [each] for each in given.values())
+        for number, own in enumerate(zip(*parts, strict=True)):
+            yield shared[lengths[number]] | dict(zip(given, own, strict=True), is_later=number > 0)
 
     def _over_shards(self, kind: str, values: Tensor) -> Tensor:
         for group in self.options.groups:
             values = private_graphs.all_reduce(values, kind, group)
         return values
 
-    def _inputs(self, rows: slice) -> dict[str, Any]:
-        return {"x": self.x[rows], "w": self.weight, "b": self.bias, "target": self.own_target[rows]}
-
-    def _run(self, program: Program, rows: slice, results: dict[str, Tensor], **more: Tensor) -> None:
-        self.programs.run(program, results, **self._inputs(rows), **more)
-
-    def _first_offset(self) -> tuple[Tensor, Tensor]:
+    def _first_offset(self) -> dict[str, Tensor]:
         """And the slope at the target, which only the rank that has the target needs."""
-        logit, slope = self._columns(2, len(self.x))
-        self._run(self.programs.target_logit, slice(None), {"z": logit, "slope": slope})
-        (term,) = self._for_tokens(Tokens.first_offset, self.target, self.is_here, logit)
-        return self._over_shards("sum", term), slope
+        found = self._columns("z", "slope")
+        given = {"x": self.x, "w": self.weight, "bias": self.bias, "target": self.own_target}
+        self.programs.run(self.programs.target_logit, given | found)
+        (term,) = self._for_tokens(Tokens.first_offset, self.target, self.is_here, found["z"])
+        return {"first": self._over_shards("sum", term), "slope": found["slope"]}
 
     def _whole_total(self, total: Tensor) -> Tensor:
         return self._over_shards("sum", total) if self.smoothing else total
 
     def statistics(self, logits: Tensor | None) -> tuple[Tensor, Tensor]:
-        """Each token's loss and logsumexp, in one GEMM."""
-        logsumexp, picked, total = self._columns(3, len(self.x))
-        found = {"logsumexp": logsumexp, "picked": picked, "total": total}
-        found |= {} if logits is None else {"logits": logits}
-        for rows in self._chunks():  # which bounds the workspace for the tiles' partial results
-            self._run(self.programs.statistics, rows, {name: each[rows] for name, each in found.items()})
-        logit, total = self._over_shards("sum", picked), self._whole_total(total)
+        """Each token's loss and logsumexp, in one GEMM, whose workspace the chunks bound."""
+        found = self._columns("logsumexp", "picked", "total")
+        for chunk in self._chunks(NO_GRADIENTS, False, logits=logits, **found):
+            self.programs.run(self.programs.statistics, chunk)
+        logsumexp, total = found["logsumexp"], self._whole_total(found["total"])
+        logit = self._over_shards("sum", found["picked"])
         if self.options.groups:
             peak = self._over_shards("max", logsumexp)
             logsumexp = peak + self._over_shards("sum", (logsumexp - peak).exp()).log()
-        return self.tokens.losses(
-            self.target, logsumexp - logit, logit, total, self.smoothing
-        ), logsumexp.clone()
+        return self.tokens.losses(self.target, logsumexp - logit, logit, total, self.smoothing), logsumexp
 
     def exponentials(
-        self, logits: Tensor | None, held: Tensor | None, seeds: Seeds | None, gradients: Gradients
+        self,
+        logits: Tensor | None,
+        held: Tensor | None,
+        gradients: Gradients = NO_GRADIENTS,
+        weights: Tensor | None = None,
+        z_weights: Tensor | None = None,
     ) -> list[Tensor]:
         """`Tokens.results` for all the tokens.
 
-        E stays in `held`, if that is given. With `seeds`, each chunk's is used at once for the gradients.
+        E stays in `held`, if that is given. With `weights`, each chunk's is used at once for the gradients.
         """
-        (first, slope), found = self._first_offset(), []
-        e_of = self._scratch() if held is None else lambda rows: held[rows, : len(self.weight)]
-        for rows in self._chunks():
-            e = e_of(rows)
-            found.append(self._exponentials(rows, e, first[rows], None if logits is None else logits[rows]))
-            if seeds:
-                _, logsumexp, *sums = found[-1]
-                self._use(rows, e, gradients, first[rows], slope[rows], *sums, *seeds(rows, logsumexp))
-        return [torch.cat(each) for each in zip(*found, strict=True)] if found[1:] else found[0]
+        found, more = self._columns(*_RESULTS), dict[str, Tensor]()
+        if weights is not None:
+            more = self._factors() | {"a": weights[:, None]}
+            if z_weights is None:
+                more["b"] = torch.zeros_like(found["losses"])
+            else:
+                more["pull"] = 2 * z_weights[:, None]
+        e = None if held is None else held[:, : self.own_classes]
+        for chunk in self._chunks(
+            gradients, True, e=e, logits=logits, **self._first_offset(), **found, **more
+        ):
+            self._exponentials(chunk)
+            if "pull" in chunk:
+                chunk["b"] = chunk["pull"] * chunk["logsumexp"]
+            if weights is not None:
+                self._use(chunk, gradients)
+        self._add_rank_one(gradients)
+        return list(found.values())
 
-    def _exponentials(self, rows: slice, e: Tensor, first: Tensor, logits: Tensor | None) -> list[Tensor]:
+    def _exponentials(self, chunk: Chunk) -> None:
         """A second GEMM finds again the rows that came near overflow. With none, it only launches."""
-        (others, peak, total, again), inputs = self._columns(4, len(e)), self._inputs(rows)
-        results = {"narrow": e, "sum": others, "peak": peak, "total": total}
-        results |= {} if logits is None else {"logits": logits}
-        self.programs.run(self.programs.exponentials, results, **inputs, offset=first)
-        others, peak = self._over_shards("sum", others), self._over_shards("max", peak)
-        second, slots, ends = self._for_tokens(Tokens.second_offset, first, others, peak)
-        inputs |= {"e": e, "ends": ends, "slots": slots, "offset": second}
-        self.programs.run(self.programs.repair, {"mended": e, "sum": again}, **inputs)
-        sums = others, self._over_shards("sum", again), self._whole_total(total)
-        return self._for_tokens(Tokens.results, self.target[rows], first, second, *sums, self.smoothing)
+        run, e, first, second = self.programs.run, chunk["e"], chunk["first"], chunk["second"]
+        run(self.programs.exponentials, chunk | {"narrow": e, "offset": first})
+        others, peak = self._over_shards("sum", chunk["sum"]), self._over_shards("max", chunk["peak"])
+        self._for_tokens(
+            Tokens.second_offset, first, others, peak, out=[second, chunk["slots"], chunk["ends"]]
+        )
+        run(self.programs.repair, chunk | {"mended": e, "sum": chunk["again"], "offset": second})
+        sums = others, self._over_shards("sum", chunk["again"]), self._whole_total(chunk["total"])
+        results = [chunk[each] for each in _RESULTS]
+        self._for_tokens(Tokens.results, chunk["label"], first, second, *sums, self.smoothing, out=results)
 
     def from_held(
         self, held: Tensor, offset: Tensor, others: Tensor, a: Tensor, b: Tensor, gradients: Gradients
     ) -> None:
         """It writes the targets' entries of E, and never reads them, so it can be called again."""
-        columns = *self._first_offset(), offset, others, a, b
-        for rows in self._chunks():
-            self._use(rows, held.data[rows, : len(self.weight)], gradients, *(each[rows] for each in columns))
+        given = {"e": held.data[:, : self.own_classes], "offset": offset, "others": others, "a": a, "b": b}
+        for chunk in self._chunks(gradients, True, **given, **self._first_offset(), **self._factors()):
+            self._use(chunk, gradients)
+        self._add_rank_one(gradients)
 
-    def _use(self, rows: slice, e: Tensor, gradients: Gradients, *columns: Tensor) -> None:
-        """`columns` are those of `Tokens.factors`."""
+    def _factors(self) -> dict[str, Tensor]:
+        found = self._columns("scale", "share")
+        self.scale, self._shares = found["scale"], found["share"] if self.smoothing else None
+        return found
+
+    def _use(self, chunk: Chunk, gradients: Gradients) -> None:
+        given = (chunk[each] for each in ("label", "first", "slope", "offset", "others", "a", "b"))
         numbers = self.smoothing, float(self.options.form.steepness)
-        entry, scale, each_class = self._for_tokens(Tokens.factors, self.target[rows], *columns, *numbers)
-        self._put(rows, e, entry)
-        self._multiply(rows, e, scale, gradients)
-        if self.smoothing:
-            self._add_rank_one(rows, each_class, gradients)
+        self._for_tokens(
+            Tokens.factors, *given, *numbers, out=[chunk["entry"], chunk["scale"], chunk["share"]]
+        )
+        self._multiply(chunk, gradients)
 
-    def _add_rank_one(self, rows: slice, each_class: Tensor, gradients: Gradients) -> None:
-        """The last chunk does it for all, as that takes a pass over the weight and over its gradient."""
-        self._shares = [*(self._shares if rows.start else []), each_class]
-        if rows.stop < len(self.x):
+    def _add_rank_one(self, gradients: Gradients) -> None:
+        """Once for all the chunks, as it takes a pass over the weight and over its gradient."""
+        if self._shares is None:
             return
-        shares = torch.cat(self._shares)
         if gradients.x is not None:
-            gradients.x.addcmul_(shares, self.weight.sum(0, dtype=torch.float32))
+            gradients.x.addcmul_(self._shares, self.weight.sum(0, dtype=torch.float32))
         if gradients.weight is not None:
             gradients.weight.add_(self.weight_shift())
         if gradients.bias is not None:
-            gradients.bias.add_(shares.sum())
+            gradients.bias.add_(self._shares.sum())
 
     def weight_shift(self) -> Tensor:
         """What label smoothing adds to each row of the weight's gradient."""
-        if not self._shares:
+        if self._shares is None:
             return self.x.new_zeros(self.x.shape[1], dtype=torch.float32)
-        return (self.x * torch.cat(self._shares)).sum(0)
+        return (self.x * self._shares).sum(0)
 
     def again(self, logsumexp: Tensor, a: Tensor, b: Tensor, gradients: Gradients) -> Tensor:
         """Three GEMMs, of which the first writes dz. The gradients still lack the factor that it returns."""
-        given = self.target, *self._first_offset(), logsumexp, a, b, self.smoothing
+        given = self.target, *self._first_offset().values(), logsumexp, a, b, self.smoothing
         entry, gain, floor, size = self.tokens.factors_of_dz(*given)
-        largest, e_of = torch.cat([size, size.new_zeros(1, 1)]).max(), self._scratch()
-        entry, scale = entry.to(self.x.dtype), size / largest
-        for rows in self._chunks():
-            e, columns = e_of(rows), {"offset": logsumexp[rows], "gain": gain[rows], "floor": floor[rows]}
-            self._run(self.programs.logit_gradient, rows, {"narrow": e}, **columns)
-            self._put(rows, e, entry[rows])
-            self._multiply(rows, e, scale[rows], gradients)
+        largest = torch.cat([size, size.new_zeros(1, 1)]).max()
+        columns = {"entry": entry.to(self.x.dtype), "scale": size / largest, "gain": gain, "floor": floor}
+        for chunk in self._chunks(gradients, True, offset=logsumexp, **columns):
+            self.programs.run(self.programs.logit_gradient, chunk | {"narrow": chunk["e"]})
+            self._multiply(chunk, gradients)
         return largest * self.options.form.steepness
 
-    def _put(self, rows: slice, e: Tensor, entry: Tensor) -> None:
-        """Sets the entries of those targets that this rank has."""
+    def _multiply(self, chunk: Chunk, gradients: Gradients) -> None:
+        """A chunk's share of the gradients. dz is `scale * e`, once the targets have their entries."""
+        e, column, entry = chunk["e"], chunk["column"], chunk["entry"]
         if e.numel():
-            columns = self.columns[rows]
-            if self.options.groups:
-                entry = entry.where(self.is_here[rows], e.gather(1, columns))
-            e.scatter_(1, columns, entry)
-
-    def _multiply(self, rows: slice, e: Tensor, scale: Tensor, gradients: Gradients) -> None:
-        """A chunk's share of the gradients, where dz is `scale * e`."""
-        self.last_scale = scale
+            if self.options.groups:  # another rank may have the target
+                entry = entry.where(chunk["is_here"], e.gather(1, column))
+            e.scatter_(1, column, entry)
         if gradients.x is not None:
-            given = {"e": e, "w": self.weight, "scale": scale}
-            self.programs.run(self.programs.input_gradient, {"dx": gradients.x[rows]}, **given)
-        program = self.programs.weight_gradients[bool(rows.start)]
-        for total in (gradients.weight, gradients.bias):
+            self.programs.run(self.programs.input_gradient, chunk)
+        program = self.programs.weight_gradients[chunk["is_later"]]
+        for total, x in ((gradients.weight, "x"), (gradients.bias, "ones")):
             if total is not None:
-                x = self.x[rows] if total is gradients.weight else e.new_ones(len(e), ALIGNMENT)
-                self.programs.run(program, {"dw": total}, e=e, x=x, scale=scale, before=total)
+                self.programs.run(program, chunk | {"x": chunk[x], "dw": total, "before": total})

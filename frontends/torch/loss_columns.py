@@ -38,6 +38,8 @@ def encoded(method: Method, tokens: Tokens, interpreter: bool) -> str:
         return ops.encode_text(thread.submit(traced).result(), ops.Options(interpreter=interpreter))
 
 
-def run(method: Method, tokens: Tokens, interpreter: bool, *args: Any) -> list[Tensor]:
+def run(
+    method: Method, tokens: Tokens, interpreter: bool, args: Sequence[Any], out: list[Tensor] | None
+) -> list[Tensor]:
     count = len(_SIGNATURES[method][0])
-    return ops.program(encoded(method, tokens, interpreter))(list(args[:count]), list(args[count:]))
+    return ops.program(encoded(method, tokens, interpreter))(list(args[:count]), list(args[count:]), out)

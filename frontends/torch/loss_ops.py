@@ -21,7 +21,6 @@ from .loss_chunks import ALIGNMENT, Gradients, Problem, new_exponentials
 from .loss_options import LossOptions, Route, decoded
 from .loss_programs import programs_for
 
-_NO_GRADIENTS = Gradients(None, None, None)
 _IN_FORWARD = Route.AT_ONCE, Route.WEIGHT_LATER
 
 
@@ -78,21 +77,17 @@ def _forward(
     stored = logits if options.stored else None
     if route is Route.FROM_HELD:
         held = new_exponentials(x, len(x), len(weight))
-        losses, logsumexp, *sums = problem.exponentials(stored, held, None, _NO_GRADIENTS)
+        losses, logsumexp, *sums = problem.exponentials(stored, held)
         return [losses, logsumexp, logits, held, *sums]
     if route not in _IN_FORWARD:
         return [*problem.statistics(stored), logits]
-    assert weights is not None
-
-    def seeds(rows: slice, logsumexp: Tensor) -> tuple[Tensor, Tensor]:
-        return _seeds(weights[rows], None if z_weights is None else z_weights[rows], logsumexp)
-
     gradients = _forward_gradients(x, weight, wanted, route)
     held = new_exponentials(x, len(x), len(weight)) if route is Route.WEIGHT_LATER else None
-    results = [*problem.exponentials(stored, held, seeds, gradients)[:2], logits, *_present(gradients)]
-    if held is None or problem.last_scale is None:
+    losses, logsumexp, *_ = problem.exponentials(stored, held, gradients, weights, z_weights)
+    results = [losses, logsumexp, logits, *_present(gradients)]
+    if held is None or problem.scale is None:
         return results
-    return [*results, held, problem.last_scale, problem.weight_shift()]
+    return [*results, held, problem.scale, problem.weight_shift()]
 
 
 def _seeds(weights: Tensor, z_weights: Tensor | None, logsumexp: Tensor) -> tuple[Tensor, Tensor]:
@@ -155,7 +150,7 @@ def _weight_gradient(
         x.new_empty(classes, x.shape[1], dtype=dtype),
     )
     given = {"e": held.detach()[:, :classes], "x": x.detach(), "scale": scale, "shift": shift}
-    programs.run(programs.final_weight_gradient(dtype), {"dw": gradient}, **given)
+    programs.run(programs.final_weight_gradient(dtype), given | {"dw": gradient})
     return [gradient]
 
 

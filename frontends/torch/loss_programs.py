@@ -18,7 +18,7 @@ _ARGUMENTS = {
     "e": "tensor<M x N x {element}>",
     "x": "tensor<M x K x {element}>",
     "w": "tensor<N x K x {element}>",
-    "b": "tensor<N x f32>",
+    "bias": "tensor<N x f32>",
     "target": "tensor<M x 1 x i32>",
     "ends": "tensor<1 x i32>",
     "slots": "tensor<M x i32>",
@@ -80,6 +80,7 @@ class LossPrograms:
 
     def __init__(self, options: LossOptions, dtype: torch.dtype, has_bias: bool) -> None:
         self.options, self.element, self.has_bias = options, element_for(dtype), has_bias
+        self._final: dict[torch.dtype, Program] = {}
         self._numbers: dict[str, float | None] = {}
         for name, form in (("z", options.form), ("y", options.stored or Form())):
             self._numbers |= {f"{name}_scale": form.scale, f"{name}_cap": form.cap}
@@ -93,7 +94,7 @@ class LossPrograms:
         text = f"epi.func @loss_{name}({signature}) {attributes}{{\n  " + "\n  ".join(lines) + "\n}"
         return Program(text.replace("{element}", str(self.element)), arguments, results)
 
-    def _logits(self, raw: str, bias: str = "%b") -> str:
+    def _logits(self, raw: str, bias: str = "%bias") -> str:
         return f"{raw}\n%u = epi.add %raw, {bias if self.has_bias else '-0.0'}" + _formed(
             "z", self.options.form
         )
@@ -121,7 +122,7 @@ class LossPrograms:
             %flat = epi.reshape %target : tensor<M x i32>
             %rows = epi.gather %w, %flat
             %terms = epi.mul %x, %rows"""
-        raw += _reduced("raw", "sum", "terms") + "\n%own = epi.gather %b, %target" * self.has_bias
+        raw += _reduced("raw", "sum", "terms") + "\n%own = epi.gather %bias, %target" * self.has_bias
         body = self._logits(raw, "%own") + f"\n%slope = epi.broadcast %z_slope : {_COLUMN}"
         return self._program("target_logit", body, "z", "slope")
 
@@ -171,16 +172,18 @@ class LossPrograms:
 
     def final_weight_gradient(self, dtype: torch.dtype) -> Program:
         """For a single chunk. `shift` is added to each class's row."""
-        ending = f"\n%sum = epi.add %acc, %shift\n%dw = epi.cast %sum {{to = {element_for(dtype)}}}"
-        return self._program("dw", _WEIGHT_MATMUL + ending, "dw")
+        if dtype not in self._final:
+            ending = f"\n%sum = epi.add %acc, %shift\n%dw = epi.cast %sum {{to = {element_for(dtype)}}}"
+            self._final[dtype] = self._program("dw", _WEIGHT_MATMUL + ending, "dw")
+        return self._final[dtype]
 
     def encoded(self, program: Program) -> str:
         return _encoded(program.text, self.options.fast_math, self.options.interpreter)
 
-    def run(self, program: Program, results: dict[str, torch.Tensor], **values: Any) -> None:
-        """Both `results` and `values` may have more than the program needs."""
-        values |= self._numbers
-        args, out = [values[each] for each in program.arguments], [results[each] for each in program.results]
+    def run(self, program: Program, values: dict[str, Any]) -> None:
+        """`values` has the program's tensors, those for its results included, and may have more."""
+        values = values | self._numbers
+        args, out = [values[each] for each in program.arguments], [values[each] for each in program.results]
         if not self.options.interpreter:
             ops.program(self.encoded(program)).build([], out[0].device)(*args, out=out)
             return

@@ -130,6 +130,14 @@ class FusedProgram:
         ]
 
     @functools.cached_property
+    def _fixed_results(self) -> list[tuple[tuple[int, ...], tuple[int, ...], torch.dtype]]:
+        """Each result's shape, strides and type, if no argument decides them."""
+        if self._bound:
+            return []
+        results = self.empty_results([torch.empty(0, device="meta")])
+        return [(tuple(each.shape), each.stride(), each.dtype) for each in results]
+
+    @functools.cached_property
     def _tokens(self) -> list[str]:
         return Shortlists(Program(self._module)).tokens
 
@@ -169,14 +177,19 @@ class FusedProgram:
             result.view(-1).view(torch.uint8).copy_(torch.from_numpy(raw))
         return results
 
-    def __call__(self, tensors: list[torch.Tensor], numbers: list[Any]) -> list[torch.Tensor]:
-        """The kernel allocates the results, which its usual call does in C."""
+    def __call__(
+        self, tensors: list[torch.Tensor], numbers: list[Any], out: list[torch.Tensor] | None = None
+    ) -> list[torch.Tensor]:
+        """Results of fixed sizes come from Inductor's allocator, which is quicker than `torch.empty`."""
         if self.options.interpreter:
-            return self._interpreted(tensors, numbers)
+            found = self._interpreted(tensors, numbers)
+            return list(map(torch.Tensor.copy_, out, found)) if out else found
         if torch.is_grad_enabled():
             tensors = [each.detach() for each in tensors]
         kernel = self._kernel or self.build([self._sizes(tensors)], tensors[0].device)
-        results = kernel(*tensors, *numbers)
+        if not out and self._fixed_results and tensors[0].get_device() == torch.cuda.current_device():
+            out = [private.empty_on_current_gpu(*each) for each in self._fixed_results]
+        results = kernel(*tensors, *numbers, out=out)
         return [results] if self._single else list(results)
 
 

@@ -270,6 +270,8 @@ def apart() -> Iterator[None]:
 
 
 no_autocast = torch._C._DisableAutocast
+empty_on_current_gpu: Callable[..., torch.Tensor] = torch._C._dynamo.guards._empty_strided_cuda  # pyright: ignore[reportAttributeAccessIssue]
+"""Takes a shape and strides, as tuples, and a type."""
 
 
 def decompositions(kept: Collection[str]) -> dict[Any, Any]:

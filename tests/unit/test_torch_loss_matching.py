@@ -59,10 +59,10 @@ def each_of(functions):
 def test_what_runs_was_built_with_the_graph(fn, tokens, dynamic, monkeypatch):
     built, ran, run = [], [], LossPrograms.run
 
-    def recorded(self, program, results, **values):
-        m, k, n = len(values["x" if "x" in values else "e"]), values.get("x", values.get("w")).shape[1], 37
+    def recorded(self, program, values):
+        (m, k), n = values["x"].shape, 37
         ran.append((self.encoded(program), {"M": m, "N": n, "K": k}))
-        return run(self, program, results, **values)
+        return run(self, program, values)
 
     def serves(shapes, sizes):
         return all(
