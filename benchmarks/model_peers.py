@@ -1,6 +1,6 @@
 """What `models.py` times beside the two backends: eager calls of fgc, QuACK 0.6.5 and SonicMoE 0.1.2.
 
-The calls of the two peers need a GPU. SonicMoE's has not yet given a timing.
+The calls of the two peers need a GPU.
 """
 
 import argparse

@@ -25,20 +25,33 @@ def _errors(row: Mapping[str, Any]) -> str:
     return ", ".join(f"{errors[each]:.2%}" for each in BACKENDS) if errors else ""
 
 
+def _host(row: Mapping[str, Any]) -> str:
+    times = row.get("host_microseconds")
+    return ", ".join(f"{times[each] / 1e3:.1f}" for each in BACKENDS) if times else ""
+
+
 def table(rows: Rows) -> str:
     """Where a cell has two figures, Inductor's is first."""
 
     def lines(name: str, row: Mapping[str, Any]) -> Iterator[list[str]]:
         if "fault" in row:
-            yield [f"`{name}`", "", "", row["fault"], "", ""]
+            yield [f"`{name}`", "", "", row["fault"], "", "", ""]
         for way, times in row.get("times", {}).items():
             theirs, ours = (times["milliseconds"][each] for each in BACKENDS)
             label = f"`{name}`" + ", in a CUDA graph" * (way == "replayed")
             peaks = ", ".join(filter(None, (_peak(row, each) for each in BACKENDS)))
-            more = (each * (way == "called") for each in (peaks, _errors(row)))
+            more = (each * (way == "called") for each in (peaks, _host(row), _errors(row)))
             yield [label, f"{theirs:.3f}", f"{ours:.3f}", f"{theirs / ours:.3f}", *more]
 
-    header = ["Row", "Inductor, ms", "fgc, ms", "Speed over Inductor", "Peak MB", "Gradients' error"]
+    header = [
+        "Row",
+        "Inductor, ms",
+        "fgc, ms",
+        "Speed over Inductor",
+        "Peak MB",
+        "Host, ms",
+        "Gradients' error",
+    ]
     return markdown(header, (line for each in _in_order(rows) for line in lines(*each)))
 
 

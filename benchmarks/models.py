@@ -63,9 +63,8 @@ class _Turns:
                 fcntl.flock(self._file, fcntl.LOCK_UN)
 
 
-def _kernels(step: Step, finish: Callable[[], None], turns: _Turns) -> dict[str, Any]:
-    """The host's time for a step, and each kernel's duration and start, in microseconds."""
-    import torch
+def _host_microseconds(step: Step, finish: Callable[[], None]) -> float:
+    """What it takes to queue a step, when the GPU is idle."""
 
     def queueing() -> float:
         finish()
@@ -73,20 +72,24 @@ def _kernels(step: Step, finish: Callable[[], None], turns: _Turns) -> dict[str,
         step()
         return time.perf_counter() - start
 
-    with turns.taken():
-        host = statistics.median(queueing() for _ in range(_QUEUED_STEPS))
-        finish()
+    return round(statistics.median(queueing() for _ in range(_QUEUED_STEPS)) * 1e6)
+
+
+def _kernels(step: Step, finish: Callable[[], None], turns: _Turns) -> list[list[Any]]:
+    """Each kernel's name, duration and start, in microseconds."""
+    import torch
+
     with torch.profiler.profile():  # the first use is slow, so it does not get the lock
         finish()
     with turns.taken(), torch.profiler.profile() as profile:
         for _ in range(_PROFILED_STEPS):
             step()
         finish()
+        torch.cuda.empty_cache()
     events = [each for each in profile.events() or () if each.device_type.name == "CUDA"]
     events.sort(key=lambda each: each.time_range.start)
     last = events[len(events) - len(events) // _PROFILED_STEPS :]
-    kernels = [[each.name, each.time_range.elapsed_us(), each.time_range.start] for each in last]
-    return {"host": host * 1e6, "kernels": kernels}
+    return [[each.name, each.time_range.elapsed_us(), each.time_range.start] for each in last]
 
 
 def _samples(tensor: Any) -> list[float]:
@@ -151,7 +154,8 @@ def _serve(row: str, backend: str, options: argparse.Namespace, pipe: Connection
             call = torch.compile(module, backend=compile_then_wait)
         else:
             call = model_peers.call_of(backend, row, module, options)
-            first_run.enter_context(turns.taken())
+            if options.tune:
+                first_run.enter_context(turns.taken())
         step = step_of(row, call, module, batch)
         step()
         samples, peak = list(map(_samples, step())), None if options.smoke else _peak_megabytes(step)
@@ -166,6 +170,11 @@ def _serve(row: str, backend: str, options: argparse.Namespace, pipe: Connection
     while request := pipe.recv():
         if request == "profile":
             pipe.send(_kernels(step, finish, turns))
+            continue
+        if request == "host":
+            host = _host_microseconds(step, finish)
+            torch.cuda.empty_cache()  # it is asked last, and another row may need the memory next
+            pipe.send(host)
             continue
         way, count = request
         ways[way]()
@@ -211,6 +220,10 @@ def _times(pipes: dict[str, Connection], way: str) -> dict[str, Any]:
     return {"milliseconds": {name: statistics.median(each) for name, each in times.items()}, "rounds": times}
 
 
+def _host_times(pipes: dict[str, Connection]) -> dict[str, float]:
+    return {name: _ask(pipe, "host") for name, pipe in pipes.items()}
+
+
 def _measure(pipes: dict[str, Connection], found: dict[str, Any]) -> dict[str, Any]:
     """A peer that fails or differs is left out. fgc's doing so is the row's fault."""
     differences = {
@@ -229,7 +242,8 @@ def _measure(pipes: dict[str, Connection], found: dict[str, Any]) -> dict[str, A
         return result | {"fault": f"{name} {faults[name]}"}
     timed = {name: pipe for name, pipe in pipes.items() if name not in faults}
     result |= {"peak_megabytes": {name: found[name]["peak"] for name in timed}, "left_out": faults}
-    return result | {"times": {way: _times(timed, way) for way in found["fgc"]["ways"]}}
+    result["times"] = {way: _times(timed, way) for way in found["fgc"]["ways"]}
+    return result | {"host_microseconds": _host_times(timed)}
 
 
 def _result(
