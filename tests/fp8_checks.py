@@ -73,7 +73,7 @@ def step(model, call, x, given):
     return [y, *torch.autograd.grad(y, [x, *model.parameters()], given.to(y.dtype))]
 
 
-def check_step(model, exact, call, *tokens):
+def check_step(model, exact, call, *tokens, tolerance=TOLERANCE):
     """Everything is near float32's, and no further from it than the same recipe's in eager."""
     like = next(model.parameters())
     x, given = torch.randn(2, *tokens, like.shape[1], device=like.device).to(like.dtype)
@@ -81,7 +81,7 @@ def check_step(model, exact, call, *tokens):
     found, eager = step(model, call, x, given), step(model, model, x, given)
     for own, other, reference in zip(found, eager, wanted, strict=True):
         assert own.dtype == other.dtype == like.dtype
-        assert error(own, reference) < min(TOLERANCE, 1.1 * error(other, reference) + 2**-8)
+        assert error(own, reference) < min(tolerance, 1.1 * error(other, reference) + 2**-8)
 
 
 def check_special_values(model, call):

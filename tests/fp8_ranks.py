@@ -1,4 +1,4 @@
-"""Two FSDP2 ranks train an MLP in fp8 on the CPU: python fp8_ranks.py DIRECTORY [compiled]."""
+"""FSDP2 trains an MLP in fp8, on two CPU ranks or one GPU: fp8_ranks.py DIRECTORY [compiled] [gpu]."""
 
 import os
 import sys
@@ -11,21 +11,22 @@ from torch.distributed.device_mesh import init_device_mesh
 from torch.distributed.fsdp import MixedPrecisionPolicy, fully_shard
 from torch_checks import error, run_as_it_is
 
-RANKS = 2
+DEVICE, BACKEND, RANKS = ("cuda", "nccl", 1) if "gpu" in sys.argv[2:] else ("cpu", "gloo", 2)
 
 
 def train(rank, directory, is_compiled):
-    os.environ["GLOO_SOCKET_IFNAME"] = "lo"
+    os.environ[f"{BACKEND.upper()}_SOCKET_IFNAME"] = "lo"
     torch.set_num_threads(1)
-    distributed.init_process_group("gloo", f"file://{directory}/ranks", rank=rank, world_size=RANKS)
-    private.generate = run_as_it_is
+    distributed.init_process_group(BACKEND, f"file://{directory}/ranks", rank=rank, world_size=RANKS)
+    if DEVICE == "cpu":
+        private.generate = run_as_it_is
     torch.manual_seed(0)
-    mesh, policy = init_device_mesh("cpu", (RANKS,)), MixedPrecisionPolicy(torch.bfloat16, torch.float32)
-    model, exact = converted(Mlp(), dtype=torch.float32)
+    mesh, policy = init_device_mesh(DEVICE, (RANKS,)), MixedPrecisionPolicy(torch.bfloat16, torch.float32)
+    model, exact = converted(Mlp(), DEVICE, torch.float32)
     fully_shard(model, mesh=mesh, mp_policy=policy, reshard_after_forward=True)
-    batches = torch.randn(RANKS, 128, 128)
+    batches = torch.randn(RANKS, 128, 128, device=DEVICE)
     exact(batches).square().mean().backward()
-    options = {"any_size": True, "interpreter": True}
+    options = {"any_size": True, "interpreter": DEVICE == "cpu"}
     call = torch.compile(model, backend="fgc", options=options) if is_compiled else model
     call(batches[rank]).float().square().mean().backward()
     for got, wanted in zip(model.parameters(), exact.parameters(), strict=True):
@@ -38,6 +39,8 @@ def train(rank, directory, is_compiled):
 
 
 if __name__ == "__main__":
-    torch.multiprocessing.start_processes(
-        train, (sys.argv[1], "compiled" in sys.argv[2:]), RANKS, start_method="fork"
-    )
+    given = sys.argv[1], "compiled" in sys.argv[2:]
+    if RANKS == 1:
+        train(0, *given)
+    else:
+        torch.multiprocessing.start_processes(train, given, RANKS, start_method="fork")
