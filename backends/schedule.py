@@ -10,7 +10,11 @@ K_BYTES = 128
 """The bytes of K in a k-tile, which is what a stage of the operand pipeline holds: one swizzled row."""
 BOX_ROWS = 16
 """The rows that one warp holds together, and moves with one TMA instruction."""
+POOLED_ROWS = 4 * BOX_ROWS
+"""Those that a warpgroup holds together."""
 SCALE_BYTES = 4
+CHUNK_COLUMNS = 128
+"""How many columns wait together for their reductions down the tile, so that a wider tile does not spill."""
 PRODUCER_THREADS = 128
 TILE_QUEUE_STAGES = 2
 """How many tiles the dynamic tile scheduler hands out ahead."""

@@ -49,6 +49,16 @@ def transposing(element, batch=""):
     }}"""
 
 
+SHORT_RUNS = """
+epi.func @short_runs(%x: tensor<48*R x K x bf16>, %w: tensor<K x N x bf16>) {
+  %acc = epi.matmul %x, %w
+  %runs = epi.reshape %acc : tensor<R x 48 x N x f32>
+  %transposed = epi.transpose %runs
+  %y = epi.cast %transposed {to = f8E5M2}
+  epi.return %y
+}"""
+"""A warpgroup's 64 rows would span two runs, so each warp stores its own."""
+
 CASES = {
     "two casts": (TWO_CASTS, {"M": 128, "N": 256, "K": 128}, {}),
     "fp8": (
@@ -56,6 +66,12 @@ CASES = {
         {"R": 9, "N": 75, "K": 32},
         {"tile_m": 128, "tile_n": 64, "epilogue_n": 64},
     ),
+    "fp8, ping-pong": (
+        transposing("f8E4M3FN", "B x "),
+        {"B": 2, "R": 11, "N": 41, "K": 16},
+        {"tile_m": 128, "tile_n": 32, "pingpong": True, "epilogue_n": 16, "output_stages": 2},
+    ),
+    "fp8, short runs": (SHORT_RUNS, {"R": 3, "N": 20, "K": 16}, {"tile_m": 64, "tile_n": 32, "swap": False}),
     "bf16, ping-pong": (
         transposing("bf16", "B x "),
         {"B": 2, "R": 5, "N": 100, "K": 32},

@@ -10,7 +10,7 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import SSAValue
 
 from ...backends.row_schedule import THREADS
-from ...backends.schedule import BOX_ROWS, K_BYTES, Schedule
+from ...backends.schedule import BOX_ROWS, K_BYTES, POOLED_ROWS, Schedule
 from ...backends.stream_k import MOST_PARTS
 from ...dialects import evt, tile
 from ...dialects.core import factors
@@ -26,6 +26,7 @@ from ..schedule.views import (
     b_index,
     box_of,
     is_clipped,
+    is_pooled,
     operand_view,
     tile_view,
     transposed_view,
@@ -223,7 +224,8 @@ class GemmLaunch:
     ) -> tuple[int, TensorView]:
         """The view of a full-size input or output, and its number."""
         if self._by_tma and (view := transposed_view(op)):
-            box, line_bytes = (BOX_ROWS, self.schedule.epilogue_n), BOX_ROWS * box_of(op).bits // 8
+            line = POOLED_ROWS if is_pooled(op, self.schedule) else BOX_ROWS
+            box, line_bytes = (line, self.schedule.epilogue_n), line * box_of(op).bits // 8
             return self._view(op.tensor, view, box, line_bytes, written=True), view
         view = self._tile_view(op, "TMA", rows)
         swizzle, unit = box_of(op).swizzle(self.schedule), max(type_of(op.tensor).element.bits // 8, 1)

@@ -105,6 +105,8 @@ class Staging:
         elif not any(isinstance(op, tile.LoadOp) for op in self.boxed[widths[0]]):
             # The tensor cores wait for this epilogue, and whole lines take it half as many TMA stores.
             options.sort(key=lambda each: each.epilogue_n * self.narrowest != 1024)
+        if any(box_of(op).bits == 8 for op in self.transposed if op in copy_kinds):
+            options.sort(key=lambda each: -each.epilogue_n)  # a warpgroup meets twice for each sub-tile
         least = self.pinned.get("stages", 3)
         while copy_kinds and max(self._room(each, copy_kinds) for each in options) < least:
             copy_kinds.popitem()

@@ -17,6 +17,7 @@ def test_in_the_emulator(name):
     text, sizes, schedule = CASES[name]
     emulated = Emulated(module := parse(text), multiprocessors=2, schedule=schedule)
     assert STAGED in emulated.sources[0]
+    assert ("pooled=True" in emulated.sources[0]) == (name in ("two casts", "fp8", "fp8, ping-pong"))
     emulated.checked(random_inputs(module, sizes))
 
 

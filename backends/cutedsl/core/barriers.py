@@ -15,6 +15,8 @@ HELPER_BARRIER = 1
 """With a helper warpgroup, which has no ping-pong either: it meets the consumers after each mainloop."""
 FIRST_CONSUMER_BARRIER = 3
 """There is one for each SM90 or SM100 consumer group. All of that group's threads arrive and wait."""
+FIRST_WARPGROUP_BARRIER = 5
+"""There is one for each SM90 consumer warpgroup, whose warps meet there around a stage that they share."""
 
 _ORDER_THREADS = 2 * ptx.WARPGROUP_WARPS * ptx.WARP_THREADS
 

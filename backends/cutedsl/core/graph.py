@@ -135,6 +135,7 @@ class Transfer:
     clipped: bool = False  # whether it stops at the last row of the tile's group
     wraps: bool = False  # whether the view's first row follows its last, as a per-position operand's does
     transposed: bool = False  # whether the view is contiguous along the tile's rows, and has them first
+    pooled: bool = False  # whether such a view's box has a warpgroup's rows, and not a warp's
     position: Node | None = None  # of each row in the view, for a scatter; one out of range writes nothing
     in_place: Value | None = None  # of a sum and of its addend: whether they are one tensor, and TMA adds
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from ...layout import AccumulatorLayout
 from ...schedule import BOX_ROWS, Schedule
 from . import ptx
+from .barriers import FIRST_WARPGROUP_BARRIER
 from .dsl import Value, as_value
 from .graph import Coordinates
 
@@ -44,6 +45,11 @@ class ConsumerGroup:
     def sync(self) -> None:
         """Every thread of the group arrives and waits."""
         ptx.sync(self.barrier, self.threads)
+
+    def sync_warpgroup(self) -> None:
+        """On SM90, every thread of this one's warpgroup arrives and waits."""
+        warpgroup = self.cta_warp // ptx.WARPGROUP_WARPS
+        ptx.sync(warpgroup + FIRST_WARPGROUP_BARRIER, ptx.WARPGROUP_WARPS * ptx.WARP_THREADS)
 
 
 class Tile:

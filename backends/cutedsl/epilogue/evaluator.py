@@ -100,6 +100,7 @@ class Epilogue(Evaluator):
                 self.inputs.append(InputPipeline(transfer, consumers, self.subtiles, offset, barriers))
             else:
                 self.inputs.append(PlainInputPipeline(transfer, consumers, self.subtiles, offset, copies))
+        self.pools_stages = any(transfer.pooled for transfer in graph.transfers)
         self.tma_inputs = [pipeline for pipeline in self.inputs if isinstance(pipeline, InputPipeline)]
         places = zip(reduces, memory.exchanges, memory.exchange_barriers, strict=True)
         self.reductions = {
@@ -350,11 +351,18 @@ class Epilogue(Evaluator):
         if inputs or outputs:
             self._start_transfers(subtile, inputs, outputs)
 
+    def _sync_movers(self, writes: bool) -> None:
+        """The threads that share a sub-tile's stages meet. Only output stages are ever pooled."""
+        if writes and self.pools_stages:
+            self.consumers.sync_warpgroup()
+        else:
+            ptx.sync_warp()
+
     def _acquire_output_stage(self) -> None:
         if self.by_tma:
             # Each tile starts at the first stage, which may be the one that the last tile used last.
             ptx.wait_stores(self.consumers.schedule.output_stages - 1 if self.stored else 0)
-        ptx.sync_warp()  # the lanes that moved the stage out are done with it, so all may write
+        self._sync_movers(writes=True)  # the lanes that moved the stage out are done, so all may write
         self.stored = True
 
     def _start_transfers(
@@ -366,7 +374,7 @@ class Epilogue(Evaluator):
         """Refills the input stages that a sub-tile has used, and stores its output stages."""
         if self.by_tma:
             ptx.fence_for_tma()
-        ptx.sync_warp()  # every lane has read the input stages and written the output stages
+        self._sync_movers(bool(outputs))  # every lane has read its input stages and written its output stages
 
         def move(pipelines: Sequence[InputPipeline | PlainInputPipeline | OutputPipeline]) -> None:
             for pipeline in pipelines:

@@ -1,21 +1,26 @@
 """Full-size inputs and outputs, moved by TMA through epilogue pipelines in shared memory.
 
 Each warp has pipelines of its own and moves only its own rows, so the warps never wait for each other.
+The exception is a pooled transposed output, whose stages belong to a warpgroup.
 A stage holds one sub-tile: `BOX_ROWS` rows by `epilogue_n` columns. Every tile starts at stage 0.
 """
 
 import functools
+import itertools
 import math
 from collections.abc import Callable, Iterator, Sequence
 from typing import Literal
 
-from ...schedule import BOX_ROWS, MBARRIER_BYTES, Box
+from ...schedule import BOX_ROWS, MBARRIER_BYTES, POOLED_ROWS, Box
 from ..core import formats, ptx
 from ..core.dsl import Value, choose, constant, either, target, when
 from ..core.graph import Node, Transfer
 from ..core.pipeline import Barriers, Pipeline, PipelineState
 from ..core.swizzle import swizzle_bits, swizzled
 from ..core.tile import ConsumerGroup, Point, Tile
+
+_SWIZZLE_LINES = 8
+"""A swizzle repeats after this many lines."""
 
 
 def box_of(transfer: Transfer) -> Box:
@@ -197,7 +202,17 @@ class TransposedOutputPipeline(OutputPipeline):
     """For a tensor that is contiguous along the tile's rows. A stage has a line for each column.
 
     A thread holds no two adjacent rows, so it writes single elements. Up to 16 bits, no banks conflict.
+    If the transfer is pooled, a warpgroup's `warps` join their stages into longer lines, and the first sends.
     """
+
+    def __init__(
+        self, transfer: Transfer, consumers: ConsumerGroup, subtiles: Sequence[Point], offset: int
+    ) -> None:
+        super().__init__(transfer, consumers, subtiles, offset)
+        self.warps = POOLED_ROWS // BOX_ROWS if transfer.pooled else 1
+        self.place = consumers.warp % self.warps
+        self.start -= self.place * self.box.warp_bytes(consumers.schedule)
+        self.row_bytes *= self.warps
 
     def prepare(
         self, tile: Tile, subtile: int, evaluate: Callable[[Node, Point], Value]
@@ -205,21 +220,25 @@ class TransposedOutputPipeline(OutputPipeline):
         (top, left), (node,), layout = self.subtiles[subtile], self.transfer.values, self.consumers.layout
         rows = [row for row in layout.rows.registers if row < BOX_ROWS]
         columns = [each for each in layout.columns.registers if each < self.consumers.schedule.epilogue_n]
-        points = [(row, column) for row in rows for column in columns]
-        words = formats.pack([evaluate(node, (top + row, left + column)) for row, column in points])
         size = self.box.bits // 8
-        line_bytes = BOX_ROWS * size
+        line_bytes = self.warps * BOX_ROWS * size
+        words = {
+            column: formats.pack([evaluate(node, (top + row, left + column)) for row in rows])
+            for column in columns
+        }
 
         def write() -> None:
-            first = tile.lane_offsets[1] * line_bytes + tile.lane_offsets[0] * size
-            for i, (row, column) in enumerate(points):
-                offset = first + (column * line_bytes + row * size)
+            first = tile.lane_offsets[1] * line_bytes + (self.place * BOX_ROWS + tile.lane_offsets[0]) * size
+            for column, (i, row) in itertools.product(columns, enumerate(rows)):
+                period, line = divmod(column, _SWIZZLE_LINES)
+                offset = swizzled(first + (line * line_bytes + row * size), line_bytes)
+                address = self._stage(subtile) + offset + period * _SWIZZLE_LINES * line_bytes
                 word, byte = divmod(i * size, 4)
-                address = self._stage(subtile) + (swizzled(offset, line_bytes) if size > 1 else offset)
-                ptx.store_shared(address, size, [words[word] >> 8 * byte])
+                ptx.store_shared(address, size, [words[column][word] >> 8 * byte])
 
         return write
 
     def send(self, tile: Tile, subtile: int) -> None:
-        at = self.transfer.locate(tile.warp_coordinates(self.subtiles[subtile]))
-        ptx.tma_store(self._map, at, self._stage(subtile))
+        with when(self.warps == 1 or self.place.equals(0)):
+            at = self.transfer.locate(tile.warp_coordinates(self.subtiles[subtile]))
+            ptx.tma_store(self._map, at, self._stage(subtile))

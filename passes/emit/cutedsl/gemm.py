@@ -12,7 +12,7 @@ from ....dialects.core.ops import function_of
 from ....dialects.core.types import Element, type_of
 from ...schedule.problem import epilogue_code_bytes
 from ...schedule.staging import is_vector, row_run, shared_memory
-from ...schedule.views import is_clipped, is_transposed, needs_a_warp
+from ...schedule.views import is_clipped, is_pooled, is_transposed, needs_a_warp
 from ..launching import GemmLaunch, add_workspace
 from .printer import BodyPrinter
 from .prologues import print_prologue
@@ -121,7 +121,8 @@ def emit_gemm(
                 )
         elif isinstance(op, tile.AccessOp) and copy_kinds[op] == "tma":
             addend = _added_in_place(op) if fast_math else None
-            printer.transfer(op, *launch.transfer(op, added=addend is not None))
+            source, view = launch.transfer(op, added=addend is not None)
+            printer.transfer(op, source, view, pooled=is_pooled(op, launch.schedule))
             if addend:
                 tensors = (printer.buffer(each.tensor) for each in (addend, op))
                 given = (

@@ -126,7 +126,9 @@ class BodyPrinter(IndexText):
             return """t(cast, t.position(lambda at: at['g'], {}), "i32")"""
         return f"t(group_of, {self.value(row)}, {self._ends(ends)})"
 
-    def transfer(self, op: tile.AccessOp, source: int | Strided, view: TensorView) -> None:
+    def transfer(
+        self, op: tile.AccessOp, source: int | Strided, view: TensorView, pooled: bool = False
+    ) -> None:
         element = type_of(op.tensor).element
         axes = [self.position(axis, wide=False) for axis in view.coordinates]
         if element.is_packed:
@@ -134,7 +136,7 @@ class BodyPrinter(IndexText):
         head = f'{self.view(source)}, "{element}", lambda at: [{", ".join(axes)}]'
         if isinstance(op, tile.StoreOp):
             values, clipped = ", ".join(map(self.value, op.values)), ", clipped=True" * is_clipped(op)
-            transposed = ", transposed=True" * (view == transposed_view(op))
+            transposed = ", transposed=True" * (view == transposed_view(op)) + ", pooled=True" * pooled
             options = clipped + transposed + "".join(f", position={self.value(x)}" for x in op.computed)
             self.lines.append(f"t.store_tile({head}, [{values}]{self._sweep(op)}{options})")
             return
