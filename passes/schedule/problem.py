@@ -10,7 +10,7 @@ from xdsl.ir import SSAValue
 
 from ...backends.formula import NUMBERS, Ops
 from ...backends.prologue import Prologue
-from ...backends.schedule import Schedule
+from ...backends.schedule import CHUNK_COLUMNS, Schedule
 from ...dialects import epi, evt, tile
 from ...dialects.core import factors
 from ...dialects.core.dims import Dim, Facts, total
@@ -152,7 +152,7 @@ def _full_values(gemm: tile.GemmOp) -> set[SSAValue]:
     return {value for value, names in varies.items() if names >= {"m", "n"}}
 
 
-def _held(gemm: tile.GemmOp, full: set[SSAValue]) -> tuple[int, int | None]:
+def _held(gemm: tile.GemmOp, full: set[SSAValue], chunks_columns: bool) -> tuple[int, int | None]:
     """The most full-size values that wait for a reduction, and over how many columns (None: all)."""
     sweeps, depth = tile.Sweeps(gemm), dict[SSAValue, int]()
     last_use: dict[SSAValue, int] = {}
@@ -165,7 +165,10 @@ def _held(gemm: tile.GemmOp, full: set[SSAValue]) -> tuple[int, int | None]:
         if isinstance(op, tile.ReduceOp):
             group = group_of(op)
             narrow = not group.reduces(0) and not group.fills_tile(1, gemm.domain["n"])
-            columns = math.lcm(columns, group.size[1].literal or 1) if columns and narrow else None
+            width = group.size[1].literal or 1
+            if chunks_columns and group.reduces(0) and group.size[1] == ONE:
+                narrow, width = True, CHUNK_COLUMNS
+            columns = math.lcm(columns, width) if columns and narrow else None
     waiting = (sum(depth[v] <= level < last_use.get(v, 0) for v in full) for level in set(depth.values()))
     return max(waiting), columns
 
@@ -219,7 +222,7 @@ def problem_of(gemm: tile.GemmOp, backend: str, fast_math: bool) -> Problem:
         gemm.accumulators,
         slots,
         moved,
-        *_held(gemm, full),
+        *_held(gemm, full, chunks_columns=backend != "evt"),
         promotion=("whole" if backend == "evt" else "pieces") if matmul.promotes else None,
         scale_run=matmul.attr("block_b")[1] if matmul.scales else 0,
         evt=backend == "evt",

@@ -403,8 +403,12 @@ class Evaluator:
         raise NotImplementedError
 
     def source(self, node: Node, point: Any, operands: Sequence[Value]) -> Value:
-        """The value of a node that is not an `Apply`."""
+        """The value of a node that is given, or is not an `Apply`."""
         raise NotImplementedError
+
+    def is_given(self, node: Node) -> bool:
+        """Whether `source` has its value with no need of its operands."""
+        return isinstance(node, Reduce)
 
     def __call__(self, root: Node, point: Any) -> Value:
         work = [root]
@@ -414,12 +418,15 @@ class Evaluator:
             if key in self.known:
                 work.pop()
                 continue
-            needed = () if isinstance(node, Reduce) else node.operands
+            is_given = self.is_given(node)
+            needed = () if is_given else node.operands
             keys = [(operand, self.project(operand, point)) for operand in needed]
             if missing := [each[0] for each in keys if each not in self.known]:
                 work += reversed(missing)
                 continue
             values = [self.known[each] for each in keys]
-            is_apply = isinstance(node, Apply)
-            self.known[key] = node.function(*values) if is_apply else self.source(node, key[1], values)
+            if isinstance(node, Apply) and not is_given:
+                self.known[key] = node.function(*values)
+            else:
+                self.known[key] = self.source(node, key[1], values)
         return self.known[root, self.project(root, point)]

@@ -10,7 +10,7 @@ import math
 from collections.abc import Callable, Iterable, Sequence
 from typing import Literal, TypeVar
 
-from ...schedule import BOX_ROWS, Box, SharedMemory
+from ...schedule import BOX_ROWS, CHUNK_COLUMNS, Box, SharedMemory
 from ..core import formats, ptx
 from ..core.dsl import Value, as_value, either, when
 from ..core.graph import (
@@ -26,6 +26,7 @@ from ..core.graph import (
     Store,
 )
 from ..core.tile import AXES, ConsumerGroup, Point, Tile
+from .followers import Followers
 from .pipelines import EpiloguePipeline, InputPipeline, OutputPipeline, TransposedOutputPipeline, box_of
 from .plain_pipelines import (
     CopyGroups,
@@ -71,6 +72,7 @@ class Epilogue(Evaluator):
             for top in tops
             for left in range(first, first + span, width)
         ]
+        self.span_ends = {(tops[-1], first + span - width) for first in range(0, self.warp_columns, span)}
         self.vectors = [node for node in graph.nodes if isinstance(node, Load) and node.staged]
         self.row_vectors = [
             RowVectors(node, consumers, self.subtiles) for node in self.vectors if node.run is not None
@@ -111,8 +113,24 @@ class Epilogue(Evaluator):
         self.unstaged: dict[Load, RowVectors] = {}  # those that the code being traced reads from memory
         self.sweeps = 1 + max((sink.sweep for sink in sinks), default=0)
         self.fed_back = self._fed_back()
-        widths = (layout.columns.extent if each.in_shared_memory else each.group[1] for each in self.fed_back)
-        self.chunk = math.lcm(span, *widths)
+        self.chunk = math.lcm(span, *map(self._least_chunk, self.fed_back))
+        self.followers = {
+            each: Followers(graph, each, self._group_stores(each)) for each in self.reductions.values()
+        }
+        self.kept = {found.kept: each for each, found in self.followers.items() if found.kept}
+
+    def _least_chunk(self, reduction: Reduction) -> int:
+        """Warps meet once for a whole tile, unless each column is a group and they all have every column."""
+        extent = self.consumers.layout.columns.extent
+        if not reduction.in_shared_memory:
+            return reduction.group[1]
+        divides = reduction.group[1] == 1 and self.warp_columns == extent and extent % CHUNK_COLUMNS == 0
+        return CHUNK_COLUMNS if divides else extent
+
+    def _group_stores(self, reduction: Reduction) -> list[Store]:
+        """Those with an element for each of a reduction's groups."""
+        others = (store for store in self.graph.stores if store not in self.full_stores)
+        return [store for store in others if self._runs(store.steps) == reduction.group]
 
     def _used(self, stores: Iterable[Store]) -> set[Node]:
         """The nodes that the reductions, the output pipelines' values and these stores need."""
@@ -260,9 +278,10 @@ class Epilogue(Evaluator):
             for sweep in range(self.sweeps):
                 for subtile in in_chunk:
                     self._visit(subtile, sweep)
+                    self._free_columns(subtile, sweep)
                 for reduction in self.fed_back:
                     if reduction.node.sweep == sweep:
-                        self._close(reduction)
+                        self._close(reduction, range(left, left + self.chunk))
         for reduction in self.reductions.values():
             if reduction not in self.fed_back:
                 self._close(reduction)
@@ -271,31 +290,35 @@ class Epilogue(Evaluator):
             for c in self.consumers.layout.columns.registers
             for r in self.consumers.layout.rows.registers
         ]
+        done = [*self.full_stores, *(store for each in self.followers.values() for store in each.stores)]
         for store in self.graph.stores:
-            if store not in self.full_stores and not self._stores_groups(store):
+            if store not in done:
                 self._store(store, everywhere)
         self.known = known
 
-    def _stores_groups(self, store: Store) -> bool:
-        """Whether a store just writes each result of a reduction whose groups meet in shared memory."""
-        node, *others = store.values + store.computed
-        reduction = self.reductions.get(node) if isinstance(node, Reduce) and not others else None
-        return bool(reduction and reduction.in_shared_memory and reduction.group == self._runs(store.steps))
+    def _free_columns(self, subtile: int, sweep: int) -> None:
+        """Later chunks' accumulators leave no room for a total in each column, so those go once complete."""
+        if self.chunk >= self.warp_columns or self.subtiles[subtile] not in self.span_ends:
+            return
+        for each in self.fed_back:
+            if each.in_shared_memory and each.node.sweep == sweep:
+                each.combine_in_warp(self.tile)
 
-    def _close(self, reduction: Reduction) -> None:
-        """The thread that finishes a group also makes such stores, which saves a visit to every register."""
-        tile = self.tile
-        stores = [s for s in self.graph.stores if s.values[0] is reduction.node and self._stores_groups(s)]
+    def _close(self, reduction: Reduction, columns: range | None = None) -> None:
+        """The thread that finishes a group also does what follows from its result alone."""
+        tile, followers = self.tile, self.followers[reduction]
 
-        def write(first: Sequence[Value], total: Value) -> None:
+        def follow(first: Sequence[Value], total: Value) -> Value | None:
             at = {name: tile.origin[name] + offset for name, offset in zip(AXES, first, strict=True)}
-            for store in stores:
+            values = followers.values(total)
+            for store in followers.stores:
                 writes = self._is_own(store)
                 for name in filter(store.steps.__contains__, AXES):
                     writes = (at[name] < tile.extents[name]) & writes
-                store.write({**tile.origin, **at}, (), [total], writes)
+                store.write({**tile.origin, **at}, (), [values[store.values[0]]], writes)
+            return followers.kept and values[followers.kept]
 
-        reduction.close(tile, write)
+        reduction.close(tile, follow, columns, replaces=followers.kept is not None)
 
     def _is_own(self, store: Store) -> Value | bool:
         """Of a cluster's CTAs along an axis that a store lacks, the first writes."""
@@ -407,8 +430,13 @@ class Epilogue(Evaluator):
         layout = self.consumers.layout
         return layout.rows.leaders(rows)[point[0]], layout.columns.leaders(columns)[point[1]]
 
+    def is_given(self, node: Node) -> bool:
+        return node in self.kept or super().is_given(node)
+
     def source(self, node: Node, point: Point, operands: Sequence[Value]) -> Value:
         tile = self.tile
+        if node in self.kept:
+            return self.kept[node].result(tile, point)
         match node:
             case Accumulator():
                 return self.accumulator(tile, node, point)

@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+import math
 from collections.abc import Callable, Sequence
 
 from ...layout import AccumulatorLayout
@@ -12,8 +13,8 @@ from ..core.graph import Node, Reduce
 from ..core.pipeline import Barriers, Pipeline
 from ..core.tile import AXES, ConsumerGroup, Point, Tile
 
-Finished = Callable[[Sequence[Value], Value], None]
-"""Takes a group's first row and column in the tile, and its result."""
+Finished = Callable[[Sequence[Value], Value], Value | None]
+"""Takes a group's first row and column in the tile, and its result. It may give a value of the same type."""
 
 _CLUSTER_STAGES = 2
 
@@ -60,6 +61,12 @@ class Reduction:
         if self.node.cluster:
             self.cluster_pipeline.initialise_in_warp(self.consumers.lane)
 
+    @property
+    def groups_in_a_thread(self) -> int:
+        """Of how many groups each thread holds a part."""
+        axes = zip(self.consumers.layout.axes, self.group, strict=True)
+        return math.prod(len(set(axis.leaders(size).values())) for axis, size in axes)
+
     def _cell(self, point: Point) -> Point:
         return self.leaders[0][point[0]], self.leaders[1][point[1]]
 
@@ -80,11 +87,23 @@ class Reduction:
             value = counts.select(value, total or scalar.identity(node.kind, node.element))
         self.open[cell] = value
 
-    def close(self, tile: Tile, finished: Finished) -> None:
-        """Finishes every group that was added to since the last call.
+    def close(
+        self, tile: Tile, finished: Finished, columns: range | None = None, replaces: bool = False
+    ) -> None:
+        """Finishes every group that was added to since the last call. They fill the tile or its `columns`.
 
-        Where groups meet in shared memory, one thread calls `finished` for each.
+        Where groups meet in shared memory, one thread calls `finished` for each. If that `replaces` the
+        result, `result` answers with what it gave.
         """
+        if self.open:
+            self.combine_in_warp(tile)
+        if self.in_shared_memory:
+            self._meet_in_cta(
+                tile, finished, columns or range(self.consumers.layout.columns.extent), replaces
+            )
+
+    def combine_in_warp(self, tile: Tile) -> None:
+        """The first step of `close`, which frees the thread's registers of cells that are complete."""
         identity = scalar.identity(self.node.kind, self.node.element)
         cells = {cell: identity if total is None else total for cell, total in self.open.items()}
         self.open = {}
@@ -100,7 +119,7 @@ class Reduction:
                 cells = {c: self.combine(x, ptx.shuffle(x, "bfly", distance)) for c, x in cells.items()}
         writes = (tile.lane & duplicated).equals(0)
         if self.in_shared_memory:
-            self._meet_in_cta(tile, offsets, cells, writes, finished)
+            self._write_cells(offsets, cells, writes)
         else:
             self.closed |= self._meet_in_cluster(tile, cells, writes) if self.node.cluster else cells
 
@@ -127,29 +146,34 @@ class Reduction:
     def _first_cell(self, row: Value, column: Value) -> Value:
         return self._entry(row * self.groupings[0].cells, column * self.groupings[1].cells)
 
-    def _meet_in_cta(
-        self, tile: Tile, offsets: list[Value], cells: dict[Point, Value], writes: Value, finished: Finished
-    ) -> None:
-        """Leaves each group's result in its first cell of the table. The cells count from `offsets`."""
-        consumers, (rows, columns) = self.consumers, self.groupings
+    def _write_cells(self, offsets: list[Value], cells: dict[Point, Value], writes: Value) -> None:
+        """The cells count from `offsets`."""
+        warp = self.consumers.warp
         for point, total in cells.items():
-            row, column = (self.groupings[i].cell(offsets[i] + point[i], consumers.warp) for i in range(2))
+            row, column = (self.groupings[i].cell(offsets[i] + point[i], warp) for i in range(2))
             formats.write_shared(self._entry(row, column), total, writes)
+
+    def _meet_in_cta(self, tile: Tile, finished: Finished, span: range, replaces: bool) -> None:
+        """Leaves the result of each group in this `span` of columns in its first cell of the table."""
+        consumers, (rows, columns) = self.consumers, self.groupings
         consumers.sync()  # every warp has written its cells
-        down, across = (
-            axis.extent // size for axis, size in zip(consumers.layout.axes, self.group, strict=True)
-        )
+        down, across = consumers.layout.rows.extent // self.group[0], len(span) // self.group[1]
         pitch = consumers.layout.cells(self.group)[1]
 
         def finish(group: Value) -> None:
-            place = group // across, group % across
+            place = group // across, group % across + span.start // self.group[1]
             first = self._first_cell(*place)
             values = [
                 formats.read_shared(first + (row * pitch + column) * self.size, self.node.element)
                 for row, column in itertools.product(range(rows.cells), range(columns.cells))
             ]
-            formats.write_shared(first, total := functools.reduce(self.combine, values))
-            finished([number * size for number, size in zip(place, self.group, strict=True)], total)
+            total = functools.reduce(self.combine, values)
+            if not replaces:
+                formats.write_shared(first, total)
+            if kept := finished(
+                [number * size for number, size in zip(place, self.group, strict=True)], total
+            ):
+                formats.write_shared(first, kept)
 
         loop(tile.thread, as_value(down * across), consumers.threads, finish)
         consumers.sync()  # every group's result is written, for any warp to read
