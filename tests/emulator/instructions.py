@@ -157,6 +157,6 @@ def _complete(o):
     o.warp.cta.mbarrier(o.uniform(o[0][0])).update(bytes_=-o.uniform(o[1]))
 
 
-@instruction(r"mbarrier\.try_wait")
+@instruction(r"mbarrier\.(try|test)_wait")
 def _try_wait(o):
     o.set(np.full(LANES, o.warp.cta.mbarrier(o.uniform(o[1][0])).phase % 2 != o.uniform(o[2])))

@@ -158,6 +158,11 @@ class Pipeline:
         """Waits until the stage is full."""
         ptx.wait(self.full_barrier(state), state.phase, self.scope)
 
+    def is_full(self, state: AnyState) -> Value:
+        """Asks without waiting. If the stage is full, there is no need of `consumer_wait`."""
+        assert self.scope == "cta"
+        return ptx.has_completed(self.full_barrier(state), state.phase)
+
     def consumer_release(self, state: AnyState, condition: Value, cta: Value | int | None = None) -> None:
         """Each thread where `condition` holds releases the stage, to this CTA's producer or to `cta`'s."""
         ptx.arrive(self.empty_barrier(state, cta), "cta" if cta is None else "cluster", condition)

@@ -132,6 +132,12 @@ def wait(barrier: Address, parity: Value | int, scope: str = "cta") -> None:
     asm(f"{{ .reg .pred done; AGAIN: {attempt} @!done bra AGAIN; }}", [barrier, parity])
 
 
+def has_completed(barrier: Address, parity: Value | int) -> Value:
+    """Whether `wait` would return at once. If so, this stands in for it."""
+    text = "mbarrier.test_wait.parity.acquire.cta.shared::cta.b64 $0, [$1], $2;"
+    return asm(text, [barrier, parity], ["i1"])[0]
+
+
 def in_cta(address: Address, rank: Value | int) -> Value:
     """The same shared-memory address in another CTA of the cluster."""
     return compute("mapa.shared::cluster.u32 $0, $1, $2;", "i32", address, rank)

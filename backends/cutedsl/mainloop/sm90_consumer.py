@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from ...schedule import K_BYTES
 from ..core import ptx
-from ..core.dsl import State, Value, choose, constant, loop
+from ..core.dsl import State, Value, choose, constant, loop, when
 from ..core.graph import KernelGraph
 from ..core.pipeline import PipelineState
 from ..core.ptx import MMA_K_BYTES, WGMMA_ROWS
@@ -127,11 +127,12 @@ class Consumer:
             self._release(state)
 
         def add_k_tile(
-            k_tile: Value, state: PipelineState, accumulators: list[Value], fetched: Sequence[Value]
+            k_tile: Value, state: PipelineState, full: Value, accumulators: list[Value], fetched: list[Value]
         ) -> State:
             k = work.k_offset + k_tile * tile_k
             next_fetched = fetch(k + tile_k)
-            self._wait(work, k_tile, state)
+            self._wait(work, k_tile, state, unless=full)
+            following = pipeline.advance(state)
             scale = None if staged else promotion.scales(k, fetched, aligned)
             for top, left in pieces:
                 if top or left:  # this ends at once, but keeps the compiler from holding two pieces
@@ -139,21 +140,27 @@ class Consumer:
                 piece = wgmma.issue(state, {top: ()}, left, width)
                 if staged and scale is None:  # under the first MMA
                     scale = staged.read(state, aligned)
+                if (top, left) == pieces[-1]:  # under the last, so that no wait delays the next k-tile
+                    full = pipeline.is_full(following)
                 piece = ptx.wgmma_wait(0, piece)
                 if (top, left) == pieces[-1] and not releases_late:
                     release(state)
                 promotion.add(accumulators, piece, (left, top) if s.swap else (top, left), scale)
             if releases_late:
                 release(state)
-            return [pipeline.advance(state), accumulators, next_fetched]
+            return [following, full, accumulators, next_fetched]
 
         start = list(earlier or [constant(0, "f32")] * s.accumulator_registers)
-        after, accumulators, _ = loop(0, work.k_tiles, 1, add_k_tile, [first, start, fetch(work.k_offset)])
+        before = [first, constant(0, "i1"), start, fetch(work.k_offset)]
+        after, _, accumulators, _ = loop(0, work.k_tiles, 1, add_k_tile, before)
         return after, accumulators
 
-    def _wait(self, work: WorkTile, k_tile: Value | int, state: PipelineState) -> None:
-        """Waits for a stage, and clears whatever in it belongs to another group of K."""
-        self.stages.pipeline.consumer_wait(state)
+    def _wait(
+        self, work: WorkTile, k_tile: Value | int, state: PipelineState, unless: Value | None = None
+    ) -> None:
+        """Waits for a stage, `unless` it is known to be full, and clears what is another K group's."""
+        with when(unless is None or unless ^ 1):
+            self.stages.pipeline.consumer_wait(state)
         self.stages.clear_other_groups(work, k_tile, state, self.consumers, self.consumers.sync)
 
     def _release(self, state: PipelineState) -> None:
