@@ -25,7 +25,7 @@ def special(name: str) -> Value:
 
 def opaque(value: Value) -> Value:
     """The same value, with nothing derived from it hoisted out of a loop, where it would hold registers."""
-    return asm("mov.b32 $0, $1;", [value], [value.element])[0]
+    return asm(f"mov.b{64 if value.element == 'i64' else 32} $0, $1;", [value], [value.element])[0]
 
 
 def elect() -> Value:

@@ -185,13 +185,14 @@ def _produce(cta: _Cta) -> None:
         load_tiles(one_thread=False)
         ptx.wait_all_copies()  # a warp must not exit with arrivals to come
         return
+    # These come before any branch on the lane, so that ptxas gives their loops the uniform datapath.
+    for side, warp in SCALE_WARPS.items() if cta.schedule.staged_scales else ():
+        with when(cta.warp.equals(warp)):
+            _load_scales(cta, side)
     cta.scheduler.run_scheduler_warp(cta.warp)
     one_thread = cta.grid.uniform  # it takes a warp to search the groups
     with when(cta.warp.equals(_PRODUCER_WARP)), when(not one_thread or ptx.elect()):
         load_tiles(one_thread)
-    for side, warp in SCALE_WARPS.items() if cta.schedule.staged_scales else ():
-        with when(cta.warp.equals(warp)):
-            _load_scales(cta, side)
 
 
 def _load_scales(cta: _Cta, side: str) -> None:

@@ -16,8 +16,8 @@ from ..core.parameters import Index, Tensor
 from ..core.tile import ConsumerGroup, Point
 from .tile_grids import WorkTile
 
-Scale = Callable[[int, int], Value]
-"""Gives the scale at a row and column of the thread's registers."""
+Scale = Callable[[int, int], tuple[Value, ...]]
+"""Gives the scale at a row and column of the thread's registers, as one factor or two."""
 
 
 class Place(NamedTuple):
@@ -88,8 +88,13 @@ class Promotion:
             fetched, aligned, lambda column: self.column_scale(column, self.column, k).read()
         )
 
-    def combined(self, fetched: Sequence[Value], aligned: bool, of_column: Callable[[int], Value]) -> Scale:
-        """`fetched` has the rows' scales and any runs'. With no runs, `of_column` reads each column's."""
+    def combined(
+        self, fetched: Sequence[Value], aligned: bool, of_column: Callable[[int], Value], apart: bool = False
+    ) -> Scale:
+        """`fetched` has the rows' scales and any runs'. With no runs, `of_column` reads each column's.
+
+        If those stay `apart`, the rows' scales can be applied while they are on their way.
+        """
         rows, run = list(self.layout.rows.registers), aligned and self.run
 
         @functools.cache
@@ -97,10 +102,11 @@ class Promotion:
             return cast(fetched[len(rows) + self.lefts.index(column)] if run else of_column(column), "f32")
 
         @functools.cache
-        def product(row: int, column: int) -> Value:
-            return cast(fetched[rows.index(row)], "f32") * across(column)
+        def factors(row: int, column: int) -> tuple[Value, ...]:
+            down = cast(fetched[rows.index(row)], "f32")
+            return (down * across(column),) if run or not apart else (down, across(column))
 
-        return lambda row, column: product(row, column - column % (run or 1))
+        return lambda row, column: factors(row, column - column % (run or 1))
 
     def add(
         self, accumulators: list[Value], piece: Sequence[Value], corner: Point, scale: Scale | None
@@ -110,6 +116,7 @@ class Promotion:
         for i, value in enumerate(piece, first):
             if scale:
                 row, column = self.layout.position(0, 0, i)
-                accumulators[i] = library("fma", value, scale(row, column), accumulators[i])
+                *others, last = scale(row, column)
+                accumulators[i] = library("fma", math.prod(others, start=value), last, accumulators[i])
             else:
                 accumulators[i] += value
