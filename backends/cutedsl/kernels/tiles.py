@@ -4,6 +4,7 @@ A thread holds 8 x 8 elements, so it can move vectors along either axis, and a t
 registers. Only reductions use shared memory. The CTAs of an SM take turns to load, and to compute and store.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import ClassVar
 
@@ -11,7 +12,7 @@ from ...schedule import SharedMemory
 from ...tile_schedule import BLOCK, TileSchedule
 from ..core import ptx, scalar
 from ..core.barriers import CTA_BARRIER
-from ..core.dsl import Value, as_value, either
+from ..core.dsl import Value, as_value, either, when
 from ..core.graph import KernelGraph, Reduce
 from ..core.tile import AXES, ConsumerGroup, Tile
 from ..epilogue.reductions import Reduction, exchange_of
@@ -49,13 +50,19 @@ class TileKernel(Kernel):
         consumers = ConsumerGroup(s, layout, layout, shared_base(), 0, warp, lane, CTA_BARRIER, as_value(0))
         reduces = [node for node in graph.nodes if isinstance(node, Reduce)]
         memory = SharedMemory(s, layout, [], 0, [exchange_of(node, layout) for node in reduces], 0)
+        reads = [node for node in graph.nodes if isinstance(node, Read) and not node.operands]
 
         def compute_tiles(vectors: bool) -> None:
             def compute_tile(work: WorkTile) -> None:
                 tile = Tile(consumers, work.extents, work.origin, as_value(0))
                 tables = zip(reduces, memory.exchanges, strict=True)
                 reductions = {node: Reduction(node, consumers, table, 0) for node, table in tables}
-                _compute(graph, TileEvaluator(graph, tile, reductions, vectors))
+                values = TileEvaluator(graph, tile, reductions, vectors)
+                if vectors:
+                    for node in reads:
+                        values.fetch([node], values.blocks(node.steps))
+                    _prefetch_next(graph, reads, consumers, scheduler.grid, work)
+                _compute(graph, values)
 
             scheduler.for_each(compute_tile)
 
@@ -66,12 +73,21 @@ class TileKernel(Kernel):
         either(fits, lambda: compute_tiles(vectors=True), lambda: compute_tiles(vectors=False))
 
 
+def _prefetch_next(
+    graph: TileGraph, reads: Sequence[Read], consumers: ConsumerGroup, grid: TileGrid, work: WorkTile
+) -> None:
+    """Starts bringing the full-size inputs of the CTA's next tile into L2, while it computes this one."""
+    with when((index := work.index + grid.clusters) < grid.size):
+        after = grid.work_tile(index)
+        values = TileEvaluator(graph, Tile(consumers, after.extents, after.origin, as_value(0)), {}, True)
+        for node in reads:
+            if all(node.steps.get(name) == 1 for name in AXES):
+                values.prefetch(node)
+
+
 def _compute(graph: TileGraph, values: TileEvaluator) -> None:
     """Each sweep makes its stores, and then the reductions that the next one may use."""
     reductions = values.reductions.values()
-    for node in graph.nodes if values.side > 1 else ():
-        if isinstance(node, Read) and not node.operands:
-            values.fetch([node], values.blocks(node.steps))
     if any(each.in_shared_memory for each in reductions):
         values.tile.consumers.sync()  # every warp has read the last tile's results
     sweeps = {sweep for _, sweep in graph.placed.values()} | {each.node.sweep for each in reductions}

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from ...tile_schedule import BLOCK
+from ..core import ptx
 from ..core.division import Divisor
 from ..core.dsl import Value, as_value
 from ..core.graph import Node, Reduce, Steps
@@ -83,6 +84,14 @@ class TileEvaluator(BlockEvaluator):
 
     def blocks(self, steps: Steps) -> list[Block]:
         return list(dict.fromkeys(self.at(each, steps).block for each in POINTS))
+
+    def prefetch(self, node: Read) -> None:
+        """Starts bringing the thread's part of a tensor into L2."""
+        for block in self.blocks(node.steps):
+            vectors = self._vectors_of(node.access, block)
+            for first, *_ in vectors:
+                tensor, index, within = self._locate(vectors, block, first)
+                ptx.prefetch_to_l2(tensor.address(index), block.inside & within)
 
     def store(self, write: Write, steps: Steps) -> None:
         """Of the threads that share whole runs, the first writes. Any others write the same values."""
