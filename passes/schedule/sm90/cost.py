@@ -50,6 +50,10 @@ class Weights:
     promotion_spill: float = 0.504  # for each register
     unstaged_scale: float = 2.44  # for each scale that a thread reads from global memory
     column_scale: float = 0.479  # for each register, where every column has its own scale
+    column_scale_factor: float = 1.06  # on such a step
+    column_scale_step: float = 60
+    lone_piece_factor: float = 1.12  # on a step with block scales, where a k-tile is a single piece
+    scaled_stream_k_factor: float = 1.04  # on a step with block scales
     # A step with a prologue, and what such a kernel's start takes more
     prologue_row: float = 0.46  # for each row of the computed operand
     lone_prologue_row: float = 0.7  # where one warpgroup computes them all
@@ -125,6 +129,8 @@ class Weights:
 
 WEIGHTS = Weights()
 _WIDE_CHAIN = 192
+_FEWEST_SHARING = 8
+"""With fewer columns to a scale, a thread reads one for each column."""
 _TIMED_PROLOGUE_SLOTS = 6
 """Prologues of up to so many ops an element take about as long as int4, on which the weights were timed."""
 
@@ -141,19 +147,33 @@ def _excess_registers(problem: Problem, s: Schedule, w: Weights) -> float:
     return s.accumulator_registers + extra + w.spare_registers - s.budget(problem.grouped)[1]
 
 
+def _scale_run(problem: Problem, s: Schedule) -> int:
+    """The columns of a tile that share a scale. With no scales, all do."""
+    return math.gcd(problem.scale_run, s.tile_n // problem.accumulators)
+
+
 def _promoted_step(problem: Problem, s: Schedule, pieces: int, w: Weights) -> tuple[float, float]:
     """The cycles of a step whose warpgroup waits for each piece and adds it, and those that spills add."""
     tensor, registers = s.tile_m * s.tile_n / 128, s.accumulator_registers
     waits = w.promotion_drain * pieces * registers / (s.mma_shape[1] / 2) + w.promotion_add * registers
     apart = registers if problem.promotion == "whole" else s.promoted_columns / 2
-    run = math.gcd(problem.scale_run, s.tile_n // problem.accumulators)
+    run = _scale_run(problem, s)
     own_rows = s.tile_m / 4 if s.swap else 4 * registers / s.tile_n
     scales = s.tile_n / run + own_rows if problem.scale_run else 0
-    by_column = bool(problem.scale_run) and run < 8
+    by_column = run < _FEWEST_SHARING
     waits += w.column_scale * registers * by_column + w.unstaged_scale * scales * (not s.staged_scales)
     scales = own_rows if by_column and s.staged_scales else scales
     spilled = max(registers + apart + w.promotion_spare_registers + 4 * scales - s.registers[1], 0)
     return tensor / s.tile_warpgroups + waits / 4, w.promotion_spill * spilled
+
+
+def _scaled_step(problem: Problem, s: Schedule, busy: float, w: Weights) -> float:
+    """f32 arithmetic is slow beside another warpgroup's `wgmma`, so large tiles hide it best."""
+    if _scale_run(problem, s) < _FEWEST_SHARING:
+        busy = w.column_scale_factor * busy + w.column_scale_step
+    elif s.accumulator_registers == s.promoted_columns // 2 and s.tile_warpgroups == 2:
+        busy *= w.lone_piece_factor
+    return busy * w.scaled_stream_k_factor**s.stream_k
 
 
 def _prologue_step(prologue: Prologue, s: Schedule, w: Weights) -> float:
@@ -175,6 +195,9 @@ def _step(problem: Problem, s: Schedule, w: Weights) -> tuple[float, float]:
     if problem.promotion:
         promoted, spills = _promoted_step(problem, s, pieces, w)
         busy = max(busy, promoted) + spills
+    is_scaled = problem.promotion == "pieces" and problem.scale_run and not s.swap
+    scaling = _scaled_step(problem, s, busy, w) / busy if is_scaled else 1
+    busy *= scaling
     if problem.prologue:
         busy = max(busy, _prologue_step(problem.prologue, s, w))
     if rows == 64 and not s.swap:
@@ -189,7 +212,7 @@ def _step(problem: Problem, s: Schedule, w: Weights) -> tuple[float, float]:
     a, b = problem.operand_shares
     steps_in_stage = problem.prologue.stage(s).tile_k / 16 if problem.prologue else 4
     cycles = max(busy, w.stored_row * (a * s.tile_m + b * s.tile_n), w.latency / steps_in_stage / s.stages)
-    return cycles, energy * (w.pingpong_energy_factor if s.pingpong else 1)
+    return cycles, energy * scaling * (w.pingpong_energy_factor if s.pingpong else 1)
 
 
 def _fetched(problem: Problem, s: Schedule) -> float:

@@ -78,8 +78,10 @@ class Sm90Mainloop(Mainloop):
         legal, k_major = self.printable(request, legal)
         problem, layouts, built = request.problem, request.layouts, request.built
         # With a short K, the epilogue's inputs may need the shared memory more than the mainloop does.
+        # So may its many outputs, beside a block-scaled mainloop, which is slower to use up a stage.
+        wants_room = problem.tile_loads or (problem.scale_run > 0 and problem.transfers > 2)
         fewer = [{"stages": _FEW_STAGES}] * (
-            problem.tile_loads and "stages" not in {*request.pinned, *self.fixed_fields}
+            wants_room and "stages" not in {*request.pinned, *self.fixed_fields}
         )
         stagings = [
             Staging(request.gemm, needs_of(request.gemm), {**each, **request.pinned}) for each in ({}, *fewer)
