@@ -11,7 +11,8 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from .schedule import K_BYTES, MBARRIER_BYTES, Schedule
+from .layout import AccumulatorLayout, mma_sync
+from .schedule import BOX_ROWS, K_BYTES, MBARRIER_BYTES, Schedule
 
 VECTOR_BITS = 128
 ROW_ALIGNMENT = 16
@@ -176,6 +177,25 @@ class CooperativeSchedule(Schedule):
     @property
     def transposes_in_registers(self) -> bool:
         return True
+
+
+@dataclass(frozen=True)
+class InterleavedSchedule(CooperativeSchedule):
+    """Such a tile with two accumulators, where a warp's 16 rows of the MMA are 8 columns of each.
+
+    For the epilogue, two warps trade halves of their rows through a table, so that each has 16 columns.
+    """
+
+    @property
+    def warps_across(self) -> int:
+        return self.warps // 2
+
+    @property
+    def transposed_rows(self) -> int:
+        return 2 * BOX_ROWS
+
+    def layout(self, accumulators: int = 1) -> AccumulatorLayout:
+        return mma_sync(self.tile_m, self.tile_n // accumulators, 2, self.warps_across)
 
 
 @dataclass(frozen=True)

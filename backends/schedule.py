@@ -186,8 +186,13 @@ class Schedule:
         return wgmma(self.tile_m, width, self.tile_warpgroups)
 
     @property
+    def transposed_rows(self) -> int:
+        """The rows in the table through which a swapped tile reaches the epilogue, if it has one."""
+        return self.tile_m * (self.swap and not self.transposes_in_registers)
+
+    @property
     def transposed_pitch(self) -> int:
-        """The bytes in a row of the table through which a swapped tile reaches the epilogue."""
+        """The bytes in a row of that table."""
         return 4 * (self.tile_n + 4)  # the surplus spreads a warp's rows over the banks
 
 
@@ -264,8 +269,7 @@ class SharedMemory:
         receivers = warps * (schedule.split_k > 1)
         self.split_k = self._take(receivers * schedule.fan_in * 128 * schedule.accumulator_registers)
         self.split_k_barriers = self._take(2 * MBARRIER_BYTES * receivers)
-        has_table = schedule.swap and not schedule.transposes_in_registers
-        self.transposed = self._take(has_table * groups * schedule.tile_m * schedule.transposed_pitch)
+        self.transposed = self._take(groups * schedule.transposed_rows * schedule.transposed_pitch)
         self.tile_queue = self._take(schedule.dynamic * TILE_QUEUE_STAGES * TILE_QUEUE_STAGE_BYTES)
         self.tensor_memory = self._take(schedule.tensor_memory_bytes)
 

@@ -1,6 +1,6 @@
 """Every name that printed kernels use. They import this module alone, so the others may move."""
 
-from ..prologue import CooperativeSchedule, HelpedSchedule, InputBox, Mode
+from ..prologue import CooperativeSchedule, HelpedSchedule, InputBox, InterleavedSchedule, Mode
 from ..row_schedule import RowLoop, RowSchedule
 from ..schedule import Schedule
 from ..sm80_schedule import Sm80Schedule
@@ -27,6 +27,7 @@ __all__ = [
     "CopyRows",
     "HelpedSchedule",
     "InputBox",
+    "InterleavedSchedule",
     "JoinedGemms",
     "LinkRows",
     "Mode",

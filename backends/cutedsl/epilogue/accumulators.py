@@ -68,6 +68,30 @@ class Transposed:
         return self.values[point[0], node.first // self.warpgroups + point[1]]
 
 
+class Traded:
+    """An interleaved tile goes through a table, 16 rows of its upper half and 16 of its lower at a time."""
+
+    def __init__(self, consumers: ConsumerGroup, accumulators: Sequence[Value], offset: int) -> None:
+        s, lane, warp = consumers.schedule, consumers.lane, consumers.warp
+        pitch, width, table = s.transposed_pitch, s.tile_n // 2, consumers.shared + offset
+        written = table + lane % 4 * (2 * pitch) + (warp * 8 + lane // 4) * _REGISTER_BYTES
+        read = table + (warp % 2 * 16 + lane // 4) * pitch + (warp // 2 * 16 + lane % 4 * 2) * _REGISTER_BYTES
+        self.values: dict[Point, Value] = {}
+        for top in range(0, s.tile_m // 2, 16):
+            consumers.sync()  # every warp has read the rows before
+            for half, row, part in itertools.product(range(2), (0, 1, 8, 9), range(2)):
+                register = consumers.mma_layout.register(half * s.tile_m // 2 + top + row, 8 * part)
+                place = (half * 16 + row) * pitch + part * width * _REGISTER_BYTES
+                formats.write_shared(written + place, accumulators[register])
+            consumers.sync()  # every warp has written these
+            for row, left in itertools.product((0, 8), (0, 8, width, width + 8)):
+                words = ptx.load_shared(read + (row * pitch + left * _REGISTER_BYTES), 2 * _REGISTER_BYTES)
+                self.values |= {(top + row, left + i): word.view("f32") for i, word in enumerate(words)}
+
+    def __call__(self, tile: Tile, node: Accumulator, point: Point) -> Value:
+        return self.values[point[0], node.first + point[1]]
+
+
 class InSharedMemory:
     """A swapped tile has its parts in different warps, so it reaches the epilogue through a table."""
 

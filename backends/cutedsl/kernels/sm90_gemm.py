@@ -18,6 +18,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from ...prologue import InterleavedSchedule
 from ...schedule import K_BYTES
 from ..core import ptx
 from ..core.barriers import FIRST_CONSUMER_BARRIER, OrderBarrier
@@ -25,7 +26,7 @@ from ..core.dsl import Value, as_value, either, when
 from ..core.graph import KernelGraph
 from ..core.pipeline import Barriers, Pipeline, PipelineState
 from ..core.tile import ConsumerGroup, Tile
-from ..epilogue.accumulators import InRegisters, InSharedMemory, Transposed
+from ..epilogue.accumulators import InRegisters, InSharedMemory, Traded, Transposed
 from ..epilogue.evaluator import Epilogue
 from ..mainloop.sm90_consumer import Consumer
 from ..mainloop.sm90_gathering import GatheringProducer
@@ -272,7 +273,9 @@ class _ConsumerRole:
         epilogue.drain()
 
     def _finish(self, work: WorkTile, tile: Tile, accumulators: Sequence[Value]) -> None:
-        if self.schedule.transposes_in_registers:
+        if isinstance(self.schedule, InterleavedSchedule):
+            held = Traded(self.consumers, accumulators, self.epilogue.memory.transposed)
+        elif self.schedule.transposes_in_registers:
             held = Transposed(self.consumers, accumulators)
         elif self.schedule.swap:
             held = InSharedMemory(self.consumers, accumulators, self.epilogue.memory.transposed)

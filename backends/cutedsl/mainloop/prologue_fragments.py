@@ -21,8 +21,6 @@ MATRIX = 8
 K_BLOCK = 16
 """The k that one MMA takes."""
 _QUAD = 4
-_QUAD_STEPS = [{"row": each} for each in (1, 2, 4, ROW_ALIGNMENT)]
-"""What the first points of different rows' lanes differ by."""
 _SPREAD = 0x1001
 """Times this, a byte has its high nibble at bit 16 too."""
 
@@ -65,7 +63,9 @@ class Fragments(Evaluator):
         self.prologue, self.work, self.span, self.rows = prologue, work, span, rows
         lane %= ptx.WARP_THREADS
         self.own: dict[Source, Value] = {"row": first_row + lane // _QUAD, "k": lane % _QUAD * self.lane_k}
-        self._thread_steps = [*_QUAD_STEPS, {"k": self.lane_k}, {"k": 2 * self.lane_k}]
+        self._row_steps = [{"row": each} for each in (1, 2, 4, len(rows[:2]) * MATRIX, ROW_ALIGNMENT)]
+        """What the first points of different rows' lanes differ by."""
+        self._thread_steps = [*self._row_steps, {"k": self.lane_k}, {"k": 2 * self.lane_k}]
         self.first = dict(first_point(prologue, work, span.k_tile, span.tile_k))
         self.first[prologue.row] += self.own["row"]
         self.row_start = dict(self.first)
@@ -180,7 +180,7 @@ class Fragments(Evaluator):
         if box not in self._held:
             points = self._points(range(0, self.span.length, MATRIX))
             self._held[box] = {box.offset({"row": row, "k": k}) for row, k in points}
-        width = self._alignment(box, _QUAD_STEPS if by_quad else self._thread_steps)
+        width = self._alignment(box, self._row_steps if by_quad else self._thread_steps)
         while width > max(unit, 8) and not self._held[box].issuperset(
             range(bit - bit % width, bit - bit % width + width, unit)
         ):

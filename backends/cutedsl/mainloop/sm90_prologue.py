@@ -16,7 +16,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from ...prologue import SHUFFLED_K
+from ...prologue import SHUFFLED_K, InterleavedSchedule
 from ...schedule import MBARRIER_BYTES, PRODUCER_THREADS
 from ..core import ptx
 from ..core.barriers import HELPER_BARRIER
@@ -35,7 +35,6 @@ from .terms import scaled, term_tiles
 from .tile_grids import WorkTile
 from .tile_scheduler import TileScheduler
 
-_WARP_ROWS = 16
 _PREFETCHED_BYTES = 64 * 1024
 """For each CTA."""
 _NO_SECOND_TILE = 1 << 20
@@ -182,13 +181,16 @@ class PrologueConsumer(Consumer):
         return s.mma_shape[0] // s.tile_warpgroups // len(self.graph.prologues)
 
     @property
-    def _tops(self) -> range:
-        return range(0, self._share, WGMMA_ROWS)
+    def _rows(self) -> list[int]:
+        """Where each 8 of a warp's rows of a prologue start. Every two of all these make an MMA's."""
+        if isinstance(self.stages.schedule, InterleavedSchedule):
+            return [0]
+        return [top + down for top in range(0, self._share, WGMMA_ROWS) for down in (0, MATRIX)]
 
     @property
     def _mmas(self) -> int:
         """A warpgroup's, for each 16 k."""
-        return len(self._tops) * len(self.graph.prologues)
+        return len(self._rows) * len(self.graph.prologues) // 2
 
     @functools.cached_property
     def _is_shuffled(self) -> bool:
@@ -213,7 +215,7 @@ class PrologueConsumer(Consumer):
             state, accumulators = self._add_addend(addend, share, state, accumulators)
         whole, depth = _whole_stages(work, self.grid.tile_k)
         accumulators = [zero] * len(accumulators) if self.helps else accumulators  # addends count once
-        totals = _Totals(accumulators, [zero] * (len(terms) * 2 * len(self._tops)))
+        totals = _Totals(accumulators, [zero] * (len(terms) * len(self._rows)))
         last, state, totals = self._add_whole_stages(work, whole, state, totals)
         with when(whole.equals(work.k_tiles)):
             issued()
@@ -330,9 +332,9 @@ class PrologueConsumer(Consumer):
         return [stages.pipeline.advance(state), totals]
 
     def _operands(self, work: WorkTile, span: Span, masked: bool) -> list[Fragments]:
-        warp, lane = self.consumers.warp, self.consumers.lane
-        first = warp // ptx.WARPGROUP_WARPS * self._share + warp % ptx.WARPGROUP_WARPS * _WARP_ROWS
-        rows = [top + down for top in self._tops for down in (0, MATRIX)]
+        warp, lane, rows = self.consumers.warp, self.consumers.lane, self._rows
+        together = len(rows[:2]) * MATRIX
+        first = warp // ptx.WARPGROUP_WARPS * self._share + warp % ptx.WARPGROUP_WARPS * together
         kind = ShuffledFragments if self._is_shuffled and not masked else Fragments
         return [kind(each, work, span, first, rows, lane, masked) for each in self.graph.prologues]
 
@@ -355,11 +357,12 @@ class PrologueConsumer(Consumer):
         """Computes the operand at these k, and starts its MMAs."""
         stages, s, span = self.stages, self.stages.schedule, operands[0].span
         other, columns = stages.a if s.swap else stages.b, s.mma_shape[1]
-        mmas = [(each, top) for each in operands for top in self._tops]
+        halves = list(itertools.product(operands, self._rows))
+        mmas = list(zip(halves[::2], halves[1::2], strict=True))
         fragments = {
-            (k, i): [each.register(top + down, k + deep) for deep in (0, MATRIX) for down in (0, MATRIX)]
+            (k, i): [each.register(row, k + deep) for deep in (0, MATRIX) for each, row in mma]
             for k in ks[::2]
-            for i, (each, top) in enumerate(mmas)
+            for i, mma in enumerate(mmas)
         }
         totals = [accumulators[i * columns // 2 :][: columns // 2] for i in range(len(mmas))]
         words = iter(ptx.wgmma_fence([word for each in fragments.values() for word in each]))

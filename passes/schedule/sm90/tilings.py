@@ -5,7 +5,7 @@ import itertools
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from ....backends.prologue import CooperativeSchedule, HelpedSchedule
+from ....backends.prologue import CooperativeSchedule, HelpedSchedule, InterleavedSchedule
 from ....backends.schedule import Schedule
 from ....dialects import tile
 from ....dialects.core.types import Element, type_of
@@ -59,7 +59,9 @@ def schedule_with(fields: Mapping[str, Any], needs: Needs) -> Schedule:
     if s.tile_n in widths:
         return CooperativeSchedule(**fields)
     is_narrow = s.tile_n == 64 * needs.accumulators and needs.accumulators <= 2
-    return HelpedSchedule(**fields) if is_narrow and not s.transposes_in_registers else s
+    if is_narrow and not s.transposes_in_registers:
+        return HelpedSchedule(**fields)
+    return InterleavedSchedule(**fields) if needs.accumulators == 2 and s.tile_n in _TALLEST_SWAPPED else s
 
 
 @functools.lru_cache(maxsize=64)
@@ -129,9 +131,13 @@ def _tile_objection(s: Schedule, needs: Needs, traits: Traits) -> str | None:
         fits = s.tile_n <= WIDEST.get((s.tile_m, s.pingpong), 0)
     elif 64 % s.tile_m and s.tile_m < 64 and not needs.prologue:  # which gains from more warpgroups
         return "tile_m is 16, 32, or 64 or more where the operands are swapped"
+    elif isinstance(s, InterleavedSchedule):
+        if s.tile_m % s.transposed_rows:
+            return f"tile_m is a multiple of {s.transposed_rows} where two computed Bs are interleaved"
+        fits = s.tile_m <= _TALLEST_SWAPPED[s.tile_n]
     elif s.transposes_in_registers and needs.prologue and needs.accumulators == 2 and not s.pingpong:
         if s.tile_n != _PAIRED[1]:
-            return f"tile_n is {_PAIRED[1]} where two Bs have prologues and tile_m is 48 or over 64"
+            return "tile_n is 128, 192 or 256 where two Bs have prologues and tile_m is 48 or over 64"
         fits = s.tile_m <= _PAIRED[0]
     elif s.transposes_in_registers:
         if s.pingpong or needs.accumulators > 1 or traits.scaled:
