@@ -166,7 +166,8 @@ class MGroupedGrid(TileGrid):
         origin = self._rasterise(index - group.before * self.tiles_n, tiles_m)
         number = group.number.binary("minsi", self.groups.count - 1).binary("maxsi", 0)
         origin |= {"b": constant(0, "i32"), "g": number, "m": origin["m"] + group.start}
-        k_offset = (index < self.grouped_size).select(self.k_offset, self.k_tiles * self.tile_k)
+        past_k = self.k_tiles * (self.tile_k * self.schedule.split_k)
+        k_offset = (index < self.grouped_size).select(self.k_offset, past_k)
         return WorkTile(index, origin, {**self.extents, "m": group.end}, k_offset, self.k_tiles_of(index))
 
 

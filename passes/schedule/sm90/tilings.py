@@ -160,8 +160,8 @@ def objection(s: Schedule, needs: Needs, traits: Traits) -> str | None:
         return "each CTA of a cluster loads a multiple of 8 rows"
     if s.cluster > 8:
         return "a cluster has at most 8 CTAs"
-    if s.split_k > 1 and traits.grouped:
-        return "a grouped GEMM cannot split K"
+    if s.split_k > 1 and traits.grouped and not needs.prologue:
+        return "a grouped GEMM cannot split K unless an operand has a prologue"
     if s.split_k > 1 and s.multicast_ctas > 1:
         return "the cluster that splits K has one CTA along M and along N"
     if s.stream_k and (traits.grouped or s.split_k > 1 or s.dynamic):
