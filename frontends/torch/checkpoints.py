@@ -102,11 +102,16 @@ def compressed_tensors(
     weight_packed: Tensor,
     weight_scale: Tensor,
     weight_zero_point: Tensor | None = None,
+    weight_g_idx: Tensor | None = None,
     *,
     group_size: int,
     bits: int = 4,
 ) -> Tensor:
-    """For the format "pack-quantized", with no `weight_g_idx`. Scales by channel have `group_size=-1`."""
+    """For the format "pack-quantized". Scales by channel have `group_size=-1`.
+
+    Pass `weight_g_idx` if the layer has one. Each k then looks its group up, which takes a copy. One that is
+    filled with -1 has not been set, and leaves the groups in order.
+    """
     count = _fields_in_word(weight_packed, "weight_packed", bits)
     columns, groups = weight_packed.shape[0], _group_count(weight_packed.shape[1] * count, group_size)
     _require(weight_scale, "weight_scale", None, columns, groups)
@@ -114,7 +119,15 @@ def compressed_tensors(
     if weight_zero_point is not None:
         _require(weight_zero_point, "weight_zero_point", torch.int32, columns // count, groups)
         zeros = _unpacked(weight_zero_point, 0, places, bits)
-    return _scaled(_unpacked(weight_packed, 1, places, bits), zeros, weight_scale, 1, group_size)
+    codes = _unpacked(weight_packed, 1, places, bits)
+    if weight_g_idx is None:
+        return _scaled(codes, zeros, weight_scale, 1, group_size)
+    _require(weight_g_idx, "weight_g_idx", torch.int32, codes.shape[1])
+    numbers = torch.arange(groups, dtype=torch.int32, device=codes.device)
+    in_order = numbers[:, None].expand(groups, codes.shape[1] if group_size == -1 else group_size).flatten()
+    g_idx = torch.where(weight_g_idx < 0, in_order, weight_g_idx)
+    zeros = zeros.T[g_idx].T if isinstance(zeros, Tensor) else zeros
+    return _scaled(codes, zeros, weight_scale.T[g_idx].T, 1, -1)
 
 
 def mxfp4(blocks: Tensor, scales: Tensor) -> Tensor:

@@ -55,10 +55,13 @@ def awq():
     return checkpoints.awq, [*words, scales.T.contiguous()], {"group_size": GROUP}, weight()
 
 
-def compressed(bits=4, group=GROUP, symmetric=True):
+def compressed(bits=4, group=GROUP, symmetric=True, reordered=False):
     codes, zeros, scales, weight = quantised(bits, group, torch.bfloat16)
     tensors = [packed(codes, bits, 1), scales, *[packed(zeros, bits, 0)] * (not symmetric)]
     wanted = weight(torch.full_like(zeros, 2 ** (bits - 1))) if symmetric else weight()
+    if reordered:
+        tensors.append((torch.randperm(K) // GROUP).int())
+        wanted = weight(g=tensors[-1])
     return checkpoints.compressed_tensors, tensors, {"group_size": group, "bits": bits}, wanted
 
 
@@ -79,6 +82,7 @@ FORMATS = {
     "AWQ": awq,
     "compressed-tensors": compressed,
     "compressed-tensors, zeros": lambda: compressed(symmetric=False),
+    "compressed-tensors, reordered": lambda: compressed(symmetric=False, reordered=True),
     "compressed-tensors, 8 bits by channel": lambda: compressed(8, -1),
     "MXFP4": mxfp4,
 }
@@ -116,6 +120,12 @@ def test_options_that_do_not_suit_the_tensors_are_errors(make, options, message)
     function, tensors, right, _ = make()
     with pytest.raises(ValueError, match=message):
         function(*tensors, **right | options)
+
+
+@pytest.mark.parametrize("group", [GROUP, -1])
+def test_a_g_idx_that_was_never_set_leaves_the_groups_in_order(group):
+    function, tensors, options, weight = compressed(group=group, symmetric=False)
+    assert torch.equal(function(*tensors, torch.full((K,), -1, dtype=torch.int32), **options), weight)
 
 
 def test_one_format_s_tensors_are_not_taken_for_another_s():
