@@ -23,6 +23,7 @@ from cliffs import argument, in_place
 from fgc.compiler import compile, parse
 from fgc.compiler.inputs import recipes
 from fgc.compiler.syntax.parser import epi_function
+from layers import PROGRAMS
 from report import operands_table, write_results
 from torch import Tensor
 from torch.nn import functional
@@ -32,6 +33,8 @@ Call = Callable[[], object]
 Peer = Callable[..., Call]
 """Takes a program's arguments, prepares whatever is not to be timed, and gives the call."""
 _GROUP, _MOST_COPIES = 128, 16
+_MOST_TORCH_ROWS = 128
+"""PyTorch's int4 kernel is for decoding. At 512 rows it takes over ten times as long as the others."""
 
 
 @dataclass(frozen=True)
@@ -40,11 +43,14 @@ class Row:
     sizes: Mapping[str, int]
     peers: Mapping[str, Peer]
     weights: Sequence[int] = (1,)  # the arguments to rotate
+    gated: bool = True  # whether the experts keep their gate
 
     @property
     def text(self) -> str:
         """An int4 program gets groups of 128, as its peers have."""
         text = (EXAMPLES / f"{self.program}.mlir").read_text()
+        if not self.gated:
+            return text[: text.index("%pairs =")] + "%y = epi.cast %z {to = bf16}\n  epi.return %y\n}"
         return re.sub(r"(?<=K/)32|(?<= x )32(?= x)", str(_GROUP), text) if "w4a16" in self.program else text
 
 
@@ -102,21 +108,26 @@ def _torch_int4(x: Tensor, w: Tensor, scale: Tensor) -> Call:
 
 
 def _humming_int4(x: Tensor, w: Tensor, scale: Tensor) -> Call:
-    """It quantises a weight of its own, of the same shape."""
-    shape, config = (len(w), x.shape[1]), {"dtype": "int4", "group_size": _GROUP}
+    """With the kernel that its heuristics choose for these rows, as it would otherwise build them all."""
+    config = {"dtype": "uint4", "group_size": _GROUP}
     layer = importlib.import_module("humming.layer").HummingLayer(
-        shape_n=shape[0], shape_k=shape[1], weight_config=config, torch_dtype=x.dtype
+        shape_n=len(w), shape_k=x.shape[1], weight_config=config, torch_dtype=x.dtype
     )
-    layer.cuda().load_from_unquantized(torch.randn(shape, dtype=x.dtype, device=x.device))
+    layer.cuda().load_from_tensors({"weight": w.view(torch.int32), "weight_scale": scale.flatten(1)})
     layer.transform()
-    return functools.partial(layer, x)
+    chosen = importlib.import_module("humming.tune").get_heuristics_config(layer.humming_config, len(x))
+    return functools.partial(layer, x, tuning_config=chosen)
 
 
-def _bf16_experts(x: Tensor, blocks: Tensor, scale: Tensor, bias: Tensor, ends: Tensor) -> Call:
-    w = torch.randn(*bias.shape, x.shape[1], dtype=x.dtype, device=x.device)
-    return functools.partial(compile(EXAMPLES / "moe_swiglu.mlir", fast_math=True), x, w, ends)
+def _bf16_experts(program: Path | str) -> Peer:
+    def bind(x: Tensor, blocks: Tensor, scale: Tensor, bias: Tensor, ends: Tensor) -> Call:
+        w = torch.randn(*bias.shape, x.shape[1], dtype=x.dtype, device=x.device)
+        return functools.partial(compile(program, fast_math=True), x, w, ends)
+
+    return bind
 
 
+_GPT_OSS = {"up": (5760, EXAMPLES / "moe_swiglu.mlir"), "down": (2880, PROGRAMS["experts"])}
 _INT4 = {"quack": _quack_int4, "torch": _torch_int4, "humming": _humming_int4}
 _LLAMA = {"qkv": (6144, 4096), "o": (4096, 4096), "gate_up": (28672, 4096), "down": (4096, 14336)}
 ROWS = {
@@ -135,17 +146,25 @@ ROWS = {
         f"int4-{name}-{m}": Row(
             "w4a16_swiglu" if name == "gate_up" else "w4a16",
             {"M": m, "N": n, "K": k},
-            {peer: _gated(each) if name == "gate_up" else each for peer, each in _INT4.items()},
+            {
+                peer: _gated(each) if name == "gate_up" else each
+                for peer, each in _INT4.items()
+                if peer != "torch" or m <= _MOST_TORCH_ROWS
+            },
             weights=[1, 2],
         )
         for name, (n, k) in _LLAMA.items()
-        for m in (1, 8, 32, 64, 512, 4096)
+        for m in (1, 4, 16, 32, 64, 128, 512, 4096)
     },
     **{
-        f"mxfp4-{tokens}": Row(
-            "moe_mxfp4", {"M": 4 * tokens, "N": 5760, "K": 2880, "G": 32}, {"bf16": _bf16_experts}
+        f"mxfp4-{name}-{tokens}": Row(
+            "moe_mxfp4",
+            {"M": 4 * tokens, "N": n, "K": 2880, "G": 32},
+            {"bf16": _bf16_experts(in_bf16)},
+            gated=name == "up",
         )
-        for tokens in (1, 16, 64)
+        for name, (n, in_bf16) in _GPT_OSS.items()
+        for tokens in (1, 4, 16, 64)
     },
 }
 
@@ -177,6 +196,12 @@ def measure(row: Row, skipped: Sequence[str]) -> dict[str, Any]:
     }
 
 
+def rows_for(prefixes: Sequence[str]) -> list[str]:
+    """A prefix does not end within a number, so int4-o-1 leaves out int4-o-16."""
+    start = re.compile(rf"({'|'.join(map(re.escape, prefixes))})(?!(?<=\d)\d)")
+    return [name for name in ROWS if start.match(name)]
+
+
 def _options() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
     add = parser.add_argument
@@ -194,7 +219,7 @@ def _options() -> argparse.Namespace:
 
 def main() -> None:
     options = _options()
-    if not (names := [name for name in ROWS if name.startswith(tuple(options.rows or [""]))]):
+    if not (names := rows_for(options.rows)):
         sys.exit(f"error: no row starts so; the rows are {', '.join(ROWS)}")
     if not torch.cuda.is_available():
         sys.exit("error: this needs a CUDA GPU")
