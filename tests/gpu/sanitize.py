@@ -41,7 +41,7 @@ SAMPLE = {
     "block_fp8": ({"M": 256, "N": 384, "K": 40}, None),
     "layernorm": ({"M": 131, "N": 1000, "K": 40}, {"row_reduce": "cluster"}),
     "softmax": ({"M": 131, "N": 777, "K": 40}, {"row_reduce": "split"}),
-    "fp8_block": ({"M": 131, "N": 200, "K": 272}, None),
+    "fp8_block": ({"M": 131, "N": 200, "K": 2320}, None),
     "int8_zero_point": ({"M": 19, "N": 200, "K": 272}, {"swap": True, "tile_m": 16, "split_k": 4}),
     "swiglu": ({"M": 35, "N": 400, "K": 200}, {"swap": True, "tile_m": 32, "split_k": 2, "pingpong": True}),
     "residual": ({"M": 131, "N": 200, "K": 264}, {"tile_m": 128, "tile_n": 128, "split_k": 4}),
@@ -54,11 +54,15 @@ SAMPLE = {
     "lora": ({"M": 131, "N": 200, "K": 200, "R": 24}, None),
     "qkv": ({"M": 35, "K": 72, "S": 50}, None),
     "router": ({"M": 131, "K": 72}, None),
-    "w4a16_swiglu": ({"M": 131, "N": 200, "K": 160}, None),
-    "w4a16": ({"M": 9, "N": 200, "K": 1152}, {"swap": True, "tile_m": 16, "tile_n": 64, "pingpong": False}),
+    "w4a16_swiglu": ({"M": 131, "N": 200, "K": 672}, {"swap": True, "tile_m": 256, "tile_n": 128}),
+    "w4a16": ({"M": 9, "N": 200, "K": 4224}, {"swap": True, "tile_m": 16, "tile_n": 64, "pingpong": False}),
     "gptq": ({"M": 19, "N": 200, "K": 384}, {"split_k": 2}),
     "moe_mxfp4": ({"M": 67, "N": 200, "K": 288, "G": 5}, None),
+    "nf4": ({"M": 35, "N": 72, "K": 576}, {"mainloop": "mma_sync"}),
+    "norm_linear": ({"M": 19, "N": 200, "K": 1160}, None),
 }
+DECODING = {"fast_math": True, "shapes": [SAMPLE["norm_linear"][0]]}
+"""With these options, a norm is in its GEMM's launch."""
 
 
 RANDOM = {
@@ -78,7 +82,8 @@ def case(name):
     sizes, pins = SAMPLE[name]
     if needs_hopper(pins) and not TARGETS[arch].wgmma:
         pins = None
-    return parse(EXAMPLES / f"{name}.mlir"), sizes, {"arch": arch, "schedule": pins}
+    options = {"arch": arch, "schedule": pins, **(DECODING if name == "norm_linear" else {})}
+    return parse(EXAMPLES / f"{name}.mlir"), sizes, options
 
 
 def build(name):
@@ -94,10 +99,10 @@ def run(name):
     module, sizes, options = case(name)
     print(f"{name} at {sizes}", end=": ", flush=True)
     args = (awkward_inputs if name in RANDOM else random_inputs)(module, sizes, 0)
-    outputs = build(name)(*upload(args))
+    outputs = (kernel := build(name))(*upload(args))
     results = download(outputs if isinstance(outputs, tuple) else [outputs], epi_function(module, None))
     check(module, args, results, fast_math=options.get("fast_math", False))
-    print("right")
+    print(f"right, in {kernel.launches} launches")
 
 
 def main():
