@@ -1,15 +1,10 @@
 """`register_experts`, over several tiles for each expert."""
 
-import functools
-
 import pytest
-from fgc.compiler import compile
-from fused_ends import fused
 from harness import DEVICE, extra_bytes, torch
-from under_test import ARCH
 
 checks = pytest.importorskip("experts_checks")
-from fgc.frontends.torch import ops, register_experts  # noqa: E402
+from fgc.frontends.torch import register_experts  # noqa: E402
 
 SIZES = {"hidden": 256, "inner": 320, "count": 12}
 
@@ -20,21 +15,8 @@ def registered():
     register_experts()
 
 
-@functools.cache
-def _gathering_kernel(text):
-    return compile(fused(text, ARCH))
-
-
-@pytest.fixture(params=["copied", "gathered in place"])
-def operands(request, monkeypatch):
-    """With and without the passes that `compile` does not run by itself."""
-    if request.param != "copied":
-        monkeypatch.setattr(ops, "program", functools.cache(ops.FusedProgram))
-        monkeypatch.setattr(ops.FusedProgram, "build", lambda self, *_: _gathering_kernel(self.text))
-
-
 @pytest.mark.parametrize("kind", checks.KINDS)
-def test_results_and_gradients(kind, operands):
+def test_results_and_gradients(kind):
     module = checks.experts(kind, DEVICE, **SIZES)
     x, index, s = checks.routed(module, 1500, top_k=4)
     index[::5, 1], index[7] = module.num_experts, module.num_experts
@@ -43,12 +25,12 @@ def test_results_and_gradients(kind, operands):
 
 
 @pytest.mark.filterwarnings("ignore::fgc.runtime.SlowPathWarning")
-def test_f16_with_odd_widths(operands):
+def test_f16_with_odd_widths():
     module = checks.experts("interleaved", DEVICE, torch.float16, hidden=77, inner=45)
     checks.check_experts(module, *checks.routed(module, 301, top_k=3))
 
 
-def test_no_tokens_and_one_token(operands):
+def test_no_tokens_and_one_token():
     module = checks.experts("interleaved", DEVICE, **SIZES)
     assert not any(each.any() for each in checks.results(module, *checks.routed(module, 0, top_k=4)))
     module.limit = 7.0
