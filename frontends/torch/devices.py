@@ -26,6 +26,10 @@ def why_no_estimates(device: torch.device) -> str | None:
     return why_no_kernels(device)
 
 
+def is_on_current_gpu(tensor: torch.Tensor) -> bool:
+    return tensor.is_cuda and tensor.get_device() == torch.cuda.current_device()
+
+
 def made_current(device: torch.device) -> torch.cuda.device:
     """`compile` builds for the thread's current GPU."""
     return torch.cuda.device(device if device.type == "cuda" else -1)

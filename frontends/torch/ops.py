@@ -33,7 +33,7 @@ from . import private
 from .call import PACKED, Kind, kind_of
 from .conversions import DTYPES, element_for
 from .custom_ops import opaque
-from .devices import made_current
+from .devices import is_on_current_gpu, made_current
 from .graphs import add_call, aten, examples, hoist, inverse, memory_order, name_of, size_before, val
 from .padding import with_aligned_rows
 from .translate import Translation, scalar_dtype
@@ -187,7 +187,7 @@ class FusedProgram:
         if torch.is_grad_enabled():
             tensors = [each.detach() for each in tensors]
         kernel = self._kernel or self.build([self._sizes(tensors)], tensors[0].device)
-        if not out and self._fixed_results and tensors[0].get_device() == torch.cuda.current_device():
+        if not out and self._fixed_results and is_on_current_gpu(tensors[0]):
             out = [private.empty_on_current_gpu(*each) for each in self._fixed_results]
         results = kernel(*tensors, *numbers, out=out)
         return [results] if self._single else list(results)

@@ -303,6 +303,8 @@ def test_the_example_loss():
 
 @pytest.mark.parametrize("row", model_steps.ROWS)
 def test_each_benchmark_row_gives_results_to_compare(row):
+    if row == "lora-train":
+        pytest.importorskip("peft")
     module, batch = model_steps.module_and_batch(row, argparse.Namespace(smoke=True, layers=None))
     results = model_steps.step_of(row, module, module, batch)()
     assert len(results) == (1 if "infer" in row or "decode" in row else 3 if "loss" in row else 4)
