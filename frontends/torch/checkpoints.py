@@ -4,6 +4,8 @@ Each function is plain PyTorch, and gives `(..., N, K)` as `F.linear` takes it. 
 matrix. Traced by `to_epi`, it is the maths from which `fuse-prologues` derives a prologue.
 """
 
+from collections.abc import Sequence
+
 import torch
 from torch import Tensor
 
@@ -13,18 +15,23 @@ _WORD_BITS = 32
 _MX_BLOCK_BYTES = 16
 
 
+def _numbers(shape: Sequence[int]) -> tuple[int, ...]:
+    """For a message. A size that is being traced would print as its symbol."""
+    return tuple(int(size) for size in shape)
+
+
 def _require(tensor: Tensor, name: str, dtype: torch.dtype | None, *shape: int) -> None:
     """With no `dtype`, any float type will do."""
     if not (tensor.dtype == dtype if dtype else tensor.is_floating_point()):
         raise TypeError(f"{name} needs {dtype or 'a float type'}, got {tensor.dtype}")
     if shape and tuple(tensor.shape) != shape:
-        raise ValueError(f"{name} needs the shape {shape}, got {tuple(tensor.shape)}")
+        raise ValueError(f"{name} needs the shape {_numbers(shape)}, got {_numbers(tensor.shape)}")
 
 
 def _fields_in_word(words: Tensor, name: str, bits: int) -> int:
     _require(words, name, torch.int32)
     if words.dim() != 2:
-        raise ValueError(f"{name} needs two axes, got the shape {tuple(words.shape)}")
+        raise ValueError(f"{name} needs two axes, got the shape {_numbers(words.shape)}")
     if bits not in (2, 4, 8):
         raise ValueError(f"bits needs 2, 4 or 8, whose fields do not cross words, got {bits}")
     return _WORD_BITS // bits
@@ -32,8 +39,16 @@ def _fields_in_word(words: Tensor, name: str, bits: int) -> int:
 
 def _group_count(depth: int, group_size: int) -> int:
     if group_size != -1 and (group_size < 1 or depth % group_size):
-        raise ValueError(f"group_size needs -1, for all of K, or a divisor of K = {depth}, got {group_size}")
+        raise ValueError(
+            f"group_size needs -1, for all of K, or a divisor of K = {int(depth)}, got {group_size}"
+        )
     return 1 if group_size == -1 else depth // group_size
+
+
+def _word_count(columns: int, count: int, name: str) -> int:
+    if columns % count:
+        raise ValueError(f"{name} has {count} columns to a word, so that must divide N = {int(columns)}")
+    return columns // count
 
 
 def _places(words: Tensor, bits: int) -> Tensor:
@@ -75,7 +90,7 @@ def gptq(
     depth, columns = qweight.shape[0] * count, qweight.shape[1]
     groups = _group_count(depth, group_size) if g_idx is None else scales.shape[0]
     _require(scales, "scales", None, groups, columns)
-    _require(qzeros, "qzeros", torch.int32, groups, columns // count)
+    _require(qzeros, "qzeros", torch.int32, groups, _word_count(columns, count, "qzeros"))
     places = _places(qweight, bits)
     codes, zeros = _unpacked(qweight, 0, places, bits), _unpacked(qzeros, 1, places, bits)
     if version == 1:
@@ -117,7 +132,8 @@ def compressed_tensors(
     _require(weight_scale, "weight_scale", None, columns, groups)
     places, zeros = _places(weight_packed, bits), 2 ** (bits - 1)
     if weight_zero_point is not None:
-        _require(weight_zero_point, "weight_zero_point", torch.int32, columns // count, groups)
+        words = _word_count(columns, count, "weight_zero_point")
+        _require(weight_zero_point, "weight_zero_point", torch.int32, words, groups)
         zeros = _unpacked(weight_zero_point, 0, places, bits)
     codes = _unpacked(weight_packed, 1, places, bits)
     if weight_g_idx is None:

@@ -1,5 +1,7 @@
 """The functions for quantised checkpoints, against their formats written out element by element."""
 
+import functools
+
 import numpy as np
 import pytest
 
@@ -118,8 +120,27 @@ def test_the_weight_is_exact_eagerly_and_in_one_kernel(name):
 )
 def test_options_that_do_not_suit_the_tensors_are_errors(make, options, message):
     function, tensors, right, _ = make()
-    with pytest.raises(ValueError, match=message):
-        function(*tensors, **right | options)
+    refused(lambda *each: function(*each, **right | options), tensors, message)
+
+
+@pytest.mark.parametrize(
+    ("make", "changed", "message"),
+    [
+        (awq, lambda w, z, s: (w.expand(2, -1, -1), z, s), r"two axes, got the shape \(2, 128, 6\)"),
+        (gptq, lambda w, z, s: (w[:, :44], z[:, :5], s[:, :44]), "must divide N = 44"),
+        (compressed, lambda w, s: (w[:44], s[:44], w[:5, :4]), "must divide N = 44"),
+    ],
+)
+def test_tensors_of_the_wrong_shape_are_errors(make, changed, message):
+    function, tensors, options, _ = make()
+    refused(lambda *each: function(*each, **options), changed(*tensors), message)
+
+
+def refused(function, tensors, message):
+    """Eagerly, and where the sizes are symbolic."""
+    for call in (function, functools.partial(to_epi, function)):
+        with pytest.raises(ValueError, match=message):
+            call(*tensors)
 
 
 @pytest.mark.parametrize("group", [GROUP, -1])
