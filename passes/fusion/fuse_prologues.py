@@ -22,7 +22,7 @@ from ..indexing import prologue_side, widens
 from ..operands import matmul_operands, sources_of
 from ..rewriting import Builder, epi_functions
 from ..schedule.mainloops import Destination
-from ..schedule.prologues import is_staged, prologue_of
+from ..schedule.prologues import arithmetic_slots, is_staged, prologue_of
 from ..simplify.dead_ops import erase_dead_ops
 from ..simplify.decompose import Decompose
 from ..to_tile.prologues import built_prologue
@@ -92,7 +92,7 @@ def _staged_prologue(
 ) -> Prologue | None:
     """Builds it to see what it would take, unless some input could not go through shared memory.
 
-    If B's `columns` are split, it is that of the first part.
+    If B's `columns` are split, it is that of the first part. Its `issue_slots` are `arithmetic_slots`.
     """
     *outer, rows, across = type_of(values[0]).shape
     extents = dict(zip(("mk", "kj")[side], (rows, across / factors.part_count(columns)), strict=True))
@@ -103,6 +103,7 @@ def _staged_prologue(
     memory = {each: each for each in sources_of(values) if not isinstance(each.owner, epi.EpiOp)}
     op = built_prologue(values, tuple(index), {"b": product(outer), **extents}, memory, matmul.facts, matmul)
     needs = prologue_of([op]) if all(map(is_staged, op.all(tile.LoadOp))) else None
+    needs = needs and replace(needs, issue_slots=arithmetic_slots(op))
     op.erase()
     return needs
 

@@ -1,9 +1,9 @@
 """What a `tile.prologue` asks of a schedule: the inputs that go through shared memory, and its cost."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 
-from xdsl.ir import SSAValue
+from xdsl.ir import Operation, SSAValue
 
 from ...backends.prologue import ROW_ALIGNMENT, Digit, Input, Prologue
 from ...dialects import epi, tile
@@ -17,6 +17,7 @@ _LARGEST_TABLE = 256
 _SLOWEST_K_RUN = 16
 """A thread has only some of a run of k, so beyond this length it gains little from computing a value once."""
 _SHARED_READ_SLOTS = 1
+_WIDE_FLOATS = (Element.bf16, Element.f16, Element.f32)
 
 
 def is_staged(load: tile.LoadOp) -> bool:
@@ -60,14 +61,21 @@ def k_runs(op: tile.PrologueOp) -> dict[SSAValue, int]:
     return runs
 
 
-def _issue_slots(op: tile.PrologueOp) -> float:
+def _issue_slots(op: tile.PrologueOp, left_out: Container[Operation] = ()) -> float:
     """For one element, roughly. Picks and conversions mostly fold into their neighbours."""
     runs, slots = k_runs(op), len(op.yielded) - 1.0
-    for each in op.body.ops:
+    for each in (each for each in op.body.ops if each not in left_out):
         if isinstance(each, tile.LoadOp | epi.PointwiseOp) and (run := runs[each.result]):
             own = usual_slots(each.mnemonic) if isinstance(each, epi.PointwiseOp) else _SHARED_READ_SLOTS
             slots += own / min(run, _SLOWEST_K_RUN)
     return slots
+
+
+def arithmetic_slots(op: tile.PrologueOp) -> float:
+    """With each run of casts to bf16, f16 and f32 as one, so that recasting a weight keeps its prologue."""
+    floats = (each for each in op.all(epi.PointwiseOp) if type_of(each.result).element in _WIDE_FLOATS)
+    casts = {each for each in floats if each.mnemonic == "cast"}
+    return _issue_slots(op, {each for each in casts if each.operands[0].owner in casts})
 
 
 def prologue_of(ops: Sequence[tile.PrologueOp]) -> Prologue | None:

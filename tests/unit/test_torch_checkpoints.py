@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 torch = pytest.importorskip("torch")
+F = torch.nn.functional
 
 from emulator import Emulated  # noqa: E402
 from fgc.compiler import interpret, print_ir  # noqa: E402
@@ -105,6 +106,20 @@ def test_the_weight_is_exact_eagerly_and_in_one_kernel(name):
     if name in ("AWQ", "MXFP4"):
         (result,) = Emulated(kernel, schedule={"tile_m": 128, "stages": 2}).checked(args, module)
         np.testing.assert_array_equal(result, to_numpy(weight.T))
+
+
+@pytest.mark.parametrize("casts", [[torch.float16], [torch.float32, torch.float16, torch.bfloat16]])
+def test_a_weight_that_is_cast_keeps_its_prologue_and_each_rounding(casts):
+    _, (blocks, scales), _, _ = mxfp4()
+
+    def weight(*tensors):
+        return functools.reduce(torch.Tensor.to, casts, checkpoints.mxfp4(*tensors))
+
+    args = torch.eye(K, dtype=casts[-1]), blocks, scales - 10  # down to f16's subnormals
+    lowered = lower(to_epi(lambda x, *each: F.linear(x, weight(*each)), *args))
+    assert len(lowered.plan.launches) == 1
+    result = interpret(lowered.module, *map(to_numpy, args))
+    np.testing.assert_array_equal(result, to_numpy(weight(*args[1:]).T))
 
 
 @pytest.mark.parametrize(
