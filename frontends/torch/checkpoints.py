@@ -66,7 +66,7 @@ def _scaled(codes: Tensor, zeros: Tensor | int, scales: Tensor, axis: int, group
     if group_size == -1:
         return ((codes - zeros) * scales.float()).to(scales.dtype)
     zeros = zeros.unsqueeze(axis + 1) if isinstance(zeros, Tensor) else zeros
-    centred = codes.unflatten(axis, (-1, group_size)) - zeros
+    centred = codes.unflatten(axis, (scales.shape[axis], group_size)) - zeros
     return (centred * scales.unsqueeze(axis + 1).float()).flatten(axis, axis + 1).to(scales.dtype)
 
 

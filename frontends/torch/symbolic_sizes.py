@@ -121,6 +121,26 @@ class Sizes:
         self.equate(b, self.dim(a))
         return False
 
+    def _dividend(self, dim: Dim) -> torch.SymInt:
+        """`dim` times its denominator."""
+
+        def value_of(part: Dim) -> Size:
+            return self._dividend(part) // part.factored()[0].denominator
+
+        return dim.factored()[0].numerator * dim.atom_values(
+            value_of, self.size, lambda a, b: (a + b - 1) // b
+        )
+
+    def is_whole_in_example(self, dim: Dim) -> bool:
+        """It adds no guard."""
+        dividend = private.example(self._dividend(dim))
+        return dividend is not None and dividend % dim.factored()[0].denominator == 0
+
+    def is_whole(self, dim: Dim) -> bool:
+        """Whether it is in this call. A call for which the answer differs gets a new graph."""
+        dividend = self._dividend(dim)
+        return private.divides(dim.factored()[0].denominator, private.expression(dividend), dividend)
+
     def should_stay_symbolic(self, size: Size) -> bool:
         return not self._may_fix and not self.rows.isdisjoint(private.symbols(size))
 

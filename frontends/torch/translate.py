@@ -24,6 +24,7 @@ from .graphs import Unsupported, examples, inverse, is_tensor, memory_order, nam
 from .overflow import is_watched, rounds
 from .specialising import row_symbols
 from .symbolic_sizes import Restart, Sizes
+from .whole_parts import needed_quotients
 from .writer import Writer, element_of, shape_of
 
 Locate = Callable[[Node], Position | None]
@@ -157,6 +158,8 @@ class _Translator:
     def finish(self, results: Sequence[SSAValue]) -> ModuleOp:
         module = self.w.finish(results)
         run_pipeline(module, "canonicalize, cse")
+        if quotients := needed_quotients(module, self.sizes.is_whole_in_example):
+            self.w.function.facts = self.w.function.facts.with_exact(filter(self.sizes.is_whole, quotients))
         return module
 
 

@@ -10,6 +10,7 @@ F = torch.nn.functional
 
 from emulator import Emulated  # noqa: E402
 from fgc.compiler import interpret, print_ir  # noqa: E402
+from fgc.compiler.check import check  # noqa: E402
 from fgc.compiler.driver.lowering import lower  # noqa: E402
 from fgc.frontends.torch import checkpoints, to_epi  # noqa: E402
 from fgc.frontends.torch.ops import to_numpy  # noqa: E402
@@ -106,6 +107,49 @@ def test_the_weight_is_exact_eagerly_and_in_one_kernel(name):
     if name in ("AWQ", "MXFP4"):
         (result,) = Emulated(kernel, schedule={"tile_m": 128, "stages": 2}).checked(args, module)
         np.testing.assert_array_equal(result, to_numpy(weight.T))
+
+
+def swiglu(y):
+    gate, up = y.chunk(2, -1)
+    return F.silu(gate) * up
+
+
+def first_columns(tensors, count):
+    """Of a format that has N last."""
+    return [each[:, : each.shape[1] * count // N].contiguous() for each in tensors]
+
+
+@pytest.mark.parametrize(
+    ("make", "columns", "epilogue", "launches"),
+    [(gptq, 48, swiglu, 1), (awq, 40, swiglu, 2), (awq, 48, lambda y: y.split(y.shape[1] // 3, 1), 1)],
+)
+def test_parts_share_a_launch_where_the_example_s_have_whole_words(make, columns, epilogue, launches):
+    function, tensors, options, _ = make()
+    args = torch.randn(3, K).half() / 16, *first_columns(tensors, columns)
+    module = to_epi(lambda x, *each: epilogue(F.linear(x, function(*each, **options))), *args)
+    lowered, arrays = lower(module), [to_numpy(x) for x in args]
+    assert len(lowered.plan.launches) == launches
+    check(module, arrays, interpret(lowered.module, *arrays))
+
+
+def test_a_gated_kernel_takes_other_sizes_unless_they_cut_a_word():
+    function, tensors, options, _ = awq()
+    x = torch.randn(3, K).half() / 16
+    module = to_epi(lambda x, *each: swiglu(F.linear(x, function(*each, **options))), x, *tensors)
+    kernel = Emulated(module, schedule={"tile_m": 16, "tile_n": 128, "split_k": 1, "stream_k": False})
+    assert len(kernel.sources) == 1
+    halves = x[:, : K // 2], *(each[: len(each) // 2] for each in first_columns(tensors, 32))
+    kernel.checked([to_numpy(each.contiguous()) for each in halves])
+    with pytest.raises(ValueError, match="multiple of 2"):
+        kernel.checked([to_numpy(each) for each in (x, *first_columns(tensors, 40))])
+
+
+def test_a_split_adds_no_condition_that_saves_no_prologue_a_launch():
+    def layer(x, w, gains):
+        return swiglu((F.linear(x, w).unflatten(1, (gains.shape[0], 8)) * gains).flatten(1))
+
+    module = to_epi(layer, *(torch.ones(shape).half() for shape in ((3, K), (N, K), (N // 8, 1))))
+    assert "exact" not in print_ir(module)
 
 
 @pytest.mark.parametrize("casts", [[torch.float16], [torch.float32, torch.float16, torch.bfloat16]])

@@ -253,6 +253,21 @@ def test_a_weight_is_dequantised_in_the_kernel(layer, products, graphs):
     assert not any(getattr(each, "dtype", None) == x.dtype and each.numel() == 64 * 128 for each in left)
 
 
+def test_a_gate_on_dynamic_sizes_is_fused_while_its_halves_have_whole_words():
+    def layer(x, *tensors):
+        gate, up = F.linear(x, checkpoints.awq(*tensors, group_size=32)).chunk(2, -1)
+        return gate * up
+
+    torch.compiler.reset()
+    fn, x = torch.compile(layer, backend="fgc", options=ANY_SIZE, dynamic=True), normal(8, 128)
+    for words in (6, 5):
+        packed = (random_weights(torch.int32, rows, words) for rows in (128, 4))
+        args = x, *packed, random_weights(x.dtype, 4, 8 * words)
+        assert_close(fn(*args), layer(*args).float(), 2**-5)
+    whole, cut = report()
+    assert "an operand's dequantising and mul" in whole.reason and "mul" not in cut.reason
+
+
 def test_the_report_says_when_inductor_dequantises():
     x, w = normal(8, 128), random_weights(torch.int8, 64, 128)
 
