@@ -165,6 +165,12 @@ def _holds(condition: Any, known: torch.SymInt) -> bool:
     )
 
 
+def is_known_to_divide(divisor: int, dividend: torch.SymInt) -> bool:
+    """Whether the quotient is a multiple of one that a guard has made exact. It adds no guard."""
+    exact = (each.args[0] / each.args[1] for each in dividend.node.shape_env.divisible)
+    return any((dividend.node.expr / divisor / each).is_Integer for each in exact)
+
+
 def divides(divisor: int, expr: Any, known: torch.SymInt) -> bool:
     return _holds(sympy.Eq(Mod(expr, divisor), 0), known)
 

@@ -136,6 +136,10 @@ class Sizes:
         dividend = private.example(self._dividend(dim))
         return dividend is not None and dividend % dim.factored()[0].denominator == 0
 
+    def is_known_whole(self, dim: Dim) -> bool:
+        """Whether the guards so far say so, as those of `torch._check` do."""
+        return private.is_known_to_divide(dim.factored()[0].denominator, self._dividend(dim))
+
     def is_whole(self, dim: Dim) -> bool:
         """Whether it is in this call. A call for which the answer differs gets a new graph."""
         dividend = self._dividend(dim)

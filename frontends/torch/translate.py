@@ -155,10 +155,14 @@ class _Translator:
                 results.append(rounded(self.w, self.w.broadcast(self.value(node), held.shape), held.element))
         return results
 
+    def _may_require(self, quotient: Dim) -> bool:
+        """Whether the program may ask for it to be exact. That is a guard, so other calls get a new graph."""
+        return self.sizes.is_whole_in_example(quotient)
+
     def finish(self, results: Sequence[SSAValue]) -> ModuleOp:
         module = self.w.finish(results)
         run_pipeline(module, "canonicalize, cse")
-        if quotients := needed_quotients(module, self.sizes.is_whole_in_example):
+        if quotients := needed_quotients(module, self._may_require):
             self.w.function.facts = self.w.function.facts.with_exact(filter(self.sizes.is_whole, quotients))
         return module
 
@@ -279,6 +283,10 @@ class _Function(_Translator):
         if isinstance(given, Node) and given.op == "get_attr":
             raise Unsupported("this uses a tensor that is not an argument; pass it as one")
         self.sizes.fix([val(given)], f"fgc cannot compute {given}")
+
+    def _may_require(self, quotient: Dim) -> bool:
+        """Other calls would be errors, so only if the function itself has asked for it."""
+        return self.sizes.is_known_whole(quotient)
 
     def _translated(self, node: Node) -> SSAValue | list[SSAValue]:
         if name_of(node) == "_local_scalar_dense":

@@ -51,7 +51,7 @@ def _launches(module: ModuleOp, conditions: Sequence[Dim]) -> float:
 
 
 def needed_quotients(module: ModuleOp, holds: Callable[[Dim], bool]) -> list[Dim]:
-    """Of the quotients that are exact in the example, as `holds` says, only those that save a launch."""
+    """Of the quotients that `holds` allows, only those that save a launch."""
     needed = list(filter(holds, _shares(epi_function(module, None))))
     if not needed or (fewest := _launches(module, needed)) == math.inf:
         return []

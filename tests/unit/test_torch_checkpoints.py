@@ -114,6 +114,11 @@ def swiglu(y):
     return F.silu(gate) * up
 
 
+def whole(y, columns):
+    torch._check(y.shape[1] % columns == 0)
+    return y
+
+
 def first_columns(tensors, count):
     """Of a format that has N last."""
     return [each[:, : each.shape[1] * count // N].contiguous() for each in tensors]
@@ -121,9 +126,14 @@ def first_columns(tensors, count):
 
 @pytest.mark.parametrize(
     ("make", "columns", "epilogue", "launches"),
-    [(gptq, 48, swiglu, 1), (awq, 40, swiglu, 2), (awq, 48, lambda y: y.split(y.shape[1] // 3, 1), 1)],
+    [
+        (gptq, 48, lambda y: swiglu(whole(y, 16)), 1),
+        (awq, 40, swiglu, 2),
+        (awq, 48, swiglu, 2),
+        (awq, 48, lambda y: whole(y, 24).split(y.shape[1] // 3, 1), 1),
+    ],
 )
-def test_parts_share_a_launch_where_the_example_s_have_whole_words(make, columns, epilogue, launches):
+def test_parts_share_a_launch_where_they_are_known_to_have_whole_words(make, columns, epilogue, launches):
     function, tensors, options, _ = make()
     args = torch.randn(3, K).half() / 16, *first_columns(tensors, columns)
     module = to_epi(lambda x, *each: epilogue(F.linear(x, function(*each, **options))), *args)
@@ -135,7 +145,7 @@ def test_parts_share_a_launch_where_the_example_s_have_whole_words(make, columns
 def test_a_gated_kernel_takes_other_sizes_unless_they_cut_a_word():
     function, tensors, options, _ = awq()
     x = torch.randn(3, K).half() / 16
-    module = to_epi(lambda x, *each: swiglu(F.linear(x, function(*each, **options))), x, *tensors)
+    module = to_epi(lambda x, *each: swiglu(whole(F.linear(x, function(*each, **options)), 16)), x, *tensors)
     kernel = Emulated(module, schedule={"tile_m": 16, "tile_n": 128, "split_k": 1, "stream_k": False})
     assert len(kernel.sources) == 1
     halves = x[:, : K // 2], *(each[: len(each) // 2] for each in first_columns(tensors, 32))
@@ -146,7 +156,7 @@ def test_a_gated_kernel_takes_other_sizes_unless_they_cut_a_word():
 
 def test_a_split_adds_no_condition_that_saves_no_prologue_a_launch():
     def layer(x, w, gains):
-        return swiglu((F.linear(x, w).unflatten(1, (gains.shape[0], 8)) * gains).flatten(1))
+        return swiglu(whole((F.linear(x, w).unflatten(1, (gains.shape[0], 8)) * gains).flatten(1), 16))
 
     module = to_epi(layer, *(torch.ones(shape).half() for shape in ((3, K), (N, K), (N // 8, 1))))
     assert "exact" not in print_ir(module)
