@@ -154,10 +154,12 @@ class OperandStages:
         """One thread calls this."""
         s = self.schedule
         receiving_ctas = s.cluster_m + s.cluster_n - 1  # this CTA's row and column of the cluster
-        consumers = ptx.WARPGROUP_WARPS * (s.tile_warpgroups + s.helpers) * receiving_ctas
+        warps = ptx.WARPGROUP_WARPS * (s.tile_warpgroups + s.helpers)
+        consumers = warps * receiving_ctas
         copying_threads = PRODUCER_THREADS if self.gathers else s.scale_warps * ptx.WARP_THREADS
         if self.computed:
             copying_threads = self.copying_warps * (ptx.WARP_THREADS + 1)
+            consumers = warps * ptx.WARP_THREADS + consumers * (s.multicast_ctas > 1)
         self.pipeline.initialise(consumers, producers=1 + copying_threads)
 
     def address(self, state: PipelineState) -> Value:

@@ -6,7 +6,7 @@ once. If the other operand is gathered, they all fill each stage together.
 
 - Full barriers: every thread that fills the stage arrives once its copies have landed, and each such warp
   once more, after the stores with which it moved anything element by element.
-- Empty barriers: those warps wait.
+- Empty barriers: every consumer thread arrives, and with multicast each warp too. Those that fill wait.
 - Landing barriers, where K is shuffled: TMA reports to them, and the warp that fills the stage waits.
 """
 
@@ -229,6 +229,12 @@ class PrologueConsumer(Consumer):
         if self.stages.schedule.helpers:
             return self._hand_over(totals.accumulators)
         return [*totals.accumulators, *row_totals(totals.sums)]
+
+    def _release(self, state: PipelineState) -> None:
+        """Each thread has read the stage itself, and so arrives itself."""
+        self.stages.pipeline.consumer_release(state, as_value(1, "i1"))
+        if self.stages.schedule.multicast_ctas > 1:
+            super()._release(state)
 
     def _hand_over(self, accumulators: list[Value]) -> list[Value]:
         """Each consumer thread adds the accumulators of the same thread of the helper."""
