@@ -88,6 +88,7 @@ CASES = {
     "no K": Case(TEXTS["w4a16"], {"tile_m": 16}, {"M": 5, "K": 0}),
     "experts": Case(TEXTS["moe_mxfp4"], {"tile_m": 16}, {"M": 30, "K": 96}),
     "gathered experts": Case(GATHERED, {"tile_m": 16}, {"M": 30, "K": 288}),
+    "gathered, long K": Case(GATHERED, {"tile_m": 96, "tile_n": 128} | _ONE, {"M": 9, "N": 32, "K": 544}),
     "sums": Case(NORM_LINEAR, {"tile_m": 64, "tile_n": 32}, {"M": 70}),
     "sums, two MMAs": Case(NORM_LINEAR, {"tile_m": 128, "pingpong": True}, {"N": 24, "K": 70}),
     "SM80": Case(TEXTS["gptq"], _SM80 | {"tile_m": 32, "tile_n": 96, "warps_n": 2}, {"M": 40, "K": 256}),

@@ -158,7 +158,7 @@ class OperandStages:
         consumers = warps * receiving_ctas
         copying_threads = PRODUCER_THREADS if self.gathers else s.scale_warps * ptx.WARP_THREADS
         if self.computed:
-            copying_threads = self.copying_warps * (ptx.WARP_THREADS + 1)
+            copying_threads = self.copying_warps * ptx.WARP_THREADS
             consumers = warps * ptx.WARP_THREADS + consumers * (s.multicast_ctas > 1)
         self.pipeline.initialise(consumers, producers=1 + copying_threads)
 

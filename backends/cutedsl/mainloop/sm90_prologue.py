@@ -4,8 +4,7 @@ The consumers compute that operand in registers, from where `wgmma` takes its A.
 operands are swapped. Each producer warp fills every fourth stage, so that a stage's addresses are found only
 once. If the other operand is gathered, they all fill each stage together.
 
-- Full barriers: every thread that fills the stage arrives once its copies have landed, and each such warp
-  once more, after the stores with which it moved anything element by element.
+- Full barriers: every thread that fills the stage waits for its copies, and arrives.
 - Empty barriers: every consumer thread arrives, and with multicast each warp too. Those that fill wait.
 - Landing barriers, where K is shuffled: TMA reports to them, and the warp that fills the stage waits.
 """
@@ -24,6 +23,7 @@ from ..core.dsl import State, Value, as_value, constant, loop, when
 from ..core.graph import KernelGraph, Term
 from ..core.pipeline import Barriers, Pipeline, PipelineState
 from ..core.ptx import VECTOR_BYTES, WGMMA_ROWS
+from .copied_stages import either_state, fill_stages
 from .prologue_boxes import BoxLoader
 from .prologue_fragments import K_BLOCK, MATRIX, Fragments, Read, Span, row_totals
 from .sm90_consumer import Consumer, Wgmma
@@ -116,41 +116,39 @@ class PrologueProducer(GatheringProducer):
             for each in self.graph.prologues
         ]
 
-        def fill(k_tile: Value, state: PipelineState) -> None:
+        def copy(k_tile: Value, state: PipelineState) -> None:
             def gather(part: Value) -> None:
                 for loader in gathers:
                     loader.load(k_tile * stages.parts + part, stage + part * stages.part_bytes, whole=False)
 
-            pipeline.producer_acquire(state)
             with when(ptx.elect() & (warps == 1 or warp.equals(0))):
                 by_tma.load_k_tile(term, work, k_tile, state)
             stage = stages.address(state)
             ends = [move() for loader in boxes for move in loader.moves(k_tile, stage, whole=False)]
             if gathers:
                 loop(0, as_value(stages.parts), 1, gather)
-                ptx.fence_for_tma()  # `wgmma` reads through the same proxy as TMA
-            ptx.arrive_after_copies(pipeline.full_barrier(state))
             for end in filter(None, ends):
                 end()
-            if shuffles:
-                by_tma.stages.pipeline.consumer_wait(PipelineState(state.stage, state.phase ^ 1))
-                rows = (work.extents["m"].to("i32") - work.origin["m"]).binary("minsi", self.schedule.tile_m)
-                is_whole = k_tile < _whole_stages(work, self.grid.tile_k)[0]
-                shuffle_k(stages, stage, is_whole.select(rows, 0), lane)
-            ptx.sync_warp()  # every lane has made its stores
-            pipeline.producer_commit(state, lane < 1 + shuffles)  # the second stands in for TMA
 
-        def load_next(k_tile: Value, state: PipelineState) -> list[PipelineState]:
-            with when(warps > 1 or warp.equals(state.stage % ptx.WARPGROUP_WARPS)):
-                fill(k_tile, state)
+        def fill_alone(k_tile: Value, state: PipelineState) -> list[PipelineState]:
+            with when(warp.equals(state.stage % ptx.WARPGROUP_WARPS)):
+                pipeline.producer_acquire(state)
+                copy(k_tile, state)
+                if shuffles:
+                    by_tma.stages.pipeline.consumer_wait(PipelineState(state.stage, state.phase ^ 1))
+                    rows = work.extents["m"].to("i32") - work.origin["m"]
+                    is_whole = k_tile < _whole_stages(work, self.grid.tile_k)[0]
+                    rows = is_whole.select(rows.binary("minsi", self.schedule.tile_m), 0)
+                    shuffle_k(stages, stages.address(state), rows, lane)
+                    pipeline.producer_commit(state, lane.equals(0))  # it stands in for TMA
+                ptx.wait_all_copies()
+                pipeline.producer_commit(state, as_value(1, "i1"))
             return [pipeline.advance(state)]
 
-        (state,) = loop(0, work.k_tiles, 1, load_next, [state])
+        if warps > 1:
+            return fill_stages(pipeline, work.k_tiles, state, copy)
+        (state,) = loop(0, work.k_tiles, 1, fill_alone, [state])
         return state
-
-
-def _either_state(condition: Value, chosen: PipelineState, other: PipelineState) -> PipelineState:
-    return PipelineState(*(condition.select(*each) for each in zip(chosen, other, strict=True)))
 
 
 class _Totals(NamedTuple):
@@ -299,7 +297,7 @@ class PrologueConsumer(Consumer):
             number: Value, previous: PipelineState, state: PipelineState, totals: _Totals, words: State
         ) -> State:
             within, operands = number % spans, operands_of(number, state)
-            after = _either_state(within.equals(spans - 1), pipeline.advance(state), state)
+            after = either_state(within.equals(spans - 1), pipeline.advance(state), state)
             with when(within.equals(0) & as_value(not ahead, "i1")):
                 pipeline.consumer_wait(state)
             for each, reads, own in zip(operands, first_reads, words, strict=False):
@@ -309,7 +307,7 @@ class PrologueConsumer(Consumer):
                 self._release(previous)
             if ahead:  # the last span reads its own stage again, as the next may be changing
                 has_next = number + 1 < count * spans
-                words = words_of(begin(number + 1, _either_state(has_next, after, state)))
+                words = words_of(begin(number + 1, either_state(has_next, after, state)))
             return [state, after, self._add_half(operands, 1, totals), words]
 
         first_reads = begin(as_value(0), first) if ahead else []
