@@ -1,6 +1,6 @@
 """Times `transformers` blocks and models under `torch.compile`, with Inductor and with fgc.
 
-Each backend or peer of each row has a process of its own, and eight rows compile at once. A row's processes
+Each backend or peer of each row has a process of its own, and four rows compile at once. A row's processes
 are compared with each other and f32, and timed in turns, host time included, with the GPU to themselves.
 An MLP and a step of decoding are also replayed from a CUDA graph, since the host can take longer over them
 than the GPU. Peak memory is what a step allocates beyond the weights and the batch, its results included.
@@ -41,8 +41,8 @@ from report import write_results
 
 ROUNDS, ROUND_SECONDS = 11, 0.15
 _SAMPLES, _LARGEST_DIFFERENCE, _PROFILED_STEPS, _QUEUED_STEPS = 4096, 0.2, 3, 7
-_ROWS_AT_ONCE = 8
-"""All their weights are on the GPU together."""
+_ROWS_AT_ONCE = 4
+"""All their weights are on the GPU together, beside up to 40 GB for one row's steps."""
 
 
 class _Turns:

@@ -1,4 +1,4 @@
-"""Rewrites the kernels' tables in docs/benchmarks.md, and their charts, from the results."""
+"""Rewrites the tables in docs/benchmarks.md, and their charts, from the results."""
 
 import json
 import re
@@ -8,10 +8,12 @@ from pathlib import Path
 from typing import Any
 
 import charts
+import model_tables
 from report import EXACT, FAST, RESULTS, TUNED, fastest, markdown, operands_table, ratios, sweep_table
 
 DOCS = RESULTS.parents[1] / "docs"
 PAGE, SUITE_CHART, SWEEP_CHART = DOCS / "benchmarks.md", DOCS / "benchmarks.svg", DOCS / "sweep.svg"
+MODELS_CHART = DOCS / "models.svg"
 Rows = Mapping[str, Mapping[str, Any]]
 
 _TIMES = "\N{MULTIPLICATION SIGN}"
@@ -102,11 +104,14 @@ def _with_table(page: str, start: str, new: str) -> str:
 
 def contents() -> dict[Path, str]:
     """What the page and the charts should hold."""
-    suite, sweep = committed("suite"), committed("sweep")
+    suite, sweep, models = committed("suite"), committed("sweep"), committed("models")
     page = _with_table(PAGE.read_text("utf-8"), f"| Row | {_SIZES} |", table(suite["rows"]))
     page = _with_table(page, "| Form | Shapes |", sweep_table(sweep["cases"]))
     page = _with_table(page, "| Row | Kernels |", operands_table(committed("operands")["rows"]))
-    return {PAGE: page, SUITE_CHART: suite_chart(suite), SWEEP_CHART: sweep_chart(sweep)}
+    page = _with_table(page, "| Row | Inductor, ms |", model_tables.table(models["rows"]))
+    page = _with_table(page, "| Row | With |", model_tables.peers_table(models["rows"]))
+    drawn = suite_chart(suite), sweep_chart(sweep), model_tables.chart(models)
+    return {PAGE: page, **dict(zip((SUITE_CHART, SWEEP_CHART, MODELS_CHART), drawn, strict=True))}
 
 
 def main() -> None:
