@@ -19,7 +19,7 @@ from ..mainloop.sm80_loaders import Source
 from ..mainloop.sm80_multistage import Multistage, Operands
 from ..mainloop.sm80_operands import Segment
 from ..mainloop.sm80_prologue import PrologueMultistage
-from ..mainloop.terms import scaled, term_tiles
+from ..mainloop.terms import scaled, with_shares
 from ..mainloop.tile_grids import WorkTile
 from ..mainloop.tile_scheduler import StaticTileScheduler
 from .shell import GemmKernel, shared_base, warp_index
@@ -56,7 +56,7 @@ class Sm80Gemm(GemmKernel):
         def compute_tile(work: WorkTile) -> None:
             tile = epilogue.begin(work.origin, work.extents, as_value(0))
             accumulators: Sequence[Value] = ()
-            for term, share in zip(terms, term_tiles(work, terms, tile_k), strict=True):
+            for term, share in with_shares(work, terms, tile_k):
                 operands, memory = self._operands(graph, term, tile_k), epilogue.memory
                 kind = PrologueMultistage if graph.prologues and term is terms[-1] else Multistage
                 mainloop = kind(graph.during(term), s, operands, consumers, memory, share, accumulators)

@@ -43,7 +43,7 @@ from ..mainloop.sm90_shuffled_k import shuffles_k
 from ..mainloop.split_k import SplitKReduction
 from ..mainloop.staged_scales import SCALE_WARPS, StagedPromotion
 from ..mainloop.stream_k import StreamKReduction, StreamKTileScheduler
-from ..mainloop.terms import term_tiles
+from ..mainloop.terms import with_shares
 from ..mainloop.tile_grids import WorkTile
 from ..mainloop.tile_scheduler import DynamicTileScheduler, StaticTileScheduler, TileScheduler
 from .shell import GemmKernel, shared_base, warp_index
@@ -200,7 +200,7 @@ def _load_scales(cta: _Cta, side: str) -> None:
     def load_tile(work: WorkTile, state: PipelineState) -> list[PipelineState]:
         work.release()
         terms = cta.graph.terms
-        for term, share in zip(terms, term_tiles(work, terms, cta.stages.tile_k), strict=True):
+        for term, share in with_shares(work, terms, cta.stages.tile_k):
             state = StagedPromotion(cta.graph.during(term), cta.consumers, share, cta.stages).load(
                 side, state
             )

@@ -12,7 +12,7 @@ from ..core.pipeline import Barriers, Pipeline, PipelineState
 from ..core.tile import ConsumerGroup
 from .promotion import Promotion
 from .sm100_producer import leader_of
-from .terms import scaled, term_tiles
+from .terms import scaled, term_tiles, with_shares
 from .tile_grids import TileGrid, WorkTile
 
 _WIDEST_LOAD = 64
@@ -127,7 +127,7 @@ class AccumulatorReader:
     def promote(self, work: WorkTile, first: PipelineState) -> tuple[PipelineState, Sequence[Value]]:
         """Adds up a stage for each k-tile, times its block scales."""
         graph, terms = self.grid.graph, self.grid.graph.terms
-        shares = zip(terms, term_tiles(work, terms, self.grid.tile_k), strict=True)
+        shares = with_shares(work, terms, self.grid.tile_k)
         promotions = [Promotion(graph.during(term), self.consumers, share) for term, share in shares]
 
         def accumulate(aligned: bool) -> list[Any]:

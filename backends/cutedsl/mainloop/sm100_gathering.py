@@ -12,7 +12,7 @@ from .gathering import GatherLoader
 from .sm80_loaders import Source
 from .sm80_operands import Segment
 from .sm100_copying import COPYING_WARPS, FIRST_COPYING_WARP, CopyingWarp
-from .terms import term_tiles
+from .terms import with_shares
 from .tile_grids import WorkTile
 
 
@@ -22,7 +22,7 @@ class GatheringWarp(CopyingWarp):
 
     def load(self, work: WorkTile, count: Value) -> State:
         terms = self.grid.graph.terms
-        for term, share in zip(terms, term_tiles(work, terms, self.stages.tile_k), strict=True):
+        for term, share in with_shares(work, terms, self.stages.tile_k):
             count = self._load_term(list(self._loaders(term, share)), share, count)
         return [count]
 

@@ -13,7 +13,7 @@ from ..core.tile import ConsumerGroup
 from .promotion import Promotion
 from .sm90_operands import DESCRIPTOR_SHIFT, OperandStages, descriptor_address
 from .staged_scales import StagedPromotion
-from .terms import scaled, term_tiles
+from .terms import scaled, term_tiles, with_shares
 from .tile_grids import TileGrid, WorkTile
 
 _ROW_UNITS = K_BYTES >> DESCRIPTOR_SHIFT
@@ -62,7 +62,7 @@ class Consumer:
         if self.stages.schedule.staged_scales:
             return [StagedPromotion(self.graph, self.consumers, work, self.stages)]
         terms = self.graph.terms
-        shares = zip(terms, term_tiles(work, terms, self.stages.tile_k), strict=True)
+        shares = with_shares(work, terms, self.stages.tile_k)
         return [Promotion(self.graph.during(term), self.consumers, share) for term, share in shares]
 
     def _accumulate_in_tensor_cores(

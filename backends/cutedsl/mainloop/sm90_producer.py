@@ -9,7 +9,7 @@ from ..core.dsl import Value, as_value, loop, when
 from ..core.graph import KernelGraph, Term
 from ..core.pipeline import PipelineState
 from .sm90_operands import OperandStages
-from .terms import term_tiles
+from .terms import with_shares
 from .tile_grids import TileGrid, WorkTile
 
 _PREFETCH_DISTANCE = 8
@@ -33,7 +33,7 @@ class Producer:
     def load(self, work: WorkTile, state: PipelineState) -> PipelineState:
         """Loads all the k-tiles of a work tile, and gives the state after them."""
         terms = self.graph.terms
-        for term, share in zip(terms, term_tiles(work, terms, self.stages.tile_k), strict=True):
+        for term, share in with_shares(work, terms, self.stages.tile_k):
             state = self.load_term(term, share, state)
         return state
 

@@ -28,5 +28,9 @@ def term_tiles(work: WorkTile, terms: Sequence[Term], tile_k: int) -> list[WorkT
     return shares
 
 
+def with_shares(work: WorkTile, terms: Sequence[Term], tile_k: int) -> list[tuple[Term, WorkTile]]:
+    return list(zip(terms, term_tiles(work, terms, tile_k), strict=True))
+
+
 def scaled(accumulators: Sequence[Value], factor: Value) -> list[Value]:
     return [each * factor for each in accumulators]
