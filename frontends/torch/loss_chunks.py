@@ -233,7 +233,8 @@ class Problem:
 
     def again(self, logsumexp: Tensor, a: Tensor, b: Tensor, gradients: Gradients) -> Tensor:
         """Three GEMMs, of which the first writes dz. The gradients still lack the factor that it returns."""
-        given = self.target, *self._first_offset().values(), logsumexp, a, b, self.smoothing
+        first, slope = self._first_offset().values()
+        given = self.target, first, slope, logsumexp, a, b, self.smoothing
         entry, gain, floor, size = self.tokens.factors_of_dz(*given)
         largest = torch.cat([size, size.new_zeros(1, 1)]).max()
         columns = {"entry": entry.to(self.x.dtype), "scale": size / largest, "gain": gain, "floor": floor}
