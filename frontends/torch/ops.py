@@ -25,7 +25,7 @@ from ...compiler.driver.program import Program, toolchain
 from ...compiler.driver.shortlist import MOST_VARIANTS, Shortlists
 from ...compiler.storage import from_storage
 from ...compiler.syntax.parser import epi_function
-from ...dialects.core.dims import Dim, bindings
+from ...dialects.core.dims import bindings
 from ...dialects.core.types import Element, stored_shape, type_of
 from ...dialects.reference import types as numpy_types
 from ...runtime import Kernel
@@ -36,6 +36,7 @@ from .custom_ops import opaque
 from .devices import is_on_current_gpu, made_current
 from .graphs import add_call, aten, examples, hoist, inverse, memory_order, name_of, size_before, val
 from .padding import with_aligned_rows
+from .symbolic_sizes import evaluate
 from .translate import Translation, scalar_dtype
 
 _VERSION = 1
@@ -55,15 +56,6 @@ class Options:
     tune: bool = False
     schedule: Mapping[str, Any] = field(default_factory=dict)
     interpreter: bool = False
-
-
-def _evaluate(dim: Dim, sizes: Mapping[str, Any]) -> Any:
-    """`Dim.evaluate` for sizes that may be symbolic. The kernel checks that quotients are exact."""
-    coefficient = dim.factored()[0]
-    atoms = dim.atom_values(
-        lambda each: _evaluate(each, sizes), sizes.__getitem__, lambda a, b: (a + b - 1) // b
-    )
-    return coefficient.numerator * atoms // coefficient.denominator
 
 
 def to_numpy(tensor: torch.Tensor) -> Any:
@@ -124,7 +116,9 @@ class FusedProgram:
         sizes, device = self._sizes(tensors), tensors[0].device
         return [
             torch.empty(
-                [_evaluate(dim, sizes) for dim in each.shape], dtype=DTYPES[each.element], device=device
+                [evaluate(dim, sizes.__getitem__) for dim in each.shape],
+                dtype=DTYPES[each.element],
+                device=device,
             )
             for each in self._results
         ]

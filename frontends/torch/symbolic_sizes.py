@@ -1,6 +1,6 @@
 """PyTorch's symbolic sizes as `epi`'s dimensions."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from itertools import count
 from typing import Any, NoReturn
 
@@ -19,6 +19,13 @@ class Restart(Exception):
 def _expressions(a: Size, b: Size) -> tuple[Any, Any]:
     first, second = (each if isinstance(each, int) else private.expression(each) for each in (a, b))
     return first, second
+
+
+def evaluate(dim: Dim, size_of: Callable[[str], Any]) -> Any:
+    """`Dim.evaluate` for sizes that may be symbolic. It does not check that quotients are exact."""
+    coefficient = dim.factored()[0]
+    atoms = dim.atom_values(lambda each: evaluate(each, size_of), size_of, lambda a, b: (a + b - 1) // b)
+    return coefficient.numerator * atoms // coefficient.denominator
 
 
 class Sizes:
@@ -122,14 +129,7 @@ class Sizes:
         return False
 
     def _dividend(self, dim: Dim) -> torch.SymInt:
-        """`dim` times its denominator."""
-
-        def value_of(part: Dim) -> Size:
-            return self._dividend(part) // part.factored()[0].denominator
-
-        return dim.factored()[0].numerator * dim.atom_values(
-            value_of, self.size, lambda a, b: (a + b - 1) // b
-        )
+        return evaluate(dim * dim.factored()[0].denominator, self.size)
 
     def is_whole_in_example(self, dim: Dim) -> bool:
         """It adds no guard."""
