@@ -12,6 +12,7 @@ BOX_ROWS = 16
 """The rows that one warp holds together, and moves with one TMA instruction."""
 POOLED_ROWS = 4 * BOX_ROWS
 """Those that a warpgroup holds together."""
+SECTOR_BYTES = 32
 SCALE_BYTES = 4
 CHUNK_COLUMNS = 128
 """How many columns wait together for their reductions down the tile, so that a wider tile does not spill."""

@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 from typing import Literal
 
 from ...backends.plan import Piece
-from ...backends.schedule import BOX_ROWS, POOLED_ROWS, Box, Schedule
+from ...backends.schedule import BOX_ROWS, POOLED_ROWS, SECTOR_BYTES, Box, Schedule
 from ...dialects import tile
 from ...dialects.core import factors
 from ...dialects.core.dims import Dim, Facts
@@ -15,7 +15,6 @@ from ..graph import reachable
 
 EPILOGUE_WIDTHS = (16, 32, 64)
 _MOST_DIMS = 5
-_SECTOR_BYTES = 32
 _MOST_INTERLEAVED = 8
 _Run = list[tuple[Factor, Piece]]
 Rows = Literal["boxed", "wrapping", "any"]
@@ -274,7 +273,7 @@ def is_pooled(op: tile.AccessOp, schedule: Schedule) -> bool:
 
     Those rows must lie in one run of the view's first dimension, as TMA drops whatever passes its end.
     """
-    view, is_short = transposed_view(op), BOX_ROWS * box_of(op).bits < 8 * _SECTOR_BYTES
+    view, is_short = transposed_view(op), BOX_ROWS * box_of(op).bits < 8 * SECTOR_BYTES
     if not view or not is_short or schedule.mainloop != "wgmma" or schedule.swap:
         return False
     run = view.coordinates[0][0].span

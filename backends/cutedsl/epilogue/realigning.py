@@ -6,7 +6,7 @@ sectors into vectors.
 
 from collections.abc import Callable, Iterator, Sequence
 
-from ...schedule import BOX_ROWS
+from ...schedule import BOX_ROWS, SECTOR_BYTES
 from ..core import ptx
 from ..core.dsl import Value, either
 from ..core.graph import Transfer
@@ -15,12 +15,10 @@ from ..core.tile import ConsumerGroup, Tile
 from .pipelines import box_of
 from .plain_pipelines import Extent, PlainOutputPipeline, lane_places
 
-_SECTOR_BYTES = 32
-
 
 def realigns(transfer: Transfer, consumers: ConsumerGroup) -> bool:
     """It takes more code, so it is for `wgmma`, whose plain stores mostly serve unaligned tensors."""
-    sectors, rest = divmod(box_of(transfer).row_bytes(consumers.schedule), _SECTOR_BYTES)
+    sectors, rest = divmod(box_of(transfer).row_bytes(consumers.schedule), SECTOR_BYTES)
     return consumers.schedule.mainloop == "wgmma" and sectors > 1 and not rest and not transfer.wraps
 
 
@@ -38,14 +36,14 @@ class RealigningOutputPipeline(PlainOutputPipeline):
 
     def _realign(self, tile: Tile, subtile: int, extent: Extent) -> None:
         pitch, size = self._view.stride(1)[0], self._view.tensor.element_bytes
-        middle = self.row_bytes - _SECTOR_BYTES
+        middle = self.row_bytes - SECTOR_BYTES
 
         def places(unit: int, row_bytes: int) -> Iterator[tuple[Value, Value, Value, Value]]:
             """Each access's row and byte, the row's address, and the bytes of its head."""
             numbers = range(BOX_ROWS * row_bytes // unit // WARP_THREADS)
             for down, byte in lane_places(tile.lane, unit, row_bytes, numbers):
                 line = extent.first + pitch * down
-                yield down, byte, line, (0 - line.to("i32")) & _SECTOR_BYTES - 1
+                yield down, byte, line, (0 - line.to("i32")) & SECTOR_BYTES - 1
 
         stores = []
         for down, byte, line, head in places(VECTOR_BYTES, self.row_bytes):
@@ -54,7 +52,7 @@ class RealigningOutputPipeline(PlainOutputPipeline):
             words = [word for address in both for word in ptx.load_shared(address, VECTOR_BYTES)]
             inside = (down < extent.rows) & (byte < middle)
             stores.append((line + (byte + head), VECTOR_BYTES, _shifted(words, head, size), inside))
-        for down, byte, line, head in places(size, _SECTOR_BYTES):
+        for down, byte, line, head in places(size, SECTOR_BYTES):
             own = (byte < head).select(byte, byte + middle)
             words = ptx.load_shared(self._address(subtile, down, own), size)
             stores.append((line + own, size, words, down < extent.rows))
