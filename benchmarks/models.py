@@ -220,10 +220,6 @@ def _times(pipes: dict[str, Connection], way: str) -> dict[str, Any]:
     return {"milliseconds": {name: statistics.median(each) for name, each in times.items()}, "rounds": times}
 
 
-def _host_times(pipes: dict[str, Connection]) -> dict[str, float]:
-    return {name: _ask(pipe, "host") for name, pipe in pipes.items()}
-
-
 def _measure(pipes: dict[str, Connection], found: dict[str, Any]) -> dict[str, Any]:
     """A peer that fails or differs is left out. fgc's doing so is the row's fault."""
     differences = {
@@ -243,7 +239,7 @@ def _measure(pipes: dict[str, Connection], found: dict[str, Any]) -> dict[str, A
     timed = {name: pipe for name, pipe in pipes.items() if name not in faults}
     result |= {"peak_megabytes": {name: found[name]["peak"] for name in timed}, "left_out": faults}
     result["times"] = {way: _times(timed, way) for way in found["fgc"]["ways"]}
-    return result | {"host_microseconds": _host_times(timed)}
+    return result | {"host_microseconds": {name: _ask(pipe, "host") for name, pipe in timed.items()}}
 
 
 def _result(

@@ -110,8 +110,12 @@ def contents() -> dict[Path, str]:
     page = _with_table(page, "| Row | Kernels |", operands_table(committed("operands")["rows"]))
     page = _with_table(page, "| Row | Inductor, ms |", model_tables.table(models["rows"]))
     page = _with_table(page, "| Row | With |", model_tables.peers_table(models["rows"]))
-    drawn = suite_chart(suite), sweep_chart(sweep), model_tables.chart(models)
-    return {PAGE: page, **dict(zip((SUITE_CHART, SWEEP_CHART, MODELS_CHART), drawn, strict=True))}
+    return {
+        PAGE: page,
+        SUITE_CHART: suite_chart(suite),
+        SWEEP_CHART: sweep_chart(sweep),
+        MODELS_CHART: model_tables.chart(models),
+    }
 
 
 def main() -> None:
