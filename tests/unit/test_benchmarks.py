@@ -105,7 +105,7 @@ def test_the_score_is_over_peers_that_give_every_result():
     assert "- rope, quack: refuses" in table
 
 
-@pytest.mark.parametrize("name", ["qkv-decode", "int4-gate_up-1", "mxfp4-down-1"])
+@pytest.mark.parametrize("name", ["qkv-decode", "int4-gate_up-1", "mxfp4-up-1", "mxfp4-down-1"])
 def test_the_rows_for_operands_have_arguments_that_suit_their_programs(name):
     row = operands.ROWS[name]
     function = epi_function(parse(row.text), None)
@@ -120,7 +120,8 @@ def test_the_rows_for_operands_have_arguments_that_suit_their_programs(name):
         for found, wanted in zip([operands.qkv(*args), *args[-2:]], results, strict=True):
             np.testing.assert_allclose(found.float(), wanted.astype(np.float32), rtol=0.03, atol=0.06)
     else:
-        assert (*results.shape, args[2].shape[-1]) == ((3, 128, 2) if "int4" in name else (3, 256, 8))
+        assert results.shape == (3, 256 if "down" in name else 128)
+        assert args[2].shape[-1] == (2 if "int4" in name else 8)
 
 
 def test_a_prefix_of_the_rows_for_operands_takes_whole_numbers():
