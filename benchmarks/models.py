@@ -40,7 +40,7 @@ from model_tables import BACKENDS, peers_table, table
 from report import write_results
 
 ROUNDS, ROUND_SECONDS = 11, 0.15
-_SAMPLES, _LARGEST_DIFFERENCE, _PROFILED_STEPS, _QUEUED_STEPS = 4096, 0.2, 3, 7
+_SAMPLES, _LARGEST_DIFFERENCE, _PROFILED_STEPS, _QUEUED_STEPS = 4096, 0.2, 3, 15
 _ROWS_AT_ONCE = 4
 """All their weights are on the GPU together, beside up to 40 GB for one row's steps."""
 
@@ -63,16 +63,15 @@ class _Turns:
                 fcntl.flock(self._file, fcntl.LOCK_UN)
 
 
-def _host_microseconds(step: Step, finish: Callable[[], None]) -> float:
-    """What it takes to queue a step, when the GPU is idle."""
-
-    def queueing() -> float:
-        finish()
-        start = time.perf_counter()
-        step()
-        return time.perf_counter() - start
-
-    return round(statistics.median(queueing() for _ in range(_QUEUED_STEPS)) * 1e6)
+def _queueing(step: Step, finish: Callable[[], None]) -> float:
+    """The seconds that it takes to queue a step, when the GPU is idle after another."""
+    step()
+    finish()
+    start = time.perf_counter()
+    step()
+    seconds = time.perf_counter() - start
+    finish()
+    return seconds
 
 
 def _kernels(step: Step, finish: Callable[[], None], turns: _Turns) -> list[list[Any]]:
@@ -172,9 +171,10 @@ def _serve(row: str, backend: str, options: argparse.Namespace, pipe: Connection
             pipe.send(_kernels(step, finish, turns))
             continue
         if request == "host":
-            host = _host_microseconds(step, finish)
-            torch.cuda.empty_cache()  # it is asked last, and another row may need the memory next
-            pipe.send(host)
+            pipe.send(_queueing(step, finish))
+            continue
+        if request == "free":
+            pipe.send(torch.cuda.empty_cache())
             continue
         way, count = request
         ways[way]()
@@ -220,6 +220,12 @@ def _times(pipes: dict[str, Connection], way: str) -> dict[str, Any]:
     return {"milliseconds": {name: statistics.median(each) for name, each in times.items()}, "rounds": times}
 
 
+def _host_times(pipes: dict[str, Connection]) -> dict[str, int]:
+    """In turns too, as the host's speed drifts."""
+    rounds = [{name: _ask(pipe, "host") for name, pipe in pipes.items()} for _ in range(_QUEUED_STEPS)]
+    return {name: round(statistics.median(each[name] for each in rounds) * 1e6) for name in pipes}
+
+
 def _measure(pipes: dict[str, Connection], found: dict[str, Any]) -> dict[str, Any]:
     """A peer that fails or differs is left out. fgc's doing so is the row's fault."""
     differences = {
@@ -239,7 +245,10 @@ def _measure(pipes: dict[str, Connection], found: dict[str, Any]) -> dict[str, A
     timed = {name: pipe for name, pipe in pipes.items() if name not in faults}
     result |= {"peak_megabytes": {name: found[name]["peak"] for name in timed}, "left_out": faults}
     result["times"] = {way: _times(timed, way) for way in found["fgc"]["ways"]}
-    return result | {"host_microseconds": {name: _ask(pipe, "host") for name, pipe in timed.items()}}
+    result["host_microseconds"] = _host_times(timed)
+    for pipe in timed.values():  # another row may need the memory next
+        _ask(pipe, "free")
+    return result
 
 
 def _result(

@@ -113,7 +113,7 @@ class Kernel:
         try:
             frame = self._frames.pop()
         except IndexError:
-            frame = Frame(self._last[0])
+            frame = self._new_frame()
 
         framework.describe_call(frame, values, stream if stream is None else stream_handle(stream))
         call = frame.call
@@ -128,6 +128,22 @@ class Kernel:
         frame.held.clear()
         self._frames.append(frame)
         return values[-1] if self._single else values[self._argument_count :]
+
+    def _new_frame(self) -> Frame:
+        return Frame(self._last[0])
+
+    def _variant_for(self, frame: Frame) -> Library | None:
+        """Readies a frame for its variant, and finds its workspace. None if there is nothing to launch."""
+        call, library = frame.call, self._last[0]
+        call.variant = NO_VARIANT
+        if (status := library.run(frame.call_pointer)) in ERRORS:
+            raise ERRORS[status](call.message.decode())
+        if not status:
+            return None
+        library, call.variant = self._serving(frame, self._capability(library, call.device)), RANK
+        library.run(frame.call_pointer)
+        call.variant = call.wanted
+        return library
 
     def _continue(
         self, frame: Frame, framework: Framework, library: Library, status: int, values: list[Any]

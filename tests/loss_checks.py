@@ -1,5 +1,6 @@
 """`linear_cross_entropy` against PyTorch in float64, on any device."""
 
+import functools
 import os
 import re
 import subprocess
@@ -9,7 +10,7 @@ from pathlib import Path
 
 import torch
 import torch.nn.functional as F
-from fgc.frontends.torch import linear_cross_entropy, loss_chunks
+from fgc.frontends.torch import linear_cross_entropy, loss_chunks, replay
 from fgc.frontends.torch.loss_programs import LossPrograms
 from torch_checks import error, normal
 
@@ -36,6 +37,7 @@ def recorded_gemms(monkeypatch):
         return run(self, program, values)
 
     monkeypatch.setattr(LossPrograms, "run", recorded)
+    monkeypatch.setattr(replay, "_history", lambda signature: replay._History())
     monkeypatch.setattr(loss_chunks, "chunk_size", lambda classes: 16)
     monkeypatch.setattr(loss_chunks, "most_in_one_chunk", lambda classes, width: 16)
     return ran
@@ -78,6 +80,24 @@ def check_loss(x, weight, target, bias, kernel_options, call=linear_cross_entrop
         assert got.dtype == x.dtype and error(got, right) < 2**-7.5
         assert (got - right).abs().max() <= 2**-6 * right.abs().max()
     return loss
+
+
+def check_replays(call, x, weight, target, bias, monkeypatch):
+    """The third call runs none of the loop's Python, and gives the bits that the loop gives for its data."""
+    ran, run = [], LossPrograms.run
+    monkeypatch.setattr(LossPrograms, "run", lambda *args: ran.append(run(*args)))
+    monkeypatch.setattr(replay, "_history", functools.cache(replay._history.__wrapped__))
+
+    def step(turn):
+        leaves = [each.roll(turn, -1).requires_grad_() for each in (x, weight, bias) if each is not None]
+        loss = call(*leaves[:2], target.roll(turn, -1), *leaves[2:])
+        return loss, *torch.autograd.grad(loss, leaves, torch.full_like(loss, 1 + turn))
+
+    first, second = step(0), step(1)
+    assert ran and not torch.equal(first[1], second[1])
+    ran.clear()
+    torch.testing.assert_close((step(0), step(1)), (first, second), rtol=0, atol=0)
+    assert not ran
 
 
 def check_ranks(device, directory):

@@ -10,7 +10,8 @@ let E = exp(z - c) and let S be its sum. The softmax is E / S, so
     dz = r E - a (1 - ε) onehot(t) - a ε / N        where r = (a + b) / S
 
 1. The second term goes into E[t]. Then dx = r (E W) and dW = Eᵀ (r x). The first GEMM's epilogue writes E,
-   and the other two apply r, so S is not needed until E has been written.
+   and the other two apply r, so S is not needed until E has been written. E[t] is usually the largest entry,
+   so r makes up for its rounding.
 2. The third term is the same for all classes, so it adds a matrix of rank one to dx and to dW.
 3. The offset is z[t], which takes no GEMM to find, and with which S is at least 1. If a token's loss is so
    large that S nears overflow, its E is found again with the largest logit as the offset.
@@ -32,6 +33,12 @@ from torch import Tensor
 _LARGEST_SUM = 2.0**60
 """Of E. It leaves f32 room for the products in the other GEMMs, and bf16 room for r x."""
 _NEARLY_ZERO = 2.0**-24
+_LEAST_CORRECTED = 2.0**-120
+
+
+def seeds(weights: Tensor, z_weights: Tensor, logsumexp: Tensor) -> tuple[Tensor, Tensor]:
+    """a and b, for the sum of `weights * losses + z_weights * logsumexp ** 2`."""
+    return weights, 2 * z_weights * logsumexp
 
 
 @dataclass(frozen=True)
@@ -94,7 +101,7 @@ class Tokens:
         losses = self.losses(target, offset - logit + logarithm, logit, total, smoothing)
         return losses, offset + logarithm, offset, others
 
-    def _seeds(self, target: Tensor, a: Tensor, b: Tensor) -> tuple[Tensor, Tensor]:
+    def _masked(self, target: Tensor, a: Tensor, b: Tensor) -> tuple[Tensor, Tensor]:
         return a.where(target != self.ignore_index, 0), b.where(self._is_needed(target), 0)
 
     def factors(
@@ -110,11 +117,35 @@ class Tokens:
         steepness: float,
     ) -> tuple[Tensor, ...]:
         """E[t], r, and what label smoothing adds to each class's dz."""
-        (a, b), own = self._seeds(target, a, b), (self._logit(target, first) - offset).exp()
+        (a, b), own = self._masked(target, a, b), (self._logit(target, first) - offset).exp()
         both = (a + b).where(a != -b, a * _NEARLY_ZERO)
         entry = ((b + a * smoothing) * own - a * (1 - smoothing) * others) / both
-        entry = (entry * slope).where(both != 0, 0).to(torch.bfloat16)
-        return entry, both * steepness / (own + others), a * (-smoothing * steepness / self.classes)
+        entry = (entry * slope).where(both != 0, 0)
+        rounded = entry.to(torch.bfloat16)
+        correction = (entry / rounded.float()).where(entry.abs() > _LEAST_CORRECTED, 1)
+        scale = correction * both * steepness / (own + others)
+        return rounded, scale, a * (-smoothing * steepness / self.classes)
+
+    def results_and_factors(
+        self,
+        target: Tensor,
+        first: Tensor,
+        second: Tensor,
+        first_others: Tensor,
+        second_others: Tensor,
+        total: Tensor,
+        slope: Tensor,
+        weights: Tensor,
+        z_weights: Tensor,
+        smoothing: float,
+        steepness: float,
+        z_factor: float,
+    ) -> tuple[Tensor, ...]:
+        """The loss, the logsumexp and the `factors`, for the weighted sum that `seeds` differentiates."""
+        sums = first_others, second_others, total
+        losses, logsumexp, offset, others = self.results(target, first, second, *sums, smoothing)
+        given = slope, offset, others, *seeds(weights, z_factor * z_weights, logsumexp)
+        return losses, logsumexp, *self.factors(target, first, *given, smoothing, steepness)
 
     def factors_of_dz(
         self,
@@ -130,7 +161,7 @@ class Tokens:
 
         f16 needs both dz and the scaled x to be near 1.
         """
-        a, b = self._seeds(target, a, b)
+        a, b = self._masked(target, a, b)
         size = torch.maximum(a.abs(), b.abs()).clamp(min=_NEARLY_ZERO**4)
         a, b = a / size, b / size
         below, floor = (self._logit(target, first) - logsumexp).clamp(max=0), a * (smoothing / self.classes)

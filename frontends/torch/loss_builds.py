@@ -44,7 +44,8 @@ def _wanted(call: Node) -> Iterator[ops.Wanted]:
         yield programs.encoded(programs.target_logit), {"N": classes, "K": width}, x.device
         methods += [Tokens.first_offset]
     if route not in first:
-        methods += [Tokens.second_offset, Tokens.results, Tokens.factors]
+        apart = [Tokens.results, Tokens.factors]
+        methods += [Tokens.second_offset, *(apart if weights is None else [Tokens.results_and_factors])]
     for method in methods:
         yield (
             loss_columns.encoded(method, loss_chunks.tokens_of(options, classes), options.interpreter),

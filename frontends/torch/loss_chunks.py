@@ -26,6 +26,7 @@ class Gradients(NamedTuple):
 NO_GRADIENTS = Gradients(None, None, None)
 _RESULTS = "losses", "logsumexp", "offset", "others"
 """Those of `Tokens.results`."""
+_FACTORS = "entry", "scale", "share"
 
 Chunk = dict[str, Any]
 """The tensors that a chunk's kernels take or give, by their names in the programs."""
@@ -70,7 +71,7 @@ def tokens_of(options: LossOptions, own_classes: int) -> Tokens:
 
 
 class Problem:
-    """Whatever has a value for each token is a column. The loops allocate and slice little, for host time."""
+    """Whatever has a value for each token is a column."""
 
     def __init__(
         self, options: LossOptions, x: Tensor, weight: Tensor, target: Tensor, bias: Tensor | None
@@ -80,6 +81,7 @@ class Problem:
         self.bias = None if bias is None else bias.detach().float()
         self.count, self.own_classes = x.shape[0], weight.shape[0]
         self.tokens, self.smoothing = tokens_of(options, self.own_classes), float(options.smoothing)
+        self.steepness = float(options.form.steepness)
         self.step = max(chunk_size(self.tokens.classes), self.count * options.is_one_chunk)
         self.own_target, self.columns, self.is_here = self._for_tokens(Tokens.places, self.target)
         self.scale: Tensor | None = None
@@ -156,31 +158,35 @@ class Problem:
         weights: Tensor | None = None,
         z_weights: Tensor | None = None,
     ) -> list[Tensor]:
-        """`Tokens.results` for all the tokens.
+        """`Tokens.results` for all the tokens. E stays in `held`, if that is given.
 
-        E stays in `held`, if that is given. With `weights`, each chunk's is used at once for the gradients.
+        With `weights`, each chunk's E is used at once for the gradients, and only the first two are given.
         """
-        found, more = self._columns(*_RESULTS), dict[str, Tensor]()
+        found, more = self._columns(*_RESULTS[: 4 if weights is None else 2]), dict[str, Tensor]()
         if weights is not None:
-            more = self._factors() | {"a": weights[:, None]}
-            if z_weights is None:
-                more["b"] = torch.zeros_like(found["losses"])
-            else:
-                more["pull"] = 2 * z_weights[:, None]
+            z_column = (weights if z_weights is None else z_weights)[:, None]
+            more = self._factors() | {"weights": weights[:, None], "z_weights": z_column}
         e = None if held is None else held[:, : self.own_classes]
         for chunk in self._chunks(
             gradients, True, e=e, logits=logits, **self._first_offset(), **found, **more
         ):
-            self._exponentials(chunk)
-            if "pull" in chunk:
-                chunk["b"] = chunk["pull"] * chunk["logsumexp"]
-            if weights is not None:
-                self._use(chunk, gradients)
+            given = chunk["label"], chunk["first"], chunk["second"], *self._exponentials(chunk)
+            results = [chunk[each] for each in found]
+            if weights is None:
+                self._for_tokens(Tokens.results, *given, self.smoothing, out=results)
+                continue
+            given += chunk["slope"], chunk["weights"], chunk["z_weights"], self.smoothing, self.steepness
+            results += [chunk[each] for each in _FACTORS]
+            self._for_tokens(Tokens.results_and_factors, *given, float(z_weights is not None), out=results)
+            self._multiply(chunk, gradients)
         self._add_rank_one(gradients)
         return list(found.values())
 
-    def _exponentials(self, chunk: Chunk) -> None:
-        """A second GEMM finds again the rows that came near overflow. With none, it only launches."""
+    def _exponentials(self, chunk: Chunk) -> tuple[Tensor, ...]:
+        """Gives both sums of E, and that of the logits.
+
+        A second GEMM finds again the rows that came near overflow. With none, it only launches.
+        """
         run, e, first, second = self.programs.run, chunk["e"], chunk["first"], chunk["second"]
         run(self.programs.exponentials, chunk | {"narrow": e, "offset": first})
         others, peak = self._over_shards("sum", chunk["sum"]), self._over_shards("max", chunk["peak"])
@@ -188,9 +194,7 @@ class Problem:
             Tokens.second_offset, first, others, peak, out=[second, chunk["slots"], chunk["ends"]]
         )
         run(self.programs.repair, chunk | {"mended": e, "sum": chunk["again"], "offset": second})
-        sums = others, self._over_shards("sum", chunk["again"]), self._whole_total(chunk["total"])
-        results = [chunk[each] for each in _RESULTS]
-        self._for_tokens(Tokens.results, chunk["label"], first, second, *sums, self.smoothing, out=results)
+        return others, self._over_shards("sum", chunk["again"]), self._whole_total(chunk["total"])
 
     def from_held(
         self, held: Tensor, offset: Tensor, others: Tensor, a: Tensor, b: Tensor, gradients: Gradients
@@ -198,21 +202,16 @@ class Problem:
         """It writes the targets' entries of E, and never reads them, so it can be called again."""
         given = {"e": held.data[:, : self.own_classes], "offset": offset, "others": others, "a": a, "b": b}
         for chunk in self._chunks(gradients, True, **given, **self._first_offset(), **self._factors()):
-            self._use(chunk, gradients)
+            columns = (chunk[each] for each in ("label", "first", "slope", "offset", "others", "a", "b"))
+            factors = [chunk[each] for each in _FACTORS]
+            self._for_tokens(Tokens.factors, *columns, self.smoothing, self.steepness, out=factors)
+            self._multiply(chunk, gradients)
         self._add_rank_one(gradients)
 
     def _factors(self) -> dict[str, Tensor]:
         found = self._columns("scale", "share")
         self.scale, self._shares = found["scale"], found["share"] if self.smoothing else None
         return found
-
-    def _use(self, chunk: Chunk, gradients: Gradients) -> None:
-        given = (chunk[each] for each in ("label", "first", "slope", "offset", "others", "a", "b"))
-        numbers = self.smoothing, float(self.options.form.steepness)
-        self._for_tokens(
-            Tokens.factors, *given, *numbers, out=[chunk["entry"], chunk["scale"], chunk["share"]]
-        )
-        self._multiply(chunk, gradients)
 
     def _add_rank_one(self, gradients: Gradients) -> None:
         """Once for all the chunks, as it takes a pass over the weight and over its gradient."""
@@ -241,7 +240,7 @@ class Problem:
         for chunk in self._chunks(gradients, True, offset=logsumexp, **columns):
             self.programs.run(self.programs.logit_gradient, chunk | {"narrow": chunk["e"]})
             self._multiply(chunk, gradients)
-        return largest * self.options.form.steepness
+        return largest * self.steepness
 
     def _multiply(self, chunk: Chunk, gradients: Gradients) -> None:
         """A chunk's share of the gradients. dz is `scale * e`, once the targets have their entries."""

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from ...compiler import print_ir
-from . import ops
+from . import ops, replay
 from .loss_algebra import Tokens
 from .tracing import to_epi
 
@@ -21,6 +21,7 @@ _SIGNATURES: dict[Method, tuple[Sequence[torch.dtype], int]] = {
     Tokens.second_offset: ([_F32] * 3, 0),
     Tokens.results: ([_I64, *[_F32] * 5], 1),
     Tokens.factors: ([_I64, *[_F32] * 6], 2),
+    Tokens.results_and_factors: ([_I64, *[_F32] * 8], 3),
 }
 """The types of the columns, and how many numbers follow them."""
 
@@ -42,4 +43,5 @@ def run(
     method: Method, tokens: Tokens, interpreter: bool, args: Sequence[Any], out: list[Tensor] | None
 ) -> list[Tensor]:
     count = len(_SIGNATURES[method][0])
-    return ops.program(encoded(method, tokens, interpreter))(list(args[:count]), list(args[count:]), out)
+    program = ops.program(encoded(method, tokens, interpreter))
+    return replay.call(program, list(args[:count]), list(args[count:]), out)

@@ -17,9 +17,11 @@ from ...dialects.core.types import Element
 from . import loss_chunks, private
 from .conversions import DTYPES
 from .custom_ops import composite, opaque
+from .loss_algebra import seeds
 from .loss_chunks import ALIGNMENT, Gradients, Problem, new_exponentials
 from .loss_options import LossOptions, Route, decoded
 from .loss_programs import programs_for
+from .replay import replayed
 
 _IN_FORWARD = Route.AT_ONCE, Route.WEIGHT_LATER
 
@@ -60,6 +62,7 @@ def _new_logits(x: Tensor, weight: Tensor, options: LossOptions) -> Tensor:
     return x.new_empty(x.shape[0], columns, dtype=DTYPES[Element(options.stored_element)])
 
 
+@replayed
 def _forward(
     x: Tensor,
     weight: Tensor,
@@ -90,12 +93,6 @@ def _forward(
     return [*results, held, problem.scale, problem.weight_shift()]
 
 
-def _seeds(weights: Tensor, z_weights: Tensor | None, logsumexp: Tensor) -> tuple[Tensor, Tensor]:
-    """The weighted sum's gradients for the losses and for the logsumexps."""
-    pull = torch.zeros_like(logsumexp) if z_weights is None else 2 * z_weights[:, None] * logsumexp
-    return weights[:, None], pull
-
-
 def _fake_forward(
     x: Tensor,
     weight: Tensor,
@@ -118,6 +115,7 @@ def _fake_forward(
     return results
 
 
+@replayed
 def _backward(
     x: Tensor,
     weight: Tensor,
@@ -142,6 +140,7 @@ def _fake_backward(x: Tensor, weight: Tensor, *rest: Any) -> list[Tensor]:
     return [_f32(x), *_present(_new_gradients(x, weight, rest[-1]))]
 
 
+@replayed
 def _weight_gradient(
     x: Tensor, held: Tensor, scale: Tensor, shift: Tensor, classes: int, dtype: torch.dtype, encoded: str
 ) -> list[Tensor]:
@@ -175,6 +174,9 @@ _loss_weight_gradient = opaque(
     _weight_gradient,
     _fake_weight_gradient,
 )
+private.call_directly(_loss_forward, _forward)
+private.call_directly(_loss_backward, _backward)
+private.call_directly(_loss_weight_gradient, _weight_gradient)
 
 
 class _Differentiable(torch.autograd.Function):
@@ -214,7 +216,8 @@ class _Differentiable(torch.autograd.Function):
             if weights is None:
                 a, b = (torch.zeros_like(kept[-1]) if each is None else each[:, None] for each in (a, b))
             else:
-                a, b = (each * factor for each in _seeds(weights, z_weights, kept[0]))
+                z_weights = torch.zeros_like(weights) if z_weights is None else z_weights
+                a, b = (each * factor for each in seeds(weights[:, None], z_weights[:, None], kept[0]))
             factor, *found = _loss_backward(x, weight, target, bias, kept, a, b, ctx.encoded, ctx.wanted)
         remaining = iter(found)
         dx, dw, db = (next(remaining) if want else None for want in wanted)

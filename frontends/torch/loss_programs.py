@@ -5,11 +5,9 @@ import re
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
 import torch
 
-from ...compiler import interpret, parse
-from . import ops
+from . import ops, replay
 from .conversions import element_for
 from .loss_options import Form, LossOptions
 
@@ -182,19 +180,13 @@ class LossPrograms:
 
     def run(self, program: Program, values: dict[str, Any]) -> None:
         """`values` has the program's tensors, those for its results included, and may have more."""
-        values = values | self._numbers
-        args, out = [values[each] for each in program.arguments], [values[each] for each in program.results]
-        if not self.options.interpreter:
-            ops.program(self.encoded(program)).build([], out[0].device)(*args, out=out)
-            return
-        arrays = (ops.to_numpy(each) if isinstance(each, torch.Tensor) else each for each in args)
-        found = interpret(_module(program.text), *arrays)
-        for tensor, array in zip(out, found if len(out) > 1 else [found], strict=True):
-            tensor.copy_(torch.from_numpy(array.astype(np.float32)))
+        tensors = [values[each] for each in program.arguments if each not in self._numbers]
+        numbers = [self._numbers[each] for each in program.arguments[len(tensors) :]]
+        out = [values[each] for each in program.results]
+        replay.call(ops.program(self.encoded(program)), tensors, numbers, out)
 
 
 programs_for = functools.lru_cache(256)(LossPrograms)
-_module = functools.cache(parse)
 
 
 @functools.cache

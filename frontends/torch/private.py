@@ -22,7 +22,7 @@ from torch._subclasses.fake_tensor import DataDependentOutputException, FakeTens
 from torch.fx import Graph, GraphModule, Node
 from torch.fx.experimental.proxy_tensor import make_fx
 from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode, ShapeEnv, free_unbacked_symbols
-from torch.utils._python_dispatch import _disable_current_modes
+from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
 from torch.utils._sympy.functions import FloorDiv, Max, Min, Mod, PythonMod
 
 Size = int | torch.SymInt
@@ -278,6 +278,14 @@ def apart() -> Iterator[None]:
 no_autocast = torch._C._DisableAutocast
 empty_on_current_gpu: Callable[..., torch.Tensor] = torch._C._dynamo.guards._empty_strided_cuda  # pyright: ignore[reportAttributeAccessIssue]
 """Takes a shape and strides, as tuples, and a type."""
+empty_on_cpu: Callable[..., torch.Tensor] = torch._C._dynamo.guards._empty_strided_cpu  # pyright: ignore[reportAttributeAccessIssue]
+reinterpret: Callable[..., torch.Tensor] = torch._C._dynamo.guards._reinterpret_tensor  # pyright: ignore[reportAttributeAccessIssue]
+"""Takes a tensor, a shape and strides, and a further offset. Autograd does not take the result for a view."""
+DispatchMode = TorchDispatchMode
+
+
+def current_stream(device: int) -> int:
+    return torch._C._cuda_getCurrentRawStream(device)
 
 
 def decompositions(kept: Collection[str]) -> dict[Any, Any]:

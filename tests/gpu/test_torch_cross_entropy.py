@@ -1,5 +1,7 @@
 """`linear_cross_entropy` and the backend's loss, over more than one chunk of tokens."""
 
+import functools
+
 import pytest
 from harness import DEVICE, extra_bytes, hopper_only, torch
 
@@ -117,3 +119,10 @@ def test_the_backends_memory_does_not_follow_the_logits():
 @pytest.mark.skipif(torch.cuda.device_count() < 4, reason="needs four GPUs")
 def test_data_and_tensor_parallelism_on_four_gpus(tmp_path):
     loss_checks.check_ranks(DEVICE, tmp_path)
+
+
+@pytest.mark.parametrize("tokens", [2250, 2500], ids=["one chunk", "chunks"])
+@pytest.mark.parametrize("name", ["plain", "label_smoothing", "softcap and z_loss", "all"])
+def test_a_replay_gives_the_same_bits(name, tokens, monkeypatch):
+    call = functools.partial(loss_checks.linear_cross_entropy, **loss_checks.OPTIONS[name])
+    loss_checks.check_replays(call, *loss_checks.problem(DEVICE, **SIZES | {"tokens": (2, tokens)}), monkeypatch)
