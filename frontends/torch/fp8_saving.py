@@ -1,9 +1,12 @@
-"""Has the forward pass cast its activations for the backward pass's fp8 matmuls, and keeps those casts.
+"""Has the forward pass cast its operands for the backward pass's fp8 matmuls, and keeps those casts.
 
 There such a cast is a GEMM's epilogue, or shares a pass with the forward one. The partitioner would move it
 to the backward pass, where it takes kernels of its own, and it obeys `MUST_SAVE` only for what the forward
 results need. So until the graph has been partitioned, a *tie* makes the next matmul seem to need the cast.
 """
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 import torch
 from torch.fx import Graph, Node
@@ -30,19 +33,32 @@ def _is_backward(node: Node) -> bool:
     return node.op == "call_function" and node.meta.get("partitioner_tag") != "is_forward"
 
 
-def _advance(operand: Node, casts: dict[Node, set[Node]]) -> None:
-    """Moves a cast to the forward pass, if a matmul there has a cast of the same activation.
+class _Cast(NamedTuple):
+    """An operand of a forward matmul, and the nodes from which it is computed."""
 
-    `casts` has, for each such matmul, the nodes from which its first operand is computed.
-    """
+    matmul: Node
+    elements: int
+    sources: set[Node]
+
+
+def _casts_worth_keeping(matmul: Node) -> Iterator[_Cast]:
+    """A weight that is larger than the activation is cast again, as FSDP would have to keep it whole."""
+    activation, weight = operands(matmul)[:2]
+    for each in (activation, weight):
+        if count(each) <= count(activation):
+            yield _Cast(matmul, count(each), ancestors([each], lambda node: not is_light(node)))
+
+
+def _advance(operand: Node, casts: Sequence[_Cast]) -> None:
+    """Moves a cast to the forward pass, if a matmul there has a cast of the same tensor."""
     needed = ancestors([operand], lambda each: not (_is_backward(each) and is_light(each)))
     moved = sorted(each for each in needed if _is_backward(each) and is_light(each))
     if not moved or any(kind_of(each) is Kind.RANDOM for each in moved):
         return
     given = needed.difference(moved)
     sources = {viewed(each) for each in given if is_tensor(each)}
-    alike = (each for each in casts if count(operands(each)[0]) == count(operand))
-    if not sources or (matmul := next((each for each in alike if sources <= casts[each]), None)) is None:
+    alike = (each.matmul for each in casts if each.elements == count(operand) and sources <= each.sources)
+    if not sources or (matmul := next(alike, None)) is None:
         return
     views = ancestors(given, lambda each: each < matmul or kind_of(each) is not Kind.VIEW)
     late = sorted(each for each in views if matmul < each)
@@ -57,8 +73,7 @@ def keep_fp8_operands(graph: Graph) -> None:
     matmuls = list(filter(is_fp8_matmul, graph.nodes))
     backward = list(filter(_is_backward, matmuls))
     if backward and not any(map(private.mutates, graph.nodes)):
-        forward = filter(_is_forward, matmuls)
-        casts = {each: ancestors(operands(each)[:1], lambda node: not is_light(node)) for each in forward}
+        casts = [cast for each in filter(_is_forward, matmuls) for cast in _casts_worth_keeping(each)]
         for operand in [viewed(node) for each in backward for node in operands(each)]:
             _advance(operand, casts)
     read = {viewed(node) for each in backward for node in each.all_input_nodes}

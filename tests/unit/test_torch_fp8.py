@@ -138,7 +138,8 @@ def test_casts_that_need_a_whole_line_take_one_pass_for_each_matrix():
     check_step(model, exact, compiled(model), 272)
     assert fused("forward")[0].products == 2 and "amax" in fused("forward")[0].reason
     # The input and its gradient come from no matmul, so a pass finds their maxima too.
-    assert passes("forward") == [0, 2, 2] and passes("backward") == [0, 1, 1, 1, 2, 2, 2]
+    # Only the last weight is no larger than its input, and so has both casts in the forward pass.
+    assert passes("forward") == [0, 0, 2, 2, 2] and passes("backward") == [0, 1, 1, 2, 2, 2]
 
 
 def test_autocast_checkpointing_and_dynamic_ragged_tokens():
@@ -185,7 +186,7 @@ def test_a_large_mlp_has_both_casts_in_its_epilogues():
     assert forward.products == inference.products == 2
     assert tma_stores(forward) == [inner, tokens] and tma_stores(inference) == [tokens]
     assert tma_stores(backward) == [inner, inner, tokens, tokens]
-    assert passes("forward") == passes("backward") == [1, 1, 1, 2]
+    assert passes("forward") == [2, 2, 2, 2] and passes("backward") == [2]
 
 
 def test_fsdp(tmp_path):
