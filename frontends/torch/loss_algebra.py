@@ -62,9 +62,9 @@ class Tokens:
         return first.where(self._is_needed(target), 0)
 
     def places(self, target: Tensor) -> tuple[Tensor, ...]:
-        """The target's number among this rank's classes, the nearest of those, and whether it is one."""
+        """The target's number among this rank's classes, and whether it is one of them."""
         own = target.clamp(0, self.classes - 1) - self.first_class
-        return own.int(), own.clamp(0, max(self.own_classes - 1, 0)), (own >= 0) & (own < self.own_classes)
+        return own.int(), (own >= 0) & (own < self.own_classes)
 
     def first_offset(self, target: Tensor, is_here: Tensor, logit: Tensor) -> Tensor:
         """This rank's term of it. A token that is not needed gets an E of zero, which cannot overflow."""

@@ -42,6 +42,7 @@ def _wanted(call: Node) -> Iterator[ops.Wanted]:
     methods: list[loss_columns.Method] = [Tokens.places]
     if any(learns):
         yield programs.encoded(programs.target_logit), {"N": classes, "K": width}, x.device
+        yield programs.encoded(programs.target_entries), {}, x.device
         methods += [Tokens.first_offset]
     if route not in first:
         apart = [Tokens.results, Tokens.factors]

@@ -13,6 +13,8 @@ from .loss_programs import programs_for
 
 ALIGNMENT = 8
 """The elements in 16 bytes, which TMA needs of a row."""
+LONGEST_EXTENT = 2**31 - 2**17
+"""Of a tensor that a kernel takes."""
 
 
 class Gradients(NamedTuple):
@@ -83,7 +85,7 @@ class Problem:
         self.tokens, self.smoothing = tokens_of(options, self.own_classes), float(options.smoothing)
         self.steepness = float(options.form.steepness)
         self.step = max(chunk_size(self.tokens.classes), self.count * options.is_one_chunk)
-        self.own_target, self.columns, self.is_here = self._for_tokens(Tokens.places, self.target)
+        self.own_target, self.is_here = self._for_tokens(Tokens.places, self.target)
         self.scale: Tensor | None = None
         self._shares: Tensor | None = None
 
@@ -112,8 +114,7 @@ class Problem:
 
         Unless `whole` has an E for all the tokens, each chunk gets the same memory for its own.
         """
-        whole |= {"x": self.x, "target": self.own_target, "label": self.target, "column": self.columns}
-        whole |= {"dx": gradients.x, "is_here": self.is_here if self.options.groups else None}
+        whole |= {"x": self.x, "target": self.own_target, "label": self.target, "dx": gradients.x}
         given = {name: each for name, each in whole.items() if each is not None}
         lengths = [min(self.step, self.count - at) for at in range(0, max(self.count, 1), self.step)]
         e = new_exponentials(self.x, lengths[0], self.own_classes) if has_e and "e" not in given else None
@@ -226,8 +227,7 @@ class Problem:
 
     def weight_shift(self) -> Tensor:
         """What label smoothing adds to each row of the weight's gradient."""
-        if self._shares is None:
-            return self.x.new_zeros(self.x.shape[1], dtype=torch.float32)
+        assert self._shares is not None
         return (self.x * self._shares).sum(0)
 
     def again(self, logsumexp: Tensor, a: Tensor, b: Tensor, gradients: Gradients) -> Tensor:
@@ -242,13 +242,19 @@ class Problem:
             self._multiply(chunk, gradients)
         return largest * self.steepness
 
+    def _write_entries(self, chunk: Chunk) -> None:
+        pitch = _aligned(self.own_classes)
+        step = LONGEST_EXTENT // max(pitch, 1)
+        for e, target, entry in zip(
+            *(chunk[each].split(step) for each in ("e", "target", "entry")), strict=True
+        ):
+            flat = e.as_strided([len(e) * pitch], [1])
+            given = {"flat": flat, "written": flat, "pitch": pitch, "classes": self.own_classes}
+            self.programs.run(self.programs.target_entries, given | {"target": target, "entry": entry})
+
     def _multiply(self, chunk: Chunk, gradients: Gradients) -> None:
         """A chunk's share of the gradients. dz is `scale * e`, once the targets have their entries."""
-        e, column, entry = chunk["e"], chunk["column"], chunk["entry"]
-        if e.numel():
-            if self.options.groups:  # another rank may have the target
-                entry = entry.where(chunk["is_here"], e.gather(1, column))
-            e.scatter_(1, column, entry)
+        self._write_entries(chunk)
         if gradients.x is not None:
             self.programs.run(self.programs.input_gradient, chunk)
         program = self.programs.weight_gradients[chunk["is_later"]]

@@ -90,7 +90,7 @@ def _forward(
     results = [losses, logsumexp, logits, *_present(gradients)]
     if held is None or problem.scale is None:
         return results
-    return [*results, held, problem.scale, problem.weight_shift()]
+    return [*results, held, problem.scale, *([problem.weight_shift()] if options.smoothing else [])]
 
 
 def _fake_forward(
@@ -111,7 +111,8 @@ def _fake_forward(
     if route in _IN_FORWARD:
         results += _present(_forward_gradients(x, weight, wanted, route))
     if route is Route.WEIGHT_LATER:
-        results += [new_exponentials(x, tokens, weight.shape[0]), _f32(x, tokens, 1), _f32(x, x.shape[1])]
+        results += [new_exponentials(x, tokens, weight.shape[0]), _f32(x, tokens, 1)]
+        results += [_f32(x, x.shape[1])] if options.smoothing else []
     return results
 
 
@@ -142,14 +143,15 @@ def _fake_backward(x: Tensor, weight: Tensor, *rest: Any) -> list[Tensor]:
 
 @replayed
 def _weight_gradient(
-    x: Tensor, held: Tensor, scale: Tensor, shift: Tensor, classes: int, dtype: torch.dtype, encoded: str
+    x: Tensor, kept: list[Tensor], factor: Tensor, classes: int, dtype: torch.dtype, encoded: str
 ) -> list[Tensor]:
+    """`kept` has E, its rows' scales, and with label smoothing the shift."""
     programs, gradient = (
         programs_for(decoded(encoded), x.dtype, False),
         x.new_empty(classes, x.shape[1], dtype=dtype),
     )
-    given = {"e": held.detach()[:, :classes], "x": x.detach(), "scale": scale, "shift": shift}
-    programs.run(programs.final_weight_gradient(dtype), given | {"dw": gradient})
+    given = dict(zip(("e", "scale", "shift"), kept, strict=False), x=x, factor=factor, dw=gradient)
+    programs.run(programs.final_weight_gradient(dtype), given | {"e": kept[0][:, :classes]})
     return [gradient]
 
 
@@ -169,7 +171,7 @@ _loss_backward = opaque(
     _fake_backward,
 )
 _loss_weight_gradient = opaque(
-    "loss_weight_gradient(Tensor x, Tensor held, Tensor scale, Tensor shift, SymInt classes, "
+    "loss_weight_gradient(Tensor x, Tensor[] kept, Tensor factor, SymInt classes, "
     "ScalarType dtype, str options) -> Tensor[]",
     _weight_gradient,
     _fake_weight_gradient,
@@ -208,9 +210,9 @@ class _Differentiable(torch.autograd.Function):
         if ctx.route is Route.AT_ONCE:
             found = ctx.saved_tensors
         elif ctx.route is Route.WEIGHT_LATER:
-            *found, held, scale, shift, x = ctx.saved_tensors
-            operands, wanted[1] = (x, held, scale * factor, shift * factor), False
-            (final,) = _loss_weight_gradient(*operands, ctx.classes, ctx.dtypes[1], ctx.encoded)
+            wanted[1], (*saved, x) = False, ctx.saved_tensors
+            found, kept = saved[: sum(wanted)], saved[sum(wanted) :]
+            (final,) = _loss_weight_gradient(x, kept, factor, ctx.classes, ctx.dtypes[1], ctx.encoded)
         else:
             x, weight, target, bias, weights, z_weights, *kept = ctx.saved_tensors
             if weights is None:

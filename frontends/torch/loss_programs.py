@@ -22,7 +22,11 @@ _ARGUMENTS = {
     "slots": "tensor<M x i32>",
     "before": "tensor<N x K x f32>",
     "shift": "tensor<K x f32>",
+    "factor": "tensor<f32>",
+    "flat": "tensor<S x {element}>",
+    "entry": "tensor<M x 1 x {element}>",
     **dict.fromkeys(("offset", "gain", "floor", "scale"), _COLUMN),
+    **dict.fromkeys(("pitch", "classes"), "i32"),
     **dict.fromkeys(("z_scale", "z_cap", "y_scale", "y_cap"), "f32"),
 }
 """A program takes those that its body uses, in this order."""
@@ -35,7 +39,7 @@ _MATMUL_UP_TO_END = """
     %wt = epi.transpose %group
     %raw = epi.grouped_matmul %x, %wt, %ends"""
 _WEIGHT_MATMUL = """
-    %wide = epi.mul %x, %scale
+    %wide = epi.mul %x, {scale}
     %scaled = epi.cast %wide {to = {element}}
     %et = epi.transpose %e
     %acc = epi.matmul %et, %scaled"""
@@ -117,8 +121,8 @@ class LossPrograms:
     def target_logit(self) -> Program:
         """Each token's logit for its target, and the slope there, with no GEMM."""
         raw = """
-            %flat = epi.reshape %target : tensor<M x i32>
-            %rows = epi.gather %w, %flat
+            %listed = epi.reshape %target : tensor<M x i32>
+            %rows = epi.gather %w, %listed
             %terms = epi.mul %x, %rows"""
         raw += _reduced("raw", "sum", "terms") + "\n%own = epi.gather %bias, %target" * self.has_bias
         body = self._logits(raw, "%own") + f"\n%slope = epi.broadcast %z_slope : {_COLUMN}"
@@ -156,6 +160,20 @@ class LossPrograms:
         return self._program("logit_gradient", self._logits(_MATMUL) + _HIT + _OTHERS + body, "narrow")
 
     @functools.cached_property
+    def target_entries(self) -> Program:
+        """Writes each `entry` into E, which is `flat` with its padding, if this rank has its target."""
+        body = """
+            %row = epi.iota %target {axis = 0}
+            %start = epi.mul %row, %pitch
+            %place = epi.add %start, %target
+            %from = epi.cmp %target, 0 {pred = "ge"}
+            %below = epi.cmp %target, %classes {pred = "lt"}
+            %here = epi.and %from, %below
+            %own = epi.select %here, %place, -1
+            %written = epi.scatter %flat, %own, %entry"""
+        return self._program("target_entries", body, "written")
+
+    @functools.cached_property
     def input_gradient(self) -> Program:
         return self._program("dx", "%acc = epi.matmul %e, %w\n%dx = epi.mul %acc, %scale", "dx")
 
@@ -165,14 +183,18 @@ class LossPrograms:
 
         With a column of ones for x, that is the bias's gradient.
         """
-        sums = (f"{_WEIGHT_MATMUL}\n%dw = epi.add %acc, {addend}" for addend in ("-0.0", "%before"))
+        matmul = _WEIGHT_MATMUL.replace("{scale}", "%scale")
+        sums = (f"{matmul}\n%dw = epi.add %acc, {addend}" for addend in ("-0.0", "%before"))
         return tuple(self._program("dw", body, "dw") for body in sums)
 
     def final_weight_gradient(self, dtype: torch.dtype) -> Program:
-        """For a single chunk. `shift` is added to each class's row."""
+        """For a single chunk, times `factor`. With label smoothing, `shift` is added to each class's row."""
         if dtype not in self._final:
-            ending = f"\n%sum = epi.add %acc, %shift\n%dw = epi.cast %sum {{to = {element_for(dtype)}}}"
-            self._final[dtype] = self._program("dw", _WEIGHT_MATMUL + ending, "dw")
+            body = "%both = epi.mul %scale, %factor" + _WEIGHT_MATMUL.replace("{scale}", "%both")
+            body += "\n%moved = epi.mul %shift, %factor" * bool(self.options.smoothing)
+            body += f"\n%sum = epi.add %acc, {'%moved' if self.options.smoothing else '-0.0'}"
+            body += f"\n%dw = epi.cast %sum {{to = {element_for(dtype)}}}"
+            self._final[dtype] = self._program("dw", body, "dw")
         return self._final[dtype]
 
     def encoded(self, program: Program) -> str:
@@ -180,10 +202,10 @@ class LossPrograms:
 
     def run(self, program: Program, values: dict[str, Any]) -> None:
         """`values` has the program's tensors, those for its results included, and may have more."""
-        tensors = [values[each] for each in program.arguments if each not in self._numbers]
-        numbers = [self._numbers[each] for each in program.arguments[len(tensors) :]]
-        out = [values[each] for each in program.results]
-        replay.call(ops.program(self.encoded(program)), tensors, numbers, out)
+        values = values | self._numbers
+        args, out = [values[each] for each in program.arguments], [values[each] for each in program.results]
+        count = sum(isinstance(each, torch.Tensor) for each in args)
+        replay.call(ops.program(self.encoded(program)), args[:count], args[count:], out)
 
 
 programs_for = functools.lru_cache(256)(LossPrograms)

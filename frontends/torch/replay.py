@@ -109,7 +109,7 @@ class _Replay:
 
     def __init__(self, recorder: _Recorder, results: Sequence[_View]) -> None:
         bases, own = recorder.bases, set[int]()
-        seen_by_torch = results, [each for each in recorder.steps if isinstance(each, _Operator)]
+        seen_by_torch: Any = results, [each for each in recorder.steps if isinstance(each, _Operator)]
         map_aggregate(seen_by_torch, lambda each: isinstance(each, _View) and own.add(each.base))
         self._results, self._count, self._device = results, len(bases), bases[0].get_device()
         self._own = [

@@ -94,6 +94,20 @@ def test_the_repairs_kernel_writes_only_its_rows(end):
     assert not np.isclose(np.asarray(sums)[end:], wanted[end:]).any()  # the other rows had no tiles
 
 
+def test_exponentials_that_no_kernel_could_index_take_their_entries_in_parts(monkeypatch):
+    monkeypatch.setattr(loss_chunks, "LONGEST_EXTENT", 5 * 40)
+    check_loss(*problem("cpu"), INTERPRETER)
+
+
+def test_the_rounding_of_the_target_s_entry_does_not_reach_the_input_s_gradient():
+    x, weight, target, _ = problem("cpu", tokens=(200,), vocabulary=500, scale=0.5)
+    (found,) = torch.autograd.grad(
+        linear_cross_entropy(x.requires_grad_(), weight, target, kernel_options=INTERPRETER), x
+    )
+    (wanted,) = torch.autograd.grad(reference(wide := x.double(), weight.double(), target), wide)
+    assert error(found, wanted) < 1.05 * error(wanted.bfloat16(), wanted)
+
+
 def test_classes_that_a_bias_rules_out():
     x, weight, target, bias = problem("cpu")
     bias[0], target[target == 0] = -torch.inf, 1

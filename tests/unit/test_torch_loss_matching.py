@@ -9,7 +9,6 @@ import torch.nn.functional as F
 import transformers
 from fgc.frontends.torch import loss_fusing, ops, private, report
 from fgc.frontends.torch.choosing import Settings
-from fgc.frontends.torch.loss_programs import LossPrograms
 from functorch.compile import make_boxed_func
 from loss_checks import problem, recorded_gemms
 from loss_spellings import AGAIN, AT_ONCE, FUSED, ONE, STORED, check_spelling, flat, losses_in_report
@@ -57,12 +56,11 @@ def each_of(functions):
 @pytest.mark.parametrize(("tokens", "dynamic"), [((2, 6), False), ((2, 12), False), ((2, 12), True)])
 @each_of([spellings.nanogpt, spellings.masked, spellings.both_losses])
 def test_what_runs_was_built_with_the_graph(fn, tokens, dynamic, monkeypatch):
-    built, ran, run = [], [], LossPrograms.run
+    built, ran, call = [], [], ops.FusedProgram.__call__
 
-    def recorded(self, program, values):
-        (m, k), n = values["x"].shape, 37
-        ran.append((self.encoded(program), {"M": m, "N": n, "K": k}))
-        return run(self, program, values)
+    def recorded(self, tensors, *rest):
+        ran.append((self.encoded, self._sizes(tensors)))
+        return call(self, tensors, *rest)
 
     def serves(shapes, sizes):
         return all(
@@ -70,11 +68,7 @@ def test_what_runs_was_built_with_the_graph(fn, tokens, dynamic, monkeypatch):
         )
 
     monkeypatch.setattr(ops, "build_all", built.extend)
-    call = ops.FusedProgram.__call__
-    monkeypatch.setattr(
-        ops.FusedProgram, "__call__", lambda *args: ran.append((args[0].encoded, {})) or call(*args)
-    )
-    monkeypatch.setattr(LossPrograms, "run", recorded)
+    monkeypatch.setattr(ops.FusedProgram, "__call__", recorded)
     check_spelling(fn, rewritten(fn, dynamic=dynamic), inputs(tokens=tokens))
     assert {each[0] for each in ran} == {each[0] for each in built}
     assert all(any(own == text and serves(shapes, sizes) for own, shapes, _ in built) for text, sizes in ran)
