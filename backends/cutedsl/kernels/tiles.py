@@ -61,6 +61,7 @@ class TileKernel(Kernel):
                 if vectors:
                     for node in reads:
                         values.fetch([node], values.blocks(node.steps))
+                if vectors and (reduces or self.resident == 1):  # or else it only adds requests
                     _prefetch_next(graph, reads, consumers, scheduler.grid, work)
                 _compute(graph, values)
 
