@@ -58,6 +58,9 @@ class View:
     `clipped` view starts one box of rows early and is one box high, and a last dimension with the rows'
     stride slides it down. To store `count` rows from `row` on, the coordinates along those two are
     `box[1] - count` and `row + count`.
+
+    An `optional` view is never copied. If TMA cannot take it in whole 16-byte units its tensor map is all
+    zeros, and the kernel reads the buffer itself. The map's first dimension counts words of four bytes.
     """
 
     buffer: int
@@ -72,6 +75,7 @@ class View:
     shortened: bool = False  # the box has no more rows than the view, and at least one
     added: bool = False  # TMA may add f32 to what is there, so a temporary must start as a copy
     l2_promotion: int = 128  # the bytes that L2 fetches from memory at a time
+    optional: bool = False
 
 
 @dataclass(frozen=True)

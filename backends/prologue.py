@@ -8,7 +8,7 @@ import functools
 import itertools
 import math
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 from .layout import AccumulatorLayout, mma_sync
@@ -20,6 +20,8 @@ ROW_ALIGNMENT = 16
 INTEGER_BASES = {"bf16": 1 << 7, "f16": 1 << 10}
 """For each type, the power of two above which its mantissa counts in units."""
 WORD_BITS = 32
+BOX_ALIGNMENT = 128
+"""What TMA needs of a place in shared memory."""
 LEAST_TILE_K = 64
 """On SM90, a stage with a prologue holds one or more k-tiles of this depth."""
 SHUFFLED_K = 128
@@ -63,6 +65,8 @@ class InputBox:
 
     A `skewed` box has one short vector for each row, such as its scales. It lies as far into its word of the
     stage as it does in memory, so that `cp.async` can move whole words wherever the row starts.
+
+    From one k-tile to the next, all the elements of a `steady` box move equally far in memory.
     """
 
     start: int
@@ -72,6 +76,7 @@ class InputBox:
     axis: int
     linear: bool
     skewed: bool = False
+    steady: bool = False
 
     @property
     def size(self) -> int:
@@ -95,6 +100,13 @@ class Input:
 
     def box(self, start: int, extents: Mapping[str, int], alignments: Mapping[str, int]) -> InputBox:
         """For a tile of these extents, whose origin is a multiple of `alignments`."""
+        edges = [
+            x for each in self.digits if each.source == "k" for x in (each.step, each.span) if x is not None
+        ]
+        nests = all(edge and (edge % extents["k"] == 0 or extents["k"] % edge == 0) for edge in edges)
+        return replace(self._box(start, extents, alignments), steady=nests)
+
+    def _box(self, start: int, extents: Mapping[str, int], alignments: Mapping[str, int]) -> InputBox:
         shapes = {each: (1, each.span or 1) for each in self.digits if isinstance(each.source, int)}
         for source, extent in extents.items():
             own = [each for each in self.digits if each.source == source]
@@ -240,7 +252,7 @@ class Prologue:
     def _boxes(self, start: int, extents: Mapping[str, int]) -> Iterator[InputBox]:
         for each in itertools.chain(*self.inputs):
             yield (box := each.box(start, extents, {**extents, "row": self.row_alignment}))
-            start += box.size
+            start += _rounded_up(box.size, BOX_ALIGNMENT)
 
     @functools.cached_property
     def element_bits(self) -> float:
@@ -261,7 +273,7 @@ class Prologue:
     def _stage(self, rows: int, others: int, tile_k: int, spare: int) -> PrologueStage:
         start = others * tile_k * _ELEMENT_BYTES
         boxes = list(self._boxes(start, {"row": rows // max(len(self.inputs), 1), "k": tile_k}))
-        size, remaining = start + sum(box.size for box in boxes), iter(boxes)
+        size, remaining = max((box.start + box.size for box in boxes), default=start), iter(boxes)
         by_segment = tuple(tuple(itertools.islice(remaining, len(each))) for each in self.inputs)
         return PrologueStage(tile_k, _rounded_up(size + spare, _STAGE_ALIGNMENT), by_segment)
 

@@ -32,7 +32,7 @@ from workloads import EXAMPLES
 Call = Callable[[], object]
 Peer = Callable[..., Call]
 """Takes a program's arguments, prepares whatever is not to be timed, and gives the call."""
-_GROUP, _MOST_COPIES = 128, 16
+_GROUP, _MOST_COPIES, _LARGEST_DIFFERENCE = 128, 16, 0.02
 _MOST_TORCH_ROWS = 128
 """PyTorch's int4 kernel is for decoding. At 512 rows it takes over ten times as long as the others."""
 
@@ -44,6 +44,7 @@ class Row:
     peers: Mapping[str, Peer]
     weights: Sequence[int] = (1,)  # the arguments to rotate
     gated: bool = True  # whether the experts keep their gate
+    has_equal_peers: bool = False  # whether they give the same result, which is then checked
 
     @property
     def text(self) -> str:
@@ -152,6 +153,7 @@ ROWS = {
                 if peer != "torch" or m <= _MOST_TORCH_ROWS
             },
             weights=[1, 2],
+            has_equal_peers=True,
         )
         for name, (n, k) in _LLAMA.items()
         for m in (1, 4, 16, 32, 64, 128, 512, 4096)
@@ -174,6 +176,10 @@ def _build(name: str) -> None:
     compile(ROWS[name].text, fast_math=True, shapes=[ROWS[name].sizes])
 
 
+def _difference(theirs: Any, ours: Tensor) -> float:
+    return float((theirs.float() - ours.float()).norm() / ours.float().norm())
+
+
 def measure(row: Row, skipped: Sequence[str]) -> dict[str, Any]:
     kernel, function = compile(row.text, fast_math=True), epi_function(parse(row.text), None)
     args = [argument(recipe) for recipe in recipes(function, row.sizes)]
@@ -188,6 +194,9 @@ def measure(row: Row, skipped: Sequence[str]) -> dict[str, Any]:
     bound = {
         name: [run(*each) for each in calls] for name, run in runs.items()
     }  # they own the graphs' memory
+    differences = {name: _difference(bound[name][0](), out) for name in peers if row.has_equal_peers}
+    if wrong := [name for name, each in differences.items() if not each < _LARGEST_DIFFERENCE]:
+        raise ValueError(f"{wrong[0]}'s result differs from fgc's by {differences[wrong[0]]:.3f}")
     graphs = {name: timing.capture(each, count) for name, each in bound.items()}
     return {
         "sizes": row.sizes,

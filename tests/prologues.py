@@ -75,6 +75,15 @@ CASES = {
         TEXTS["moe_mxfp4"], {"tile_m": 32, "tile_n": 192} | _ONE, {"M": 40, "K": 352}
     ),
     "split experts": Case(TEXTS["moe_mxfp4"], {"tile_m": 16, "split_k": 2}, {"M": 12, "K": 608}),
+    "few rows, round the stages": Case(
+        TEXTS["moe_mxfp4"], {"tile_m": 16, "tile_n": 256, "stages": 5}, {"M": 11, "N": 40, "K": 1440, "G": 2}
+    ),
+    "few rows, two stages": Case(
+        SIGNED, {"tile_m": 32, "tile_n": 192} | _ONE | {"stages": 2}, {"M": 3, "N": 21, "K": 1344}
+    ),
+    "no tensor map": Case(
+        TEXTS["w4a16"], {"tile_m": 16, "tile_n": 128} | _ONE, {"M": 2, "N": 30, "K": 640}, padding=8
+    ),
     "split-K": Case(TEXTS["nf4"], {"tile_m": 16, "tile_n": 64, "split_k": 4}, {"M": 3, "K": 576}),
     "stream-K": Case(TEXTS["w8a16"], {"tile_m": 64, "tile_n": 64, "stream_k": True}, {"M": 30, "K": 1100}),
     "ping-pong": Case(TEXTS["w8a16_block"], {"tile_m": 32, "pingpong": True} | _ONE, {"N": 128, "K": 128}),

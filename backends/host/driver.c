@@ -111,6 +111,7 @@ fgc_status encode_view(const state *s, const plan_view *planned, const placement
   if (view->shortened) view->box[1] = larger(smaller(view->box[1], place->rows), 1);
   const uint32_t steps[MAX_VIEW_RANK] = {1, view->row_step, 1, 1, 1};
   int element_bytes = s->buffers[view->buffer].element_bytes;
+  if (view->optional) place->shape[0] = place->shape[0] * element_bytes / 4, element_bytes = 4;
   int type = view->tf32 ? MAP_TFLOAT32 : view->added ? MAP_FLOAT32 : types[element_bytes];
   int swizzle = __builtin_ctz(view->swizzle / 16);
   int promotion = view->l2_promotion == 256 ? L2_PROMOTION_256B : L2_PROMOTION_128B;

@@ -108,7 +108,7 @@ static fgc_status run_launch(const state *s, const plan_launch *launch, uint64_t
     free_space += places[i].temporary_bytes;
     if (launch->kernel->start)
       describe_view(view, &places[i], addresses[i], parameter + MAP_WORDS * i);
-    else
+    else if (places[i].kind != UNMAPPED)
       TRY(encode_view(s, view, &places[i], addresses[i], parameter + MAP_WORDS * i));
     if (places[i].kind == COPIED && (!view->written || view->added))
       TRY(copy_view(s, view, &places[i], addresses[i], false));

@@ -28,7 +28,7 @@ typedef struct {
 
 /* A view as TMA takes it: in its buffer, or in a temporary. Strides are in bytes. */
 typedef struct {
-  enum { DIRECT, COPIED, EMPTY } kind;
+  enum { DIRECT, COPIED, EMPTY, UNMAPPED } kind;
   uint64_t address; /* of the view's origin in its buffer */
   int64_t temporary_bytes;
   int64_t rows; /* the second dimension's size, which `shape` lacks if the view is empty */

@@ -37,7 +37,7 @@ typedef struct {
 } plan_piece;
 
 typedef struct {
-  int buffer, rank, written, tf32, clipped, shortened, added, l2_promotion, swizzle, row_step;
+  int buffer, rank, written, tf32, clipped, shortened, added, optional, l2_promotion, swizzle, row_step;
   uint32_t box[MAX_VIEW_RANK];
   const slot *origin;
   int piece_count;

@@ -159,6 +159,7 @@ class _Tables:
             clipped=view.clipped,
             shortened=view.shortened,
             added=view.added,
+            optional=view.optional,
             l2_promotion=view.l2_promotion,
             swizzle=view.swizzle,
             row_step=view.row_step,

@@ -44,7 +44,7 @@ static bool fits_tma(const state *s, const plan_view *view, uint64_t address, co
   int element_bytes = s->buffers[view->buffer].element_bytes;
   if (address % TMA_ALIGNMENT) return false;
   /* A store moves whole 16-byte units, so a row that ends inside one would run past its end. */
-  if (view->written && runs[inner].size * element_bytes % TMA_ALIGNMENT) return false;
+  if ((view->written || view->optional) && runs[inner].size * element_bytes % TMA_ALIGNMENT) return false;
   for (int d = 0; d < view->rank; d++) {
     run r = runs[d];
     if (r.size == 1) continue;
@@ -64,7 +64,8 @@ static void place_view(const state *s, const plan_view *view, const run *runs, p
     place->shape[d] = place->kind == EMPTY ? 1 : runs[d].size;
     place->strides[d] = place->shape[d] == 1 ? TMA_ALIGNMENT : runs[d].stride;
   }
-  if (place->kind == DIRECT) return;
+  if (place->kind != DIRECT && view->optional) place->kind = UNMAPPED;
+  if (place->kind == DIRECT || place->kind == UNMAPPED) return;
 
   place->strides[0] = s->buffers[view->buffer].element_bytes;
   int64_t bytes = size_mul(place->shape[0], place->strides[0]);

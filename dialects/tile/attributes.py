@@ -99,6 +99,7 @@ class ViewAttr(RecordAttr):
         "clipped": BOOL.optional(False),
         "shortened": BOOL.optional(False),
         "added": BOOL.optional(False),
+        "optional": BOOL.optional(False),
         "l2_promotion": among((128, 256)).optional(128),
     }
 

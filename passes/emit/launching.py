@@ -33,7 +33,7 @@ from ..schedule.views import (
 )
 from .index_text import IndexText
 
-_THIN_TILE = 32
+_THIN_TILE, _NO_SWIZZLE = 32, 16
 
 
 def kernels_of(module: ModuleOp, user: str) -> Iterator[tile.KernelOp]:
@@ -119,7 +119,7 @@ class GemmLaunch:
     """Collects a GEMM's views as a printer walks its body. Unless it loads `by_tma`, operands need none."""
 
     def __init__(self, kernel: tile.GemmOp, schedule: Schedule, by_tma: bool) -> None:
-        self.kernel, self.schedule, self.needs, self._by_tma = kernel, schedule, needs_of(kernel), by_tma
+        self.kernel, self.schedule, self.needs, self.by_tma = kernel, schedule, needs_of(kernel), by_tma
         self.width = self.schedule.tile_n // kernel.accumulators
         self.tile = {"m": self.schedule.tile_m, "n": self.width}
         self.covered = tuple(
@@ -138,9 +138,13 @@ class GemmLaunch:
         self.viewed.append(tensor)
         return len(self._views) - 1
 
+    def optional_view(self, tensor: SSAValue, view: TensorView, box: tuple[int, int]) -> int:
+        """One that the kernel can do without. `box` counts words along its first dimension."""
+        return self._view(tensor, view, box, _NO_SWIZZLE, optional=True)
+
     def _operand(self, op: tile.TermOp, side: int, rows: int, step: int) -> tuple[int | Strided, TensorView]:
         tensor = op.operands[side]
-        if not self._by_tma or op.gathered[side]:
+        if not self.by_tma or op.gathered[side]:
             view = operand_view(op, side, True)
             return Strided(tensor, view), view
         k_major, sharers = self.k_major[side], (self.schedule.cluster_n, self.schedule.cluster_m)[side]
@@ -223,7 +227,7 @@ class GemmLaunch:
         self, op: tile.AccessOp, rows: Rows = "boxed", added: bool = False
     ) -> tuple[int, TensorView]:
         """The view of a full-size input or output, and its number."""
-        if self._by_tma and (view := transposed_view(op)):
+        if self.by_tma and (view := transposed_view(op)):
             line = POOLED_ROWS if is_pooled(op, self.schedule) else BOX_ROWS
             box, line_bytes = (line, self.schedule.epilogue_n), line * box_of(op).bits // 8
             return self._view(op.tensor, view, box, line_bytes, written=True), view

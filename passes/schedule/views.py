@@ -1,5 +1,6 @@
 """An index as TMA sees it: the dimensions of a tensor map, and the coordinate along each."""
 
+import itertools
 from dataclasses import dataclass, replace
 from typing import Literal
 
@@ -142,6 +143,21 @@ def operand_view(op: tile.TermOp, side: int, k_major: bool) -> TensorView:
     outer = [[each] for each in reversed(others[merged:])] + ([others[:merged]] if merged else [])
     view = TensorView.of(origin, [whole("k"), whole(rows), *outer])
     return view if k_major else replace(view, dims=(view.dims[1], view.dims[0], *view.dims[2:]))
+
+
+def matrix_view(op: tile.LoadOp, along: str, down: str) -> TensorView | None:
+    """The view of a prologue's input, if each of these coordinates moves one of its first two dimensions."""
+    constants, rest = _pieces(op.index)
+    origin = [a + b for a, b in zip(constants, op.origin or [0] * len(constants), strict=True)]
+    runs = [[each for each in rest if each[0].source == source] for source in (along, down)]
+    others = [[each] for each in reversed(rest) if each[0].source not in (along, down)]
+    pairs = (pair for run in runs for pair in itertools.pairwise(factor for factor, _ in run))
+    if not all(runs) or len(others) > _MOST_DIMS - 2 or any(slow.step != fast.span for slow, fast in pairs):
+        return None
+    view = TensorView.of(origin, [*runs, *others])
+    if not type_of(op.tensor).element.is_packed:
+        return view
+    return view.halved() if op.kernel.facts.quotient(view.origin[-1], 2) is not None else None
 
 
 def box_of(op: tile.AccessOp) -> Box:

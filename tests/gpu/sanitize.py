@@ -57,7 +57,7 @@ SAMPLE = {
     "w4a16_swiglu": ({"M": 131, "N": 200, "K": 672}, {"swap": True, "tile_m": 256, "tile_n": 128}),
     "w4a16": ({"M": 9, "N": 200, "K": 4224}, {"swap": True, "tile_m": 16, "tile_n": 64, "pingpong": False}),
     "gptq": ({"M": 19, "N": 200, "K": 384}, {"split_k": 2}),
-    "moe_mxfp4": ({"M": 67, "N": 200, "K": 288, "G": 5}, None),
+    "moe_mxfp4": ({"M": 37, "N": 200, "K": 1440, "G": 5}, {"swap": True, "tile_m": 16, "tile_n": 256}),
     "nf4": ({"M": 35, "N": 72, "K": 576}, {"mainloop": "mma_sync"}),
     "norm_linear": ({"M": 19, "N": 200, "K": 1160}, None),
 }

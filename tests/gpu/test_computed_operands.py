@@ -7,8 +7,8 @@ import microscaled
 import pytest
 from end_cases import NORM_LINEAR
 from fused_ends import awkward_inputs, fused
-from harness import Program, arch_for, compile, default_backend_only
-from prologues import CASES, FORMATS, TEXTS, random_prologue
+from harness import DEVICE, Program, arch_for, compile, default_backend_only, hopper_only, torch
+from prologues import CASES, FORMATS, SIGNED, TEXTS, random_prologue
 
 COUNT = int(os.environ.get("FGC_RANDOM_PROGRAMS", 440)) * 200 // 440
 pytestmark = default_backend_only
@@ -47,6 +47,15 @@ def test_cases(name, scale):
 def test_formats_under_the_default_schedule(name, rows):
     (program := ByDefault(TEXTS[name], jit=True)).run_twice({"M": rows, "N": 1152, "K": 1408, "G": 5}, 0)
     assert program.kernel.launches == 1
+
+
+@hopper_only
+def test_a_row_has_the_same_bits_however_many_share_its_tile():
+    kernel = compile(SIGNED, schedule={"tile_m": 32, "tile_n": 128, "split_k": 1}, batch_invariant=True)
+    x = torch.randn(32, 4160, device=DEVICE, dtype=torch.bfloat16)
+    weight = torch.randint(256, (1024, 65, 32), device=DEVICE, dtype=torch.uint8)
+    scale = torch.randn(1024, 65, 1, device=DEVICE, dtype=torch.bfloat16)
+    assert torch.equal(kernel(x[:8], weight, scale), kernel(x, weight, scale)[:8])
 
 
 @pytest.mark.parametrize(("rows", "launches"), [(1, 1), (64, 1), (65, 2), (700, 2)])

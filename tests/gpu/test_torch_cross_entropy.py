@@ -125,4 +125,6 @@ def test_data_and_tensor_parallelism_on_four_gpus(tmp_path):
 @pytest.mark.parametrize("name", ["plain", "label_smoothing", "softcap and z_loss", "all"])
 def test_a_replay_gives_the_same_bits(name, tokens, monkeypatch):
     call = functools.partial(loss_checks.linear_cross_entropy, **loss_checks.OPTIONS[name])
-    loss_checks.check_replays(call, *loss_checks.problem(DEVICE, **SIZES | {"tokens": (2, tokens)}), monkeypatch)
+    loss_checks.check_replays(
+        call, *loss_checks.problem(DEVICE, **SIZES | {"tokens": (2, tokens)}), monkeypatch
+    )

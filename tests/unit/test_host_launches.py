@@ -1,5 +1,6 @@
 """What reaches the driver: tensor maps, copies, workspace, grids and contexts."""
 
+import dataclasses
 import subprocess
 import warnings
 from concurrent.futures import ThreadPoolExecutor
@@ -77,6 +78,22 @@ def test_views_that_tma_takes_in_place(layout):
     _, (only,) = run(gemm(), x, w, r)
     assert only.map(0).address == x.address
     assert np.array_equal(only.map(0).array("float16"), x)
+
+
+def test_an_optional_view_is_mapped_in_words_or_not_at_all():
+    buffers = [tensor("x", "argument", "f16", M, K), tensor("y", "result", "f16", M)]
+    view = dataclasses.replace(matrix_view(0, M, K, optional=True), swizzle=16)
+    planned = plan(buffers, launch(views=(view,)))
+    _, (only,) = run(planned, x := counting((9, 72))[:, :64])
+    assert (only.map(0).address, only.map(0).shape, only.map(0).strides) == (x.address, (32, 9), (144,))
+    for x in (
+        counting((9, 72))[:, :60],
+        counting((9, 68))[:, :64],
+        counting((9, 128))[:, ::2],
+        empty((9, 0)),
+    ):
+        _, (only,) = run(planned, x)
+        assert not any(only.words[:16]) and not framework.workspaces
 
 
 def test_strides_of_single_rows_are_ignored():

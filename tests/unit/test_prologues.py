@@ -44,6 +44,16 @@ def test_each_format_is_one_launch_with_no_workspace(name):
     assert len(plan.launches) == 1 and not [each for each in plan.buffers if each.role == "workspace"]
 
 
+@pytest.mark.parametrize(("rows", "mapped"), [(1, True), (4096, False)])
+@pytest.mark.parametrize("name", ["w4a16", "nf4", "moe_mxfp4"])
+def test_tma_loads_the_weights_where_a_stage_has_long_lines_of_them(name, rows, mapped):
+    sizes = {"M": rows, "N": 4096, "K": 4096} | ({"G": 2} if name == "moe_mxfp4" else {})
+    (launch,) = lower(
+        fused(TEXTS[name]), shapes=[sizes], schedule={"tile_m": 16 if mapped else 256}
+    ).plan.launches
+    assert {view.buffer for view in launch.views if view.optional} == ({1} if mapped else set())
+
+
 def test_a_norm_is_one_launch_only_for_few_rows():
     for few_rows, launches in ((True, 1), (False, 2)):
         module = fused(NORM_LINEAR, fast_math=True, few_rows=few_rows)

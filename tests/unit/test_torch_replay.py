@@ -115,7 +115,9 @@ def test_what_only_kernels_use_lies_apart_in_one_allocation(monkeypatch):
     start = shared.data_ptr()
     places = [x.data_ptr() + 16, start, start + 512 + 400, own.data_ptr()]
     words = [each.words for each in driver().take()]
-    assert all(pair[0] in own and pair[1] in own for own, *pair in zip(words, places, places[1:], strict=False))
+    assert all(
+        pair[0] in own and pair[1] in own for own, *pair in zip(words, places, places[1:], strict=False)
+    )
     assert len(words) == 3 and (y.data_ptr(), shared.numel()) == (own.data_ptr(), 512 + 1024)
 
 

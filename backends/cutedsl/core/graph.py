@@ -61,6 +61,7 @@ class Load(Node):
     contiguous: bool = False  # whether such a vector lies along the tensor's last axis
     sweep: int = 0  # that first needs it
     box: InputBox | None = None  # in a prologue, where a stage holds it
+    mapped: tuple[int, Locate] | None = None  # the number of the box's optional view, and its place there
 
     def read(self, at: Coordinates, computed: Sequence[Value], inside: Value | bool) -> Value:
         index = self.locate(at, *computed)

@@ -82,4 +82,9 @@ class Parameters:
             Tensor(element, next(words), tuple(next(words) for _ in range(rank)))
             for element, rank in layout.buffers
         ]
-        self.raster_swizzle = next(words)
+        self.raster_swizzle, self._block = next(words), block
+        self._numbers = {view: number for number, view in enumerate(self.views)}
+
+    def is_encoded(self, view: Value) -> Value:
+        """Whether an optional one of `views` has a tensor map, which starts with an address."""
+        return self._block.word(_TENSOR_MAP_BYTES * self._numbers[view] // _WORD_BYTES).equals(0) ^ 1

@@ -123,6 +123,10 @@ class Pipeline:
         wraps = stage.equals(self.stages - 1)
         return PipelineState(wraps.select(0, stage + 1), wraps.select(phase ^ 1, phase))
 
+    def advanced(self, state: PipelineState, count: Value) -> PipelineState:
+        total = count + state.stage
+        return PipelineState(total % self.stages, (total // self.stages & 1) ^ state.phase)
+
     def full_barrier(self, state: AnyState, cta: Value | int | None = None) -> Value:
         """The barrier that counts a stage's bytes, in this CTA or in the cluster's CTA of rank `cta`."""
         return self.full.address(state.stage, cta)
@@ -134,6 +138,10 @@ class Pipeline:
     def producer_acquire(self, state: AnyState) -> None:
         """Waits until the consumers have released the stage."""
         ptx.wait(self.empty_barrier(state), state.phase, self.scope)
+
+    def is_empty(self, state: AnyState) -> Value:
+        """Whether `producer_acquire` would return at once."""
+        return ptx.has_completed(self.empty_barrier(state), state.phase)
 
     def producer_expect(self, state: AnyState, size: Value | int, cta: Value | None = None) -> Value:
         """Makes the stage full once `size` bytes have landed. Gives the barrier for the transfers to name."""

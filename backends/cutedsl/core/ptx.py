@@ -48,6 +48,11 @@ def shuffle(value: Value, mode: str, lane: Value | int) -> Value:
     return asm(f"shfl.sync.{mode}.b32 $0, $1, $2, 31, 0xffffffff;", [value, lane], [value.element])[0]
 
 
+def held_in_registers(value: Value) -> Value:
+    """The same value, which ptxas can neither compute again nor take for uniform. The whole warp calls it."""
+    return shuffle(value, "bfly", 0)
+
+
 def count_lanes(condition: Value) -> Value:
     """In how many of the warp's lanes a condition holds."""
     return asm("vote.sync.ballot.b32 $0, $1, 0xffffffff; popc.b32 $0, $0;", [condition], ["i32"])[0]

@@ -6,7 +6,7 @@ element. What lies outside the tensor is left as it was, as it does not count.
 
 import functools
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -17,7 +17,7 @@ from ..core.graph import Coordinates, Load, Prologue
 from .sm80_loaders import Move
 from .tile_grids import WorkTile
 
-_LEAST_COPY_BYTES = 4
+LEAST_COPY_BYTES = 4
 _MOST_UNROLLED_ROUNDS = 4
 _ELEMENTS_IN_FLIGHT = 4
 _PREFETCH_BYTES = 64
@@ -58,24 +58,29 @@ class BoxLoader:
         return (depth > 0) & (depth % self.tile_k).equals(0)
 
     def load(self, k_tile: Value, stage: Value, whole: bool) -> None:
-        for end in filter(None, [move() for move in self.moves(k_tile, stage, whole)]):
-            end()
+        run_moves(self.boxes(k_tile, stage))
 
-    def _boxes(self, k_tile: Value, stage: Value) -> Iterator["_Box"]:
+    def boxes(self, k_tile: Value, stage: Value) -> Iterator["BoxCopy"]:
         at = first_point(self.prologue, self.work, k_tile, self.tile_k)
         staged = (node for node in self.prologue.nodes if isinstance(node, Load))
-        return (_Box(self, node, node.box, at, stage) for node in staged if node.box)
+        return (BoxCopy(self, node, node.box, at, stage) for node in staged if node.box)
 
     def moves(self, k_tile: Value, stage: Value, whole: bool) -> Iterator[Move]:
-        return (move for box in self._boxes(k_tile, stage) for move in box.moves())
+        return (move for box in self.boxes(k_tile, stage) for move in box.moves())
 
     def prefetch(self, k_tile: Value) -> None:
         """Starts bringing a k-tile's boxes into L2."""
-        for box in self._boxes(k_tile, as_value(0)):
+        for box in self.boxes(k_tile, as_value(0)):
             box.prefetch()
 
 
-class _Box:
+def run_moves(copies: Iterable["BoxCopy"]) -> None:
+    """Starts all the reads before it stores any."""
+    for end in filter(None, [move() for each in copies for move in each.moves()]):
+        end()
+
+
+class BoxCopy:
     """One input of one k-tile. In each round, neighbouring threads take neighbouring vectors."""
 
     def __init__(
@@ -87,26 +92,33 @@ class _Box:
         self.rounds = range(0, self.count, loader.threads)
         self.thread = loader.thread % loader.threads
 
+    @property
+    def threads_in_line(self) -> int:
+        """Those that share a step of the last mode, or 0 unless each thread's vectors lie a pitch apart."""
+        if self.box.skewed:
+            return 1 << (self.box.modes[-1].stride // 8 // LEAST_COPY_BYTES - 1).bit_length()
+        line = self.count // self.box.modes[-1].extent if self.box.linear else 0
+        return line if line and self.bytes >= LEAST_COPY_BYTES and self.loader.threads % line == 0 else 0
+
     def moves(self) -> Iterator[Move]:
         if self.box.skewed:
             yield self._copy_words
-        elif self.bytes >= _LEAST_COPY_BYTES:
-            line = self.count // self.box.modes[-1].extent if self.box.linear else 0
-            yield self._copy_lines if line and self.loader.threads % line == 0 else self._copy_each
+        elif self.bytes >= LEAST_COPY_BYTES:
+            yield self._copy_lines if self.threads_in_line else self._copy_each
         elif len(self.rounds) > _MOST_UNROLLED_ROUNDS:
             yield functools.partial(self._move_by_elements, lambda vector: vector.inside)
         else:
-            vectors = (self._vector(self.thread + first) for first in self.rounds)
+            vectors = (self.vector(self.thread + first) for first in self.rounds)
             yield from (functools.partial(self._read, x, 0, self.box.vector, x.inside) for x in vectors)
 
     def prefetch(self) -> None:
         run = self.box.modes[0].extent // self.box.vector if self.box.vector > 1 else 1
         step = math.gcd(run, max(_PREFETCH_BYTES // self.bytes, 1))
         for first in range(0, self.count // step, self.loader.threads):
-            vector = self._vector((self.thread + first) * step)
+            vector = self.vector((self.thread + first) * step)
             ptx.prefetch_to_l2(self.node.tensor.address(vector.position), vector.inside)
 
-    def _vector(self, number: Value, lines: int = 0) -> _Vector:
+    def vector(self, number: Value, lines: int = 0) -> _Vector:
         """The one with this number, moved on by so many steps of the last mode."""
         box, rest, row = self.box, number * self.box.vector, self.loader.prologue.row
         within: dict[Source, Value] = {}
@@ -121,17 +133,17 @@ class _Box:
         room = room_at(self.loader.prologue, self.loader.work, at)
         inside = (number < self.count) & (room["row"] > 0) & (room["k"] > 0)
         index = list(map(wide, self.node.locate(at, *computed)))
-        skew = self.node.tensor.address(index).to("i32") % _LEAST_COPY_BYTES if box.skewed else 0
+        skew = self.node.tensor.address(index).to("i32") % LEAST_COPY_BYTES if box.skewed else 0
         return _Vector(index, self.stage + bits // 8 + box.start + skew, room, inside)
 
-    def _elements(self, vector: _Vector) -> Value:
+    def elements(self, vector: _Vector) -> Value:
         """How many of a vector's lie in the tensor, if the first does."""
         box = self.box
         if box.vector == 1 or (mode := box.modes[0]).source not in vector.room:
             return as_value(box.vector)
         return ((vector.room[mode.source] + (mode.step - 1)) // mode.step).binary("minui", box.vector)
 
-    def _address(self, vector: _Vector) -> tuple[Value, Value]:
+    def address(self, vector: _Vector) -> tuple[Value, Value]:
         """A vector's address, and whether `cp.async` can take it."""
         tensor, axis = self.node.tensor, self.box.axis
         regular = as_value(1, "i1")
@@ -144,10 +156,10 @@ class _Box:
 
     def _copy_lines(self) -> None:
         """A thread's vectors lie a pitch apart, so that one test serves them all."""
-        in_line, vector = self.count // self.box.modes[-1].extent, self._vector(self.thread)
-        address, regular = self._address(vector)
-        following, also_regular = self._address(self._vector(self.thread, lines=1))
-        is_whole = self._elements(vector).equals(self.box.vector) | (vector.inside ^ 1)
+        in_line, vector = self.threads_in_line, self.vector(self.thread)
+        address, regular = self.address(vector)
+        following, also_regular = self.address(self.vector(self.thread, lines=1))
+        is_whole = self.elements(vector).equals(self.box.vector) | (vector.inside ^ 1)
         either(
             regular & also_regular & is_whole,
             lambda: self._copy_down(vector, in_line, address, following - address, self.bytes, None),
@@ -156,29 +168,34 @@ class _Box:
 
     def _copy_words(self) -> None:
         """Each thread takes the same word of several rows. These lie 4n apart, and so have one skew."""
-        tensor, box, word = self.node.tensor, self.box, _LEAST_COPY_BYTES
-        in_line = 1 << (box.modes[-1].stride // 8 // word - 1).bit_length()
-        vector = self._vector(self.thread // in_line)
+        tensor, box, word = self.node.tensor, self.box, LEAST_COPY_BYTES
+        in_line = self.threads_in_line
+        vector = self.vector(self.thread // in_line)
         address = tensor.address(vector.position)
-        pitch = tensor.address(self._vector(self.thread // in_line, lines=1).position) - address
+        pitch = tensor.address(self.vector(self.thread // in_line, lines=1).position) - address
         ahead = self.thread % in_line * word - address.to("i32") % word  # of the row's first element
-        count = self._elements(vector) * (box.bits // 8) - ahead
+        count = self.elements(vector) * (box.bits // 8) - ahead
         own = vector._replace(target=vector.target + ahead, inside=vector.inside & (count > 0))
         source, count = address + ahead.convert("extsi", "i64"), count.binary("minui", word)
-        regular = (tensor.address(self._vector(as_value(0)).position) & -word).compare("uge", tensor.base)
+        regular = (tensor.address(self.vector(as_value(0)).position) & -word).compare("uge", tensor.base)
         either(
             regular & (box.vector == 1 or tensor.strides[box.axis].equals(1)),
             lambda: self._copy_down(own, in_line, source, pitch, word, count),
             lambda: self._move_by_elements(lambda each: each.inside),
         )
 
+    def room_down(self, vector: _Vector, in_line: int) -> Value:
+        """How far the box and the operand go on along the last mode, from the thread's first `vector`."""
+        mode = self.box.modes[-1]
+        in_box = (mode.extent - self.thread // in_line) * mode.step
+        return vector.inside.select(vector.room[mode.source].binary("minsi", in_box), 0)
+
     def _copy_down(
         self, vector: _Vector, in_line: int, address: Value, pitch: Value, size: int, count: Value | None
     ) -> None:
         """Copies a thread's share of the lines, from its first `vector` on. A line has `in_line` threads."""
         mode, lines = self.box.modes[-1], self.loader.threads // in_line
-        in_box = (mode.extent - self.thread // in_line) * mode.step
-        room = vector.inside.select(vector.room[mode.source].binary("minsi", in_box), 0)
+        room = self.room_down(vector, in_line)
         for line in range(0, mode.extent, lines):
             ptx.copy_vector(
                 vector.target + line * mode.stride // 8, address, size, count, room > line * mode.step
@@ -187,11 +204,11 @@ class _Box:
 
     def _copy_each(self) -> None:
         def whole(vector: _Vector) -> tuple[Value, Value]:
-            address, regular = self._address(vector)
-            return address, regular & self._elements(vector).equals(self.box.vector)
+            address, regular = self.address(vector)
+            return address, regular & self.elements(vector).equals(self.box.vector)
 
         def copy(number: Value, missed: Value) -> list[Value]:
-            vector = self._vector(number)
+            vector = self.vector(number)
             address, regular = whole(vector)
             ptx.copy_vector(vector.target, address, self.bytes, None, vector.inside & regular)
             return [missed | vector.inside & (regular ^ 1)]
@@ -205,9 +222,9 @@ class _Box:
         batch = 1 if self.box.skewed else min(self.box.vector, _ELEMENTS_IN_FLIGHT)
 
         def move(number: Value) -> None:
-            vector = self._vector(number)
+            vector = self.vector(number)
             with when(wanted(vector)):
-                loop(0, self._elements(vector), batch, lambda first: self._read(vector, first, batch, True)())
+                loop(0, self.elements(vector), batch, lambda first: self._read(vector, first, batch, True)())
 
         loop(ptx.opaque(self.thread), as_value(self.count), self.loader.threads, move)
 
@@ -218,6 +235,6 @@ class _Box:
         tensor, bits, values = self.node.tensor, self.box.bits, list[Value]()
         for i in (as_value(first) + i for i in range(count)):
             index = [x + i if axis == self.box.axis else x for axis, x in enumerate(vector.position)]
-            values.append(tensor.read(index, (i < self._elements(vector)) & wanted))
+            values.append(tensor.read(index, (i < self.elements(vector)) & wanted))
         target = vector.target + first * bits // 8
         return lambda: ptx.store_shared(target, count * bits // 8, formats.pack(values), wanted)

@@ -132,6 +132,7 @@ class OperandStages:
     stage_bytes: int
     computed: str | None
     parts: int
+    box_bytes: Value | int = 0  # of a prologue's inputs, which TMA loads beside the other operand
 
     @property
     def tile_k(self) -> int:
@@ -170,7 +171,8 @@ class OperandStages:
         s = self.schedule
         of_a = rows.binary("minui", s.tile_m).binary("maxui", 1) if self.shortens_a else s.tile_m
         a, b = (self.by_tma(side, gathered) for side in "ab")
-        return ((of_a if a else 0) + (s.tile_n // s.b_splits if b else 0)) * (K_BYTES * self.parts)
+        lines = (of_a if a else 0) + (s.tile_n // s.b_splits if b else 0)
+        return lines * (K_BYTES * self.parts) + self.box_bytes
 
     def by_tma(self, side: str, gathered: Container[str]) -> bool:
         return side not in gathered and side != self.computed

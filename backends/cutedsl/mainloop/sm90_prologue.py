@@ -16,21 +16,23 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from ...prologue import SHUFFLED_K, InterleavedSchedule
-from ...schedule import MBARRIER_BYTES, PRODUCER_THREADS
+from ...schedule import K_BYTES, MBARRIER_BYTES, PRODUCER_THREADS
 from ..core import ptx
 from ..core.barriers import HELPER_BARRIER
-from ..core.dsl import State, Value, as_value, constant, loop, when
+from ..core.dsl import State, Value, as_value, choose, constant, either, loop, when
 from ..core.graph import KernelGraph, Term
 from ..core.pipeline import Barriers, Pipeline, PipelineState
 from ..core.ptx import VECTOR_BYTES, WGMMA_ROWS
-from .copied_stages import either_state, fill_stages
-from .prologue_boxes import BoxLoader
+from .copied_stages import either_state, fill_in_turns, fill_stages
+from .mapped_boxes import MappedBoxes
+from .prologue_boxes import BoxLoader, run_moves
 from .prologue_fragments import K_BLOCK, MATRIX, Fragments, Read, Span, row_totals
 from .sm90_consumer import Consumer, Wgmma
 from .sm90_gathering import GatheringProducer
 from .sm90_operands import DESCRIPTOR_SHIFT, OperandStages, descriptor_address
 from .sm90_producer import Producer
 from .sm90_shuffled_k import ShuffledFragments, shuffle_k, shuffles_k
+from .steady_boxes import SteadyBoxes
 from .terms import scaled, term_tiles
 from .tile_grids import WorkTile
 from .tile_scheduler import TileScheduler
@@ -39,8 +41,11 @@ _PREFETCHED_BYTES = 64 * 1024
 """For each CTA."""
 _NO_SECOND_TILE = 1 << 20
 _MMAS_TO_A_FENCE = 2
+_MATRICES_TO_A_LOAD = 4
 _OTHER_REGISTERS = 40
 """Those that a consumer needs beside its accumulators and its operand."""
+_PRODUCER_REGISTERS = 30
+"""Those that a producer needs beside what it holds of its boxes and its gather."""
 
 
 def with_deep_addends(graph: KernelGraph, tile_k: int) -> KernelGraph:
@@ -64,6 +69,11 @@ def _whole_stages(work: WorkTile, tile_k: int) -> tuple[Value, Value]:
     """How many of a work tile's stages end within K, and how much of K lies from its start on."""
     depth = (work.extents["k"].to("i32") - work.k_offset).binary("maxsi", 0)
     return (depth // tile_k).binary("minui", work.k_tiles), depth
+
+
+def _rows_from(work: WorkTile) -> Value:
+    """Those that A has from the tile's first on."""
+    return work.extents["m"].to("i32") - work.origin["m"]
 
 
 def prefetch_first_tile(graph: KernelGraph, scheduler: TileScheduler, warp: Value) -> None:
@@ -104,51 +114,83 @@ class PrologueProducer(GatheringProducer):
         return self.load_term(own, rest, state)
 
     def load_term(self, term: Term, work: WorkTile, state: PipelineState) -> PipelineState:
-        stages, pipeline, thread = self.stages, self.stages.pipeline, ptx.special("tid.x")
-        warp, warps = ptx.shuffle(thread // ptx.WARP_THREADS, "idx", 0), stages.copying_warps
-        gathers, lane = self._loaders(term, work), thread % ptx.WARP_THREADS
-        shuffles = shuffles_k(self.graph, stages)
-        by_tma = (
-            Producer(self.graph, self.grid, replace(stages, pipeline=landing(stages))) if shuffles else self
-        )
-        boxes = [
-            BoxLoader(each, work, self.grid.tile_k, thread, warps * ptx.WARP_THREADS)
-            for each in self.graph.prologues
-        ]
+        if self.stages.gathers:
+            return self._fill_together(term, work, state)
+        pipeline = self.stages.pipeline
+
+        def load_next(k_tile: Value, state: PipelineState) -> list[PipelineState]:
+            pipeline.producer_acquire(state)
+            with when(ptx.elect()):
+                self._load_by_tma(term, work, k_tile, state)
+            return [pipeline.advance(state)]
+
+        def load_all() -> None:
+            loop(0, work.k_tiles, 1, load_next, [state])
+
+        either(_warp().equals(0), load_all, lambda: self._take_turns(work, state))
+        return pipeline.advanced(state, work.k_tiles)
+
+    def _load_by_tma(self, term: Term, work: WorkTile, k_tile: Value, state: PipelineState) -> None:
+        """One thread calls this."""
+        boxes = MappedBoxes(self.graph)
+        stages = replace(self.stages, box_bytes=boxes.bytes)
+        if shuffles_k(self.graph, stages):
+            stages = replace(stages, pipeline=landing(stages))
+        Producer(self.graph, self.grid, stages).load_k_tile(term, work, k_tile, state)
+        boxes.load(work, k_tile, self.grid.tile_k, stages.address(state), stages.pipeline.full_barrier(state))
+
+    def _box_copy(self, work: WorkTile) -> Callable[[Value, PipelineState], None]:
+        """What starts a thread's share of a k-tile's boxes, where TMA does not load them."""
+        stages, tile_k, thread = self.stages, self.grid.tile_k, ptx.special("tid.x")
+        threads = stages.copying_warps * ptx.WARP_THREADS
+        loaders = [BoxLoader(each, work, tile_k, thread, threads) for each in self.graph.prologues]
+        taken = _PRODUCER_REGISTERS + stages.gathers * self.schedule.tile_m // MATRIX
+        spare = self.schedule.gathering_budget(promotes=False)[0] - taken
+        unmapped = SteadyBoxes(loaders, _whole_stages(work, tile_k)[0], spare)
+
+        def copy(k_tile: Value, state: PipelineState) -> None:
+            unmapped.load(k_tile, stage := stages.address(state))
+            with when(MappedBoxes(self.graph).serves ^ 1):
+                boxes = (each for loader in loaders for each in loader.boxes(ptx.opaque(k_tile), stage))
+                run_moves(each for each in boxes if each.node.mapped)
+
+        return copy
+
+    def _take_turns(self, work: WorkTile, state: PipelineState) -> None:
+        stages, pipeline, lane = self.stages, self.stages.pipeline, ptx.special("tid.x") % ptx.WARP_THREADS
+
+        def finish(k_tile: Value, state: PipelineState) -> None:
+            if shuffles_k(self.graph, stages):
+                landing(stages).consumer_wait(PipelineState(state.stage, state.phase ^ 1))
+                is_whole = k_tile < _whole_stages(work, self.grid.tile_k)[0]
+                rows = is_whole.select(_rows_from(work).binary("minsi", self.schedule.tile_m), 0)
+                shuffle_k(stages, stages.address(state), rows, lane)
+                pipeline.producer_commit(state, lane.equals(0))  # it stands in for TMA
+
+        copy = self._box_copy(work)
+        fill_in_turns(pipeline, work.k_tiles, state, _warp() - 1, ptx.WARPGROUP_WARPS - 1, copy, finish)
+
+    def _fill_together(self, term: Term, work: WorkTile, state: PipelineState) -> PipelineState:
+        stages, warp = self.stages, _warp()
+        gathers, copy_boxes = self._loaders(term, work), self._box_copy(work)
 
         def copy(k_tile: Value, state: PipelineState) -> None:
             def gather(part: Value) -> None:
                 for loader in gathers:
                     loader.load(k_tile * stages.parts + part, stage + part * stages.part_bytes, whole=False)
 
-            with when(ptx.elect() & (warps == 1 or warp.equals(0))):
-                by_tma.load_k_tile(term, work, k_tile, state)
-            stage = stages.address(state)
-            ends = [move() for loader in boxes for move in loader.moves(k_tile, stage, whole=False)]
+            with when(ptx.elect() & warp.equals(0)):
+                self._load_by_tma(term, work, k_tile, state)
+            copy_boxes(k_tile, state)
             if gathers:
+                stage = stages.address(state)
                 loop(0, as_value(stages.parts), 1, gather)
-            for end in filter(None, ends):
-                end()
 
-        def fill_alone(k_tile: Value, state: PipelineState) -> list[PipelineState]:
-            with when(warp.equals(state.stage % ptx.WARPGROUP_WARPS)):
-                pipeline.producer_acquire(state)
-                copy(k_tile, state)
-                if shuffles:
-                    by_tma.stages.pipeline.consumer_wait(PipelineState(state.stage, state.phase ^ 1))
-                    rows = work.extents["m"].to("i32") - work.origin["m"]
-                    is_whole = k_tile < _whole_stages(work, self.grid.tile_k)[0]
-                    rows = is_whole.select(rows.binary("minsi", self.schedule.tile_m), 0)
-                    shuffle_k(stages, stages.address(state), rows, lane)
-                    pipeline.producer_commit(state, lane.equals(0))  # it stands in for TMA
-                ptx.wait_all_copies()
-                pipeline.producer_commit(state, as_value(1, "i1"))
-            return [pipeline.advance(state)]
+        return fill_stages(stages.pipeline, work.k_tiles, state, copy)
 
-        if warps > 1:
-            return fill_stages(pipeline, work.k_tiles, state, copy)
-        (state,) = loop(0, work.k_tiles, 1, fill_alone, [state])
-        return state
+
+def _warp() -> Value:
+    return ptx.shuffle(ptx.special("tid.x") // ptx.WARP_THREADS, "idx", 0)
 
 
 class _Totals(NamedTuple):
@@ -167,6 +209,7 @@ class PrologueConsumer(Consumer):
     registers: int  # that a thread has
     helps: bool  # whether this is the helper warpgroup
     table: Value  # in shared memory, through which a helper hands over its accumulators
+    synchronous: bool = False  # whether `mma.sync` multiplies, and only A's first 8 rows
 
     @property
     def _own_k(self) -> int:
@@ -205,7 +248,20 @@ class PrologueConsumer(Consumer):
         return length
 
     def mma(self, work: WorkTile, state: PipelineState, issued: Callable[[], None]) -> Sequence[Value]:
-        """The accumulators, and after them the prologue's sums. Only stages that pass K's end are masked."""
+        """The accumulators, and after them the prologue's sums."""
+        for_few_rows, usual = (
+            functools.partial(replace(self, synchronous=each)._add_stages, work, state, issued)
+            for each in (True, False)
+        )
+        if self._is_shuffled:
+            elements = ["f32"] * self.stages.schedule.accumulator_registers
+            totals = choose(_rows_from(work) < MATRIX + 1, for_few_rows, usual, elements)
+        else:
+            totals = usual()
+        return self._hand_over(totals) if self.stages.schedule.helpers else totals
+
+    def _add_stages(self, work: WorkTile, state: PipelineState, issued: Callable[[], None]) -> list[Value]:
+        """Only stages that pass K's end are masked."""
         zero, terms = constant(0, "f32"), self.graph.prologues[0].terms
         accumulators = [zero] * self.stages.schedule.accumulator_registers
         *shares, work = term_tiles(work, self.graph.terms, self.grid.tile_k)
@@ -217,16 +273,17 @@ class PrologueConsumer(Consumer):
         last, state, totals = self._add_whole_stages(work, whole, state, totals)
         with when(whole.equals(work.k_tiles)):
             issued()
-        totals = totals._replace(accumulators=ptx.wgmma_wait(0, totals.accumulators))
+        totals = self._finished(totals)
         with when(whole > 0):
             self._release(last)
         add_stage = functools.partial(self._add_ragged_stage, work, depth)
         _, totals = loop(whole, work.k_tiles, 1, add_stage, [state, totals])
         with when(whole < work.k_tiles):
             issued()
-        if self.stages.schedule.helpers:
-            return self._hand_over(totals.accumulators)
         return [*totals.accumulators, *row_totals(totals.sums)]
+
+    def _finished(self, totals: _Totals) -> _Totals:
+        return totals if self.synchronous else _Totals(ptx.wgmma_wait(0, totals.accumulators), totals.sums)
 
     def _release(self, state: PipelineState) -> None:
         """Each thread has read the stage itself, and so arrives itself."""
@@ -331,7 +388,7 @@ class PrologueConsumer(Consumer):
         rest = (depth - k_tile * tile_k).binary("maxsi", 0)
         parts = (rest + (stages.tile_k - 1)) // stages.tile_k
         (totals,) = loop(int(self.helps), parts, 1 + stages.schedule.helpers, add_part, [totals])
-        totals = totals._replace(accumulators=ptx.wgmma_wait(0, totals.accumulators))
+        totals = self._finished(totals)
         self._release(state)
         return [stages.pipeline.advance(state), totals]
 
@@ -349,6 +406,10 @@ class PrologueConsumer(Consumer):
         for ks, each in itertools.product(halves[half:], operands):
             each.fetch(ks)
         ks, accumulators = halves[half], totals.accumulators
+        if self.synchronous:
+            for first in range(0, len(ks), _MATRICES_TO_A_LOAD):
+                accumulators = self._multiply(operands, ks[first : first + _MATRICES_TO_A_LOAD], accumulators)
+            return totals._replace(accumulators=accumulators)
         step = max(_MMAS_TO_A_FENCE // self._mmas, 1) * K_BLOCK // MATRIX
         for first in range(0, len(ks), step):
             accumulators = self._issue(operands, ks[first : first + step], accumulators)
@@ -357,18 +418,35 @@ class PrologueConsumer(Consumer):
         ptx.wgmma_wait(1)  # the previous group has finished with its registers, and with its stage
         return _Totals(accumulators, sums)
 
+    def _fragments(self, operands: Sequence[Fragments], ks: range) -> dict[tuple[int, int], list[Value]]:
+        """The operand's registers, for each k that starts an MMA and each of the warpgroup's MMAs."""
+        halves = list(itertools.product(operands, self._rows))
+        return {
+            (k, i): [each.register(row, k + deep) for deep in (0, MATRIX) for each, row in mma]
+            for k in ks[::2]
+            for i, mma in enumerate(zip(halves[::2], halves[1::2], strict=True))
+        }
+
+    def _multiply(
+        self, operands: Sequence[Fragments], ks: range, accumulators: Sequence[Value]
+    ) -> list[Value]:
+        """As `_issue`, for four matrices. An `mma.sync` has the first four accumulators of a `wgmma`."""
+        stages, span, lane = self.stages, operands[0].span, self.consumers.lane % ptx.WARP_THREADS
+        row, vector = lane % MATRIX, lane // MATRIX + ks[0] % stages.tile_k // MATRIX
+        part = span.stage + (span.start // stages.tile_k + ks[0] // stages.tile_k) * stages.part_bytes
+        b = ptx.load_matrices(part + row * K_BYTES + (vector ^ row) * VECTOR_BYTES)
+        totals = list(accumulators)
+        for (k, i), a in self._fragments(operands, ks).items():
+            own = slice(first := i * len(totals) // self._mmas, first + 4)
+            totals[own] = ptx.mma(totals[own], a, b[ks.index(k) :][:2], self.elements)
+        return totals
+
     def _issue(self, operands: Sequence[Fragments], ks: range, accumulators: Sequence[Value]) -> list[Value]:
         """Computes the operand at these k, and starts its MMAs."""
         stages, s, span = self.stages, self.stages.schedule, operands[0].span
         other, columns = stages.a if s.swap else stages.b, s.mma_shape[1]
-        halves = list(itertools.product(operands, self._rows))
-        mmas = list(zip(halves[::2], halves[1::2], strict=True))
-        fragments = {
-            (k, i): [each.register(row, k + deep) for deep in (0, MATRIX) for each, row in mma]
-            for k in ks[::2]
-            for i, mma in enumerate(mmas)
-        }
-        totals = [accumulators[i * columns // 2 :][: columns // 2] for i in range(len(mmas))]
+        fragments = self._fragments(operands, ks)
+        totals = [accumulators[i * columns // 2 :][: columns // 2] for i in range(self._mmas)]
         words = iter(ptx.wgmma_fence([word for each in fragments.values() for word in each]))
         first = descriptor_address(span.stage + span.start // stages.tile_k * stages.part_bytes)
         for k, i in fragments:

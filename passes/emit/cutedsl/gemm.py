@@ -106,7 +106,7 @@ def emit_gemm(
         stage = prologue.stage(launch.schedule)
         printer.lines.append(f"t.tile_k, t.stage_bytes = {stage.tile_k}, {stage.size}")
         for op, boxes in zip(kernel.prologues, stage.boxes, strict=True):
-            print_prologue(printer, op, boxes)
+            print_prologue(printer, launch, op, boxes)
     if not first.prologue(0):
         printer.operand(first, 0, launch.left())
     for op in kernel.body.ops:

@@ -9,14 +9,18 @@ from ....dialects import epi, tile
 from ....dialects.core.factors import Factor
 from ....dialects.core.types import Element, type_of
 from ...schedule.prologues import is_staged, k_runs, never_wraps
+from ..launching import GemmLaunch
 from . import pairs
+from .mapped_boxes import mapped_box
 from .nibbles import nibble_load
 from .printer import BodyPrinter
 
 
-def print_prologue(outer: BodyPrinter, op: tile.PrologueOp, boxes: Sequence[InputBox]) -> None:
+def print_prologue(
+    outer: BodyPrinter, launch: GemmLaunch, op: tile.PrologueOp, boxes: Sequence[InputBox]
+) -> None:
     """`boxes` are those of its staged loads."""
-    printer = _ProloguePrinter(outer, op, boxes)
+    printer = _ProloguePrinter(outer, launch, op, boxes)
     for each in op.body.ops:
         if not isinstance(each, tile.YieldOp):
             printer.op(each)
@@ -35,10 +39,15 @@ def print_prologue(outer: BodyPrinter, op: tile.PrologueOp, boxes: Sequence[Inpu
 class _ProloguePrinter(BodyPrinter):
     """It shares the kernel's parameters and names."""
 
-    def __init__(self, outer: BodyPrinter, op: tile.PrologueOp, boxes: Sequence[InputBox]) -> None:
+    def __init__(
+        self, outer: BodyPrinter, launch: GemmLaunch, op: tile.PrologueOp, boxes: Sequence[InputBox]
+    ) -> None:
         super().__init__(op, outer.fast_math, outer.tile)
         self.sizes, self.buffers, self._outer = outer.sizes, outer.buffers, outer
         self._boxes = dict(zip(filter(is_staged, op.all(tile.LoadOp)), boxes, strict=True))
+        found = {load: mapped_box(launch, op, load, box) for load, box in self._boxes.items()}
+        self._mapped = {load: each for load, each in found.items() if each}
+        self._boxes |= {load: each.box for load, each in self._mapped.items()}
         self._runs, self._element = k_runs(op), type_of(op.yielded[0]).element
 
     def fresh(self, hint: str | None) -> str:
@@ -53,7 +62,11 @@ class _ProloguePrinter(BodyPrinter):
         return never_wraps(factor, self.kernel.domain)
 
     def load_options(self, op: tile.LoadOp) -> list[str]:
-        return [f"box={self._boxes[op]!r}"] if op in self._boxes else []
+        options = [f"box={self._boxes[op]!r}"] if op in self._boxes else []
+        if mapped := self._mapped.get(op):
+            at = ", ".join(self.position(axis, wide=False) for axis in mapped.coordinates)
+            options.append(f"mapped=({mapped.view}, lambda at: [{at}])")
+        return options
 
     def _named(self, text: str) -> str:
         self.lines.append(f"{(name := self.fresh('pair'))} = {text}")
