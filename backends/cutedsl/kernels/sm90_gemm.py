@@ -5,7 +5,8 @@
 | 0 | The producer, which loads A and B |
 | 1 | The scheduler warp, in the first CTA of a cluster with a dynamic tile scheduler |
 | 2 and 3 | With `staged_scales`, the loaders of A's and of B's block scales |
-| 0 to 3 | With a gathered operand or a prologue, they all copy what TMA does not |
+| 1 to 3 | With a prologue, they take turns to copy what TMA does not load |
+| 0 to 3 | With a gathered operand, they all copy it |
 | 4 and up | The consumer warpgroups, which multiply and run the epilogue |
 | The last 4 | With a prologue on a narrow tile, a helper warpgroup, which multiplies half of K |
 
@@ -32,13 +33,9 @@ from ..mainloop.sm90_consumer import Consumer
 from ..mainloop.sm90_gathering import GatheringProducer
 from ..mainloop.sm90_operands import OperandStages, OperandTile
 from ..mainloop.sm90_producer import Producer
-from ..mainloop.sm90_prologue import (
-    PrologueConsumer,
-    PrologueProducer,
-    landing,
-    prefetch_first_tile,
-    with_deep_addends,
-)
+from ..mainloop.sm90_prologue import PrologueConsumer
+from ..mainloop.sm90_prologue_producer import PrologueProducer, prefetch_first_tile
+from ..mainloop.sm90_prologue_stages import landing, with_deep_addends
 from ..mainloop.sm90_shuffled_k import shuffles_k
 from ..mainloop.split_k import SplitKReduction
 from ..mainloop.staged_scales import SCALE_WARPS, StagedPromotion

@@ -1,4 +1,4 @@
-"""Brings a prologue's inputs into a stage, on both mainloops.
+"""Brings a prologue's inputs into a stage, on both mainloops, where TMA does not.
 
 Threads copy a box in vectors, with `cp.async`. A vector that is not contiguous and aligned goes element by
 element. What lies outside the tensor is left as it was, as it does not count.

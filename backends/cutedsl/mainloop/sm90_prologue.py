@@ -1,12 +1,7 @@
-"""The SM90 mainloop where an operand has a prologue.
+"""The consumers' side of the SM90 mainloop where an operand has a prologue.
 
-The consumers compute that operand in registers, from where `wgmma` takes its A. So if it is the GEMM's B, the
-operands are swapped. Each producer warp fills every fourth stage, so that a stage's addresses are found only
-once. If the other operand is gathered, they all fill each stage together.
-
-- Full barriers: every thread that fills the stage waits for its copies, and arrives.
-- Empty barriers: every consumer thread arrives, and with multicast each warp too. Those that fill wait.
-- Landing barriers, where K is shuffled: TMA reports to them, and the warp that fills the stage waits.
+They compute that operand in registers, from where `wgmma` takes its A. So if it is the GEMM's B, the operands
+are swapped. Where K is shuffled and a tile has at most 8 rows, `mma.sync` multiplies in fewer cycles.
 """
 
 import functools
@@ -16,181 +11,26 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from ...prologue import SHUFFLED_K, InterleavedSchedule
-from ...schedule import K_BYTES, MBARRIER_BYTES, PRODUCER_THREADS
+from ...schedule import K_BYTES
 from ..core import ptx
 from ..core.barriers import HELPER_BARRIER
-from ..core.dsl import State, Value, as_value, choose, constant, either, loop, when
-from ..core.graph import KernelGraph, Term
-from ..core.pipeline import Barriers, Pipeline, PipelineState
+from ..core.dsl import State, Value, as_value, choose, constant, loop, when
+from ..core.graph import Term
+from ..core.pipeline import PipelineState
 from ..core.ptx import VECTOR_BYTES, WGMMA_ROWS
-from .copied_stages import either_state, fill_in_turns, fill_stages
-from .mapped_boxes import MappedBoxes
-from .prologue_boxes import BoxLoader, run_moves
+from .copied_stages import either_state
 from .prologue_fragments import K_BLOCK, MATRIX, Fragments, Read, Span, row_totals
 from .sm90_consumer import Consumer, Wgmma
-from .sm90_gathering import GatheringProducer
-from .sm90_operands import DESCRIPTOR_SHIFT, OperandStages, descriptor_address
-from .sm90_producer import Producer
-from .sm90_shuffled_k import ShuffledFragments, shuffle_k, shuffles_k
-from .steady_boxes import SteadyBoxes
+from .sm90_operands import DESCRIPTOR_SHIFT, descriptor_address
+from .sm90_prologue_stages import of_addends, rows_from, whole_stages
+from .sm90_shuffled_k import ShuffledFragments, shuffles_k
 from .terms import scaled, term_tiles
 from .tile_grids import WorkTile
-from .tile_scheduler import TileScheduler
 
-_PREFETCHED_BYTES = 64 * 1024
-"""For each CTA."""
-_NO_SECOND_TILE = 1 << 20
 _MMAS_TO_A_FENCE = 2
 _MATRICES_TO_A_LOAD = 4
 _OTHER_REGISTERS = 40
 """Those that a consumer needs beside its accumulators and its operand."""
-_PRODUCER_REGISTERS = 30
-"""Those that a producer needs beside what it holds of its boxes and its gather."""
-
-
-def with_deep_addends(graph: KernelGraph, tile_k: int) -> KernelGraph:
-    """An addend takes a stage for each `tile_k` of its K. The tile scheduler takes all for equally deep."""
-    parts = (graph.tile_k or tile_k) // tile_k
-    return replace(graph, addends=[replace(term, depth=term.depth * parts) for term in graph.addends])
-
-
-def _of_addends(stages: OperandStages) -> OperandStages:
-    """The same stages, as they hold two plain operands."""
-    return replace(stages, computed=None, parts=1)
-
-
-def landing(stages: OperandStages) -> Pipeline:
-    """The landing barriers, each at the end of its stage."""
-    size = stages.stage_bytes
-    return Pipeline(stages.pipeline.stages, Barriers(stages.start, size, size - MBARRIER_BYTES))
-
-
-def _whole_stages(work: WorkTile, tile_k: int) -> tuple[Value, Value]:
-    """How many of a work tile's stages end within K, and how much of K lies from its start on."""
-    depth = (work.extents["k"].to("i32") - work.k_offset).binary("maxsi", 0)
-    return (depth // tile_k).binary("minui", work.k_tiles), depth
-
-
-def _rows_from(work: WorkTile) -> Value:
-    """Those that A has from the tile's first on."""
-    return work.extents["m"].to("i32") - work.origin["m"]
-
-
-def prefetch_first_tile(graph: KernelGraph, scheduler: TileScheduler, warp: Value) -> None:
-    """The consumers start bringing their first inputs into L2, while the previous kernel may still run.
-
-    Whatever that kernel has yet to write goes through L2 too. The grid must be uniform.
-    """
-    grid, thread = scheduler.grid, ptx.special("tid.x") - PRODUCER_THREADS
-    threads = grid.schedule.threads - PRODUCER_THREADS
-    boxes = (getattr(node, "box", None) for each in graph.prologues for node in each.nodes)
-    k_tiles = _PREFETCHED_BYTES // max(sum(box.size for box in boxes if box), 1)
-
-    def prefetch(whole: WorkTile) -> None:
-        work = term_tiles(whole, graph.terms, grid.tile_k)[-1]
-
-        def prefetch_k_tile(k_tile: Value) -> None:
-            for each in graph.prologues:
-                BoxLoader(each, work, grid.tile_k, thread, threads).prefetch(k_tile)
-
-        loop(0, work.k_tiles.binary("minui", k_tiles), 1, prefetch_k_tile)
-
-    scheduler.begin()
-    with when(warp > ptx.WARPGROUP_WARPS - 1):  # with a test of each lane, ptxas would keep nothing uniform
-        scheduler.for_each(prefetch, stride=_NO_SECOND_TILE)
-
-
-class PrologueProducer(GatheringProducer):
-    """The whole warpgroup calls `load`. The other operand comes by TMA, unless it is gathered."""
-
-    def load(self, work: WorkTile, state: PipelineState) -> PipelineState:
-        *addends, own = terms = self.graph.terms
-        *shares, rest = term_tiles(work, terms, self.grid.tile_k)
-        for term, share in zip(addends, shares, strict=True):
-            plain = PrologueProducer(replace(self.graph, prologues=[]), self.grid, _of_addends(self.stages))
-            depth = as_value(term.depth).to("i32") // self.stages.parts
-            k_offset, extents = share.k_offset // self.stages.parts, {**share.extents, "k": depth}
-            state = plain.load_term(term, replace(share, k_offset=k_offset, extents=extents), state)
-        return self.load_term(own, rest, state)
-
-    def load_term(self, term: Term, work: WorkTile, state: PipelineState) -> PipelineState:
-        if self.stages.gathers:
-            return self._fill_together(term, work, state)
-        pipeline = self.stages.pipeline
-
-        def load_next(k_tile: Value, state: PipelineState) -> list[PipelineState]:
-            pipeline.producer_acquire(state)
-            with when(ptx.elect()):
-                self._load_by_tma(term, work, k_tile, state)
-            return [pipeline.advance(state)]
-
-        def load_all() -> None:
-            loop(0, work.k_tiles, 1, load_next, [state])
-
-        either(_warp().equals(0), load_all, lambda: self._take_turns(work, state))
-        return pipeline.advanced(state, work.k_tiles)
-
-    def _load_by_tma(self, term: Term, work: WorkTile, k_tile: Value, state: PipelineState) -> None:
-        """One thread calls this."""
-        boxes = MappedBoxes(self.graph)
-        stages = replace(self.stages, box_bytes=boxes.bytes)
-        if shuffles_k(self.graph, stages):
-            stages = replace(stages, pipeline=landing(stages))
-        Producer(self.graph, self.grid, stages).load_k_tile(term, work, k_tile, state)
-        boxes.load(work, k_tile, self.grid.tile_k, stages.address(state), stages.pipeline.full_barrier(state))
-
-    def _box_copy(self, work: WorkTile) -> Callable[[Value, PipelineState], None]:
-        """What starts a thread's share of a k-tile's boxes, where TMA does not load them."""
-        stages, tile_k, thread = self.stages, self.grid.tile_k, ptx.special("tid.x")
-        threads = stages.copying_warps * ptx.WARP_THREADS
-        loaders = [BoxLoader(each, work, tile_k, thread, threads) for each in self.graph.prologues]
-        taken = _PRODUCER_REGISTERS + stages.gathers * self.schedule.tile_m // MATRIX
-        spare = self.schedule.gathering_budget(promotes=False)[0] - taken
-        unmapped = SteadyBoxes(loaders, _whole_stages(work, tile_k)[0], spare)
-
-        def copy(k_tile: Value, state: PipelineState) -> None:
-            unmapped.load(k_tile, stage := stages.address(state))
-            with when(MappedBoxes(self.graph).serves ^ 1):
-                boxes = (each for loader in loaders for each in loader.boxes(ptx.opaque(k_tile), stage))
-                run_moves(each for each in boxes if each.node.mapped)
-
-        return copy
-
-    def _take_turns(self, work: WorkTile, state: PipelineState) -> None:
-        stages, pipeline, lane = self.stages, self.stages.pipeline, ptx.special("tid.x") % ptx.WARP_THREADS
-
-        def finish(k_tile: Value, state: PipelineState) -> None:
-            if shuffles_k(self.graph, stages):
-                landing(stages).consumer_wait(PipelineState(state.stage, state.phase ^ 1))
-                is_whole = k_tile < _whole_stages(work, self.grid.tile_k)[0]
-                rows = is_whole.select(_rows_from(work).binary("minsi", self.schedule.tile_m), 0)
-                shuffle_k(stages, stages.address(state), rows, lane)
-                pipeline.producer_commit(state, lane.equals(0))  # it stands in for TMA
-
-        copy = self._box_copy(work)
-        fill_in_turns(pipeline, work.k_tiles, state, _warp() - 1, ptx.WARPGROUP_WARPS - 1, copy, finish)
-
-    def _fill_together(self, term: Term, work: WorkTile, state: PipelineState) -> PipelineState:
-        stages, warp = self.stages, _warp()
-        gathers, copy_boxes = self._loaders(term, work), self._box_copy(work)
-
-        def copy(k_tile: Value, state: PipelineState) -> None:
-            def gather(part: Value) -> None:
-                for loader in gathers:
-                    loader.load(k_tile * stages.parts + part, stage + part * stages.part_bytes, whole=False)
-
-            with when(ptx.elect() & warp.equals(0)):
-                self._load_by_tma(term, work, k_tile, state)
-            copy_boxes(k_tile, state)
-            if gathers:
-                stage = stages.address(state)
-                loop(0, as_value(stages.parts), 1, gather)
-
-        return fill_stages(stages.pipeline, work.k_tiles, state, copy)
-
-
-def _warp() -> Value:
-    return ptx.shuffle(ptx.special("tid.x") // ptx.WARP_THREADS, "idx", 0)
 
 
 class _Totals(NamedTuple):
@@ -255,7 +95,7 @@ class PrologueConsumer(Consumer):
         )
         if self._is_shuffled:
             elements = ["f32"] * self.stages.schedule.accumulator_registers
-            totals = choose(_rows_from(work) < MATRIX + 1, for_few_rows, usual, elements)
+            totals = choose(rows_from(work) < MATRIX + 1, for_few_rows, usual, elements)
         else:
             totals = usual()
         return self._hand_over(totals) if self.stages.schedule.helpers else totals
@@ -267,7 +107,7 @@ class PrologueConsumer(Consumer):
         *shares, work = term_tiles(work, self.graph.terms, self.grid.tile_k)
         for addend, share in zip(self.graph.addends, shares, strict=True):
             state, accumulators = self._add_addend(addend, share, state, accumulators)
-        whole, depth = _whole_stages(work, self.grid.tile_k)
+        whole, depth = whole_stages(work, self.grid.tile_k)
         accumulators = [zero] * len(accumulators) if self.helps else accumulators  # addends count once
         totals = _Totals(accumulators, [zero] * (len(terms) * len(self._rows)))
         last, state, totals = self._add_whole_stages(work, whole, state, totals)
@@ -310,7 +150,7 @@ class PrologueConsumer(Consumer):
     ) -> tuple[PipelineState, list[Value]]:
         """Both of its operands come from shared memory."""
         pipeline, columns = self.stages.pipeline, self.stages.schedule.mma_shape[1]
-        wgmma = Wgmma(replace(self, stages=_of_addends(self.stages)), work)
+        wgmma = Wgmma(replace(self, stages=of_addends(self.stages)), work)
 
         def add_k_tile(_: Value, state: PipelineState, totals: Sequence[Value]) -> State:
             pipeline.consumer_wait(state)

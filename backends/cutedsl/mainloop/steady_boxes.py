@@ -1,7 +1,7 @@
 """Copies the boxes of the k-tiles that end within K, with all that those share found once for a tile.
 
-The producer's instructions take issue slots from the consumers that compute the operand. Where a box is
-*steady*, each k-tile moves all of its addresses by the same distance, and a vector then costs four.
+The producer's instructions take issue slots from the consumers that compute the operand. Each k-tile moves
+all the addresses of a *steady* box by the same distance, so a vector then takes four instructions.
 """
 
 import functools
@@ -25,20 +25,20 @@ class _Lines:
 
     def __init__(self, copy: BoxCopy) -> None:
         self.first_copy, box, tensor = copy, copy.box, copy.node.tensor
-        self.in_line = copy.threads_in_line
-        self.lines = copy.loader.threads // self.in_line
-        number = copy.thread // self.in_line if box.skewed else copy.thread
+        in_line = copy.threads_in_line
+        self.lines = copy.loader.threads // in_line
+        number = copy.thread // in_line if box.skewed else copy.thread
         vector, corner = copy.vector(number), copy.vector(as_value(0))
         self.address, self.corner = tensor.address(vector.position), tensor.address(corner.position)
         pitch = tensor.address(copy.vector(as_value(0), lines=1).position) - self.corner
         self.pitch = (pitch * self.lines).to("i32")
-        self.room = copy.room_down(vector, self.in_line)
+        self.room = copy.room_down(vector, in_line)
         self.target = vector.target
         self.serves = pitch.compare("ult", _LONGEST_PITCH // self.lines)
         if box.vector > 1:
             self.serves &= tensor.strides[box.axis].equals(1)
         if box.skewed:
-            self.word = copy.thread % self.in_line * LEAST_COPY_BYTES
+            self.word = copy.thread % in_line * LEAST_COPY_BYTES
             self.target += self.word - self.address.to("i32") % LEAST_COPY_BYTES
             self.serves &= functools.reduce(operator.or_, tensor.strides) > -1
             self.serves &= (tensor.base.to("i32") % LEAST_COPY_BYTES).equals(0)
