@@ -9,7 +9,18 @@ from typing import Any
 
 import charts
 import model_tables
-from report import EXACT, FAST, RESULTS, TUNED, fastest, markdown, operands_table, ratios, sweep_table
+from report import (
+    EXACT,
+    FAST,
+    RESULTS,
+    TUNED,
+    fastest,
+    markdown,
+    operands_table,
+    quantised_table,
+    ratios,
+    sweep_table,
+)
 
 DOCS = RESULTS.parents[1] / "docs"
 PAGE, SUITE_CHART, SWEEP_CHART = DOCS / "benchmarks.md", DOCS / "benchmarks.svg", DOCS / "sweep.svg"
@@ -107,7 +118,8 @@ def contents() -> dict[Path, str]:
     suite, sweep, models = committed("suite"), committed("sweep"), committed("models")
     page = _with_table(PAGE.read_text("utf-8"), f"| Row | {_SIZES} |", table(suite["rows"]))
     page = _with_table(page, "| Form | Shapes |", sweep_table(sweep["cases"]))
-    page = _with_table(page, "| Row | Kernels |", operands_table(committed("operands")["rows"]))
+    page = _with_table(page, "| Row | Kernels |", operands_table(operands := committed("operands")["rows"]))
+    page = _with_table(page, "| Speed of |", quantised_table(operands))
     page = _with_table(page, "| Row | Inductor, ms |", model_tables.table(models["rows"]))
     page = _with_table(page, "| Row | With |", model_tables.peers_table(models["rows"]))
     return {

@@ -86,6 +86,27 @@ def operands_table(rows: Mapping[str, Mapping[str, Any]]) -> str:
     )
 
 
+def quantised_table(rows: Mapping[str, Mapping[str, Any]]) -> str:
+    """The rows of `operands_table` that are named `format-projection-tokens`, in ranges of tokens."""
+
+    def line(title: str, kind: str, least: int, most: int) -> list[str]:
+        speeds = {}
+        for name, row in rows.items():
+            if name.startswith(kind) and least <= int(name.rpartition("-")[2]) <= most:
+                own, *peers = row["microseconds"].values()
+                speeds[name] = min(peers) / own
+        worst = min(speeds, key=speeds.__getitem__)
+        mean = statistics.geometric_mean(speeds.values())
+        return [title, str(len(speeds)), f"{mean:.2f}", f"{speeds[worst]:.2f}, for `{worst}`"]
+
+    lines = [
+        line("int4, 1 to 32 tokens, over the fastest peer", "int4", 1, 32),
+        line("int4, 64 to 4096 tokens, over the fastest peer", "int4", 64, 4096),
+        line("MXFP4 experts, 1 to 64 tokens, over bf16", "mxfp4", 1, 64),
+    ]
+    return markdown(["Speed of", "Rows", "Geometric mean", "Least"], lines)
+
+
 def suite_tables(rows: Mapping[str, Mapping[str, Any]], peers: Sequence[str]) -> str:
     def time(row: Mapping[str, Any], name: str) -> str:
         return (
