@@ -158,9 +158,12 @@ class Schedule:
         """The bytes of K that a stage may hold where an operand has a prologue, the most first."""
         return 4 * K_BYTES, 2 * K_BYTES, K_BYTES
 
-    def shortens_a(self, k_major: bool, grouped: bool) -> bool:
-        """Whether the box of an A with fewer than `tile_m` rows has only those, so that TMA fills none."""
-        return k_major and not grouped and self.cluster_n == 1
+    def shortens_a(self, k_major: bool, grouped: bool, maps_boxes: bool = False) -> bool:
+        """Whether the box of an A with fewer than `tile_m` rows has only those, so that TMA fills none.
+
+        With groups that pays only where TMA is also busy with the short lines of a prologue's boxes.
+        """
+        return k_major and (maps_boxes or not grouped) and self.cluster_n == 1
 
     @property
     def stage_scale_bytes(self) -> int:

@@ -160,7 +160,7 @@ class GemmLaunch:
             side == 0
             and not is_evt
             and not self.kernel.gathers[0]
-            and self.schedule.shortens_a(k_major, grouped)
+            and self.schedule.shortens_a(k_major, grouped, any(each["optional"] for each in self._views))
         ):
             rest["shortened"] = True
         if side and k_major and self.schedule.swap and self.schedule.tile_m <= _THIN_TILE:

@@ -81,8 +81,12 @@ def widened_nibbles(both: Value, first: int, element: str) -> Value:
     """For the 4-bit floats from bit `first` of a word's halves."""
     if element != "bf16":
         return widened_tops(both << 12 - first, "f4E2M1FN", element)
-    factor = (1 << 6 | 1 << 12) >> first  # one copy for the magnitude, and one for the sign
-    copies = (both & (0xF << first) * BOTH) * factor
+    if first < 8:  # one copy for the magnitude, and one for the sign
+        copies = (both & (0xF << first) * BOTH) * ((1 << 6 | 1 << 12) >> first)
+    else:  # the high byte's two nibbles share a word, with their magnitudes moved away from their signs
+        copies = (
+            compute("lop3.b32 $0, $1, $2, $3, 0xE4;", "i32", both, both >> 6, 0x8800 * BOTH) << 12 - first
+        )
     return _rebiased(copies & (_SIGN | 7 << 6) * BOTH, formats.MINIFLOATS["f4E2M1FN"], element)
 
 

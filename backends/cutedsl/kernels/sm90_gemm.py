@@ -29,6 +29,7 @@ from ..core.pipeline import Barriers, Pipeline, PipelineState
 from ..core.tile import ConsumerGroup, Tile
 from ..epilogue.accumulators import InRegisters, InSharedMemory, Traded, Transposed
 from ..epilogue.evaluator import Epilogue
+from ..mainloop.mapped_boxes import has_mapped_boxes
 from ..mainloop.sm90_consumer import Consumer
 from ..mainloop.sm90_gathering import GatheringProducer
 from ..mainloop.sm90_operands import OperandStages, OperandTile
@@ -62,9 +63,12 @@ class Sm90Gemm(GemmKernel):
         cta = _Cta(self, graph)
         cta.initialise_barriers()
         if cta.stages.computed and cta.grid.uniform:
+            cta.scheduler.begin()
             prefetch_first_tile(cta.graph, cta.scheduler, cta.warp)
         ptx.follow_previous_kernel()
         cta.scheduler.begin()
+        if has_mapped_boxes(cta.graph) and not cta.grid.uniform:
+            prefetch_first_tile(cta.graph, cta.scheduler, cta.warp)
         either(cta.warp < _FIRST_CONSUMER_WARP, lambda: _produce(cta), _multiplying(cta))
 
 
@@ -110,7 +114,7 @@ class _Cta:
                 full=Barriers(consumers.shared + memory.full),
                 empty=Barriers(consumers.shared + memory.empty),
             ),
-            shortens_a=s.shortens_a(gemm.k_major[0], grouped=not grid.uniform) and plain_a,
+            shortens_a=s.shortens_a(gemm.k_major[0], not grid.uniform, has_mapped_boxes(graph)) and plain_a,
             # The shift's offset would slow a block-scaled mainloop.
             shifts_residue=gemm.k_major[0] and grid.uniform and not graph.scales and plain_a and not computed,
             gathers=bool(gathered),

@@ -11,6 +11,10 @@ from .prologue_boxes import first_point
 from .tile_grids import WorkTile
 
 
+def has_mapped_boxes(graph: KernelGraph) -> bool:
+    return any(isinstance(node, Load) and node.mapped for each in graph.prologues for node in each.nodes)
+
+
 class MappedBoxes:
     """TMA `serves` all of them, or none if the host could not map one. Threads must then copy them."""
 

@@ -68,11 +68,6 @@ class BoxLoader:
     def moves(self, k_tile: Value, stage: Value, whole: bool) -> Iterator[Move]:
         return (move for box in self.boxes(k_tile, stage) for move in box.moves())
 
-    def prefetch(self, k_tile: Value) -> None:
-        """Starts bringing a k-tile's boxes into L2."""
-        for box in self.boxes(k_tile, as_value(0)):
-            box.prefetch()
-
 
 def run_moves(copies: Iterable["BoxCopy"]) -> None:
     """Starts all the reads before it stores any."""
@@ -112,6 +107,7 @@ class BoxCopy:
             yield from (functools.partial(self._read, x, 0, self.box.vector, x.inside) for x in vectors)
 
     def prefetch(self) -> None:
+        """Starts bringing the box into L2."""
         run = self.box.modes[0].extent // self.box.vector if self.box.vector > 1 else 1
         step = math.gcd(run, max(_PREFETCH_BYTES // self.bytes, 1))
         for first in range(0, self.count // step, self.loader.threads):

@@ -35,23 +35,25 @@ _PRODUCER_REGISTERS = 30
 def prefetch_first_tile(graph: KernelGraph, scheduler: TileScheduler, warp: Value) -> None:
     """The consumers start bringing their first inputs into L2, while the previous kernel may still run.
 
-    Whatever that kernel has yet to write goes through L2 too. The grid must be uniform.
+    Whatever that kernel has yet to write goes through L2 too. A grouped GEMM knows its tile only once that
+    has ended. It prefetches just the first boxes that threads copy, which would otherwise queue behind TMA's.
     """
     grid, thread = scheduler.grid, ptx.special("tid.x") - PRODUCER_THREADS
     threads = grid.schedule.threads - PRODUCER_THREADS
     boxes = (getattr(node, "box", None) for each in graph.prologues for node in each.nodes)
-    k_tiles = _PREFETCHED_BYTES // max(sum(box.size for box in boxes if box), 1)
+    k_tiles = _PREFETCHED_BYTES // max(sum(box.size for box in boxes if box), 1) if grid.uniform else 1
 
     def prefetch(whole: WorkTile) -> None:
         work = term_tiles(whole, graph.terms, grid.tile_k)[-1]
 
         def prefetch_k_tile(k_tile: Value) -> None:
             for each in graph.prologues:
-                BoxLoader(each, work, grid.tile_k, thread, threads).prefetch(k_tile)
+                for copy in BoxLoader(each, work, grid.tile_k, thread, threads).boxes(k_tile, as_value(0)):
+                    if grid.uniform or not copy.node.mapped:
+                        copy.prefetch()
 
         loop(0, work.k_tiles.binary("minui", k_tiles), 1, prefetch_k_tile)
 
-    scheduler.begin()
     with when(warp > ptx.WARPGROUP_WARPS - 1):  # with a test of each lane, ptxas would keep nothing uniform
         scheduler.for_each(prefetch, stride=_NO_SECOND_TILE)
 

@@ -71,5 +71,4 @@ class ShuffledFragments(Fragments):
         return self.word_in(node, row, k - k % MATRIX, by_quad=False)
 
     def nibbles(self, node: Load, row: int, k: int) -> tuple[Value, int]:
-        byte, nibble = divmod(k % MATRIX // 2, 2)
-        return self.word(node, row, k) >> 8 * byte, 4 * nibble
+        return self.word(node, row, k), k % MATRIX // 2 * 4
