@@ -27,6 +27,8 @@ LEAST_TILE_K = 64
 SHUFFLED_K = 128
 """The run within which an SM90 kernel may reorder K."""
 _MOST_SHUFFLED_ROWS = 32
+_COLUMNS_TO_A_SHUFFLED_ROW = 4
+"""With fewer, the producer warps would take longer over a stage than the consumers."""
 _LONGEST_SKEWED = {8: 16, 16: 4}
 """For the bits of an element, the most that a skewed box has in a row."""
 _ELEMENT_BYTES = 2
@@ -280,7 +282,8 @@ class Prologue:
 
 def may_shuffle_k(s: Schedule) -> bool:
     """Whether A has so few rows that reordering it pays. A stage then ends with an mbarrier."""
-    return s.swap and s.tile_m <= _MOST_SHUFFLED_ROWS and s.cluster_n == 1
+    few = s.tile_m <= min(_MOST_SHUFFLED_ROWS, s.tile_n // _COLUMNS_TO_A_SHUFFLED_ROW)
+    return s.swap and few and s.cluster_n == 1
 
 
 def stage_bytes(s: Schedule, prologue: Prologue | None) -> int:

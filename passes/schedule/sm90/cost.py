@@ -55,14 +55,14 @@ class Weights:
     lone_piece_factor: float = 1.12  # on a step with block scales, where a k-tile is a single piece
     scaled_stream_k_factor: float = 1.04  # on a step with block scales
     # A step with a prologue, and what such a kernel's start takes more
-    prologue_row: float = 0.46  # for each row of the computed operand
-    lone_prologue_row: float = 0.7  # where one warpgroup computes them all
-    prologue_tensor_share: float = 0.885
-    third_warpgroup_factor: float = 1.15
-    prologue_split_k_start: float = 1300
-    prologue_stream_k_start: float = 3500
-    prologue_pingpong_start: float = 1200
-    prologue_stream_k_factor: float = 1.06  # on a step, with at least 128 accumulator registers
+    prologue_row: float = 0.496  # for each row of the computed operand
+    lone_prologue_row: float = 0.701  # where one warpgroup computes them all
+    prologue_tensor_share: float = 0.817
+    third_warpgroup_factor: float = 0.978
+    prologue_split_k_start: float = 887
+    prologue_stream_k_start: float = 486
+    prologue_pingpong_start: float = 2810
+    prologue_stream_k_factor: float = 1.03  # on a step, with at least 128 accumulator registers
     # Energy, as the cycles that it takes at the power limit
     tensor_core_energy: float = 0.0113
     fetch_energy: float = 0.123
