@@ -37,7 +37,8 @@ class _ScaledByLines(torch.autograd.Function):
             scales.append(peak / 448)
         given = (scales[0].new_ones(()),) * 2 if by_lines else scales
         y = torch._scaled_mm(casts[0], casts[1].T, *given, out_dtype=a.dtype)
-        return y.mul_(scales[0] * scales[1].T) if by_lines else y
+        # Not in place: under PyTorch 2.11's Dynamo such a result gets no gradient, whatever the backend.
+        return (y * (scales[0] * scales[1].T)).to(y.dtype) if by_lines else y
 
     @staticmethod
     def forward(ctx, x, weight, by_lines):

@@ -54,6 +54,12 @@ def test_tma_loads_the_weights_where_a_stage_has_long_lines_of_them(name, rows, 
     assert {view.buffer for view in launch.views if view.optional} == ({1} if mapped else set())
 
 
+def test_threads_copy_the_few_rows_of_a_norm():
+    sizes = {"M": 16, "N": 6144, "K": 4096}
+    (launch,) = lower(fused(NORM_LINEAR, fast_math=True, few_rows=True), shapes=[sizes]).plan.launches
+    assert "t.prologue(" in launch.source and not any(view.optional for view in launch.views)
+
+
 def test_a_norm_is_one_launch_only_for_few_rows():
     for few_rows, launches in ((True, 1), (False, 2)):
         module = fused(NORM_LINEAR, fast_math=True, few_rows=few_rows)

@@ -40,19 +40,20 @@ def _is_read_in_lines(launch: GemmLaunch, op: tile.PrologueOp, load: tile.LoadOp
 
 
 def mapped_box(launch: GemmLaunch, op: tile.PrologueOp, load: tile.LoadOp, box: InputBox) -> MappedBox | None:
-    """TMA fills a line's padding with the elements that follow it, which costs it a sector.
+    """Only B's boxes are mapped. A often has fewer rows than a tile, and TMA is slow to fill the others.
 
-    So the shortest lines lose their padding where they are read without bank conflicts anyway.
+    TMA fills a line's padding with the elements that follow it, which costs it a sector. So the shortest
+    lines lose their padding where they are read without bank conflicts anyway.
     """
     is_regular = box.linear and box.steady and box.vector * box.bits == VECTOR_BITS and not load.computed
-    if not launch.by_tma or not is_regular:
+    if not launch.by_tma or not is_regular or op.side == 0:
         return None
     line, (*along, last) = _line_bits(box), box.modes
     is_along_k = last.source == "row"
     if line < _SHORTEST_LINE_BITS or max(last.stride // WORD_BITS, last.extent) > _MOST_BOX_EXTENT:
         return None
     view = matrix_view(load, *(("k", op.row) if is_along_k else (op.row, "k")))
-    if view is None or (op.grouped_rows and not is_along_k):  # a group may start within 16 bytes
+    if view is None:
         return None
     if line == _SHORTEST_LINE_BITS and _is_read_in_lines(launch, op, load, box):
         box = replace(box, modes=(*along, last := last._replace(stride=line)))
