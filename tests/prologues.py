@@ -42,6 +42,16 @@ QLORA = (
     )
 )
 ADAPTED = re.sub(r"  %(at|xa|down) = .*\n", "", QLORA).replace("%a: tensor<R x K", "%down: tensor<M x R")
+ADAPTED_EXPERTS = """epi.func @f(%x: tensor<M x K x bf16>, %w: tensor<G x N x K x i8>,
+    %down: tensor<M x R x bf16>, %b: tensor<G x N x R x bf16>, %ends: tensor<G x i32>) {
+  %wide = epi.cast %w {to = bf16}
+  %wt = epi.transpose %wide
+  %acc = epi.grouped_matmul %x, %wt, %ends
+  %bt = epi.transpose %b
+  %delta = epi.grouped_matmul %down, %bt, %ends
+  %sum = epi.add %delta, %acc
+  epi.return %sum
+}"""
 LARGE_TABLE = TEXTS["nf4"].replace("tensor<16 x f32>", "tensor<S x f32>")
 
 
@@ -94,6 +104,7 @@ CASES = {
     "i4": Case(SIGNED, {"tile_m": 16, "tile_n": 128, "pingpong": False} | _ONE, {"M": 7, "N": 140, "K": 576}),
     "unequal parts": Case(in_parts("w4a16", 75, 20), {"tile_m": 16, "split_k": 1}, {"M": 5, "K": 384}),
     "an addend": Case(ADAPTED, {"tile_m": 16, "tile_n": 128, "split_k": 2}, {"M": 9, "K": 320, "R": 136}),
+    "an addend, experts": Case(ADAPTED_EXPERTS, {"tile_m": 16, "tile_n": 128}, {"M": 1, "K": 256, "G": 2}),
     "no K": Case(TEXTS["w4a16"], {"tile_m": 16}, {"M": 5, "K": 0}),
     "experts": Case(TEXTS["moe_mxfp4"], {"tile_m": 16}, {"M": 30, "K": 96}),
     "gathered experts": Case(GATHERED, {"tile_m": 16}, {"M": 30, "K": 288}),

@@ -98,15 +98,15 @@ def emit_gemm(
     )
     if has_cases and epilogue_code_bytes(kernel, launch.schedule, fast_math) > _DUPLICATED_BYTES:
         printer.lines.append("t.has_one_epilogue = True")
-    for addend in kernel.all(tile.AddendOp):
-        printer.addend(
-            addend, launch.left(addend), [each for *_, each in launch.accumulators(addend) if each]
-        )
-    if prologue := launch.needs.prologue:
+    if prologue := launch.needs.prologue:  # first, as the views of every term's A depend on its boxes
         stage = prologue.stage(launch.schedule)
         printer.lines.append(f"t.tile_k, t.stage_bytes = {stage.tile_k}, {stage.size}")
         for op, boxes in zip(kernel.prologues, stage.boxes, strict=True):
             print_prologue(printer, launch, op, boxes)
+    for addend in kernel.all(tile.AddendOp):
+        printer.addend(
+            addend, launch.left(addend), [each for *_, each in launch.accumulators(addend) if each]
+        )
     if not first.prologue(0):
         printer.operand(first, 0, launch.left())
     for op in kernel.body.ops:
