@@ -7,7 +7,7 @@ import weakref
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
-from . import contexts, dlpack
+from . import contexts, dlpack, graphs
 from .contexts import handle_of, on
 from .driver import bindings, cuda, seconds_between
 from .elements import BY_DTYPE, numpy_dtype
@@ -82,19 +82,12 @@ def replay_seconds(works: Sequence[Callable[[int], object]], device: int, rounds
 
     The order rotates from round to round. All is queued before any wait, so that the device never idles.
     """
-    relaxed = bindings().CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED
     with on(device), contextlib.ExitStack() as cleanup:
         stream = cuda("cuStreamCreate", 0)
         cleanup.callback(cuda, "cuStreamDestroy", stream)
         replays = []
         for work in works:
-            cuda("cuStreamBeginCapture", stream, relaxed)
-            try:
-                work(int(stream))
-            finally:
-                graph = cuda("cuStreamEndCapture", stream)
-            cleanup.callback(cuda, "cuGraphDestroy", graph)
-            replays.append(cuda("cuGraphInstantiate", graph, 0))
+            replays.append(graphs.instantiated(work, stream))
             cleanup.callback(cuda, "cuGraphExecDestroy", replays[-1])
         order = [(turn + i) % len(works) for turn in range(rounds) for i in range(len(works))]
         events = [cleanup.enter_context(_event()) for _ in range(len(order) + 1)]

@@ -1,7 +1,7 @@
 """Records what a function of tensors queues, and queues that again in place of its later calls.
 
 It is for a function that slices its tensors and calls many small programs, and so takes the host longer than
-their launches do. Unlike a CUDA graph, a recording holds no memory and fixes no address.
+their launches do. Unlike a CUDA graph, a recording holds no tensor and fixes no address.
 """
 
 import functools

@@ -1,12 +1,15 @@
 """`linear_cross_entropy` and the backend's loss, over more than one chunk of tokens."""
 
 import functools
+import gc
 
 import pytest
+from fgc.runtime import graphs
 from harness import DEVICE, extra_bytes, hopper_only, torch
 
 loss_checks = pytest.importorskip("loss_checks")
 spellings = pytest.importorskip("loss_spellings")
+replay = pytest.importorskip("fgc.frontends.torch.replay")
 SIZES = {"tokens": (2, 2500), "vocabulary": 20011, "hidden": 256}
 
 
@@ -128,3 +131,36 @@ def test_a_replay_gives_the_same_bits(name, tokens, monkeypatch):
     loss_checks.check_replays(
         call, *loss_checks.problem(DEVICE, **SIZES | {"tokens": (2, tokens)}), monkeypatch
     )
+
+
+@pytest.mark.parametrize("on_own_stream", [False, True])
+@pytest.mark.parametrize("reduction", ["mean", "none"])
+def test_a_loop_s_calls_become_cuda_graphs_with_the_same_bits(reduction, on_own_stream, monkeypatch):
+    launches, launch = [], graphs.Graph.launch
+    monkeypatch.setattr(graphs.Graph, "launch", lambda graph: launches.append(launch(graph)))
+    monkeypatch.setattr(replay, "_history", functools.cache(replay._history.__wrapped__))
+    x, weight, _, target = inputs()
+    given = x.clone(), weight.clone(), target.clone()
+    leaves = [each.requires_grad_() for each in given[:2]]
+
+    def step(turn):
+        for each, values in zip(given, (x * (1 + 31 * turn), weight, target.roll(turn, -1)), strict=True):
+            each.detach().copy_(values)
+        loss = loss_checks.linear_cross_entropy(*given, reduction=reduction)
+        return loss.detach(), *torch.autograd.grad(loss.sum(), leaves)
+
+    def on_host(results):
+        return [each.cpu() for each in results]
+
+    torch.cuda.synchronize()
+    with torch.cuda.stream(torch.cuda.Stream() if on_own_stream else None):
+        wanted = [on_host(step(turn)) for turn in (0, 1)]  # the second has rows that overflow
+        for turn in [0, 1] * 6:
+            torch.testing.assert_close(on_host(step(turn)), wanted[turn], rtol=0, atol=0)
+    assert launches
+    with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
+        found = step(0)
+        replay._history.cache_clear()  # which destroys the graphs
+        gc.collect()
+    graph.replay()
+    torch.testing.assert_close(on_host(found), wanted[0], rtol=0, atol=0)

@@ -66,8 +66,10 @@ int cuStreamDestroy(void *stream) { return usable(); }
 
 int cuStreamBeginCapture(void *stream, int mode) { return captured = calloc(1, sizeof(graph)), usable(); }
 int cuStreamEndCapture(void *stream, graph **g) { return *g = captured, captured = NULL, usable(); }
-int cuGraphInstantiateWithFlags(graph **replay, graph *g, uint64_t flags) { return *replay = g, usable(); }
-int cuGraphExecDestroy(graph *replay) { return usable(); }
+int cuGraphInstantiateWithFlags(graph **replay, graph *g, uint64_t flags) {
+  return *replay = memcpy(malloc(sizeof *g), g, sizeof *g), usable();
+}
+int cuGraphExecDestroy(graph *replay) { return free(replay), usable(); }
 int cuGraphDestroy(graph *g) { return free(g), usable(); }
 int cuGraphLaunch(graph *replay, void *stream) {
   while (replay->hangs) pause();

@@ -136,7 +136,7 @@ def test_an_older_entry_is_loaded_afresh_after_a_reset(older):
 
 ARRAYS = """
 import copy, ctypes, pickle, numpy as np, pytest
-from fgc.runtime import DeviceArray, contexts, device, driver
+from fgc.runtime import DeviceArray, contexts, device, driver, graphs
 
 mock, values = ctypes.CDLL("libcuda.so.1"), np.arange(6, dtype="float32").reshape(2, 3)
 frees = ctypes.c_int.in_dll(mock, "free_count")
@@ -153,6 +153,11 @@ def chosen(device, stream):
 with contexts.inside(driver.bindings().CUcontext(16100)):
     assert [chosen(0, 0), chosen(0, 1), chosen(1, 0), chosen(0, 24100 << 32)] == [16100, 16100, 101, 24100]
 assert device.replay_seconds([lambda stream: None], 0, 2) == [[0, 0]]
+streams = []
+graphs.Graph(streams.append, 0, 0).launch()
+assert streams == [77] and not graphs.is_capturing(0, 0)
+ctypes.c_int.in_dll(mock, "capturing").value = 1
+assert graphs.is_capturing(0, 0)
 
 mock.cuDevicePrimaryCtxReset(0)
 new = DeviceArray.from_numpy(values)

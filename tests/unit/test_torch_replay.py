@@ -8,7 +8,7 @@ import mock_cuda
 import pytest
 import torch
 from fgc.frontends.torch import linear_cross_entropy, loss_chunks, private, replay
-from fgc.runtime import Kernel
+from fgc.runtime import Kernel, graphs
 from fgc.runtime.prepared import Placed, PreparedCalls
 from loss_checks import OPTIONS, check_replays, problem
 from mock_cuda import M, driver, gemm, launch, library, plan, tensor
@@ -88,6 +88,35 @@ def test_prepared_calls_take_new_addresses_and_share_a_workspace():
     assert (unaligned.map(0).address, unaligned.map(0).shape) == (memory[8].address, (64, 16))
     with pytest.raises(ValueError, match="overlap"):
         calls([second[0]] * 4, memory[8].address, 5)
+
+
+def test_addresses_that_recur_get_a_cuda_graph(monkeypatch):
+    made, launched, capturing = [], [], []
+
+    def graph(work, device, stream):
+        work(77)
+        made.append(captured := driver().take())
+        return SimpleNamespace(launch=lambda: launched.append((captured[0].map(0).address, stream)))
+
+    monkeypatch.setattr(graphs, "Graph", graph)
+    monkeypatch.setattr(graphs, "is_capturing", lambda device, stream: bool(capturing))
+    memory = [mock_cuda.counting((128, 128)) for _ in range(14)]
+    w, r, y, *xs = (each.address for each in memory)
+    shapes = (8, 64), (128, 64), (8, 128), (8, 128)
+    values = [Placed(i, 0, "float16", each, (each[1], 1)) for i, each in enumerate(shapes)]
+    calls = PreparedCalls([(Kernel([library(gemm())]), values)] * 4, [xs[0], w, r, y], 0)
+
+    def plain_launches(x, times, stream=5):
+        driver().take()
+        return [calls([x, w, r, y], 0, stream) or len(driver().take()) for _ in range(times)]
+
+    assert plain_launches(xs[0], 4) == plain_launches(xs[1], 4) == [4, 4, 0, 0]
+    assert plain_launches(xs[0], 1) == [0] and plain_launches(xs[0], 3, stream=6) == [4, 4, 0]
+    assert launched == [(xs[0], 5)] * 2 + [(xs[1], 5)] * 2 + [(xs[0], 5), (xs[0], 6)]
+    assert [len(each) for each in made] == [4] * 3
+    assert [plain_launches(x, 3)[-1] for x in xs[2:]] == [0] * 5 + [4] * 4, "the graphs are bounded"
+    capturing.append(True)
+    assert plain_launches(xs[0], 2) == [4, 4], "the caller's own capture gets the kernels"
 
 
 def test_what_only_kernels_use_lies_apart_in_one_allocation(monkeypatch):
