@@ -17,7 +17,7 @@ from unittest import mock
 from fgc.backends.cutedsl.core import formats, ptx, tcgen05
 from fgc.backends.cutedsl.core.dsl import as_value, asm, constant, either, loop, repeat, when
 from fgc.backends.cutedsl.kernels import sm100_gemm
-from fgc.backends.cutedsl.kernels.shell import shared_base, warp_index
+from fgc.backends.cutedsl.kernels.shell import shared_base
 from fgc.backends.cutedsl.mainloop.sm100_producer import leader_of
 from fgc.backends.cutedsl.mainloop.terms import term_tiles
 
@@ -265,5 +265,5 @@ class StandIn(sm100_gemm.Sm100Gemm):
                     patches.enter_context(each)
                 sm100_gemm.Sm100Gemm.run(self, graph)
 
-        is_real = warp_index(ptx.special("tid.x")) < self.schedule.threads // ptx.WARP_THREADS
+        is_real = ptx.warp_index(ptx.special("tid.x")) < self.schedule.threads // ptx.WARP_THREADS
         either(is_real, real, lambda: cores.run(sm100_gemm._Cta(self, graph)))

@@ -9,6 +9,8 @@ Device code is plain Python that runs once, while CuTeDSL traces it. A `Value` s
 
 from __future__ import annotations
 
+import functools
+import operator
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -165,6 +167,10 @@ def constant(number: float, element: str) -> Value:
 
 def as_value(number: Value | float, element: str = "i32") -> Value:
     return number if isinstance(number, Value) else constant(number, element)
+
+
+def all_of(conditions: Iterable[Value]) -> Value:
+    return functools.reduce(operator.and_, conditions, as_value(1, "i1"))
 
 
 def wide(number: Value | int) -> Value:

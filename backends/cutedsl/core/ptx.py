@@ -58,6 +58,11 @@ def count_lanes(condition: Value) -> Value:
     return asm("vote.sync.ballot.b32 $0, $1, 0xffffffff; popc.b32 $0, $0;", [condition], ["i32"])[0]
 
 
+def warp_index(thread: Value) -> Value:
+    """The shuffle tells the compiler that all lanes agree on it."""
+    return shuffle(thread // WARP_THREADS, "idx", 0)
+
+
 def matching_lanes(value: Value) -> Value:
     """A mask of the warp's lanes that have the same i32 as this one."""
     return asm("match.any.sync.b32 $0, $1, 0xffffffff;", [value], ["i32"])[0]

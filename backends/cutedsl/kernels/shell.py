@@ -79,11 +79,6 @@ class GemmKernel(Kernel):
             ptx.sync(CTA_BARRIER, self.schedule.threads)
 
 
-def warp_index(thread: Value) -> Value:
-    """The shuffle tells the compiler that all lanes agree on it."""
-    return ptx.shuffle(thread // ptx.WARP_THREADS, "idx", 0)
-
-
 def shared_base() -> Value:
     """The address of the CTA's shared memory. Without the shuffle, it is derived again in every loop."""
     return ptx.shuffle(shared_memory(), "idx", 0)

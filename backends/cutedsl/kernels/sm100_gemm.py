@@ -38,7 +38,7 @@ from ..mainloop.sm100_scales import ScaleWarp
 from ..mainloop.staged_scales import SCALE_WARPS
 from ..mainloop.tile_grids import WorkTile
 from ..mainloop.tile_scheduler import StaticTileScheduler
-from .shell import GemmKernel, shared_base, warp_index
+from .shell import GemmKernel, shared_base
 
 _PRODUCER_WARP, _MMA_WARP = 0, 1
 _FIRST_EPILOGUE_WARP = ptx.WARPGROUP_WARPS
@@ -70,7 +70,7 @@ class _Cta:
         )
 
         thread = ptx.special("tid.x")
-        self.warp = warp_index(thread)
+        self.warp = ptx.warp_index(thread)
         self.consumers = consumers = ConsumerGroup(
             schedule=s,
             layout=s.layout(gemm.accumulators),

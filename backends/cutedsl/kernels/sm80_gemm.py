@@ -22,7 +22,7 @@ from ..mainloop.sm80_prologue import PrologueMultistage
 from ..mainloop.terms import scaled, with_shares
 from ..mainloop.tile_grids import WorkTile
 from ..mainloop.tile_scheduler import StaticTileScheduler
-from .shell import GemmKernel, shared_base, warp_index
+from .shell import GemmKernel, shared_base
 
 
 @dataclass(frozen=True)
@@ -46,7 +46,7 @@ class Sm80Gemm(GemmKernel):
             mma_layout=s.segmented_layout(graph.segments),
             shared=shared_base(),
             index=0,
-            warp=warp_index(thread),
+            warp=ptx.warp_index(thread),
             lane=thread % ptx.WARP_THREADS,
             barrier=CTA_BARRIER,
             rank_n=as_value(0),

@@ -44,7 +44,7 @@ from ..mainloop.stream_k import StreamKReduction, StreamKTileScheduler
 from ..mainloop.terms import with_shares
 from ..mainloop.tile_grids import WorkTile
 from ..mainloop.tile_scheduler import DynamicTileScheduler, StaticTileScheduler, TileScheduler
-from .shell import GemmKernel, shared_base, warp_index
+from .shell import GemmKernel, shared_base
 
 _PRODUCER_WARP = 0
 _FIRST_CONSUMER_WARP = ptx.WARPGROUP_WARPS
@@ -83,7 +83,7 @@ class _Cta:
         self.grid = grid = gemm.tile_grid(graph, graph.tile_k or tile_k, gemm.k_alignment(graph, tile_k))
 
         thread = ptx.special("tid.x")
-        self.warp = warp_index(thread)
+        self.warp = ptx.warp_index(thread)
         group_warps = ptx.WARPGROUP_WARPS * s.tile_warpgroups
         group = (self.warp - _FIRST_CONSUMER_WARP) // group_warps if s.pingpong else 0
         self.consumers = consumers = ConsumerGroup(

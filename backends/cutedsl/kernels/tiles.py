@@ -21,7 +21,7 @@ from ..mainloop.tile_scheduler import StaticTileScheduler
 from ..rows.evaluator import fits_vectors
 from ..rows.graph import Read
 from ..rows.tiles import POINTS, TileEvaluator, TileGraph
-from .shell import Kernel, shared_base, warp_index
+from .shell import Kernel, shared_base
 
 
 @dataclass(frozen=True)
@@ -46,7 +46,7 @@ class TileKernel(Kernel):
         assert isinstance(graph, TileGraph)
         s, thread, layout = self.schedule, ptx.special("tid.x"), self.schedule.layout()
         scheduler = StaticTileScheduler(TileGrid(graph, s, s.tile_n, 1, self.covered))
-        warp, lane = warp_index(thread), thread % ptx.WARP_THREADS
+        warp, lane = ptx.warp_index(thread), thread % ptx.WARP_THREADS
         consumers = ConsumerGroup(s, layout, layout, shared_base(), 0, warp, lane, CTA_BARRIER, as_value(0))
         reduces = [node for node in graph.nodes if isinstance(node, Reduce)]
         memory = SharedMemory(s, layout, [], 0, [exchange_of(node, layout) for node in reduces], 0)

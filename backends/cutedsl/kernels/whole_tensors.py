@@ -15,7 +15,7 @@ from ..core.graph import KernelGraph
 from ..core.parameters import Tensor
 from ..core.ptx import WARP_THREADS
 from ..core.views import StridedView
-from .shell import Kernel, warp_index
+from .shell import Kernel
 
 _END = -1
 """Follows the last row of a list."""
@@ -73,7 +73,7 @@ class _WarpKernel(Kernel):
 
 def _for_each_item(count: Value, visit: Callable[[Value], None]) -> None:
     """The grid's warps take the items in rotation."""
-    warp = ptx.special("ctaid.x") * WARPS + warp_index(ptx.special("tid.x"))
+    warp = ptx.special("ctaid.x") * WARPS + ptx.warp_index(ptx.special("tid.x"))
     loop(warp, count, ptx.special("nctaid.x") * WARPS, visit)
 
 

@@ -1,11 +1,8 @@
 """Loads by TMA those of a prologue's boxes that have tensor maps."""
 
-import functools
-import operator
-
 from ...prologue import WORD_BITS
 from ..core import ptx
-from ..core.dsl import Value, as_value, when
+from ..core.dsl import Value, all_of, when
 from ..core.graph import KernelGraph, Load
 from .prologue_boxes import first_point
 from .tile_grids import WorkTile
@@ -23,7 +20,7 @@ class MappedBoxes:
         loads = ((each, node) for each in graph.prologues for node in each.nodes if isinstance(node, Load))
         self._boxes = [(each, node.box, *node.mapped) for each, node in loads if node.mapped and node.box]
         found = (graph.parameters.is_encoded(self._views[view]) for _, _, view, _ in self._boxes)
-        self.serves: Value = functools.reduce(operator.and_, found, as_value(1, "i1"))
+        self.serves = all_of(found)
         self.bytes = self.serves.select(sum(box.size for _, box, _, _ in self._boxes), 0)
 
     def load(self, work: WorkTile, k_tile: Value, tile_k: int, stage: Value, barrier: Value) -> None:

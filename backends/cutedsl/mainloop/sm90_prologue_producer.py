@@ -148,4 +148,4 @@ class PrologueProducer(GatheringProducer):
 
 
 def _warp() -> Value:
-    return ptx.shuffle(ptx.special("tid.x") // ptx.WARP_THREADS, "idx", 0)
+    return ptx.warp_index(ptx.special("tid.x"))

@@ -6,18 +6,14 @@ all the addresses of a *steady* box by the same distance, so a vector then takes
 
 import functools
 import operator
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 
 from ..core import ptx
-from ..core.dsl import Value, as_value, either, wide
+from ..core.dsl import Value, all_of, as_value, either, wide
 from .prologue_boxes import LEAST_COPY_BYTES, BoxCopy, BoxLoader, first_point, run_moves
 
 _LONGEST_PITCH = 1 << 31
 _REGISTERS_TO_A_BOX = 5
-
-
-def _all(conditions: Iterable[Value]) -> Value:
-    return functools.reduce(operator.and_, conditions, as_value(1, "i1"))
 
 
 class _Lines:
@@ -88,9 +84,9 @@ class SteadyBoxes:
         self._loaders, self._most = loaders, registers // _REGISTERS_TO_A_BOX
         self._lines = [_Lines(each) for each in self._copies(as_value(0), as_value(0))[0]]
         skewed = [each for each in self._lines if each.first_copy.box.skewed]
-        last, before = (_all(each.ends_within(whole_k_tiles - back) for each in skewed) for back in (1, 2))
+        last, before = (all_of(each.ends_within(whole_k_tiles - back) for each in skewed) for back in (1, 2))
         k_tiles = last.select(whole_k_tiles, before.select(whole_k_tiles - 1, 0))
-        self._k_tiles = ptx.held_in_registers(_all(each.serves for each in self._lines).select(k_tiles, 0))
+        self._k_tiles = ptx.held_in_registers(all_of(each.serves for each in self._lines).select(k_tiles, 0))
 
     def _copies(self, k_tile: Value, stage: Value) -> tuple[list[BoxCopy], list[BoxCopy]]:
         """The steady ones, and the others."""
