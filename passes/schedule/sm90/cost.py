@@ -55,10 +55,11 @@ class Weights:
     lone_piece_factor: float = 1.12  # on a step with block scales, where a k-tile is a single piece
     scaled_stream_k_factor: float = 1.04  # on a step with block scales
     # A step with a prologue, and what such a kernel's start takes more
-    prologue_row: float = 0.496  # for each row of the computed operand
-    lone_prologue_row: float = 0.701  # where one warpgroup computes them all
-    prologue_tensor_share: float = 0.817
-    third_warpgroup_factor: float = 0.978
+    prologue_row: float = 0.428  # for each row of the computed operand
+    lone_prologue_row: float = 0.584  # where one warpgroup computes them all
+    prologue_tensor_share: float = 0.605
+    prologue_stage: float = 228  # shared by a stage's steps
+    third_warpgroup_factor: float = 0.939
     prologue_split_k_start: float = 887
     prologue_stream_k_start: float = 486
     prologue_pingpong_start: float = 2810
@@ -181,6 +182,7 @@ def _prologue_step(prologue: Prologue, s: Schedule, w: Weights) -> float:
     per_row = w.prologue_row if s.tile_warpgroups + s.helpers > 1 else w.lone_prologue_row
     computing = s.mma_shape[0] * per_row * max(prologue.issue_slots / _TIMED_PROLOGUE_SLOTS, 1)
     step = computing + w.prologue_tensor_share * s.tile_m * s.tile_n / 128
+    step += w.prologue_stage * 16 / prologue.stage(s).tile_k
     step *= w.prologue_stream_k_factor ** (s.stream_k and s.accumulator_registers >= 128)
     return step * w.third_warpgroup_factor ** (s.tile_warpgroups > 2)
 
