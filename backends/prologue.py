@@ -34,6 +34,8 @@ _LONGEST_SKEWED = {8: 16, 16: 4}
 _ELEMENT_BYTES = 2
 _DEEPEST_STAGE_BYTES = 44 * 1024
 """A stage takes several k-tiles' worth of K while it is no larger, so that narrow rows fill whole lines."""
+_DEEPEST_NARROW_STAGE_BYTES = 60 * 1024
+"""The same for two k-tiles of an operand with under a byte an element. Three stages fit, without split-K."""
 _STAGE_ALIGNMENT = 1024
 _NOMINAL = {"row": 128, "k": 128}
 
@@ -268,7 +270,13 @@ class Prologue:
             self._stage(rows, others, depth // _ELEMENT_BYTES, MBARRIER_BYTES * may_shuffle_k(s))
             for depth in s.prologue_depths
         ]
-        stage = next((each for each in stages if each.size <= _DEEPEST_STAGE_BYTES), stages[-1])
+
+        def fits(stage: PrologueStage) -> bool:
+            is_narrow = stage.size < (others * _ELEMENT_BYTES + rows) * stage.tile_k
+            may_grow = is_narrow and s.split_k == 1 and stage.tile_k * _ELEMENT_BYTES == 2 * K_BYTES
+            return stage.size <= (_DEEPEST_NARROW_STAGE_BYTES if may_grow else _DEEPEST_STAGE_BYTES)
+
+        stage = next(filter(fits, stages), stages[-1])
         return stage._replace(size=max(stage.size, s.stage_bytes * self.addends))
 
     @functools.lru_cache(maxsize=1024)  # noqa: B019 (prologues are small, and equal ones share entries)

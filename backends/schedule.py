@@ -128,7 +128,7 @@ class Schedule:
     def gathering_budget(self, promotes: bool) -> tuple[int, int]:
         """The same where the producer warps hold the positions of a gather, with what the consumers spare."""
         if self.warps > 8 and self.swap and self.accumulator_registers <= 32:
-            return 56, 152
+            return (80, 144) if self.accumulator_registers <= 8 else (56, 152)
         if promotes or self.warps > 8 or self.accumulator_registers > 192:
             return self.budget(grouped=True)
         return (72, 216) if self.accumulator_registers <= 128 else (56, 224)

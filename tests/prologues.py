@@ -84,6 +84,15 @@ CASES = {
     "interleaved experts": Case(
         TEXTS["moe_mxfp4"], {"tile_m": 32, "tile_n": 192} | _ONE, {"M": 40, "K": 352}
     ),
+    "tall, deep stages": Case(
+        TEXTS["w4a16"], {"tile_m": 176, "tile_n": 192} | _ONE, {"M": 20, "N": 40, "K": 384}
+    ),
+    "two Bs, deep stages": Case(
+        TEXTS["w4a16_swiglu"], {"tile_m": 128, "tile_n": 256} | _ONE, {"M": 20, "N": 24, "K": 160}
+    ),
+    "the thinnest, three warpgroups": Case(
+        TEXTS["w4a16"], {"tile_m": 16, "tile_n": 192, "split_k": 2}, {"M": 3, "N": 200, "K": 640}
+    ),
     "split experts": Case(TEXTS["moe_mxfp4"], {"tile_m": 16, "split_k": 2}, {"M": 12, "K": 608}),
     "few rows, round the stages": Case(
         TEXTS["moe_mxfp4"], {"tile_m": 16, "tile_n": 256, "stages": 5}, {"M": 11, "N": 40, "K": 1440, "G": 2}

@@ -44,13 +44,11 @@ def test_each_format_is_one_launch_with_no_workspace(name):
     assert len(plan.launches) == 1 and not [each for each in plan.buffers if each.role == "workspace"]
 
 
-@pytest.mark.parametrize(("rows", "mapped"), [(1, True), (4096, False)])
+@pytest.mark.parametrize(("rows", "tile_m", "mapped"), [(1, 16, True), (4096, 160, True), (4096, 256, False)])
 @pytest.mark.parametrize("name", ["w4a16", "nf4", "moe_mxfp4"])
-def test_tma_loads_the_weights_where_a_stage_has_long_lines_of_them(name, rows, mapped):
+def test_tma_loads_the_weights_where_a_stage_has_long_lines_of_them(name, rows, tile_m, mapped):
     sizes = {"M": rows, "N": 4096, "K": 4096} | ({"G": 2} if name == "moe_mxfp4" else {})
-    (launch,) = lower(
-        fused(TEXTS[name]), shapes=[sizes], schedule={"tile_m": 16 if mapped else 256}
-    ).plan.launches
+    (launch,) = lower(fused(TEXTS[name]), shapes=[sizes], schedule={"tile_m": tile_m}).plan.launches
     assert {view.buffer for view in launch.views if view.optional} == ({1} if mapped else set())
 
 
