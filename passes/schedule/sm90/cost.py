@@ -55,15 +55,16 @@ class Weights:
     lone_piece_factor: float = 1.12  # on a step with block scales, where a k-tile is a single piece
     scaled_stream_k_factor: float = 1.04  # on a step with block scales
     # A step with a prologue, and what such a kernel's start takes more
-    prologue_row: float = 0.428  # for each row of the computed operand
-    lone_prologue_row: float = 0.584  # where one warpgroup computes them all
-    prologue_tensor_share: float = 0.605
-    prologue_stage: float = 228  # shared by a stage's steps
-    third_warpgroup_factor: float = 0.939
-    prologue_split_k_start: float = 887
-    prologue_stream_k_start: float = 486
+    prologue_row: float = 0.452  # for each row of the computed operand
+    lone_prologue_row: float = 0.513  # where one warpgroup computes them all
+    prologue_tensor_share: float = 0.458
+    prologue_stage: float = 293  # shared by a stage's steps
+    third_warpgroup_row_factor: float = 0.625  # on computing the rows
+    third_warpgroup_factor: float = 1.47  # on the rest of a step
+    prologue_split_k_start: float = 896
+    prologue_stream_k_start: float = 176
     prologue_pingpong_start: float = 2810
-    prologue_stream_k_factor: float = 1.03  # on a step, with at least 128 accumulator registers
+    prologue_stream_k_factor: float = 1.08  # on a step, with at least 128 accumulator registers
     # Energy, as the cycles that it takes at the power limit
     tensor_core_energy: float = 0.0113
     fetch_energy: float = 0.123
@@ -181,10 +182,11 @@ def _prologue_step(prologue: Prologue, s: Schedule, w: Weights) -> float:
     """Timings show that the tensor cores hardly overlap with the work on their operand."""
     per_row = w.prologue_row if s.tile_warpgroups + s.helpers > 1 else w.lone_prologue_row
     computing = s.mma_shape[0] * per_row * max(prologue.issue_slots / _TIMED_PROLOGUE_SLOTS, 1)
-    step = computing + w.prologue_tensor_share * s.tile_m * s.tile_n / 128
-    step += w.prologue_stage * 16 / prologue.stage(s).tile_k
-    step *= w.prologue_stream_k_factor ** (s.stream_k and s.accumulator_registers >= 128)
-    return step * w.third_warpgroup_factor ** (s.tile_warpgroups > 2)
+    stage = w.prologue_stage * 16 / prologue.stage(s).tile_k
+    rest = w.prologue_tensor_share * s.tile_m * s.tile_n / 128 + stage
+    if s.tile_warpgroups > 2:
+        computing, rest = computing * w.third_warpgroup_row_factor, rest * w.third_warpgroup_factor
+    return (computing + rest) * w.prologue_stream_k_factor ** (s.stream_k and s.accumulator_registers >= 128)
 
 
 def _step(problem: Problem, s: Schedule, w: Weights) -> tuple[float, float]:
