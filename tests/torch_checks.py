@@ -198,7 +198,8 @@ def flex_cases(device, m=48, n=64, k=32):
             (a, w.T),
             {},
             (new(n, n), target),
-            lambda acc, d, i: d.index_add(0, i, acc),
+            # The rows are added as bf16, so the f32 reference rounds them too.
+            lambda acc, d, i: d.index_add(0, i, acc.bfloat16().to(d.dtype)),
         ),
         "grouped": (F.grouped_mm, (a, new(3, n, k, scale=k**-0.5).mT), {"offs": ends}, (), _swiglu),
     }
