@@ -118,12 +118,11 @@ def contents() -> dict[Path, str]:
     suite, sweep, models = committed("suite"), committed("sweep"), committed("models")
     page = _with_table(PAGE.read_text("utf-8"), f"| Row | {_SIZES} |", table(suite["rows"]))
     page = _with_table(page, "| Form | Shapes |", sweep_table(sweep["cases"]))
-    quantised, on_h200 = (committed(each)["rows"] for each in ("quantised", "models-h200"))
+    quantised = committed("quantised")["rows"]
     page = _with_table(page, "| Row | Kernels |", operands_table(committed("operands")["rows"]))
     page = _with_table(page, "| Speed of |", quantised_table(quantised))
     page = _with_table(page, "| Weights |", operands_table(quantised).replace("Row", "Weights", 1))
     page = _with_table(page, "| Row | Inductor, ms |", model_tables.table(models["rows"]))
-    page = _with_table(page, "| On an H200 |", model_tables.table(on_h200).replace("Row", "On an H200", 1))
     page = _with_table(page, "| Row | With |", model_tables.peers_table(models["rows"]))
     return {
         PAGE: page,
