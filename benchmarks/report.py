@@ -74,12 +74,17 @@ def sweep_table(cases: Sequence[Mapping[str, Any]]) -> str:
     return markdown(["Form", "Shapes", "Geometric mean", "Under 0.93", "Worst"], lines)
 
 
+def _over_fastest_peer(row: Mapping[str, Any]) -> float:
+    """fgc's speed. Its time is the row's first."""
+    own, *peers = row["microseconds"].values()
+    return min(peers, default=own) / own
+
+
 def operands_table(rows: Mapping[str, Mapping[str, Any]]) -> str:
     def line(name: str, row: Mapping[str, Any]) -> list[str]:
         (_, own), *peers = row["microseconds"].items()
         times = "; ".join(f"{peer} {time:.1f}" for peer, time in peers)
-        best = min((time for _, time in peers), default=own)
-        return [f"`{name}`", str(row["launches"]), f"{own:.1f}", times, f"{best / own:.2f}"]
+        return [f"`{name}`", str(row["launches"]), f"{own:.1f}", times, f"{_over_fastest_peer(row):.2f}"]
 
     return markdown(
         ["Row", "Kernels", "fgc", "Peers", "Speed over the fastest"], itertools.starmap(line, rows.items())
@@ -90,11 +95,11 @@ def quantised_table(rows: Mapping[str, Mapping[str, Any]]) -> str:
     """The rows of `operands_table` that are named `format-projection-tokens`, in ranges of tokens."""
 
     def line(title: str, kind: str, least: int, most: int) -> list[str]:
-        speeds = {}
-        for name, row in rows.items():
-            if name.startswith(kind) and least <= int(name.rpartition("-")[2]) <= most:
-                own, *peers = row["microseconds"].values()
-                speeds[name] = min(peers) / own
+        speeds = {
+            name: _over_fastest_peer(row)
+            for name, row in rows.items()
+            if name.startswith(kind) and least <= int(name.rpartition("-")[2]) <= most
+        }
         worst = min(speeds, key=speeds.__getitem__)
         mean = statistics.geometric_mean(speeds.values())
         return [title, str(len(speeds)), f"{mean:.2f}", f"{speeds[worst]:.2f}, for `{worst}`"]
